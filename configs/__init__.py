@@ -1,0 +1,1 @@
+"""Preset settings files, installed as `hetnet.presets`."""
