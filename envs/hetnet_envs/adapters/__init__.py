@@ -1,0 +1,1 @@
+"""Outside environments behind the batched team interface."""

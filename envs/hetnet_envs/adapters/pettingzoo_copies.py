@@ -1,0 +1,190 @@
+"""Copies of a PettingZoo parallel environment, stepped one after another."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hetnet_envs.adapters.packing import Glimpse, Packer, info_of
+from hetnet_envs.errors import BadInputError, EnvironmentFault
+from hetnet_envs.interface import Observation, TeamEnv, Transition
+from hetnet_envs.spaces import Space, require_supported
+from hetnet_envs.team import Team, find_classes
+
+
+class Result(NamedTuple):
+    """One step of one copy."""
+
+    rewards: dict[Any, float]
+    terminated: set[Any]
+    truncated: set[Any]
+    done: bool
+    success: bool | None
+    final: Glimpse | None
+
+
+class Copy:
+    """One environment, and which of its agents are alive."""
+
+    glimpse: Glimpse
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.wants_state = False
+
+    def reset(self, seed: int | None) -> None:
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise EnvironmentFault("reset() must return (observations, infos)")
+        observations, infos = result
+        present = self._present(self.env.agents, observations, infos or {}, 0)
+        self.glimpse = Glimpse(present, infos or {}, set(present), 0, self._state())
+
+    def step(self, actions: dict[Any, Any]) -> Result:
+        acted, step = self.glimpse.observations, self.glimpse.step + 1
+        result = self.env.step(actions)
+        if len(result) != 5:
+            raise EnvironmentFault("step() must return (observations, rewards, terminations, truncations, infos)")
+        observations, rewards, terminations, truncations, infos = result
+        reborn = {agent for agent in self.env.agents if info_of(infos, agent).get("new_life")}
+        ended = {agent for flags in (terminations, truncations) for agent, flag in flags.items() if flag}
+        staying = [agent for agent in self.env.agents if agent not in ended or agent in reborn]
+        present = self._present(staying, observations, infos, step)
+        over = {agent for agent in acted if agent not in present or agent in reborn}
+        # A life is cut off, not ended, only if the last observation is still its own.
+        truncated = {
+            agent
+            for agent in over
+            if truncations.get(agent) and not terminations.get(agent) and agent in observations
+            if info_of(infos, agent).get("active", True) and not info_of(infos, agent).get("new_life")
+        }
+        new_lives = {agent for agent in present if agent not in acted or agent in reborn}
+        state = self._state() if staying or truncated else None
+        self.glimpse = Glimpse(present, infos, new_lives, step, state)
+        final = None
+        if truncated:
+            final = self.glimpse._replace(observations=present | {agent: observations[agent] for agent in truncated})
+        success = None if staying else _success(infos)
+        return Result(_checked(rewards, step), over - truncated, truncated, not staying, success, final)
+
+    def _state(self) -> Any:
+        return self.env.state() if self.wants_state else None
+
+    def _present(self, agents: Sequence[Any], observations: Any, infos: Any, step: int) -> dict[Any, Any]:
+        present = [agent for agent in agents if info_of(infos, agent).get("active", True)]
+        for agent in present:
+            if agent not in self.env.possible_agents:
+                raise EnvironmentFault(f"{agent} appears at step {step}, but is not in possible_agents")
+            if agent not in observations:
+                raise EnvironmentFault(f"{agent} is in agents at step {step}, but has no observation")
+        return {agent: observations[agent] for agent in present}
+
+
+def _checked(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
+    for agent, reward in rewards.items():
+        if reward is None or np.size(reward) != 1 or not math.isfinite(np.asarray(reward).item()):
+            raise EnvironmentFault(f"the reward of {agent} at step {step} is {reward!r}, not one finite number")
+    return {agent: np.asarray(reward).item() for agent, reward in rewards.items()}
+
+
+def _success(infos: Mapping[Any, Any]) -> bool | None:
+    told = [info for info in infos.values() if isinstance(info, Mapping)]
+    verdicts = [bool(info[key]) for info in told for key in ("success", "is_success") if key in info]
+    return all(verdicts) if verdicts else None
+
+
+def _state_space(env: Any) -> Space | None:
+    """Found by asking for the state, since many environments declare no space for it, or one that is wrong."""
+    env.reset(seed=0)
+    try:
+        state = env.state()
+        if isinstance(state, np.ndarray | list):
+            declared = getattr(env, "state_space", None)
+            fits = isinstance(declared, spaces.Box) and declared.shape == np.shape(state)
+            return declared if fits else spaces.Box(-np.inf, np.inf, np.shape(state), np.float32)
+        space: Space = env.state_space
+        require_supported(space, "the state space")
+    except (NotImplementedError, AttributeError, TypeError, BadInputError):
+        return None
+    return space
+
+
+class PettingZooCopies(TeamEnv):
+    def __init__(
+        self,
+        first: Any,
+        make_another: Callable[[], Any],
+        num_envs: int,
+        device: torch.device,
+        classes: Mapping[str, Sequence[str]] | None,
+    ) -> None:
+        if not getattr(first, "possible_agents", None):
+            raise BadInputError(
+                "the environment has no possible_agents; list there every agent that can ever appear, "
+                "so that the team's classes are known at the start"
+            )
+        found = find_classes(
+            {
+                str(agent): (first.observation_space(agent), first.action_space(agent))
+                for agent in first.possible_agents
+            },
+            classes,
+        )
+        self.team = Team(found, _state_space(first))
+        self.num_envs = num_envs
+        self.packer = Packer(self.team, device)
+        self.copies = [Copy(first), *(Copy(make_another()) for _ in range(num_envs - 1))]
+        if len({id(getattr(copy.env, "unwrapped", copy.env)) for copy in self.copies}) < num_envs:
+            raise BadInputError("the environment's factory returns the same object twice; make a new one on each call")
+        self.reports_success = False
+
+    def reset(self, seed: int) -> Observation:
+        for index, copy in enumerate(self.copies):
+            copy.wants_state = self.wants_state
+            copy.reset(seed + index)
+        return self.packer.pack([copy.glimpse for copy in self.copies], self.wants_state)
+
+    def step(self, actions: Sequence[Tensor]) -> Transition:
+        chosen = self.packer.unpack(actions, [copy.env.agents for copy in self.copies])
+        results = [copy.step(own) for copy, own in zip(self.copies, chosen, strict=True)]
+        # Packed before any restart, since an environment may reuse its arrays.
+        finals = [result.final for result in results]
+        final = self.packer.pack(finals, self.wants_state) if any(finals) else None
+        reward = np.zeros((self.num_envs, len(self.team.agents)), np.float32)
+        terminated, truncated = np.zeros((2, *reward.shape), bool)
+        for row, (copy, result) in enumerate(zip(self.copies, results, strict=True)):
+            for agent in copy.env.possible_agents:
+                index = self.packer.places[str(agent)][2]
+                reward[row, index] = result.rewards.get(agent, 0.0)
+                terminated[row, index], truncated[row, index] = agent in result.terminated, agent in result.truncated
+            self.reports_success |= result.success is not None
+            if result.done:
+                copy.reset(None)
+
+        def tensor(values: Any) -> Tensor:
+            return torch.as_tensor(values, device=self.packer.device)
+
+        return Transition(
+            self.packer.pack([copy.glimpse for copy in self.copies], self.wants_state),
+            tensor(reward),
+            tensor(terminated),
+            tensor(truncated),
+            tensor([result.done for result in results]),
+            final,
+            tensor([bool(result.success) for result in results]) if self.reports_success else None,
+        )
+
+    def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
+        env = self.copies[0].env
+        if getattr(env.unwrapped, "render_mode", None) != "rgb_array":
+            raise BadInputError("this environment draws itself only with --env_args render_mode=rgb_array")
+        return np.array(env.render(), np.uint8)
+
+    def close(self) -> None:
+        for copy in self.copies:
+            copy.env.close()

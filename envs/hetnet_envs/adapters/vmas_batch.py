@@ -1,0 +1,92 @@
+"""A VMAS scenario, which is batched already and stays on its device."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hetnet_envs.errors import EnvironmentFault, refuse_unknown
+from hetnet_envs.importing import import_module
+from hetnet_envs.interface import Observation, TeamEnv, Transition
+from hetnet_envs.spaces import Space
+from hetnet_envs.team import Team, find_classes
+
+DEFAULT_MAX_STEPS = 100  # VMAS has no limit of its own, and many scenarios never end
+
+
+def _converted(space: Any) -> Space:
+    """VMAS describes itself with the spaces of the old `gym` package."""
+    if hasattr(space, "spaces"):
+        return spaces.Dict({key: _converted(space[key]) for key in sorted(space.spaces)})
+    if hasattr(space, "nvec"):
+        return spaces.MultiDiscrete(space.nvec)
+    return spaces.Discrete(space.n) if hasattr(space, "n") else spaces.Box(space.low, space.high)
+
+
+def _flat(observed: Any) -> Tensor:
+    if isinstance(observed, Mapping):
+        return torch.cat([_flat(observed[key]) for key in sorted(observed)], 1)
+    return torch.as_tensor(observed).reshape(len(observed), -1).float()
+
+
+class VmasBatch(TeamEnv):
+    def __init__(
+        self,
+        scenario: str,
+        options: Mapping[str, Any],
+        num_envs: int,
+        device: torch.device,
+        classes: Mapping[str, Sequence[str]] | None,
+    ) -> None:
+        vmas = import_module("vmas")
+        # VMAS would also run a Python file given as the scenario, which a shared checkpoint must not be able to ask.
+        refuse_unknown([scenario], [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios], "VMAS scenario")
+        options = {"max_steps": DEFAULT_MAX_STEPS, "clamp_actions": True, **options}
+        self.env = vmas.make_env(scenario, num_envs, device, dict_spaces=True, terminated_truncated=True, **options)
+        self.num_envs = num_envs
+        self.bodies = {agent.name: agent for agent in self.env.agents}
+        found = {
+            name: (_converted(self.env.observation_space[name]), _converted(self.env.action_space[name]))
+            for name in self.bodies
+        }
+        self.team = Team(find_classes(found, classes))
+
+    def _observation(self, observed: Mapping[str, Any], restarted: Tensor) -> Observation:
+        features = tuple(torch.stack([_flat(observed[name]) for name in kind.agents], 1) for kind in self.team.classes)
+        self._require_finite(torch.cat([own.sum(-1) for own in features], 1), "observation")
+        positions = torch.stack([self.bodies[name].state.pos for name in self.team.agents], 1)
+        return Observation(features, restarted[:, None].expand(-1, len(self.bodies)), positions=positions)
+
+    def _require_finite(self, values: Tensor, what: str) -> None:
+        if not values.isfinite().all():
+            copy, agent = (~values.isfinite()).nonzero()[0].tolist()
+            raise EnvironmentFault(
+                f"the {what} of {self.team.agents[agent]} at step {int(self.env.steps[copy])} holds NaN or infinity"
+            )
+
+    def reset(self, seed: int) -> Observation:
+        return self._observation(self.env.reset(seed=seed), torch.ones_like(self.env.steps, dtype=torch.bool))
+
+    def step(self, actions: Sequence[Tensor]) -> Transition:
+        chosen = dict(zip(self.team.agents, (own for kind in actions for own in kind.unbind(1)), strict=True))
+        observed, rewards, solved, out_of_time, _ = self.env.step(chosen)
+        reward = torch.stack([rewards[name].reshape(-1) for name in self.team.agents], 1).float()
+        self._require_finite(reward, "reward")
+        done = solved | out_of_time
+        observation = final = self._observation(observed, torch.zeros_like(done))
+        if finished := done.nonzero().flatten().tolist():
+            if len(finished) == self.num_envs:
+                self.env.reset(return_observations=False)
+            else:
+                for copy in finished:
+                    self.env.reset_at(copy, return_observations=False)
+            observation = self._observation(self.env.get_from_scenario(True, False, False, False)[0], done)
+        terminated, truncated = (flag[:, None].expand_as(reward) for flag in (solved, out_of_time & ~solved))
+        return Transition(observation, reward, terminated, truncated, done, final if finished else None)
+
+    def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
+        return np.array(self.env.render(mode="rgb_array"), np.uint8)

@@ -1,0 +1,71 @@
+"""The batched team interface: many copies of an environment, stepped at once as tensors."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hetnet_envs.errors import BadInputError
+from hetnet_envs.team import Team
+
+
+class Observation(NamedTuple):
+    """What a team perceives. Agents are ordered class by class. A rollout adds a leading time axis."""
+
+    features: tuple[Tensor, ...]  # for each class [envs, agents, features], as gymnasium.spaces.flatten lays them out
+    new_life: Tensor  # [envs, agents] bool: the first step of an episode, or of an agent that has just joined
+    active: Tensor | None = None  # [envs, agents] bool; None if every agent is always present
+    action_masks: tuple[Tensor, ...] | None = None  # for each class [envs, agents, choices] bool, True if allowed
+    positions: Tensor | None = None  # [envs, agents, coordinates], for the channel's range
+    state: Tensor | None = None  # [envs, features], for the critic alone
+
+
+class Transition(NamedTuple):
+    """The result of one step. Copies that are done have already been restarted."""
+
+    observation: Observation  # what to act on next
+    reward: Tensor  # [envs, agents]
+    terminated: Tensor  # [envs, agents] bool: the life that acted is over, and has no future
+    truncated: Tensor  # [envs, agents] bool: that life was cut off, so its future is estimated from `final`
+    done: Tensor  # [envs] bool: the episode is over
+    final: Observation | None = None  # the observation before any restart; needed only if an agent was truncated
+    success: Tensor | None = None  # [envs] bool, read where done; None if the task has no such notion
+    counts: Tensor | None = None  # [envs, len(count_names)], summed over each episode and reported
+    arrival_reward: Tensor | None = None  # [envs, agents], to lives that have not acted yet: logged, not learned from
+
+
+class TeamEnv(ABC):
+    """`num_envs` copies of one environment. Tensors that it has returned must not be changed afterwards."""
+
+    team: Team
+    num_envs: int
+    count_names: tuple[str, ...] = ()
+    wants_state = False  # set by the trainer before `reset` when the critic reads `Observation.state`
+
+    @abstractmethod
+    def reset(self, seed: int) -> Observation:
+        """Start a new episode in every copy."""
+
+    @abstractmethod
+    def step(self, actions: Sequence[Tensor]) -> Transition:
+        """Act with one `[envs, agents, columns]` tensor for each class, and restart the copies that finish."""
+
+    def set_epoch(self, epoch: int) -> None:  # noqa: B027
+        """Called in training alone, before each rollout, for curricula."""
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """Tensors and plain data that bring the copies back exactly. With None, a resumed run starts new episodes."""
+        return None
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError(f"{type(self).__name__} has state_dict but no load_state_dict")
+
+    def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
+        """A picture of the first copy, with `links` `[receivers, senders]` drawn over it if it can."""
+        raise BadInputError(f"{type(self).__name__} cannot draw itself; give it a render method")
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever the copies hold."""

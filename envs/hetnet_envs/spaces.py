@@ -1,0 +1,134 @@
+"""Gymnasium spaces: which are supported, how they lie in a flat tensor, and how they are saved."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from hetnet_envs.errors import BadInputError
+
+Space = spaces.Space[Any]
+
+
+def leaves(space: Space) -> Iterator[Space]:
+    """The spaces inside nested Dict and Tuple spaces, in the order of `gymnasium.spaces.flatten`."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for part in space.values() if isinstance(space, spaces.Dict) else space:
+            yield from leaves(part)
+    else:
+        yield space
+
+
+def require_supported(space: Space, what: str) -> None:
+    for leaf in leaves(space):
+        if not isinstance(leaf, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+            raise BadInputError(
+                f"{what} holds a {type(leaf).__name__} space, which cannot be trained; encode it as a Gymnasium Box, "
+                "Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those"
+            )
+
+
+def choices_of(leaf: Space) -> list[int]:
+    """The number of options of each discrete choice in a leaf space; none for a Box."""
+    if isinstance(leaf, spaces.Discrete):
+        return [int(leaf.n)]
+    if isinstance(leaf, spaces.MultiDiscrete):
+        return [int(options) for options in leaf.nvec.flat]
+    return [2] * spaces.flatdim(leaf) if isinstance(leaf, spaces.MultiBinary) else []
+
+
+class ActionLayout:
+    """An action as columns: first each discrete choice as an index from 0, then each Box number in its own units."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.choices = [options for leaf in leaves(space) for options in choices_of(leaf)]
+        boxes = [leaf for leaf in leaves(space) if isinstance(leaf, spaces.Box)]
+        self.low = [float(bound) for box in boxes for bound in box.low.flat]
+        self.high = [float(bound) for box in boxes for bound in box.high.flat]
+
+    def to_action(self, columns: list[float]) -> Any:
+        """The member of the space that one agent's columns stand for."""
+        return _build_action(self.space, iter(columns), iter(columns[len(self.choices) :]))
+
+    def flatten_mask(self, mask: Any) -> NDArray[np.bool_]:
+        """A mask in the form that `space.sample` takes, or already flat, as one flag for each option."""
+        flat = np.concatenate(_mask_parts(self.space, mask))
+        if flat.size != sum(self.choices):
+            raise ValueError(f"its action mask has {flat.size} entries, but {self.space} needs {sum(self.choices)}")
+        return flat
+
+
+def _build_action(space: Space, indices: Iterator[float], numbers: Iterator[float]) -> Any:
+    if isinstance(space, spaces.Discrete):
+        return int(next(indices)) + int(space.start)
+    if isinstance(space, spaces.Dict):
+        return {key: _build_action(part, indices, numbers) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_build_action(part, indices, numbers) for part in space)
+    shape = space.shape or ()
+    source = numbers if isinstance(space, spaces.Box) else indices
+    values = np.fromiter(source, np.float64, int(np.prod(shape))).reshape(shape)
+    if isinstance(space, spaces.Box):
+        # Clipped again here: a float32 bound can lie just outside a float64 one.
+        values = np.clip(values if space.dtype.kind == "f" else values.round(), space.low, space.high)
+    elif isinstance(space, spaces.MultiDiscrete):
+        values = values + space.start
+    return np.asarray(values, dtype=space.dtype)
+
+
+def _mask_parts(space: Space, mask: Any) -> list[NDArray[np.bool_]]:
+    if mask is None or isinstance(space, spaces.Box):
+        return [np.ones(sum(sum(choices_of(leaf)) for leaf in leaves(space)), bool)]
+    if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
+        return [flags for key, part in space.items() for flags in _mask_parts(part, mask.get(key))]
+    if isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
+        return [flags for part, own in zip(space, mask, strict=True) for flags in _mask_parts(part, own)]
+    if isinstance(space, spaces.MultiBinary) and np.size(mask) == spaces.flatdim(space):
+        forced = np.ravel(mask)  # Gymnasium: 0 and 1 force that value, 2 leaves the choice free
+        return [np.stack([forced != 1, forced != 0], axis=-1).ravel()]
+    if isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
+        return [flags for part in mask for flags in _mask_parts(spaces.Discrete(len(part)), part)]
+    return [np.ravel(mask) != 0]
+
+
+def space_to_data(space: Space) -> dict[str, Any]:
+    """The space as lists, strings and numbers."""
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "spaces": [[key, space_to_data(part)] for key, part in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "spaces": [space_to_data(part) for part in space]}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {
+            "type": "MultiDiscrete",
+            "nvec": space.nvec.tolist(),
+            "start": space.start.tolist(),
+            "dtype": str(space.dtype),
+        }
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    assert isinstance(space, spaces.Box)
+    low, high = (
+        ends.flat[0].item() if np.unique(ends).size == 1 else ends.tolist() for ends in (space.low, space.high)
+    )
+    return {"type": "Box", "low": low, "high": high, "shape": list(space.shape), "dtype": str(space.dtype)}
+
+
+def space_from_data(data: Mapping[str, Any]) -> Space:
+    match data["type"]:
+        case "Dict":
+            return spaces.Dict([(key, space_from_data(part)) for key, part in data["spaces"]])
+        case "Tuple":
+            return spaces.Tuple(space_from_data(part) for part in data["spaces"])
+        case "Discrete":
+            return spaces.Discrete(data["n"], start=data["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["nvec"], dtype=data["dtype"], start=data["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(data["n"])
+    low, high = (np.full(data["shape"], data[end], dtype=data["dtype"]) for end in ("low", "high"))
+    return spaces.Box(low, high, dtype=data["dtype"])

@@ -1,0 +1,126 @@
+"""What the built-in tasks share: state held as a record of tensors, time limits and restarts."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hetnet_envs.drawing import Scene, paint
+from hetnet_envs.errors import BadInputError
+from hetnet_envs.interface import Observation, TeamEnv, Transition
+from hetnet_envs.records import map_tensors, refill, tensors_of
+
+World = TypeVar("World")
+
+
+class Outcome(NamedTuple):
+    """What a task's rules say about one step. The fields mean what they mean in `Transition`."""
+
+    reward: Tensor
+    solved: Tensor | None = None  # [envs] bool: the episode ends here, ahead of the time limit
+    success: Tensor | None = None
+    departed: Tensor | None = None  # [envs, agents] bool: lives that end while the episode goes on
+    counts: Tensor | None = None
+    arrival_reward: Tensor | None = None
+
+
+def vector_space(size: int, low: float = 0.0) -> spaces.Box:
+    return spaces.Box(low, np.inf, (size,), np.float32)
+
+
+class Task(TeamEnv, Generic[World]):
+    """A subclass gives its rules as functions of a `World`: a named tuple of `[envs, ...]` tensors."""
+
+    world: World
+
+    def __init__(self, max_steps: int, num_envs: int, device: torch.device) -> None:
+        self.max_steps = max_steps
+        self.num_envs = num_envs
+        self.device = device
+        self.generator = torch.Generator(device)
+        self.steps = torch.zeros(num_envs, dtype=torch.long, device=device)
+
+    @abstractmethod
+    def start(self) -> World:
+        """Draw the start of an episode for every copy."""
+
+    @abstractmethod
+    def advance(self, world: World, actions: Tensor) -> tuple[World, Outcome]:
+        """Apply `[envs, agents]` actions."""
+
+    @abstractmethod
+    def observe(self, world: World, first_step: Tensor) -> Observation:
+        """What the agents perceive; `first_step` is `[envs, agents]`."""
+
+    @abstractmethod
+    def global_state(self, world: World) -> Tensor:
+        """`[envs, features]` in the team's state space."""
+
+    @abstractmethod
+    def scene(self) -> Scene:
+        """What to draw for the first copy."""
+
+    def start_at(self, positions: Any) -> World:
+        raise BadInputError(f"{type(self).__name__} does not take starting positions")
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(self.num_envs, *shape, generator=self.generator, device=self.device)
+
+    def reset(self, seed: int) -> Observation:
+        self.generator.manual_seed(seed)
+        return self.begin(self.start())
+
+    def begin(self, world: World) -> Observation:
+        self.world, self.steps = world, torch.zeros_like(self.steps)
+        return self.observation()
+
+    def observation(self) -> Observation:
+        observation = self.observe(self.world, (self.steps == 0)[:, None].expand(-1, len(self.team.agents)))
+        return observation._replace(state=self.global_state(self.world)) if self.wants_state else observation
+
+    def play(self, actions: Tensor) -> tuple[Outcome, Tensor, Tensor]:
+        """One step with no restart. Also returns which copies are solved, and which are out of time."""
+        self.world, outcome = self.advance(self.world, actions)
+        self.steps = self.steps + 1
+        solved = torch.zeros_like(self.steps, dtype=torch.bool) if outcome.solved is None else outcome.solved
+        return outcome, solved, (self.steps >= self.max_steps) & ~solved
+
+    def step(self, actions: Sequence[Tensor]) -> Transition:
+        outcome, solved, out_of_time = self.play(torch.cat(list(actions), 1).squeeze(-1))
+        terminated = solved[:, None].expand_as(outcome.reward)
+        if outcome.departed is not None:
+            terminated = terminated | outcome.departed
+        # On a GPU, asking whether any copy is out of time would cost more than observing twice.
+        final = self.observation() if self.device.type != "cpu" or out_of_time.any() else None
+        done = solved | out_of_time
+        # Starts are drawn for every copy, so that one copy's ending does not shift another's random numbers.
+        self.world = map_tensors(
+            lambda new, old: torch.where(done.view(-1, *[1] * (old.dim() - 1)), new, old), self.start(), self.world
+        )
+        self.steps = self.steps * ~done
+        return Transition(
+            self.observation(),
+            outcome.reward,
+            terminated,
+            out_of_time[:, None] & ~terminated,
+            done,
+            final,
+            outcome.success,
+            outcome.counts,
+            outcome.arrival_reward,
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"world": tensors_of((self.world, self.steps)), "generator": self.generator.get_state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.world, self.steps = refill((self.world, self.steps), state["world"])
+        self.generator.set_state(state["generator"])
+
+    def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
+        return paint(self.scene(), int(self.steps[0]), [] if links is None else links.nonzero().tolist())
