@@ -1,0 +1,181 @@
+"""`Config`: layers of settings merged, checked and resolved."""
+
+import math
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import PrivateAttr, ValidationError
+
+from hetnet.errors import BadInputError
+from hetnet.resources import machine_count, usable_cpus
+from hetnet.settings import groups, reference
+from hetnet.settings.yaml_files import find_file, read_mapping
+from hetnet_envs.errors import explain, refuse_unknown
+from hetnet_envs.importing import import_path
+from hetnet_envs.options import TASK_OPTIONS, task_options
+
+Settings = dict[str, Any]
+TASK_OPTION_NAMES = tuple(dict.fromkeys(name for task in TASK_OPTIONS.values() for name in task.model_fields))
+_SET_BY = {"num_envs": "batch_size", "total_steps": "num_epochs"}
+
+
+class Config(
+    groups.RunSettings,
+    groups.WorkerSettings,
+    groups.SizeSettings,
+    groups.LearningSettings,
+    groups.ChannelSettings,
+    groups.ModelSettings,
+    groups.TaskSettings,
+):
+    """The settings of a run, by their flag names. `config=` names a YAML file or a preset to start from."""
+
+    _given: Settings = PrivateAttr()
+    _drew_seed: bool = PrivateAttr()
+
+    def __init__(self, **settings: Any) -> None:
+        given = expand(settings)
+        values = _defaults(given) | given
+        try:
+            super().__init__(**values)
+            # Checked again once resolved, since a derived size can pass its limit too.
+            values = self.model_dump() | _derived(self, given)
+            super().__init__(**values)
+        except ValidationError as error:
+            raise explain(error, Config, values) from None
+        _check_together(self)
+        self._given = given | ({"seed": self.seed} if "seed" in given else {})
+        self._drew_seed = given.get("seed") == -1
+
+    def given(self) -> Settings:
+        """The settings that were asked for, directly or through a file, without the defaults."""
+        return dict(self._given)
+
+    def replace(self, **changes: Any) -> "Config":
+        """A copy with some settings changed. Defaults that depend on them follow."""
+        return Config(**overlay(self._given, expand(changes)))
+
+    def naming(self, env: object = None, model: object = None) -> "Config":
+        """A copy that records an environment or a model that was given as a Python object."""
+        objects = {"env_name": env, "model": model}
+        names = {
+            key: own if isinstance(own, str) else import_path(own) for key, own in objects.items() if own is not None
+        }
+        changed = {key: name for key, name in names.items() if name != getattr(self, key)}
+        return self.replace(**changed) if changed else self
+
+    def saved(self) -> Settings:
+        """What `config.yaml` and checkpoints hold. Trust is the reader's to give, so it is saved as false."""
+        return self.model_dump(exclude={"run_dir", "resume"}) | {"trust_code": False}
+
+    @property
+    def drew_seed(self) -> bool:
+        return self._drew_seed
+
+    @property
+    def batch_steps(self) -> int:
+        """Steps in one batch of all workers together."""
+        return self.num_envs * self.rollout_steps
+
+
+SETTING_NAMES = ("config", *Config.model_fields, *TASK_OPTION_NAMES, *reference.TRANSLATED)
+
+
+def expand(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> Settings:
+    """One layer in plain settings: its `config` file read, reference flags translated, task options in `env_args`."""
+    named = {name.replace("-", "_"): value for name, value in settings.items()}
+    if len(named) < len(settings):
+        raise BadInputError("a setting is given twice, once with - and once with _")
+    defaults, own = reference.translate(named)
+    refuse_unknown(own, SETTING_NAMES, "setting")
+    for name in ("env_args", "model_args", "classes"):
+        if name in own and own[name] is None:  # a heading with nothing under it
+            del own[name]
+        if not isinstance(own.get(name, {}), Mapping):
+            raise BadInputError(f"{name} is {own[name]!r}, but must hold key=value pairs (`key: value` in YAML)")
+    if short := {name: own.pop(name) for name in TASK_OPTION_NAMES if name in own}:
+        for name in short.keys() & own.get("env_args", {}).keys():
+            raise BadInputError(f"{name} is given twice, alone and in env_args")
+        own["env_args"] = {**own.get("env_args", {}), **short}
+    if (source := own.pop("config", None)) is not None:
+        path = find_file(str(source), beside=parents[-1].parent if parents else Path()).resolve()
+        if path in parents:
+            raise BadInputError(f"{path} includes itself through config")
+        defaults = overlay(expand(read_mapping(path), (*parents, path)), defaults)
+    return overlay(defaults, own)
+
+
+def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
+    """Later wins. Options are merged key by key, and dropped when they belong to another environment or model."""
+    merged = {**earlier, **later}
+    for size, source in _SET_BY.items():
+        if size in later and source not in later:
+            merged.pop(source, None)
+    for options, owner in (("env_args", "env_name"), ("model_args", "model")):
+        inherited = earlier.get(options, {})
+        if owner in earlier and merged[owner] != earlier[owner]:
+            task = TASK_OPTIONS.get(str(merged[owner])) if earlier[owner] in TASK_OPTIONS else None
+            inherited = {key: value for key, value in inherited.items() if task and key in task.model_fields}
+        if options in merged:
+            merged[options] = {**inherited, **later.get(options, {})}
+    return merged
+
+
+def _defaults(given: Settings) -> Settings:
+    """The defaults that depend on the machine, the environment or the model."""
+    name = str(given.get("env_name", "predator_capture"))
+    outside = groups.VMAS_DEFAULTS if name.startswith("vmas/") else groups.OUTSIDE_DEFAULTS
+    defaults = {} if name in TASK_OPTIONS else dict(outside)
+    if given.get("model") in ("commnet", "ic3net", "tarmac"):
+        defaults["comm_passes"] = 1
+    masters_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return defaults | {"nprocesses": max(1, min(8, usable_cpus() // masters_here))}
+
+
+def _derived(config: Config, given: Settings) -> Settings:
+    nprocesses, num_envs, total_steps = config.nprocesses, config.num_envs, config.total_steps
+    machines = machine_count()
+    if config.batch_size:
+        num_envs = nprocesses * machines * math.ceil(config.batch_size / config.rollout_steps)
+    elif "num_envs" not in given:
+        num_envs = max(num_envs, nprocesses * machines)
+    elif "nprocesses" not in given:
+        nprocesses = max(1, min(nprocesses, num_envs // machines))
+    if config.num_epochs:
+        total_steps = config.num_epochs * config.epoch_size * num_envs * config.rollout_steps
+    seed = secrets.randbelow(2**31) if config.seed == -1 else config.seed
+    derived: Settings = {"nprocesses": nprocesses, "num_envs": num_envs, "total_steps": total_steps, "seed": seed}
+    if config.env_name in TASK_OPTIONS:
+        checked = task_options(config.env_name, config.env_args)
+        derived["env_args"] = {name: getattr(checked, name) for name in config.env_args}
+    return derived
+
+
+def _check_together(config: Config) -> None:
+    workers = config.nprocesses * machine_count()
+    conflicts = {
+        f"num_envs is {config.num_envs}, but must be at least {workers}, one copy for each worker": (
+            config.num_envs < workers
+        ),
+        f"use_binary is for the model hetnet only, but model is {config.model}": (
+            config.use_binary and config.model != "hetnet"
+        ),
+        f"model_args is for a module:Class model, but model is {config.model}": (
+            config.model_args and config.model in groups.MODELS
+        ),
+        f"classes is for outside environments, but {config.env_name} has its own": (
+            config.classes and config.env_name in TASK_OPTIONS
+        ),
+        "lossy_comm needs a finite range, but comm_range is -1; give it a distance": (
+            config.lossy_comm and config.comm_range == -1
+        ),
+        f"min_comm_loss is {config.min_comm_loss}, but must be at most max_comm_loss ({config.max_comm_loss})": (
+            config.min_comm_loss > config.max_comm_loss
+        ),
+    }
+    for message, conflict in conflicts.items():
+        if conflict:
+            raise BadInputError(message)

@@ -1,0 +1,98 @@
+"""The command line, made from the settings' declarations."""
+
+import argparse
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from hetnet.errors import BadInputError
+from hetnet.settings import groups, reference
+from hetnet.settings.yaml_files import PRESETS, parse_value
+from hetnet_envs.errors import suggest
+from hetnet_envs.options import TASK_OPTIONS
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes `-` or `_` in a flag, and reports bad input in one line."""
+
+    def __init__(self, command: str, description: str | None, usage: str | None = None) -> None:
+        super().__init__(f"hetnet {command}", usage, description, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise BadInputError(message)
+
+    def read(self, words: Sequence[str]) -> argparse.Namespace:
+        flags = self._option_string_actions
+        spelled = [re.sub(r"(?<=^--)[\w-]+", lambda name: name[0].replace("-", "_"), word) for word in words]
+        for flag in (word.partition("=")[0] for word in spelled if word.startswith("--")):
+            if flag not in flags:
+                raise BadInputError(f"unknown flag {flag}{suggest(flag, flags) or '; see --help'}")
+        return self.parse_intermixed_args(spelled)
+
+
+class _Pairs(argparse.Action):
+    """Collects `key=value` words over any number of uses of a flag. `--comm_range` also takes one bare value."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, words: Any, option: str | None = None) -> None:
+        if self.dest == "comm_range" and len(words) == 1 and "=" not in words[0]:
+            setattr(namespace, self.dest, parse_value(words[0]))
+            return
+        earlier = getattr(namespace, self.dest, None)
+        pairs = dict(earlier) if isinstance(earlier, dict) else {}
+        for word in words:
+            key, equals, value = word.partition("=")
+            if not equals or key in pairs:
+                raise BadInputError(f"{self.dest} has {word!r}, but takes key=value pairs, each key once")
+            pairs[key] = parse_value(value)
+        setattr(namespace, self.dest, pairs)
+
+
+def choices_of(field: FieldInfo) -> tuple[str, ...]:
+    kinds = (field.annotation, *get_args(field.annotation))
+    return next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
+
+
+def add_setting(group: Any, name: str, field: FieldInfo, help: str | None = None) -> None:
+    """A flag whose value is left for `Config` to check, and is absent unless it is given."""
+    shape: dict[str, Any] = {"type": parse_value, "metavar": "|".join(choices_of(field)) or "N"}
+    if field.annotation is bool:
+        shape |= {"nargs": "?", "const": True, "metavar": "false"}
+    elif "dict" in str(field.annotation):
+        shape = {"nargs": "+", "action": _Pairs, "metavar": "KEY=VALUE"}
+    elif field.annotation in (str, str | None):
+        shape = {"metavar": "NAME"}
+    default = "" if field.default is None or field.default == {} or field.default is False else f" [{field.default}]"
+    group.add_argument(f"--{name}", default=argparse.SUPPRESS, help=help or f"{field.description}{default}", **shape)
+
+
+def add_task_options(parser: Parser) -> None:
+    group = parser.add_argument_group("Options of the built-in tasks (--dim 5 is short for --env_args dim=5)")
+    fields = {name: field for task in reversed(TASK_OPTIONS.values()) for name, field in task.model_fields.items()}
+    for name in sorted(fields, key=str.lower):
+        tasks = [task for task, options in TASK_OPTIONS.items() if name in options.model_fields]
+        add_setting(group, name, fields[name], f"{fields[name].description} ({', '.join(tasks)})")
+
+
+def add_settings(parser: Parser, title: str | None, fields: Iterable[tuple[str, FieldInfo]]) -> None:
+    group = parser.add_argument_group(title)
+    for name, field in fields:
+        add_setting(group, name, field)
+
+
+def training_parser(description: str | None) -> Parser:
+    parser = Parser("train", description, "%(prog)s [--config PRESET_OR_FILE] [--setting value ...]")
+    presets = ", ".join(sorted(path.stem for path in PRESETS.glob("*.yaml")))
+    parser.add_argument("--config", default=argparse.SUPPRESS, help=f"a YAML file, or a preset: {presets}")
+    for declared in groups.GROUPS:
+        add_settings(parser, declared.__doc__, declared.model_fields.items())
+    add_task_options(parser)
+    parser.epilog = (
+        "Defaults in brackets are those of the built-in tasks. These flags of the reference programs work too: "
+        + ", ".join(f"--{name}" for name in reference.TRANSLATED)
+    )
+    for name in (*reference.TRANSLATED, *reference.REFUSED):
+        hidden = argparse.SUPPRESS
+        parser.add_argument(f"--{name}", type=parse_value, nargs="?", const=True, default=hidden, help=hidden)
+    return parser

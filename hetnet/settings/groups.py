@@ -1,0 +1,213 @@
+"""Every setting, declared once with its type, default, limits and help. A class's docstring titles its group."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from hetnet.identity import MAX_COPIES
+from hetnet_envs.errors import suggest
+from hetnet_envs.options import Declared
+
+MODELS = ("hetnet", "commnet", "ic3net", "tarmac", "magic", "independent")
+MAX_WIDTH = 4096
+MAX_COUNT = 10**15
+
+
+def setting(default: Any, help: str, **limits: Any) -> Any:
+    return Field(default, description=help, **limits)
+
+
+def _plain_data(value: Any) -> Any:
+    """Options are saved in YAML and in checkpoints, so they can hold only what both read back."""
+    if isinstance(value, dict):
+        return {_plain_data(key): _plain_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain_data(item) for item in value]
+    if hasattr(value, "tolist"):  # NumPy numbers and arrays
+        return value.tolist()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise ValueError("must hold only numbers, text, lists and dictionaries; pass other objects from a factory")
+
+
+class TaskSettings(Declared):
+    """Environment"""
+
+    env_name: str = setting("predator_capture", "a built-in task, or an outside environment", min_length=1)
+    env_args: dict[str, Any] = setting({}, "the environment's options, as key=value")
+    classes: dict[str, list[str]] = setting({}, "an outside environment's classes by hand, as class=agent,pattern*")
+
+    _plain = field_validator("env_args")(_plain_data)
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _split_names(cls, classes: Any) -> Any:
+        if not isinstance(classes, dict):
+            return classes
+        return {
+            name: [
+                str(agent).strip() for agent in (agents if isinstance(agents, list | tuple) else str(agents).split(","))
+            ]
+            for name, agents in classes.items()
+        }
+
+
+class ModelSettings(Declared):
+    """Model"""
+
+    model: str = setting("hetnet", f"{', '.join(MODELS)}, or module:Class")
+    model_args: dict[str, Any] = setting({}, "keyword arguments of a module:Class model, as key=value")
+    hid_size: int = setting(64, "width of encoders, memory and critic", ge=1, le=MAX_WIDTH)
+    encoder_layers: int = setting(1, "layers of each encoder", ge=1, le=16)
+    activation: Literal["relu", "tanh"] = setting("relu", "in encoders and the critic")
+    memory: Literal["gru", "lstm", "none"] = setting("gru", "each agent's recurrent cell")
+    last_action: bool = setting(True, "give each agent its own last action as an input")
+    comm_passes: int = setting(2, "rounds of messages; 1 for commnet, ic3net and tarmac unless set", ge=1, le=16)
+    num_heads: int = setting(4, "attention heads of hetnet and of the critic's state node", ge=1, le=64)
+    head_size: int | None = setting(None, "features of a head; hid_size / num_heads if unset", ge=1, le=MAX_WIDTH)
+    residual: bool = setting(True, "skip around each HetGAT layer; if false, the last averages its heads instead")
+    use_binary: bool = setting(False, "hetnet sends bits")
+    msg_dim: int = setting(16, "bits in a binary message; size of tarmac's keys", ge=1, le=MAX_WIDTH)
+    binarizer: Literal["gumbel", "ste"] = setting("gumbel", "straight-through Gumbel-softmax, or a plain threshold")
+    comm_action_one: bool = setting(False, "hold ic3net's gates open")
+    critic: Literal["per_agent", "per_class", "centralized", "separate"] = setting(
+        "per_agent", "what gets a value; separate is a network of its own on each agent's observation"
+    )
+    critic_state: bool = setting(False, "the critic also reads the environment's state(), where there is one")
+    normalize_observations: bool = setting(False, "scale Box observations by their running mean and deviation")
+    random: bool = setting(False, "play uniformly random actions and learn nothing")
+
+    _plain_model_args = field_validator("model_args")(_plain_data)
+
+    @field_validator("model")
+    @classmethod
+    def _known_model(cls, name: str) -> str:
+        if name not in MODELS and ":" not in name:
+            raise ValueError(f"must be {', '.join(MODELS)} or module:Class{suggest(name, MODELS)}")
+        return name
+
+
+class ChannelSettings(Declared):
+    """Channel"""
+
+    comm_range: float | dict[str, float] = setting(-1.0, "reach of a sender, for all or as class=range; -1 is no limit")
+    comm_mask_zero: bool = setting(False, "cut every link")
+    lossy_comm: bool = setting(False, "noise that grows with distance; needs a finite comm_range")
+    min_comm_loss: float = setting(0.0, "least chance that a bit flips or a real message is lost", ge=0, lt=0.5)
+    max_comm_loss: float = setting(0.3, "that chance at the edge of the range", gt=0, lt=0.5)
+
+    @field_validator("comm_range")
+    @classmethod
+    def _distances(cls, reach: float | dict[str, float]) -> float | dict[str, float]:
+        if any(value < 0 and value != -1 for value in (reach.values() if isinstance(reach, dict) else [reach])):
+            raise ValueError("must be at least 0, or -1 for no limit")
+        return reach
+
+
+class LearningSettings(Declared):
+    """Learning"""
+
+    algo: Literal["ppo", "a2c"] = setting("ppo", "the policy-gradient algorithm")
+    optimizer: Literal["adam", "rmsprop", "sgd"] = setting("adam", "the optimizer")
+    lrate: float = setting(3e-3, "learning rate at the start", gt=0, le=100)
+    lr_schedule: Literal["constant", "linear", "cosine", "inverse_power"] | None = setting(
+        None, "how the rate falls; if unset, linear to 0, and a trainer object of your own keeps its rate"
+    )
+    gamma: float = setting(0.9, "discount", ge=0, le=1)
+    gae_lambda: float = setting(0.9, "lambda of generalized advantage estimation", ge=0, le=1)
+    entr: float = setting(0.01, "weight of the entropy bonus", ge=0)
+    entr_final: float | None = setting(None, "that weight at the end, reached linearly; entr if unset", ge=0)
+    value_coeff: float = setting(0.5, "weight of the value loss", ge=0)
+    mean_ratio: float = setting(0.0, "0 learns from each agent's own reward, 1 from the team's mean", ge=0, le=1)
+    clip_ratio: float = setting(0.2, "PPO's clipping range", gt=0)
+    ppo_epochs: int = setting(1, "PPO's passes over a batch", ge=1, le=100)
+    minibatches: int = setting(4, "PPO's updates in each pass", ge=1, le=1024)
+    max_grad_norm: float = setting(1.0, "clip the gradient to this norm; 0 is no clipping", ge=0)
+
+
+class SizeSettings(Declared):
+    """Size of the run"""
+
+    num_envs: int = setting(512, "copies of the environment in the whole run", ge=1, le=MAX_COPIES)
+    rollout_steps: int = setting(8, "steps of each copy in a batch", ge=1, le=100_000)
+    total_steps: int = setting(1_500_000, "the run's length, which schedules follow", ge=1, le=MAX_COUNT)
+    epoch_size: int = setting(10, "batches in an epoch; metrics are written once an epoch", ge=1, le=10**9)
+    batch_size: int | None = setting(None, "steps for each worker in a batch; sets num_envs", ge=1, le=10**9)
+    num_epochs: int | None = setting(None, "epochs; sets total_steps", ge=1, le=10**9)
+    max_minutes: float | None = setting(None, "save and stop after this long, with status 0", gt=0)
+
+
+class WorkerSettings(Declared):
+    """Workers"""
+
+    nprocesses: int = setting(8, "workers on each machine; the usable CPUs, at most 8, unless set", ge=1, le=1024)
+    strategy: Literal["sync", "hogwild", "downpour", "warehouse"] = setting("sync", "how workers share their work")
+    device: str = setting("cpu", "cpu, cuda:N, or cuda, which spreads workers over the visible GPUs")
+    seed: int = setting(0, "the seed of the run; -1 draws one and records it", ge=-1, le=2**63 - 1)
+    n_push: int = setting(1, "downpour: updates between pushes", ge=1)
+    n_pull: int = setting(1, "downpour: updates between pulls", ge=1)
+    versions: int = setting(8, "warehouse: versions that the server keeps", ge=1, le=1024)
+    average_every: int = setting(100, "warehouse: versions between averagings of the replicas", ge=1)
+    worker_timeout: float = setting(
+        300, "seconds of silence before a worker is replaced; 0 is no limit", ge=0, le=10**7
+    )
+    max_restarts: int = setting(10, "failed workers to replace before the run ends", ge=0)
+    worker_max_memory_mb: float | None = setting(None, "retire a worker whose resident memory passes this", gt=0)
+    worker_max_batches: int | None = setting(None, "retire a worker after this many batches", ge=1)
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, name: str) -> str:
+        if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", name):
+            raise ValueError("must be cpu, cuda or cuda:N")
+        return name
+
+
+class RunSettings(Declared):
+    """Run folder and evaluation"""
+
+    run_dir: str | None = setting(None, "where the run is written; a new folder under runs/ if unset", min_length=1)
+    resume: str | None = setting(None, "a run folder to carry on, or auto for run_dir if it holds a run", min_length=1)
+    load: str | None = setting(None, "start from the weights of this checkpoint or run folder", min_length=1)
+    trust_code: bool = setting(False, "import the factory or model class that a checkpoint names")
+    save_every: int = setting(10, "epochs between checkpoints; 0 saves only at the end", ge=0)
+    keep_checkpoints: int = setting(3, "newest checkpoints to keep, besides the best", ge=1)
+    eval_every: int = setting(10, "epochs between evaluations, with one more at the end; 0 for none", ge=0)
+    eval_episodes: int = setting(500, "fresh episodes in each evaluation", ge=1, le=10**7)
+    eval_max_steps: int = setting(10_000, "cut off an evaluation episode that has not ended by then", ge=1)
+    best_metric: Literal["team_return", "agent_return", "success_rate", "episode_steps"] = setting(
+        "team_return", "picks the best checkpoint: the fewest episode_steps, or the highest of the others"
+    )
+
+    @field_validator("run_dir", "resume", "load", mode="before")
+    @classmethod
+    def _as_text(cls, path: Any) -> Any:
+        return str(Path(path).expanduser()) if path and isinstance(path, Path | str) else path
+
+
+GROUPS = (TaskSettings, ModelSettings, ChannelSettings, LearningSettings, SizeSettings, WorkerSettings, RunSettings)
+
+# An outside environment steps in Python, one copy at a time, so each of its steps is used more.
+OUTSIDE_DEFAULTS: dict[str, Any] = {
+    "num_envs": 32,
+    "rollout_steps": 16,
+    "total_steps": 300_000,
+    "lrate": 2e-3,
+    "gamma": 0.97,
+    "entr_final": 0.0,
+    "ppo_epochs": 4,
+    "minibatches": 2,
+    "critic_state": True,
+    "normalize_observations": True,
+    "eval_every": 20,
+    "eval_episodes": 16,
+}
+VMAS_DEFAULTS: dict[str, Any] = OUTSIDE_DEFAULTS | {
+    "num_envs": 256,
+    "total_steps": 1_500_000,
+    "ppo_epochs": 2,
+    "minibatches": 4,
+    "eval_episodes": 200,
+}

@@ -1,0 +1,78 @@
+"""The flags of the HetNet and IC3Net reference programs, in terms of this project's settings."""
+
+from typing import Any
+
+from hetnet.errors import BadInputError
+
+MODEL_FLAGS = {"hetgat": "hetnet", "hetgat_a2c": "hetnet", "commnet": "commnet", "ic3net": "ic3net"}
+SWITCHES = {"use_cuda": ("device", "cuda"), "recurrent": ("memory", "lstm")}
+RENAMED = {"detach_gap": "rollout_steps", "rnn_type": "memory"}
+RANGES = {"comm_range_P": "perception", "comm_range_A": "action"}
+TRANSLATED = (*MODEL_FLAGS, *SWITCHES, *RENAMED, *RANGES)
+
+DEFAULTS = {
+    "algo": "a2c",
+    "optimizer": "rmsprop",
+    "lr_schedule": "constant",
+    "gamma": 1.0,
+    "entr": 0.0,
+    "value_coeff": 0.01,
+    "batch_size": 500,
+    "epoch_size": 10,
+}
+
+REFUSED = {
+    "plot": "curves always go to TensorBoard: tensorboard --logdir runs",
+    "plot_env": "name the run with --run_dir, and view it in TensorBoard",
+    "display": "record episodes with python -m hetnet.evaluate RUN --video out.gif",
+    "save": "checkpoints are always saved; choose their folder with --run_dir",
+    "save_dir": "use --run_dir",
+    "experiment_name": "use --run_dir",
+    "eval": "use python -m hetnet.evaluate RUN",
+    "moving_prey": "the prey never moves; for one that does, use --env_name mpe/simple_tag-v4 or your own environment",
+    "nenemies": "there is one prey; for several targets use --env_name fire_commander --nfires N",
+    "no_stay": "agents can always stay; change the rules in an environment of your own (--env_name module:factory)",
+    "enemy_comm": "the prey is not an agent; for opponents use --env_name mpe/simple_tag-v4",
+    "mode": "each agent gets its own reward; share rewards with --mean_ratio",
+    "tau": "use --gae_lambda",
+    "normalize_rewards": "advantages and value targets are always normalized, so leave it out",
+    "advantages_per_action": "an agent's action has one advantage, so leave it out",
+    "nactions": "actions come from the environment's action space, so leave it out",
+    "action_scale": "actions are scaled to the bounds of the action space, so leave it out",
+    "hard_attn": "use --model ic3net",
+    "comm_mode": "commnet takes the mean; for a weighted sum use --model tarmac",
+    "comm_init": "choose another start for the weights in a model of your own (--model module:Class)",
+    "share_weights": "commnet and ic3net always share their weights over --comm_passes, so leave it out",
+    "vocab_type": "the junction has one encoding, so leave it out",
+}
+
+
+def translate(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The defaults that reference flags bring with them, and `given` in this project's names."""
+    for name in given.keys() & REFUSED:
+        raise BadInputError(f"{name} belongs to the reference programs and has no meaning here; {REFUSED[name]}")
+    for name in given.keys() & {*MODEL_FLAGS, *SWITCHES}:
+        if not isinstance(given[name], bool):
+            raise BadInputError(f"{name} is {given[name]!r}, but must be true or false")
+    own = {name: value for name, value in given.items() if name not in TRANSLATED}
+    for old, new in RENAMED.items():
+        if old in given:
+            if new in given:
+                raise BadInputError(f"{old} is another name for {new}; give only one of them")
+            own[new] = given[old]
+    if "rnn_type" in given:
+        own["memory"] = str(given["rnn_type"]).lower().replace("mlp", "none")
+    if ranges := {kind: given[flag] for flag, kind in RANGES.items() if flag in given}:
+        shared = own.get("comm_range", {})
+        own["comm_range"] = (shared if isinstance(shared, dict) else dict.fromkeys(RANGES.values(), shared)) | ranges
+    defaults: dict[str, Any] = dict(pair for flag, pair in SWITCHES.items() if given.get(flag))
+    if models := {model for flag, model in MODEL_FLAGS.items() if given.get(flag)}:
+        if len(chosen := models | {str(own.get("model", min(models)))}) > 1:
+            raise BadInputError(f"the flags choose more than one model: {' and '.join(sorted(chosen))}")
+        own["model"] = models.pop()
+        defaults |= DEFAULTS
+        if own["model"] == "commnet":
+            defaults["mean_ratio"] = 1.0
+        if own["model"] == "ic3net" and own.get("env_name") == "traffic_junction":
+            defaults["comm_action_one"] = True
+    return defaults, own
