@@ -1,0 +1,1 @@
+"""Encoders, action heads, channels, communication methods and critics. Shapes are [time, envs, agents, features]."""

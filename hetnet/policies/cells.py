@@ -1,0 +1,52 @@
+"""Recurrent cells, run over a stretch of time.
+
+Each takes `inputs` `[time, envs, agents, size]`, `state` `[envs, agents, state_size]`, and `keep`
+`[time, envs, agents, 1]`, which is 0 where a new life clears the state first. It returns every output and the last
+state, whose first `size` features are the last output.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from hetnet.policies import kernels
+
+
+class Cell(nn.Module):
+    """No memory: the output is the input."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.state_size = size
+
+    def forward(self, inputs: Tensor, state: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
+        return inputs, inputs[-1]
+
+
+class GRU(Cell):
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.input = nn.Linear(size, 3 * size)
+        self.recurrent = nn.Linear(size, 3 * size)
+
+    def forward(self, inputs: Tensor, state: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
+        projected = self.input(inputs).flatten(1, 2)
+        weight, bias = self.recurrent.weight, self.recurrent.bias
+        outputs = kernels.gru(projected, state.flatten(0, 1), keep.flatten(1, 2), weight, bias).view(inputs.shape)
+        return outputs, outputs[-1] if len(outputs) > 1 else outputs.squeeze(0)
+
+
+class LSTM(Cell):
+    def __init__(self, size: int) -> None:
+        super().__init__(2 * size)
+        self.cell = nn.LSTMCell(size, size)
+
+    def forward(self, inputs: Tensor, state: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, carry = state.flatten(0, 1).chunk(2, -1)
+        outputs = []
+        for now, kept in zip(inputs.flatten(1, 2), keep.flatten(1, 2), strict=True):
+            hidden, carry = self.cell(now, (hidden * kept, carry * kept))
+            outputs.append(hidden)
+        return torch.stack(outputs).view(inputs.shape), torch.cat([hidden, carry], -1).view(state.shape)
+
+
+CELLS: dict[str, type[Cell]] = {"gru": GRU, "lstm": LSTM, "none": Cell}

@@ -1,0 +1,72 @@
+"""Who can reach whom, and how often a link fails. Link tensors are `[time, envs, receivers, senders]`."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from hetnet.errors import BadInputError
+from hetnet.settings.groups import ChannelSettings
+from hetnet_envs.interface import Observation
+from hetnet_envs.team import Team
+
+_NO_POSITIONS = 'comm_range needs each agent\'s infos[agent]["position"] (up to 3 numbers), which {} does not give'
+
+
+class Links(NamedTuple):
+    possible: Tensor  # bool: two different agents, both present. Time and envs are 1 where nothing varies
+    open: Tensor  # bool: of those, the ones within the sender's range
+    loss: Tensor | None  # the chance that a bit flips or a real message is lost
+
+
+def loss_chance(distance: Tensor, reach: Tensor, least: float, at_range: float) -> Tensor:
+    """erfc(erfinv(1 - 2p) r / d) / 2, which is p at the range r; never below `least`."""
+    margin = float(torch.erfinv(torch.tensor(1 - 2 * at_range, dtype=torch.float64)))
+    return (torch.erfc(margin * (reach / distance).nan_to_num(nan=math.inf)) / 2).clamp(min=least)
+
+
+class LinkRules(nn.Module):
+    others: Tensor
+    reach: Tensor
+
+    def __init__(self, team: Team, settings: ChannelSettings) -> None:
+        super().__init__()
+        self.team, self.settings = team, settings
+        names, given = [kind.name for kind in team.classes], settings.comm_range
+        ranges = given if isinstance(given, dict) else dict.fromkeys(names, given)
+        for name in ranges:
+            if name not in names and ranges[name] != -1:
+                raise BadInputError(f"comm_range names the class {name!r}, but the classes are {', '.join(names)}")
+        reach = [ranges.get(kind.name, -1) for kind in team.classes for _ in kind.agents]
+        if settings.lossy_comm and -1 in reach:
+            raise BadInputError(f"lossy_comm needs a finite comm_range for every class: {', '.join(names)}")
+        self.limited = any(distance != -1 for distance in reach)
+        self.register_buffer(
+            "reach", torch.tensor([math.inf if r == -1 else float(r) for r in reach]), persistent=False
+        )
+        self.register_buffer("others", ~torch.eye(len(reach), dtype=torch.bool)[None, None], persistent=False)
+
+    def complete(self, observation: Observation) -> bool:
+        """Whether everyone is sure to hear everyone else, so that no mask is needed."""
+        return observation.active is None and not self.limited and not self.settings.comm_mask_zero
+
+    def forward(self, observation: Observation) -> Links:
+        possible, active = self.others, observation.active
+        if active is not None:
+            possible = possible & active[..., :, None] & active[..., None, :]
+        if self.settings.comm_mask_zero:
+            return Links(possible, torch.zeros_like(possible), None)
+        if not self.limited:
+            return Links(possible, possible, None)
+        positions = observation.positions
+        if positions is None:
+            raise BadInputError(_NO_POSITIONS.format("this environment"))
+        # Adapters mark a missing position with NaN. They give `active` too, so built-in grids skip this wait.
+        if active is not None and (unplaced := positions.isnan().any(-1) & active).any():
+            raise BadInputError(_NO_POSITIONS.format(self.team.agents[int(unplaced.nonzero()[0, -1])]))
+        distance = (positions[..., :, None, :] - positions[..., None, :, :]).norm(dim=-1)
+        loss = None
+        if self.settings.lossy_comm:
+            loss = loss_chance(distance, self.reach, self.settings.min_comm_loss, self.settings.max_comm_loss)
+        return Links(possible, possible & (distance <= self.reach), loss)
