@@ -1,0 +1,1 @@
+"""Rollouts, returns, losses, and `Trainer`: one process's share of the work."""

@@ -1,0 +1,37 @@
+"""Rewards and advantages, as pure functions of `[time, envs, agents]` tensors."""
+
+import torch
+from torch import Tensor
+
+
+def mean_reward(reward: Tensor, active: Tensor) -> Tensor:
+    """The mean over the agents that acted, `[time, envs, 1]`."""
+    return (reward * active).sum(-1, keepdim=True) / active.sum(-1, keepdim=True).clamp(min=1)
+
+
+def mix_rewards(reward: Tensor, active: Tensor, mean_ratio: float) -> Tensor:
+    """(1 - mean_ratio) of an agent's own reward, and mean_ratio of the mean."""
+    return torch.lerp(reward, mean_reward(reward, active), mean_ratio)
+
+
+def generalized_advantages(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    gae_lambda: float,
+) -> Tensor:
+    """Generalized advantage estimation (Schulman et al., 2016).
+
+        delta_t = r_t + gamma V(s_t+1) - V(s_t),    A_t = delta_t + gamma lambda A_t+1
+
+    V(s_t+1) is 0 after a termination. After a truncation, `next_value` must be that of the true final observation.
+    Either one ends the sum.
+    """
+    advantage = reward + gamma * next_value * ~terminated - value
+    carry = gamma * gae_lambda * ~(terminated | truncated)
+    for time in reversed(range(len(reward) - 1)):
+        advantage[time] += carry[time] * advantage[time + 1]
+    return advantage
