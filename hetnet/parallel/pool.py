@@ -1,0 +1,208 @@
+"""Supervision, for all strategies: starting workers, waiting for them, and replacing or retiring them."""
+
+import logging
+import math
+import time
+import traceback
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from multiprocessing.connection import wait
+from typing import Any
+
+import cloudpickle
+from torch import Tensor
+
+from hetnet.errors import BadInputError, TrainingError
+from hetnet.identity import WorkerInfo
+from hetnet.parallel.process import MultiProcessWorker
+from hetnet.parallel.serving import Failure
+from hetnet.parallel.watchdog import Watchdog
+from hetnet.parallel.worker import Command, LoadState, Recipe, Reply, SaveState, Worker
+from hetnet.resources import MEBIBYTE
+from hetnet.settings.groups import WorkerSettings
+
+log = logging.getLogger("hetnet")
+LEAST_START_TIMEOUT = 60.0  # a start imports libraries and builds environments, so it may outlast any batch
+TICK = 0.5
+
+
+@dataclass
+class Seat:
+    """One rank's place in the pool, whichever process fills it."""
+
+    info: WorkerInfo
+    process: MultiProcessWorker | None = None
+    patience: float | None = None  # seconds left for the reply that it owes
+    batches: int = 0  # of the present process
+    resident: int = 0
+    cpu_peak: int = 0
+    gpu_peak: int = 0
+
+
+class Pool:
+    """Slots number this machine's workers. If `own` is given, the master works in slot 0 itself."""
+
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        recipe: Recipe,
+        first: WorkerInfo,
+        own: Worker | None,
+        buffers: dict[str, Tensor],
+    ) -> None:
+        self.settings, self.own, self.buffers = settings, own, buffers
+        self.seats = [Seat(first._replace(rank=first.rank + slot)) for slot in range(settings.nprocesses)]
+        self.failures = self.retirements = 0
+        self._timeout = settings.worker_timeout or math.inf
+        self._own_command: Command | None = None
+        self._remote = range(own is not None, settings.nprocesses)
+        try:
+            self._recipe = cloudpickle.dumps(recipe) if self._remote else b""
+        except Exception as error:
+            raise BadInputError(
+                f"the trainer's maker or the environment's factory cannot be sent to workers ({error}); "
+                "create such objects inside it"
+            ) from error
+        self._watchdog = Watchdog(settings.worker_timeout if own else 0)
+
+    def start(self) -> None:
+        """A failure at the first start is no accident, so it ends the run at once."""
+        for slot in self._remote:
+            self._launch(slot)
+        while self.busy():
+            for slot, reply in self._arrivals(self.busy(), TICK):
+                if isinstance(reply, Failure):
+                    raise TrainingError(f"while starting, worker {self.seats[slot].info.rank} {reply.cause}")
+
+    def present(self) -> list[int]:
+        return [slot for slot, seat in enumerate(self.seats) if seat.process or slot not in self._remote]
+
+    def busy(self) -> list[int]:
+        return [slot for slot, seat in enumerate(self.seats) if seat.patience is not None]
+
+    def send(self, slot: int, command: Command) -> None:
+        seat = self.seats[slot]
+        seat.patience = self._timeout
+        if seat.process:
+            seat.process.send(command)
+        else:
+            self._own_command = command
+
+    def wait(self, slots: Iterable[int], seconds: float = TICK) -> dict[int, Any]:
+        """What arrives from these busy workers in that time. A failed one is removed, and its answer is a `Failure`."""
+        answers = {}
+        for slot, reply in self._arrivals(list(slots), seconds):
+            if isinstance(reply, Failure):
+                self._fail(slot, reply)
+            answers[slot] = reply if isinstance(reply, Failure) else reply.value
+        return answers
+
+    def ask(self, commands: Mapping[int, Command]) -> dict[int, Any]:
+        """Run a command in each of these workers. Returns the answers of those that did not fail, in worker order."""
+        for slot, command in commands.items():
+            self.send(slot, command)
+        return self._answers(commands)
+
+    def ask_all(self, command: Command) -> dict[int, Any]:
+        return self.ask(dict.fromkeys(self.present(), command))
+
+    def spent(self, slot: int) -> bool:
+        """Whether the worker is due to retire."""
+        seat, settings = self.seats[slot], self.settings
+        too_large = seat.resident > (settings.worker_max_memory_mb or math.inf) * MEBIBYTE
+        return bool(seat.process and seat.batches) and (
+            too_large or seat.batches >= (settings.worker_max_batches or math.inf)
+        )
+
+    def renew(self, slots: Iterable[int], save: SaveState) -> list[int]:
+        """Between batches: retire the spent among these workers, and fill the empty seats. Returns the new workers."""
+        slots = list(slots)
+        legacies = self.ask({slot: save for slot in slots if self.spent(slot)})
+        self._dismiss(legacies, patience=5)
+        self.retirements += len(legacies)
+        renewed = [slot for slot in slots if slot not in self.present()]
+        while empty := [slot for slot in renewed if slot not in self.present()]:
+            for slot in empty:
+                self.seats[slot].info = self.seats[slot].info._replace(restarts=self.seats[slot].info.restarts + 1)
+                self._launch(slot)
+            heirs = [slot for slot in self._answers(empty) if slot in legacies]
+            self.ask({slot: LoadState(self.seats[slot].info.restarts, legacies.pop(slot)) for slot in heirs})
+        return renewed
+
+    def take_peaks(self) -> list[tuple[int, int]]:
+        """Each worker's CPU and GPU peak since the last call."""
+        peaks = [(seat.cpu_peak, seat.gpu_peak) for seat in self.seats]
+        for seat in self.seats:
+            seat.cpu_peak = seat.gpu_peak = 0
+        return peaks
+
+    def close(self) -> None:
+        self._watchdog.close()
+        self._dismiss(self.busy(), patience=0)
+        self._dismiss(self._remote, patience=2)
+
+    def _launch(self, slot: int) -> None:
+        seat = self.seats[slot]
+        seat.process = MultiProcessWorker(self._recipe, seat.info, self.buffers, slot, self.settings.worker_timeout)
+        seat.patience, seat.batches = max(self._timeout, LEAST_START_TIMEOUT), 0
+
+    def _dismiss(self, slots: Iterable[int], patience: float) -> None:
+        leaving = [(seat, seat.process) for slot in slots if (seat := self.seats[slot]).process]
+        for _, process in leaving if patience else []:
+            process.send(None)
+        for seat, process in leaving:
+            process.stop(patience)
+            seat.process = seat.patience = None
+
+    def _fail(self, slot: int, failure: Failure) -> None:
+        self._dismiss([slot], patience=0)
+        self.failures += 1
+        story = f"worker {self.seats[slot].info.rank} {failure.cause}"
+        if self.failures > self.settings.max_restarts:
+            raise TrainingError(f"more workers failed than max_restarts ({self.settings.max_restarts}) allows; {story}")
+        log.warning(
+            "warning: replacing a worker (restart %d of %d): %s", self.failures, self.settings.max_restarts, story
+        )
+
+    def _answers(self, slots: Iterable[int]) -> dict[int, Any]:
+        answers: dict[int, Any] = {}
+        while waiting := [slot for slot in slots if slot not in answers]:
+            answers |= self.wait(waiting)
+        return {slot: answers[slot] for slot in sorted(answers) if not isinstance(answers[slot], Failure)}
+
+    def _arrivals(self, slots: list[int], seconds: float) -> list[tuple[int, Reply | Failure]]:
+        arrivals: list[tuple[int, Reply | Failure]] = []
+        if self._own_command is not None and 0 in slots:
+            arrivals.append((0, self._run_own()))
+        else:
+            processes = {slot: process for slot in slots if (process := self.seats[slot].process)}
+            began = time.monotonic()
+            ready = wait([process.fileno() for process in processes.values()], seconds)
+            # Only the master's waiting counts against a worker: not its other work, nor a suspended job.
+            waited = min(time.monotonic() - began, seconds)
+            for slot, process in processes.items():
+                patience = self.seats[slot].patience = (self.seats[slot].patience or 0) - waited
+                if process.fileno() in ready:
+                    arrivals.append((slot, process.receive()))
+                elif not ready and not process.alive():  # a child of its own may be holding the pipe open
+                    arrivals.append((slot, process.death()))
+                elif patience <= 0:
+                    arrivals.append((slot, Failure(f"was silent past worker_timeout ({self._timeout:g} s)")))
+        for slot, reply in arrivals:
+            seat = self.seats[slot]
+            seat.patience = None
+            if isinstance(reply, Reply):
+                seat.resident = reply.memory.resident
+                seat.cpu_peak = max(seat.cpu_peak, reply.memory.cpu_peak)
+                seat.gpu_peak = max(seat.gpu_peak, reply.memory.gpu_peak)
+        return arrivals
+
+    def _run_own(self) -> Reply:
+        command, self._own_command = self._own_command, None
+        assert self.own is not None and command is not None
+        try:
+            with self._watchdog.watching():
+                return self.own.obey(command)
+        except (Exception, SystemExit) as error:
+            story = traceback.format_exc().rstrip()
+            raise TrainingError(f"worker {self.seats[0].info.rank}, the master itself, failed:\n{story}") from error

@@ -1,0 +1,137 @@
+"""What a worker holds, in whichever process it runs, and the commands that every strategy uses."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hetnet.errors import BadInputError
+from hetnet.identity import WorkerInfo
+from hetnet.learner import Agreed, Stat, as_learner
+from hetnet.parallel.flat import FlatParameters
+from hetnet.parallel.memory import MemoryUse, take_memory_use
+from hetnet.parallel.randomness import become, random_state, set_random_state
+from hetnet.parallel.schedules import SCHEDULES, Clock
+
+
+class Recipe(NamedTuple):
+    """What every worker of a run is made from."""
+
+    maker: Callable[[], Any]
+    seed: int
+    schedule: str | None
+
+
+class Gradient(NamedTuple):
+    steps: float
+    stat: Stat
+    finite: bool  # as far as the reported losses show
+
+
+class Reply(NamedTuple):
+    value: Any
+    memory: MemoryUse
+
+
+class Command(ABC):
+    """Sent down a worker's pipe, and run there."""
+
+    @abstractmethod
+    def run(self, worker: "Worker") -> Any: ...
+
+
+class Worker:
+    buffers: dict[str, Tensor]
+    slot: int  # this worker's row of the buffers
+
+    def __init__(self, recipe: Recipe, info: WorkerInfo) -> None:
+        become(info, recipe.seed)
+        self.seed, self.info = recipe.seed, info
+        self.trainer = recipe.maker()
+        self.learner = as_learner(self.trainer)
+        self.flat = FlatParameters(self.learner.params)
+        self.schedule = recipe.schedule or self.learner.default_schedule
+        self.first_rates = (
+            [float(group["lr"]) for group in self.learner.optimizer.param_groups] if self.schedule else []
+        )
+        self.version: int | None = None  # of the shared parameters that it last copied
+        self.unpushed: Tensor | None = None  # the change that it has made and the server does not have
+        self._batch: tuple[Any, Stat] | None = None
+
+    def attach(self, buffers: dict[str, Tensor], slot: int) -> None:
+        if (expected := len(buffers["parameters"])) != self.flat.size:
+            raise BadInputError(f"trainer_maker made {self.flat.size} parameters here, but {expected} in the master")
+        self.buffers, self.slot = buffers, slot
+
+    def obey(self, command: Command) -> Reply:
+        return Reply(command.run(self), take_memory_use())
+
+    def collect(self, agreed: Agreed) -> Stat:
+        self.learner.adopt(agreed)
+        self._batch = self.learner.run_batch(agreed.epoch)
+        return dict(self._batch[1])
+
+    def differentiate(self, index: int, pooled: Stat | None) -> Gradient:
+        """Leave the gradient of the batch's `index`-th update on the parameters."""
+        assert self._batch is not None
+        batch, stat = self._batch
+        if index == self.learner.rounds - 1:
+            self._batch = None
+        self.flat.clear_gradients()
+        steps, more = self.learner.compute_round(batch, index, stat, pooled or stat)
+        losses = [value for name, value in more.items() if "loss" in str(name) and isinstance(value, float)]
+        return Gradient(steps, more, all(map(math.isfinite, losses)))
+
+    def step(self, row: Tensor, steps: float, clock: Clock) -> float:
+        """One optimizer step on a summed gradient row, unless it is not finite. Returns the gradient's norm."""
+        norm = self.flat.set_gradients(row, steps, self.learner.max_grad_norm)
+        if math.isfinite(norm):
+            if self.schedule:
+                for group, rate in zip(self.learner.optimizer.param_groups, self.first_rates, strict=True):
+                    group["lr"] = rate * SCHEDULES[self.schedule](clock)
+            self.learner.optimizer.step()
+        return norm
+
+
+def snapshot(value: Any) -> Any:
+    """A copy on the CPU of nested dictionaries and lists of tensors."""
+    if isinstance(value, Tensor):
+        return value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+    if isinstance(value, dict):
+        return {key: snapshot(item) for key, item in value.items()}
+    return [snapshot(item) for item in value] if isinstance(value, list) else value
+
+
+@dataclass(frozen=True)
+class SaveState(Command):
+    with_optimizer: bool
+
+    def run(self, worker: Worker) -> Any:
+        state = {
+            "random": random_state(worker.flat.device),
+            "learner": worker.learner.worker_state(),
+            "optimizer": worker.learner.optimizer.state_dict() if self.with_optimizer else None,
+        }
+        return snapshot(state)
+
+
+@dataclass(frozen=True)
+class LoadState(Command):
+    """Carry on from a saved state. What the state lacks starts afresh, on streams that no worker has used."""
+
+    restarts: int
+    state: dict[str, Any] | None
+
+    def run(self, worker: Worker) -> None:
+        worker.info = worker.info._replace(restarts=self.restarts)
+        become(worker.info, worker.seed)
+        state = snapshot(self.state)
+        worker.learner.load_worker_state(state and state["learner"])
+        if state is not None:
+            set_random_state(state["random"], worker.flat.device)
+            if state["optimizer"] is not None:
+                worker.learner.optimizer.load_state_dict(state["optimizer"])
