@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -98,6 +99,7 @@ class Task(TeamEnv, Generic[World]):
         # On a GPU, asking whether any copy is out of time would cost more than observing twice.
         final = self.observation() if self.device.type != "cpu" or out_of_time.any() else None
         done = solved | out_of_time
+        self._before_restart = self.world, self.steps
         # Starts are drawn for every copy, so that one copy's ending does not shift another's random numbers.
         self.world = map_tensors(
             lambda new, old: torch.where(done.view(-1, *[1] * (old.dim() - 1)), new, old), self.start(), self.world
@@ -124,3 +126,9 @@ class Task(TeamEnv, Generic[World]):
 
     def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
         return paint(self.scene(), int(self.steps[0]), [] if links is None else links.nonzero().tolist())
+
+    def render_before_restart(self) -> NDArray[np.uint8]:
+        """The first copy as the last step left it, even if that ended its episode."""
+        ending = copy(self)
+        ending.world, ending.steps = self._before_restart
+        return ending.render()

@@ -1,0 +1,1 @@
+"""Using a trained team: acting, evaluating, and recording episodes."""

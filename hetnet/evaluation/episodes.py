@@ -1,0 +1,125 @@
+"""Evaluation on fresh episodes."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hetnet.errors import BadInputError
+from hetnet.evaluation.policy import Policy
+from hetnet.identity import derive_seeds
+from hetnet.learning.tally import EpisodeTally, results, step_traffic
+from hetnet.policies.network import Decision, TeamNetwork
+from hetnet.settings.config import Config, expand
+from hetnet.settings.groups import ChannelSettings
+from hetnet_envs.errors import refuse_unknown
+from hetnet_envs.interface import TeamEnv
+from hetnet_envs.options import TASK_OPTIONS
+from hetnet_envs.registry import Factory, make
+
+MAY_DIFFER = ("env_args", "classes", "eval_max_steps", *ChannelSettings.model_fields)
+MAX_EPISODES = 10**7
+BATCHED_COPIES, LOOPED_COPIES = 500, 16
+
+
+class Moment(NamedTuple):
+    """One step of all copies, just before it is taken."""
+
+    first_episode: int  # the number of the episode in copy 0
+    step: int
+    counted: Tensor  # [envs] bool: the copy is still in an episode that counts
+    decision: Decision
+
+
+class Arena(NamedTuple):
+    """A policy set down in an environment."""
+
+    env: TeamEnv
+    network: TeamNetwork
+    device: torch.device
+    max_steps: int
+
+
+class Played(NamedTuple):
+    summary: dict[str, Any]
+    episodes: dict[str, Tensor]  # each episode's figures, [episodes]
+
+
+@contextmanager
+def open_arena(
+    policy: Policy, episodes: int, env: Factory | str | None, changes: dict[str, Any], max_copies: int = BATCHED_COPIES
+) -> Iterator[Arena]:
+    """The caller's random streams are left as they were, so that evaluating never changes training."""
+    if isinstance(episodes, bool) or not isinstance(episodes, int) or not 1 <= episodes <= MAX_EPISODES:
+        raise BadInputError(f"episodes is {episodes!r}, but must be a whole number from 1 to {MAX_EPISODES:,}")
+    changes = expand(changes)
+    refuse_unknown(changes, MAY_DIFFER, "evaluation setting")
+    named = env or policy.trusted_env
+    config: Config = policy.config.naming(named).replace(**changes)
+    batched = config.env_name in TASK_OPTIONS or config.env_name.startswith("vmas/")
+    copies = min(episodes, max_copies, *([] if batched else [LOOPED_COPIES, config.num_envs]))
+    with torch.random.fork_rng(devices=[policy.device] if policy.device.type == "cuda" else []):
+        source, trusted = named or config.env_name, named is not None
+        made = make(source, copies, policy.device, options=config.env_args, classes=config.classes, trust_code=trusted)
+        with closing(made):
+            yield Arena(made, policy.network_for(made.team, config), policy.device, config.eval_max_steps)
+
+
+@torch.no_grad()
+def play_episodes(
+    arena: Arena, episodes: int, seed: int, greedy: bool, watch: Callable[[Moment], None] | None = None
+) -> Played:
+    """Each copy plays one episode to its end, wave after wave. Taking the first to finish would favour short ones."""
+    env, network, device, max_steps = arena
+    if isinstance(seed, bool) or not isinstance(seed, int) or seed < 0:
+        raise BadInputError(f"seed is {seed!r}, but must be a whole number, at least 0")
+    for_actions, for_envs = derive_seeds(seed, 0, 0, 0, count=2)  # a key that no worker has
+    torch.default_generator.manual_seed(for_actions)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(for_actions)
+    waves, traffic, cut_off = [], torch.zeros((), dtype=torch.float64, device=device), 0
+    for first in range(0, episodes, env.num_envs):
+        observation, memory = env.reset(for_envs // 2 + first), network.initial_memory(env.num_envs)
+        tally = EpisodeTally(env, device)
+        counted = torch.arange(env.num_envs, device=device) < episodes - first
+        rows = torch.zeros((), dtype=torch.float64, device=device)
+        for step in range(max_steps):
+            decision = network.act(observation, memory, greedy, tracing=watch is not None)
+            if watch:
+                watch(Moment(first, step, counted, decision))
+            transition = env.step(decision.actions)
+            rows = torch.where(counted[:, None], tally.add(transition), rows)
+            traffic = traffic + counted.double() @ step_traffic(decision.channel.traffic(), observation)
+            observation, memory, counted = transition.observation, decision.memory, counted & ~transition.done
+            if not counted.any():
+                break
+        waves.append(rows[: episodes - first])
+        cut_off += int(counted.sum())
+    if cut_off:
+        logging.getLogger("hetnet").warning(
+            "warning: %d episodes had not ended after %d steps (eval_max_steps) and count as they stood",
+            cut_off,
+            max_steps,
+        )
+    rows = torch.cat(waves).cpu()
+    each, summary = tally.named(rows), results(tally.sums(rows.sum(0), traffic))
+    sem = float(each["episode_steps"].std() / episodes**0.5) if episodes > 1 else None
+    head = {"episodes": episodes, "episode_steps": summary["episode_steps"], "episode_steps_sem": sem}
+    return Played(head | summary, each)
+
+
+def evaluate_policy(
+    policy: Policy,
+    episodes: int = 1000,
+    env: Factory | str | None = None,
+    *,
+    seed: int = 0,
+    greedy: bool = False,
+    **changes: Any,
+) -> dict[str, Any]:
+    """Play fresh episodes and return their mean figures. `changes` are `env_args` and the channel's settings."""
+    with open_arena(policy, episodes, env, changes) as arena:
+        return play_episodes(arena, episodes, seed, greedy).summary

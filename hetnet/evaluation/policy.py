@@ -1,0 +1,107 @@
+"""`Policy`: a trained team that needs no environment and no trainer."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hetnet.devices import worker_device
+from hetnet.errors import BadInputError
+from hetnet.policies.method import Method
+from hetnet.policies.methods import find_method
+from hetnet.policies.network import TeamNetwork
+from hetnet.policies.transfer import load_weights
+from hetnet.runs.checkpoints import find_checkpoint
+from hetnet.settings.config import Config
+from hetnet_envs.adapters.packing import Glimpse, Packer, info_of
+from hetnet_envs.errors import EnvironmentFault
+from hetnet_envs.registry import Factory
+from hetnet_envs.team import Team, name_prefix
+
+
+class Policy:
+    """Made by `load_policy` and `fit`. `config` holds the run's settings, and `team` the team that it trained."""
+
+    def __init__(
+        self,
+        config: Config,
+        team: Team,
+        weights: Mapping[str, Tensor],
+        method: type[Method],
+        device: str = "cpu",
+        trusted_env: Factory | str | None = None,
+    ) -> None:
+        self.config, self.team, self.device = config, team, worker_device(device)
+        self.trusted_env = trusted_env  # the environment, if the user has named it and not only a checkpoint
+        self._weights, self._method = weights, method
+        self._acting_for(team)
+
+    def network_for(self, team: Team, config: Config) -> TeamNetwork:
+        """The trained network, for a team of any size and under the channel of `config`."""
+        with torch.random.fork_rng(devices=[]):  # first weights draw from the caller's random stream
+            network = TeamNetwork(team, self._method, config, config)
+        load_weights(network, self._weights, self.team)
+        return network.to(self.device).requires_grad_(False).eval()
+
+    def reset(self) -> None:
+        """Clear the team's memory. Call it at the start of each episode."""
+        self._memory = self._network.initial_memory(1)
+        self._present: set[Any] = set()
+        self._step = 0
+
+    def act(
+        self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None, greedy: bool = False
+    ) -> dict[Any, Any]:
+        """An action for each agent in `observations`. `infos` gives masks, positions, `active` and `new_life`."""
+        if not isinstance(observations, Mapping):
+            raise BadInputError(f"act takes a dictionary of observations by agent: {', '.join(self.team.agents)}")
+        infos = infos or {}
+        if strangers := [str(agent) for agent in observations if str(agent) not in self._packer.places]:
+            self._admit(strangers)
+        present = {agent: own for agent, own in observations.items() if info_of(infos, agent).get("active", True)}
+        new_lives = {agent for agent in present if agent not in self._present or info_of(infos, agent).get("new_life")}
+        try:
+            observation = self._packer.pack([Glimpse(present, infos, new_lives, self._step)])
+        except EnvironmentFault as error:
+            raise BadInputError(str(error)) from None
+        decision = self._network.act(observation, self._memory, greedy)
+        self._memory, self._present, self._step = decision.memory, set(present), self._step + 1
+        return self._packer.unpack(decision.actions, [list(observations)])[0]
+
+    def _acting_for(self, team: Team) -> None:
+        self._network, self._packer = self.network_for(team, self.config), Packer(team, self.device)
+        self.reset()
+
+    def _admit(self, strangers: list[str]) -> None:
+        """A larger team than in training: a new agent joins the one class whose agents share its name's prefix."""
+        classes = list(self._packer.team.classes)
+        for agent in strangers:
+            homes = [i for i, kind in enumerate(classes) if name_prefix(agent) in map(name_prefix, kind.agents)]
+            if len(homes) != 1 or self._step:
+                raise BadInputError(
+                    f"{agent} is not in the team ({', '.join(self._packer.team.agents)}); more agents can join on "
+                    "the first step after reset(), if their names' prefixes tell their class"
+                )
+            classes[homes[0]] = replace(classes[homes[0]], agents=[*classes[homes[0]].agents, agent])
+        self._acting_for(Team(classes, self.team.state_space))
+
+
+def load_policy(
+    path: str | Path,
+    model: type[Method] | str | None = None,
+    *,
+    best: bool = False,
+    device: str = "cpu",
+    trust_code: bool = False,
+) -> Policy:
+    """The policy of a checkpoint, or of a run folder's newest or `best` one.
+
+    A model class that the checkpoint names is imported only if you give it as `model`, or pass `trust_code`.
+    """
+    checkpoint = find_checkpoint(path, best)
+    config = Config(**checkpoint.settings | {"device": device})
+    method = find_method(model or config.model, trust_code or model is not None)
+    return Policy(config, checkpoint.team, checkpoint.weights, method, device, config.env_name if trust_code else None)

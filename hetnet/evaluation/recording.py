@@ -1,0 +1,83 @@
+"""Episodes written down: as arrays for study, or as a GIF."""
+
+import io
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from hetnet.evaluation.episodes import Arena, Moment, Played, play_episodes
+from hetnet.runs.files import write_whole
+from hetnet_envs.tasks.task import Task
+
+FRAME_MS, ENDING_MS = 450, 1200
+MAX_FRAMES = 1000
+
+
+def dump_episodes(arena: Arena, episodes: int, seed: int, greedy: bool, path: Path) -> Played:
+    """Evaluate, and save every step of every episode in one `.npz` file."""
+    team = arena.env.team
+    columns: dict[str, list[Tensor]] = defaultdict(list)
+
+    def watch(moment: Moment) -> None:
+        decision, copies = moment.decision, moment.counted.nonzero().flatten()
+        observation, channel = decision.inputs.observation, decision.channel
+        shape = observation.new_life.shape
+        step = {
+            "positions": observation.positions,
+            "active": torch.ones_like(observation.new_life) if observation.active is None else observation.active,
+            "links": channel.used.expand(*shape, -1),
+            **{f"actions_{kind.name}": own[None] for kind, own in zip(team.classes, decision.actions, strict=True)},
+        }
+        if channel.rounds:
+            step["messages"], step["attention"] = (torch.stack(own, 2) for own in zip(*channel.rounds, strict=True))
+        for name, values in step.items():
+            if values is not None:
+                columns[name].append(values[0, copies].cpu())
+        columns["episode"].append(moment.first_episode + copies.cpu())
+        columns["step"].append(torch.full(copies.shape, moment.step))
+
+    played = play_episodes(arena, episodes, seed, greedy, watch)
+    order = torch.cat(columns["episode"]).argsort(stable=True)
+    arrays = {name: torch.cat(parts)[order].numpy() for name, parts in columns.items()}
+    for name, values in played.episodes.items():
+        if name not in ("episodes", "judged_episodes", "successes"):
+            arrays[name.removeprefix("count/").replace("/", "_")] = values.numpy()
+    if played.summary["success_rate"] is not None:
+        arrays["success"] = played.episodes["successes"].bool().numpy()
+    arrays["agents"] = np.array(team.agents)
+    arrays["agent_classes"] = np.array([kind.name for kind in team.classes for _ in kind.agents])
+    content = io.BytesIO()
+    np.savez_compressed(content, allow_pickle=False, **arrays)
+    write_whole(path, content.getvalue())
+    return played
+
+
+def record_video(arena: Arena, episodes: int, seed: int, greedy: bool, path: Path) -> None:
+    """The arena must have one copy."""
+    env = arena.env
+    frames: list[Image.Image] = []
+    durations: list[int] = []
+
+    def add(picture: np.ndarray, milliseconds: int) -> None:
+        frames.append(Image.fromarray(picture).quantize(method=Image.Quantize.MAXCOVERAGE))
+        durations.append(milliseconds)
+
+    def add_ending() -> None:
+        if isinstance(env, Task) and 0 < len(frames) < MAX_FRAMES:
+            add(env.render_before_restart(), ENDING_MS)
+
+    def watch(moment: Moment) -> None:
+        if moment.step == 0:
+            add_ending()
+        if len(frames) < MAX_FRAMES:
+            add(env.render(moment.decision.channel.used[0, 0]), FRAME_MS if isinstance(env, Task) else 50)
+
+    play_episodes(arena, episodes, seed, greedy, watch)
+    add_ending()
+    content = io.BytesIO()
+    frames[0].save(content, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    write_whole(path, content.getvalue())

@@ -1,0 +1,1 @@
+"""The run folder: checkpoints, metrics, TensorBoard, and what the terminal shows."""

@@ -1,0 +1,63 @@
+"""TensorBoard's event file. It is a view of `metrics.jsonl`, and is written again from it when a run resumes."""
+
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+_SECTIONS = {
+    "loss": ("policy_loss", "value_loss", "entropy", "approx_kl", "grad_norm", "lrate"),
+    "communication": ("bits_per_agent_step", "link_share"),
+    "progress": ("epoch", "env_steps", "updates", "elapsed_s", "steps_per_s", "episodes"),
+    "health": ("worker_restarts", "worker_retirements", "skipped_updates"),
+    "memory": ("cpu_peak_mb", "gpu_peak_mb"),
+    "workers": ("worker_updates", "staleness"),
+}
+_SECTION_OF = {name: section for section, names in _SECTIONS.items() for name in names}
+
+
+def _scalars(tag: str, value: Any) -> Iterator[tuple[str, float]]:
+    if isinstance(value, list):
+        value = {f"worker_{rank}": own for rank, own in enumerate(value)}
+    if isinstance(value, dict):
+        for name, own in value.items():
+            yield from _scalars(f"{tag}/{name}", own)
+    elif value is not None:
+        yield tag, value
+
+
+class EventFile:
+    """Writes at once and in the caller's thread, so a full disk is an error and never a hang."""
+
+    def __init__(self, folder: Path, suffix: str = "hetnet") -> None:
+        for old in folder.glob(f"events.out.tfevents.*.{suffix}"):
+            old.unlink()
+        self._writer = RecordWriter((folder / f"events.out.tfevents.{time.time():.6f}.{suffix}").open("wb"))
+        self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
+
+    def add_line(self, line: Mapping[str, Any]) -> None:
+        scalars = [
+            scalar
+            for name, value in line.items()
+            if name != "time"
+            for scalar in _scalars(name if name == "eval" else f"{_SECTION_OF.get(name, 'train')}/{name}", value)
+        ]
+        self.add_scalars(dict(scalars), line["env_steps"], line["time"])
+
+    def add_scalars(self, scalars: Mapping[str, float], step: int, wall_time: float) -> None:
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()])
+        self.add_summary(summary, step, wall_time)
+
+    def add_summary(self, summary: Any, step: int, wall_time: float) -> None:
+        self._write(Event(wall_time=wall_time, step=step, summary=summary))
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _write(self, event: Any) -> None:
+        self._writer.write(event.SerializeToString())
+        self._writer.flush()

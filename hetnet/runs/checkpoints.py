@@ -1,0 +1,116 @@
+"""Checkpoint files: plain data and tensors, written whole, and read without running any code."""
+
+import io
+import logging
+import zipfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hetnet.errors import BadInputError
+from hetnet.runs.files import write_whole
+from hetnet.settings.config import Config
+from hetnet_envs.team import Team
+
+FORMAT = "hetnet-checkpoint"
+FORMAT_VERSION = 1
+BEST = "best.pt"
+
+
+class DamagedCheckpoint(BadInputError):
+    """Unlike one from a newer format, it can never be read, so an older one may stand in for it."""
+
+
+class Checkpoint(NamedTuple):
+    settings: dict[str, Any]
+    team: Team
+    weights: dict[str, Tensor]
+    training: dict[str, Any]  # the strategy's state_dict
+    progress: dict[str, Any]  # epochs, seconds and counters
+
+
+def checkpoint_folder(run_dir: Path) -> Path:
+    return run_dir / "checkpoints"
+
+
+def numbered_path(run_dir: Path, steps: int) -> Path:
+    return checkpoint_folder(run_dir) / f"step_{steps:016d}.pt"
+
+
+def numbered_checkpoints(run_dir: Path) -> list[Path]:
+    """Newest first."""
+    return sorted(checkpoint_folder(run_dir).glob("step_*[0-9].pt"), reverse=True)
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    content = io.BytesIO()
+    fields = checkpoint._asdict() | {"team": checkpoint.team.to_data()}
+    torch.save({"format": FORMAT, "format_version": FORMAT_VERSION, **fields}, content)
+    path.parent.mkdir(exist_ok=True)
+    write_whole(path, content.getvalue())
+
+
+def save_numbered(run_dir: Path, checkpoint: Checkpoint, keep: int) -> None:
+    """Older ones go only once the new one is safely there."""
+    write_checkpoint(numbered_path(run_dir, checkpoint.training["steps"]), checkpoint)
+    for old in numbered_checkpoints(run_dir)[keep:]:
+        old.unlink()
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise BadInputError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        with file:
+            # torch does not verify the archive's checksums, and would try any other file as a bare pickle.
+            if zipfile.ZipFile(file).testzip():
+                raise ValueError("a checksum is wrong")
+            file.seek(0)
+            content = torch.load(file, map_location="cpu", weights_only=True)
+        if content["format"] != FORMAT:
+            raise ValueError("another format")
+        if (version := content["format_version"]) <= FORMAT_VERSION:
+            settings = {name: value for name, value in content["settings"].items() if name in Config.model_fields}
+            # A file cannot vouch for itself, and its sizes are already resolved.
+            settings |= {"trust_code": False, "batch_size": None, "num_epochs": None}
+            team = Team.from_data(content["team"])
+            return Checkpoint(settings, team, content["weights"], content["training"], content["progress"])
+    except Exception as error:  # a damaged file can fail in any way
+        raise DamagedCheckpoint(f"{path} is damaged, or is not a hetnet checkpoint") from error
+    raise BadInputError(
+        f"{path} has format version {version}, but this hetnet reads up to {FORMAT_VERSION}; upgrade hetnet"
+    )
+
+
+def newest_checkpoint(run_dir: Path, set_aside: bool = False) -> Checkpoint | None:
+    """The newest that is intact. With `set_aside`, damaged newer ones are renamed so that they are not tried again."""
+    damaged = []
+    for path in numbered_checkpoints(run_dir):
+        try:
+            checkpoint = read_checkpoint(path)
+        except DamagedCheckpoint:
+            damaged.append(path)
+            continue
+        for bad in damaged:
+            logging.getLogger("hetnet").warning("warning: %s is damaged; falling back to %s", bad, path.name)
+            if set_aside:
+                bad.rename(bad.with_suffix(".damaged"))
+        return checkpoint
+    if damaged:
+        raise DamagedCheckpoint(f"every checkpoint in {checkpoint_folder(run_dir)} is damaged")
+    return None
+
+
+def find_checkpoint(source: str | Path, best: bool = False) -> Checkpoint:
+    """A checkpoint file, or a run folder's newest or best."""
+    path = Path(source).expanduser()
+    if not path.is_dir():
+        return read_checkpoint(path)
+    checkpoint = read_checkpoint(checkpoint_folder(path) / BEST) if best else newest_checkpoint(path)
+    if checkpoint is None:
+        raise BadInputError(f"{path} holds no checkpoint; give a run folder or a .pt file")
+    return checkpoint

@@ -1,0 +1,114 @@
+"""A run's folder: who may write it, its settings and its metrics. Nothing here loads torch."""
+
+import json
+import math
+import os
+import re
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from hetnet.errors import BadInputError
+from hetnet.runs.board import EventFile
+from hetnet.runs.files import PARTIAL, write_whole
+from hetnet.settings.config import Config
+from hetnet.settings.yaml_files import to_yaml
+
+CONFIG = "config.yaml"
+METRICS = "metrics.jsonl"
+Line = dict[str, Any]
+
+
+def holds_run(path: Path) -> bool:
+    return any((path / name).exists() for name in (CONFIG, METRICS, "checkpoints"))
+
+
+def new_run_dir(config: Config) -> Path:
+    """A fresh folder under `runs/`."""
+    stem = re.sub(r"[^\w.]+", "_", f"{config.env_name}_{config.model}")[:80] + time.strftime("_%Y%m%d_%H%M%S")
+    path, attempt = Path("runs", stem), 1
+    while True:
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            if not path.parent.is_dir():
+                raise BadInputError("runs is a file here, so no run folder can go in it; give --run_dir") from None
+            attempt += 1
+            path = path.with_name(f"{stem}_{attempt}")
+        except OSError as error:
+            raise BadInputError(f"cannot make {path}: {error.strerror}; give --run_dir") from None
+        else:
+            return path
+
+
+def read_metrics(run_dir: Path) -> list[Line]:
+    """Every whole line: a kill can leave half of the last."""
+    lines = []
+    path = run_dir / METRICS
+    for text in path.read_bytes().splitlines() if path.exists() else []:
+        with suppress(ValueError):
+            lines.append(json.loads(text))
+    return lines
+
+
+def strict(value: Any) -> Any:
+    """With null for NaN and infinity, which JSON does not have."""
+    if isinstance(value, dict):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def lock_folder(path: Path) -> FileLock:
+    """Held by the kernel for this process, so that a killed run leaves no stale lock."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path / ".lock", thread_local=False)
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise BadInputError(f"another process is already running in {path}") from None
+    except OSError as error:
+        raise BadInputError(f"run_dir is {path}, but that folder cannot be written: {error.strerror}") from None
+    return lock
+
+
+class RunFolder:
+    """Holds the folder's lock from its making until `close`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.metrics: list[Line] = []
+        self._open = ExitStack()
+        self._open.callback(lock_folder(path).release)
+
+    def begin(self, config: Config, epochs_done: int) -> None:
+        """Lines past `epochs_done` are dropped: the checkpoint does not hold their work, so it will be done again."""
+        for leftover in [*self.path.glob(f".*{PARTIAL}"), *self.path.glob(f"checkpoints/.*{PARTIAL}")]:
+            leftover.unlink()
+        write_whole(self.path / CONFIG, to_yaml(config.saved()).encode())
+        self.metrics = [line for line in read_metrics(self.path) if line["epoch"] <= epochs_done]
+        write_whole(self.path / METRICS, b"".join(map(_encode, self.metrics)))
+        self._board = EventFile(self.path)
+        self._open.callback(self._board.close)
+        for line in self.metrics:
+            self._board.add_line(line)
+
+    def append(self, line: Line) -> None:
+        with (self.path / METRICS).open("ab") as file:
+            file.write(_encode(line))
+            file.flush()
+            os.fsync(file.fileno())  # a checkpoint that follows must not outlast its line
+        self.metrics.append(line)
+        self._board.add_line(line)
+
+    def close(self) -> None:
+        with suppress(OSError):  # on a full disk, which has been reported
+            self._open.close()
+
+
+def _encode(line: Line) -> bytes:
+    return json.dumps(line, allow_nan=False).encode() + b"\n"

@@ -1,0 +1,46 @@
+"""What the terminal shows during a run: a bar in a terminal, and one plain line an epoch anywhere else."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+
+def describe(results: Mapping[str, Any]) -> str:
+    """The headline figures of a metrics line or an evaluation."""
+    if results["episode_steps"] is None:
+        return "no episode ended"
+    success = "" if results["success_rate"] is None else f", success {results['success_rate']:.1%}"
+    return f"{results['episode_steps']:.2f} steps{success}, return {results['agent_return']:.2f}"
+
+
+class Display:
+    def __init__(self, total_steps: int, steps_done: int) -> None:
+        self._total_steps = total_steps
+        self._bar = Progress(
+            BarColumn(bar_width=14),
+            TaskProgressColumn(),
+            TimeRemainingColumn(compact=True),
+            TextColumn("left {task.description}", markup=False),
+            console=Console(),
+            disable=not sys.stdout.isatty(),
+            refresh_per_second=2,
+        )
+        self._task = self._bar.add_task("", total=total_steps, completed=steps_done)
+        self._bar.start()
+
+    def show_steps(self, steps: int) -> None:
+        self._bar.update(self._task, completed=steps)
+
+    def show_epoch(self, line: Mapping[str, Any]) -> None:
+        summary = f"{line['steps_per_s']:,.0f} steps/s | {describe(line)}"
+        self._bar.update(self._task, completed=line["env_steps"], description=f"| {summary}")
+        if self._bar.disable:
+            place = f"epoch {line['epoch']} | {line['env_steps']:,} of {self._total_steps:,} steps"
+            print(f"{place} | {line['elapsed_s']:.0f} s | {summary}", flush=True)
+
+    def close(self) -> None:
+        if not self._bar.disable:
+            self._bar.stop()

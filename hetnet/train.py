@@ -1,0 +1,18 @@
+"""Train a team. Each setting is also a YAML key and a keyword of hetnet.Config; flags win over --config."""
+
+import sys
+from collections.abc import Sequence
+
+import hetnet
+from hetnet.commands import run_command
+from hetnet.settings.flags import training_parser
+
+
+def main(words: Sequence[str]) -> int:
+    config = hetnet.Config(**vars(training_parser(__doc__).read(words)))
+    hetnet.fit(config)
+    return 0
+
+
+if __name__ == "__main__":
+    run_command(main, sys.argv[1:])
