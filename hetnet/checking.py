@@ -43,8 +43,7 @@ def rehearse(plan: Plan, env: Factory | str | None, model: type[Method] | None, 
         torch.random.fork_rng(devices=[]),
         closing(make(source, 2, options=config.env_args, classes=config.classes, trust_code=plan.trusts_env)) as copies,
     ):
-        if steps == 1:
-            require_memory(config, copies.team)
+        require_memory(config, copies.team)
         network = TeamNetwork(copies.team, method, config, config).requires_grad_(False)
         if start := plan.resumed or plan.loaded:
             load_weights(network, start.weights, start.team)
@@ -68,7 +67,7 @@ def _require_shapes(env: TeamEnv, observation: Observation, step: int, transitio
     by_agent = (envs, len(team.agents))
     if len(observation.features) != len(team.classes):
         raise EnvironmentFault(f"features at step {step} must hold one tensor for each of the team's classes")
-    expected = {
+    expected: dict[str, tuple[torch.Tensor, tuple[int, ...], torch.dtype]] = {
         f"the features of {kind.name}": (
             own,
             (envs, len(kind.agents), spaces.flatdim(kind.observation_space)),

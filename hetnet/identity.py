@@ -1,12 +1,13 @@
 """Which worker this process is, and the seeds that follow from that."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 MAX_COPIES = 2**20
 _SEED_MODULUS = 2**32 - 2 * MAX_COPIES - 1  # many environments take only 32-bit seeds
 
 
-class WorkerInfo(NamedTuple):
+@dataclass(frozen=True)
+class WorkerInfo:
     rank: int = 0  # over all machines, from 0
     count: int = 1  # workers on all machines
     restarts: int = 0  # times this rank has been started before: after a failure, a retirement or a resume

@@ -81,7 +81,7 @@ class Recorder:
                 policy, seed = trained_policy(self.trainer, self.env), derive_seeds(config.seed, epoch)[0]
                 line["eval"] = evaluate_policy(policy, config.eval_episodes, seed=seed)
         finally:  # the epoch was trained, even if its evaluation fails
-            line = strict(line)
+            line = dict(strict(line))
             self.folder.append(line)
         self._keep_if_best(line, strategy.master_state)
         if self.on_epoch:

@@ -75,7 +75,7 @@ def make(
             return VmasBatch(env.removeprefix("vmas/"), options, num_envs, device, classes)
     elif not callable(env):
         raise BadInputError("env must be a function that makes an environment, since training needs many copies")
-    name, factory = (env, _find_factory(env, trust_code)) if isinstance(env, str) else (import_path(env), env)
+    name, factory = (env, find_factory(env, trust_code)) if isinstance(env, str) else (import_path(env), env)
     if "num_envs" in inspect.signature(factory).parameters:
         options |= {"num_envs": num_envs, "device": device}
     build = partial(_build, name, factory, options)
@@ -110,10 +110,10 @@ def _adapter(name: str, env: Any) -> Callable[[Any], Any]:
     if isinstance(env, pettingzoo.AECEnv):
         if not env.metadata.get("is_parallelizable"):
             raise _turn_based(name)
-        return aec_to_parallel
+        return partial(aec_to_parallel)
     if not isinstance(env, pettingzoo.ParallelEnv):
         raise BadInputError(
-            f"{name} made a {type(env).__name__}, not a pettingzoo.ParallelEnv, a gymnasium.Env or a hetnet_envs.TeamEnv"
+            f"{name} made a {type(env).__name__}, not a pettingzoo.ParallelEnv, gymnasium.Env or hetnet_envs.TeamEnv"
         )
     return lambda same: same
 
@@ -133,7 +133,7 @@ def _registered(kind: Any, name: str) -> bool:
     return True
 
 
-def _find_factory(name: str, trust_code: bool) -> Factory:
+def find_factory(name: str, trust_code: bool = True) -> Factory:
     """In order: a PettingZoo id, a module with `parallel_env`, a Gymnasium id, `module:factory`."""
     if name.startswith("mpe/"):
         import_module("mpe2")  # registers its environments

@@ -23,7 +23,8 @@ class Stepped(NamedTuple):
     grad_norm: float | None  # None if there was nothing to learn from; not finite if the update was skipped
 
 
-class LocalUpdate(NamedTuple):
+@dataclass(frozen=True)
+class LocalUpdate:
     """One update of a worker's own replica. A batch's first update collects the batch."""
 
     index: int

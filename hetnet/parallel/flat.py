@@ -40,7 +40,7 @@ class FlatParameters:
         return torch.cat([*parts, touched])
 
     def set_gradients(self, row: Tensor, steps: float, max_norm: float) -> float:
-        """Divide the row by `steps`, clip it, and make it the parameters' gradients. Returns the norm before clipping."""
+        """Divide the row by `steps`, clip it, and make it the parameters' gradients. Returns the unclipped norm."""
         gradient = row[: self.size].div_(steps)
         norm = float(torch.linalg.vector_norm(gradient, dtype=torch.float64))
         if 0 < max_norm < norm:

@@ -5,7 +5,7 @@ import math
 import time
 import traceback
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -51,7 +51,7 @@ class Pool:
         buffers: dict[str, Tensor],
     ) -> None:
         self.settings, self.own, self.buffers = settings, own, buffers
-        self.seats = [Seat(first._replace(rank=first.rank + slot)) for slot in range(settings.nprocesses)]
+        self.seats = [Seat(replace(first, rank=first.rank + slot)) for slot in range(settings.nprocesses)]
         self.failures = self.retirements = 0
         self._timeout = settings.worker_timeout or math.inf
         self._own_command: Command | None = None
@@ -123,7 +123,7 @@ class Pool:
         renewed = [slot for slot in slots if slot not in self.present()]
         while empty := [slot for slot in renewed if slot not in self.present()]:
             for slot in empty:
-                self.seats[slot].info = self.seats[slot].info._replace(restarts=self.seats[slot].info.restarts + 1)
+                self.seats[slot].info = replace(self.seats[slot].info, restarts=self.seats[slot].info.restarts + 1)
                 self._launch(slot)
             heirs = [slot for slot in self._answers(empty) if slot in legacies]
             self.ask({slot: LoadState(self.seats[slot].info.restarts, legacies.pop(slot)) for slot in heirs})

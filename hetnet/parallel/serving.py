@@ -71,7 +71,7 @@ def _leave_signals_to_master() -> None:
 
 
 def _die_with_master(lifeline: Connection) -> None:
-    """The master holds the other end and never writes, so the lifeline becomes readable only when the master is gone."""
+    """The master holds the other end and never writes, so the lifeline stirs only when the master is gone."""
     if sys.platform == "linux":
         import fcntl
 

@@ -5,6 +5,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -160,7 +161,7 @@ class Strategy(ABC):
         exact = len(state["workers"]) == master.info.count and state["device"] == master.flat.device.type
         commands = {}
         for slot, seat in enumerate(pool.seats):
-            seat.info = seat.info._replace(restarts=state["restarts"] + 1)
+            seat.info = replace(seat.info, restarts=state["restarts"] + 1)
             commands[slot] = LoadState(seat.info.restarts, state["workers"][seat.info.rank] if exact else None)
         pool.ask(commands)
 

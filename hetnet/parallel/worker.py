@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -127,7 +127,7 @@ class LoadState(Command):
     state: dict[str, Any] | None
 
     def run(self, worker: Worker) -> None:
-        worker.info = worker.info._replace(restarts=self.restarts)
+        worker.info = replace(worker.info, restarts=self.restarts)
         become(worker.info, worker.seed)
         state = snapshot(self.state)
         worker.learner.load_worker_state(state and state["learner"])

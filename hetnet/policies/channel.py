@@ -24,7 +24,10 @@ class Round(NamedTuple):
 
 
 class Channel:
-    """The links of a stretch of steps. Tensors are `[time, envs, agents, ...]`; links are `[..., receivers, senders]`."""
+    """The links of a stretch of steps. Tensors are `[time, envs, agents, ...]`, and `links` is a mask.
+
+    Its shape is `[time, envs, receivers, senders]`, with 1 for time and envs where nothing varies.
+    """
 
     def __init__(
         self,
@@ -64,7 +67,7 @@ class Channel:
         return links & (self._uniform(self._links.loss) >= self._links.loss)
 
     def send_bits(self, bits: Tensor) -> Tensor:
-        """Offer messages of ±1. Returns them as each receiver gets them: `[time, envs, receivers or 1, senders, bits]`."""
+        """Offer messages of ±1. Returns them as they arrive: `[time, envs, receivers or 1, senders, bits]`."""
         self._count(bits.shape[-1], self.links)
         received = bits.unsqueeze(2)
         if self._links.loss is None:

@@ -88,4 +88,4 @@ class Encoder(nn.Module):
         rows = (torch.cat(inputs, -1) if len(inputs) > 1 else inputs[0]).flatten(0, -2)
         for layer in self.layers:
             rows = self.activation(layer(rows))
-        return rows.unflatten(0, flat.shape[:-1])
+        return torch.unflatten(rows, 0, flat.shape[:-1])

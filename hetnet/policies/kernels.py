@@ -27,7 +27,7 @@ class _Tanh(torch.autograd.Function):
 
 def tanh_(x: Tensor) -> Tensor:
     """`torch.tanh_`."""
-    result: Tensor = _Tanh.apply(x)
+    result: Tensor = _Tanh.apply(x)  # type: ignore[no-untyped-call]
     return result
 
 
@@ -77,7 +77,7 @@ def gru(inputs: Tensor, hidden: Tensor, keep: Tensor, weight: Tensor, bias: Tens
 
         r, z = sigmoid(x_rz + W_rz h),  n = tanh(x_n + r * W_n h),  h' = (1 - z) * n + z * h
     """
-    outputs: Tensor = _GRU.apply(inputs, hidden, keep, weight, bias)
+    outputs: Tensor = _GRU.apply(inputs, hidden, keep, weight, bias)  # type: ignore[no-untyped-call]
     return outputs
 
 

@@ -63,11 +63,11 @@ def strict(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def lock_folder(path: Path) -> FileLock:
+def lock_folder(path: Path, name: str = ".lock") -> FileLock:
     """Held by the kernel for this process, so that a killed run leaves no stale lock."""
     try:
         path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(path / ".lock", thread_local=False)
+        lock = FileLock(path / name, thread_local=False)
         lock.acquire(timeout=0)
     except Timeout:
         raise BadInputError(f"another process is already running in {path}") from None

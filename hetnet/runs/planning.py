@@ -7,9 +7,8 @@ from hetnet.errors import BadInputError
 from hetnet.runs.checkpoints import Checkpoint, find_checkpoint, newest_checkpoint
 from hetnet.runs.folder import CONFIG, holds_run
 from hetnet.settings import groups
-from hetnet.settings.config import Config, Settings, expand, overlay
+from hetnet.settings.config import Config, expand, overlay
 from hetnet.settings.yaml_files import read_mapping
-from hetnet_envs.options import TASK_OPTIONS, task_options
 
 _FIXED_ON_RESUME = (*groups.TaskSettings.model_fields, *groups.ModelSettings.model_fields, "optimizer", "seed")
 _INHERITED_ON_LOAD = (groups.TaskSettings, groups.ModelSettings, groups.ChannelSettings, groups.LearningSettings)
@@ -64,7 +63,7 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
     if config.drew_seed:
         del given["seed"]
     before, after = Config(**saved), Config(**overlay(saved, given))
-    old, new = _in_full(before), _in_full(after)
+    old, new = (own.saved() | {"env_args": own.all_env_args()} for own in (before, after))
     for name in _FIXED_ON_RESUME:
         if old[name] != new[name]:
             raise BadInputError(
@@ -73,13 +72,6 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
             )
     loaded = find_checkpoint(after.load) if resumed is None and after.load else None
     return _plan(config, after)._replace(resumed=resumed, loaded=loaded)
-
-
-def _in_full(config: Config) -> Settings:
-    """With a built-in task's default options spelled out, so that naming a default is no change."""
-    if config.env_name not in TASK_OPTIONS:
-        return config.saved()
-    return config.saved() | {"env_args": task_options(config.env_name, config.env_args).model_dump()}
 
 
 def _plan(asked: Config, resolved: Config) -> Plan:

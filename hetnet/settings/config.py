@@ -71,6 +71,11 @@ class Config(
         """What `config.yaml` and checkpoints hold. Trust is the reader's to give, so it is saved as false."""
         return self.model_dump(exclude={"run_dir", "resume"}) | {"trust_code": False}
 
+    def all_env_args(self) -> Settings:
+        """With a built-in task's defaults spelled out, so that naming a default makes no other task."""
+        built_in = self.env_name in TASK_OPTIONS
+        return task_options(self.env_name, self.env_args).model_dump() if built_in else dict(self.env_args)
+
     @property
     def drew_seed(self) -> bool:
         return self._drew_seed

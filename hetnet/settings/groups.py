@@ -211,3 +211,20 @@ VMAS_DEFAULTS: dict[str, Any] = OUTSIDE_DEFAULTS | {
     "minibatches": 4,
     "eval_episodes": 200,
 }
+
+# These say how a run is carried out and watched, not which experiment it is.
+OPERATIONAL = (
+    "nprocesses",
+    "device",
+    "worker_timeout",
+    "max_restarts",
+    "worker_max_memory_mb",
+    "worker_max_batches",
+    "run_dir",
+    "resume",
+    "trust_code",
+    "save_every",
+    "keep_checkpoints",
+    "eval_every",
+    "best_metric",
+)

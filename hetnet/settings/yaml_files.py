@@ -50,8 +50,8 @@ class _Dumper(yaml.SafeDumper):
 
 
 for _dialect in (_Loader, _Dumper):
-    _dialect.add_implicit_resolver(_TAG + "float", _NUMBER, list("-+.0123456789"))  # type: ignore[no-untyped-call]
-_Loader.add_implicit_resolver(_TAG + "float", re.compile(r"[-+]?\.(inf|nan)$"), list("-+."))  # type: ignore[no-untyped-call]
+    _dialect.add_implicit_resolver(_TAG + "float", _NUMBER, list("-+.0123456789"))
+_Loader.add_implicit_resolver(_TAG + "float", re.compile(r"[-+]?\.(inf|nan)$"), list("-+."))
 _Loader.add_constructor(_TAG + "float", _construct_number)
 
 

@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
 
 from hetnet_envs.errors import EnvironmentFault
 from hetnet_envs.spaces import Space
@@ -14,7 +12,7 @@ from hetnet_envs.spaces import Space
 ByAgent = dict[str, Any]
 
 
-def is_team(env: gymnasium.Env[Any, Any]) -> bool:
+def is_team(env: Any) -> bool:
     """One agent may have Tuple spaces too, so the reward of a trial step decides."""
     observed, acted = env.observation_space, env.action_space
     if not (isinstance(observed, spaces.Tuple) and isinstance(acted, spaces.Tuple) and len(observed) == len(acted)):
@@ -22,17 +20,19 @@ def is_team(env: gymnasium.Env[Any, Any]) -> bool:
     _, info = env.reset(seed=0)
     masks = info.get("action_mask")
     action = acted.sample(None if masks is None else tuple(np.asarray(mask, np.int8) for mask in masks))
-    return np.shape(env.step(action)[1]) == (len(acted),)
+    return bool(np.shape(env.step(action)[1]) == (len(acted),))
 
 
-class GymnasiumTeam(ParallelEnv[str, Any, Any]):
+class GymnasiumTeam:
+    """Has as much of `ParallelEnv` as `PettingZooCopies` uses."""
+
     def __init__(self, env: Any, team: bool) -> None:
         self.env = env
         self.team = team
         self.render_mode = env.render_mode
         self.possible_agents = [f"agent_{index}" for index in range(len(env.action_space) if team else 1)]
-        self.observation_spaces = self._by_agent(env.observation_space)
-        self.action_spaces = self._by_agent(env.action_space)
+        self.observation_spaces: dict[str, Space] = self._by_agent(env.observation_space)
+        self.action_spaces: dict[str, Space] = self._by_agent(env.action_space)
 
     @property
     def unwrapped(self) -> Any:

@@ -83,9 +83,9 @@ class GridTeam(Task[World]):
         return torch.cat(self._boards(world), 1)
 
     def agent_markers(self) -> list[Marker]:
-        places = iter(self.grid.positions[self.layout(self.world)[0][0]].tolist())
+        places = self.grid.positions[self.layout(self.world)[0][0]].tolist()
         return [
-            Marker(*next(places), kind.name, f"{kind.name[0].upper()}{index}", radius)
-            for kind, radius in zip(self.team.classes, self.radii, strict=True)
-            for index in range(len(kind.agents))
+            Marker(row, column, kind.name, f"{kind.name[0].upper()}{index}", radius)
+            for kind, radius, own in zip(self.team.classes, self.radii, self.team.slices, strict=True)
+            for index, (row, column) in enumerate(places[own])
         ]

@@ -18,7 +18,7 @@ RENDER_MODES = ["rgb_array", "ansi"]
 ByAgent = dict[str, Any]
 
 
-class SingleCopy(ParallelEnv[str, Any, Any]):
+class SingleCopy(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # PettingZoo ships no type information
     def __init__(self, name: str, task: Task[Any], render_mode: str | None) -> None:
         if render_mode is not None:
             refuse_unknown([render_mode], RENDER_MODES, "render_mode")
@@ -26,7 +26,7 @@ class SingleCopy(ParallelEnv[str, Any, Any]):
         self.render_mode = render_mode
         self.task = task
         self.possible_agents = list(task.team.agents)
-        self.agents = []
+        self.agents: list[str] = []
         self.state_space = task.team.state_space
         kinds = {agent: kind for kind in task.team.classes for agent in kind.agents}
         self.observation_spaces = {agent: kind.observation_space for agent, kind in kinds.items()}

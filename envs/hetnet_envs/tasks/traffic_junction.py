@@ -118,12 +118,9 @@ class TrafficJunction(Task[Traffic]):
     def scene(self) -> Scene:
         places = self.grid.positions[self._occupancy(self.world)[0][0]].tolist()
         sharing, braking = self._sharing(self.world)[0], self.world.last_action[0]
+        kinds = ["crash" if sharing[slot] else "braking" if braking[slot] else "car" for slot in range(len(places))]
         cars = [
-            Marker(
-                row, column, "crash" if sharing[slot] else "braking" if braking[slot] else "car", str(slot)
-            )._replace(vision=self.options.vision)
-            if self.world.present[0, slot]
-            else None
+            Marker(row, column, kinds[slot], str(slot), self.options.vision) if self.world.present[0, slot] else None
             for slot, (row, column) in enumerate(places)
         ]
         road = [Marker(row, column, "road") for row, column in self.grid.positions[self.road].tolist()]

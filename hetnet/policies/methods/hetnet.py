@@ -39,7 +39,7 @@ class Relation(nn.Module):
     def forward(
         self, own: Tensor, sent: Tensor, links: Tensor | None, same_class: bool
     ) -> tuple[Tensor, Tensor | None]:
-        """sum over k of a_jk m_jk, and a_jk. `links` may be None if each receiver's one neighbour is sure to be heard."""
+        """sum over k of a_jk m_jk, and a_jk. `links` may be None if each receiver has one neighbour, surely heard."""
         messages = self.message(sent).unflatten(-1, (self.heads, -1))
         if links is None:
             return messages.squeeze(2).flip(2) if same_class else messages.squeeze(2), None

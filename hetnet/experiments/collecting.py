@@ -1,0 +1,114 @@
+"""Finding finished runs, and grouping them by task and by method so that only seeds are ever pooled."""
+
+import json
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hetnet.errors import BadInputError
+from hetnet.experiments.grid import describe_settings
+from hetnet.experiments.outcomes import figures, read_outcome
+from hetnet.runs.folder import CONFIG, METRICS, Line, read_metrics
+from hetnet.settings.config import Config, Settings
+from hetnet.settings.groups import OPERATIONAL
+from hetnet.settings.yaml_files import read_mapping
+
+log = logging.getLogger("hetnet")
+_NOT_METHOD = (*OPERATIONAL, "seed", "env_name", "env_args", "eval_episodes", "batch_size", "num_epochs")
+
+
+class FinishedRun(NamedTuple):
+    folder: Path
+    config: Config
+    lines: list[Line]
+    figures: dict[str, Any]
+    evaluated: bool  # if not, the figures are those of its last training epoch
+
+
+class Group(NamedTuple):
+    """Runs that differ only in their seeds."""
+
+    label: str
+    runs: list[FinishedRun]
+
+    def values(self, metric: str) -> list[float]:
+        return [run.figures[metric] for run in self.runs if run.figures.get(metric) is not None]
+
+
+class Comparison(NamedTuple):
+    """The methods that were run on one task with one set of options."""
+
+    task: str
+    groups: list[Group]
+
+
+def find_runs(sources: Iterable[str | Path]) -> list[FinishedRun]:
+    folders: dict[Path, Path] = {}
+    for source in map(Path, sources):
+        found = sorted(path.parent for path in source.rglob(METRICS) if path.with_name(CONFIG).exists())
+        if not found:
+            raise BadInputError(f"{source} is not a run folder, and holds none")
+        folders |= {folder.resolve(): folder for folder in found}
+    runs = [run for folder in folders.values() if (run := _read(folder))]
+    if not runs:
+        raise BadInputError("none of these runs has finished")
+    return runs
+
+
+def _read(folder: Path) -> FinishedRun | None:
+    try:
+        config = Config(**read_mapping(folder / CONFIG))
+    except BadInputError as error:
+        raise BadInputError(f"in {folder}: {error}") from None
+    lines, evaluation = read_metrics(folder), read_outcome(folder).get("evaluation")
+    if not evaluation and not (lines and lines[-1]["env_steps"] >= config.total_steps):
+        log.warning("warning: leaving out %s, which has not finished", folder)
+        return None
+    evaluation = evaluation or lines[-1].get("eval")
+    return FinishedRun(folder, config, lines, figures(evaluation or lines[-1]), bool(evaluation))
+
+
+def _partition(runs: Sequence[FinishedRun], keys: Sequence[Settings]) -> list[tuple[Settings, list[FinishedRun]]]:
+    parts: dict[str, tuple[Settings, list[FinishedRun]]] = {}
+    for run, key in zip(runs, keys, strict=True):
+        parts.setdefault(json.dumps(key, sort_keys=True), (key, []))[1].append(run)
+    return list(parts.values())
+
+
+def compare(runs: Sequence[FinishedRun]) -> list[Comparison]:
+    comparisons = []
+    for _, members in _partition(runs, [{run.config.env_name: run.config.all_env_args()} for run in runs]):
+        config = members[0].config
+        task = f"{config.env_name} ({describe_settings(config.env_args)})" if config.env_args else config.env_name
+        methods = _partition(members, [run.config.model_dump(exclude=set(_NOT_METHOD)) for run in members])
+        every = [settings for settings, _ in methods]
+        groups = [Group(_label(settings, every), _one_for_each_seed(own)) for settings, own in methods]
+        comparisons.append(Comparison(task, sorted(groups, key=lambda group: _order(group.runs[0].config))))
+    return comparisons
+
+
+def _order(config: Config) -> tuple[Any, ...]:
+    return config.model != "hetnet", config.model, config.use_binary, config.msg_dim
+
+
+def _label(settings: Settings, every: list[Settings]) -> str:
+    """The model, and the settings that set this group apart."""
+    same_model = [other for other in every if other["model"] == settings["model"]]
+    apart = {
+        name: value
+        for name, value in settings.items()
+        # The default of comm_passes follows the model, and msg_dim means nothing to real-valued HetNet.
+        if name != "model" and any(other[name] != value for other in (same_model if name == "comm_passes" else every))
+    }
+    if settings["model"] != "tarmac" and not settings["use_binary"]:
+        apart = {name: value for name, value in apart.items() if name not in ("use_binary", "msg_dim")}
+    return f"{settings['model']} ({describe_settings(apart)})" if apart else str(settings["model"])
+
+
+def _one_for_each_seed(runs: list[FinishedRun]) -> list[FinishedRun]:
+    by_seed: dict[int, FinishedRun] = {}
+    for run in runs:
+        if (first := by_seed.setdefault(run.config.seed, run)) is not run:
+            log.warning("warning: leaving out %s, which repeats the seed of %s", run.folder, first.folder)
+    return list(by_seed.values())

@@ -1,0 +1,107 @@
+"""From a sweep file to its list of trials."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hetnet.errors import BadInputError
+from hetnet.settings.config import Config, Settings, expand, overlay
+from hetnet.settings.groups import OPERATIONAL
+from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
+from hetnet_envs.errors import refuse_unknown
+
+MAX_TRIALS = 5000
+SWEEP_PRESETS = PRESETS / "sweeps"
+_SET_BY_SWEEP = ("run_dir", "resume")
+
+
+class Trial(NamedTuple):
+    varied: Settings  # its values from `trials` and `grid`, as the file spells them
+    config: Config
+
+    @property
+    def key(self) -> str:
+        """The same for the same experiment, however the file is ordered or extended."""
+        asked = {name: getattr(self.config, name) for name in self.config.given() if name not in OPERATIONAL}
+        return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:10]
+
+    @property
+    def label(self) -> str:
+        return describe_settings(self.varied) or "base"
+
+    def folder(self, sweep_dir: Path, existing: Mapping[str, Path]) -> Path:
+        words = re.sub(r"[^\w.=]+", "_", self.label, flags=re.ASCII)[:100].strip("._")
+        return existing.get(self.key, sweep_dir / f"{words}_seed{self.config.seed}_{self.key}")
+
+
+def describe_settings(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={as_text(value)}" for name, value in settings.items())
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def read_trials(sweep: str | Path | Mapping[str, Any]) -> list[Trial]:
+    """Every combination of `grid`, then each of `trials`, on top of `base` and for every seed."""
+    path = None if isinstance(sweep, Mapping) else find_file(sweep, SWEEP_PRESETS).resolve()
+    content = read_mapping(path) if path else dict(sweep)  # type: ignore[arg-type]
+    refuse_unknown(content, ("base", "grid", "trials", "seeds"), "sweep key")
+    base, grid = (_mapping(content.get(name), name) for name in ("base", "grid"))
+    axes = {name: _values(values, f"grid's {name}") for name, values in grid.items()}
+    singles = [_mapping(single, "each of trials") for single in _values(content.get("trials") or [], "trials", True)]
+    seeds = _values(content.get("seeds", base.get("seed", 0)), "seeds")
+    combinations = math.prod(map(len, axes.values())) if axes or not singles else 0
+    if (count := (combinations + len(singles)) * len(seeds)) > MAX_TRIALS:
+        raise BadInputError(f"the sweep has {count:,} trials, but the limit is {MAX_TRIALS:,}")
+    cells = (
+        [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())] if combinations else []
+    )
+
+    def layer(settings: Settings) -> Settings:
+        return expand(settings, (path,) if path else ())
+
+    shared = overlay({"nprocesses": 1}, layer(base))
+    trials: dict[str, Trial] = {}
+    for varied in [*cells, *singles]:
+        try:
+            own = layer(varied)
+            if "seed" in varied and "seeds" in content:
+                raise BadInputError("seed is given here and in seeds; keep one")
+            # A preset that the trial names lies under base, as --config lies under flags.
+            settings = overlay(
+                overlay(layer({"config": varied.get("config")}), shared), layer(varied | {"config": None})
+            )
+            for seed in [own["seed"]] if "seed" in varied else seeds:
+                trial = Trial({name: v for name, v in varied.items() if name != "seed"}, _config(settings, seed))
+                trials.setdefault(trial.key, trial)
+        except BadInputError as error:
+            raise BadInputError(f"in the trial {describe_settings(varied) or 'base'}: {error}") from None
+    return list(trials.values())
+
+
+def _config(settings: Settings, seed: Any) -> Config:
+    if reserved := [name for name in _SET_BY_SWEEP if settings.get(name) is not None]:
+        raise BadInputError(f"{reserved[0]} is set by the sweep; give the sweep's folder with --run_dir")
+    if seed == -1:
+        raise BadInputError("seed is -1, but a sweep needs fixed seeds to know its trials again")
+    return Config(**settings | {"seed": seed})
+
+
+def _mapping(value: Any, what: str) -> Settings:
+    if value is not None and not isinstance(value, Mapping):
+        raise BadInputError(f"{what} is {value!r}, but must hold `name: value` pairs")
+    return {str(name): own for name, own in (value or {}).items()}
+
+
+def _values(value: Any, what: str, may_be_empty: bool = False) -> list[Any]:
+    """One value stands for a list of one."""
+    values = list(value) if isinstance(value, list | tuple | range) else [value]
+    if not (values or may_be_empty):
+        raise BadInputError(f"{what} is empty, but must list at least one value, as in [a, b]")
+    return values

@@ -1,0 +1,30 @@
+"""The two small files through which a sweep and one of its trials talk."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hetnet.runs.files import write_whole
+
+ORDER = "trial.json"  # the settings that the trial is to run
+OUTCOME = "result.json"  # status, slot, device, seconds, and the evaluation or the cause of failure
+LOG = "log.txt"
+
+
+def read_outcome(folder: Path) -> dict[str, Any]:
+    with suppress(FileNotFoundError, ValueError):
+        return dict(json.loads((folder / OUTCOME).read_bytes()))
+    return {"status": "waiting"}
+
+
+def update_outcome(folder: Path, **fields: Any) -> dict[str, Any]:
+    outcome = read_outcome(folder) | fields
+    write_whole(folder / OUTCOME, json.dumps(outcome, indent=1).encode())
+    return outcome
+
+
+def figures(evaluation: dict[str, Any]) -> dict[str, Any]:
+    """An evaluation with `class_return` spread out."""
+    classes = {f"class_return/{name}": value for name, value in evaluation.get("class_return", {}).items()}
+    return {name: value for name, value in evaluation.items() if name != "class_return"} | classes

@@ -1,0 +1,113 @@
+"""A sweep's results: `results.csv`, TensorBoard's HParams view, and the tables in the terminal."""
+
+import statistics
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from rich.table import Table
+from rich.text import Text
+from tensorboard.plugins.hparams import summary_v2 as hparams
+
+from hetnet.experiments.grid import Trial, as_text
+from hetnet.experiments.outcomes import figures, read_outcome
+from hetnet.experiments.running import RunningTrial
+from hetnet.experiments.spreadsheets import write_csv
+from hetnet.experiments.statistics import headline_metric
+from hetnet.runs.board import EventFile
+
+Row = dict[str, Any]
+_SHOWN = ("episode_steps", "success_rate", "agent_return", "team_return", "bits_per_agent_step")
+
+
+class SweepResults:
+    def __init__(self, sweep_dir: Path, trials: Mapping[Path, Trial]) -> None:
+        self.dir, self.trials = sweep_dir, trials
+        self.names = list(dict.fromkeys(name for trial in trials.values() for name in trial.varied))
+        self._done: dict[Path, Row] = {}
+
+    def rows(self) -> list[Row]:
+        """Read from the trials' folders, since other shards write there too."""
+        return [self._done.get(folder) or self._row(folder) for folder in self.trials]
+
+    def _settings(self, trial: Trial) -> Row:
+        resolved = trial.config.saved() | trial.config.env_args
+        return {name: trial.varied.get(name, resolved.get(name.replace("-", "_"))) for name in self.names}
+
+    def _row(self, folder: Path) -> Row:
+        trial, outcome = self.trials[folder], read_outcome(folder)
+        row = {
+            "trial": folder.name,
+            **self._settings(trial),
+            "seed": trial.config.seed,
+            **{name: outcome.get(name) for name in ("status", "slot", "device", "seconds", "cause")},
+            **figures(outcome.get("evaluation", {})),
+        }
+        if outcome["status"] == "done" and "seconds" in outcome:
+            self._done[folder] = row
+        return row
+
+    def write_table(self) -> list[Row]:
+        with FileLock(self.dir / ".results.lock"):  # or a slower shard could write older rows over newer ones
+            rows = self.rows()
+            write_csv(self.dir / "results.csv", rows)
+        return rows
+
+    def write_hparams_columns(self) -> None:
+        columns = hparams.hparams_config_pb(
+            [hparams.HParam(name) for name in (*self.names, "seed")],
+            [hparams.Metric(f"final/{name}") for name in _SHOWN],
+        )
+        with FileLock(self.dir / ".results.lock"), closing(EventFile(self.dir, "hparams")) as events:
+            events.add_summary(columns, 0, time.time())
+
+    def write_hparams(self, folder: Path) -> None:
+        row, trial = self._row(folder), self.trials[folder]
+        if row["status"] != "done":
+            return
+        values = {name: row[name] for name in (*self.names, "seed")}
+        values = {name: own if isinstance(own, int | float) else as_text(own) for name, own in values.items()}
+        with closing(EventFile(folder, "hparams")) as events:
+            events.add_summary(hparams.hparams_pb(values, trial_id=folder.name), 0, time.time())
+            scalars = {f"final/{name}": row[name] for name in _SHOWN if row.get(name) is not None}
+            events.add_scalars(scalars, trial.config.total_steps, time.time())
+
+    def closing_table(self, rows: list[Row]) -> Table:
+        groups: dict[str, list[Row]] = {}
+        for trial, row in zip(self.trials.values(), rows, strict=True):
+            groups.setdefault(trial.label, []).append(row)
+        table = Table("settings", "done", "metric", "best", "median", "spread (sd)", box=None)
+        table.columns[0].overflow = "fold"
+        done_rows = [row for row in rows if row["status"] == "done"]
+        task_of = {folder.name: trial.config.env_name for folder, trial in self.trials.items()}
+        for label, members in groups.items():
+            metric = headline_metric(
+                [row for row in done_rows if task_of[row["trial"]] == task_of[members[0]["trial"]]]
+            )
+            values = [row[metric] for row in members if row.get(metric) is not None]
+            cells = ["-"] * 4
+            if values:
+                best = min(values) if metric == "episode_steps" else max(values)
+                spread = f"{statistics.stdev(values):.3g}" if len(values) > 1 else "one seed"
+                cells = [metric, f"{best:.4g}", f"{statistics.median(values):.4g}", spread]
+            table.add_row(Text(label), f"{len(values)}/{len(members)}", *cells)
+        return table
+
+
+def live_table(rows: list[Row], running: Iterable[RunningTrial]) -> Table:
+    active = {trial.folder.name: trial for trial in running}
+    counts = Counter("running" if row["trial"] in active else row["status"] for row in rows)
+    caption = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+    table = Table("trial", "status", "slot", "device", "seconds", caption=caption, caption_justify="left", box=None)
+    for name, trial in active.items():
+        table.add_row(Text(name), "running", str(trial.slot.number), trial.slot.device, f"{trial.seconds:.0f}")
+    for status, colour in (("failed", "red"), ("done", "green")):
+        for row in [row for row in rows if row["status"] == status and row["trial"] not in active][-6:]:
+            table.add_row(
+                Text(row["trial"]), Text(status, colour), str(row["slot"]), row["device"], str(row["seconds"])
+            )
+    return table

@@ -1,0 +1,32 @@
+"""One trial of a sweep, as a process: train or resume, then evaluate."""
+
+import json
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import hetnet
+from hetnet.commands import run_command
+from hetnet.experiments.outcomes import ORDER, update_outcome
+
+
+def _die_with_sweep() -> None:
+    """The sweep holds our standard input open. If it is killed, a trial that ran on would block its restart."""
+    os.read(0, 1)
+    os._exit(1)
+
+
+def main(words: Sequence[str]) -> int:
+    threading.Thread(target=_die_with_sweep, daemon=True).start()
+    folder = Path(words[0])
+    config = hetnet.Config(**json.loads((folder / ORDER).read_bytes()), run_dir=folder, resume="auto")
+    run = hetnet.fit(config)
+    evaluation = hetnet.evaluate_policy(run.policy, config.eval_episodes, seed=config.seed)
+    update_outcome(folder, status="done", evaluation=evaluation)
+    return 0
+
+
+if __name__ == "__main__":
+    run_command(main, sys.argv[1:])

@@ -1,0 +1,40 @@
+"""Turn finished runs into a table and figures, with 95% intervals over seeds."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from hetnet.commands import run_command
+from hetnet.errors import BadInputError
+from hetnet.experiments.collecting import compare, find_runs
+from hetnet.settings.flags import Parser
+
+METRICS = ("episode_steps", "success_rate", "agent_return", "team_return", "cars_delivered")
+
+
+def main(words: Sequence[str]) -> int:
+    parser = Parser("report", __doc__)
+    parser.add_argument("runs", nargs="+", metavar="DIR_OR_RUN", help="run folders, or folders that hold them")
+    parser.add_argument("--out", type=Path, default=Path("report"), metavar="DIR", help="where to write [report]")
+    parser.add_argument("--metric", choices=METRICS, help="what the figures show; by default the task's own measure")
+    given = parser.read(words)
+    comparisons = compare(find_runs(given.runs))
+
+    # Only now, since SciPy and Matplotlib are slow to load.
+    from hetnet.experiments import plots, statistics, tables
+
+    try:
+        given.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInputError(f"out is {given.out}, but that folder cannot be made: {error.strerror}") from None
+    tables.write_tables(comparisons, given.out)
+    for index, comparison in enumerate(comparisons):
+        evaluations = [run.figures for group in comparison.groups for run in group.runs]
+        metric = given.metric or statistics.headline_metric(evaluations)
+        plots.write_plots(comparison, metric, given.out / plots.file_stem(index, comparison))
+    print(f"{tables.markdown(comparisons)}\nTables and figures are in {given.out}")
+    return 0
+
+
+if __name__ == "__main__":
+    run_command(main, sys.argv[1:])
