@@ -18,6 +18,7 @@ from hetnet.resources import machine_count, usable_memory
 from hetnet.runs.planning import Plan
 from hetnet.settings.config import Config
 from hetnet_envs.errors import EnvironmentFault
+from hetnet_envs.importing import import_path
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.registry import Factory, make
 from hetnet_envs.team import Team
@@ -31,7 +32,9 @@ def check_env(env: Factory | str, steps: int = 200, **settings: Any) -> Team:
 
     `settings` are those of `Config`, such as `env_args`, `classes` and `comm_range`.
     """
-    return rehearse(Plan(Config(**settings).naming(env)), env, None, steps)
+    return rehearse(
+        Plan(Config(**settings | {"env_name": env if isinstance(env, str) else import_path(env)})), env, None, steps
+    )
 
 
 def rehearse(plan: Plan, env: Factory | str | None, model: type[Method] | None, steps: int = 1) -> Team:

@@ -70,6 +70,8 @@ def make(
                 "(env= in Python), or pass --trust_code"
             )
         if env in _TASKS:
+            if classes:
+                raise BadInputError(f"classes is for outside environments, but {env} has its own")
             return _TASKS[env](task_options(env, options), num_envs, device)
         if env.startswith("vmas/"):
             return VmasBatch(env.removeprefix("vmas/"), options, num_envs, device, classes)

@@ -58,7 +58,7 @@ def open_arena(
     changes = expand(changes)
     refuse_unknown(changes, MAY_DIFFER, "evaluation setting")
     named = env or policy.trusted_env
-    config: Config = policy.config.naming(named).replace(**changes)
+    config: Config = Config(**policy.config.saved()).naming(named).replace(**changes)
     batched = config.env_name in TASK_OPTIONS or config.env_name.startswith("vmas/")
     copies = min(episodes, max_copies, *([] if batched else [LOOPED_COPIES, config.num_envs]))
     with torch.random.fork_rng(devices=[policy.device] if policy.device.type == "cuda" else []):

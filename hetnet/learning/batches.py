@@ -29,6 +29,7 @@ class Batch(NamedTuple):
     active: Tensor  # 1 where an agent acted
     advantage: Tensor
     returns: Tensor
+    earned: Tensor  # what sets the scale of the returns
 
 
 def prepare(rollout: Rollout, network: TeamNetwork, settings: LearningSettings) -> Batch:
@@ -53,5 +54,12 @@ def prepare(rollout: Rollout, network: TeamNetwork, settings: LearningSettings) 
             reward, value, next_value, rollout.terminated, rollout.truncated, settings.gamma, settings.gae_lambda
         )
     return Batch(
-        rollout.inputs, rollout.first_hidden[None], rollout.samples, scores, active, advantage, advantage + value
+        rollout.inputs,
+        rollout.first_hidden[None],
+        rollout.samples,
+        scores,
+        active,
+        advantage,
+        advantage + value,
+        rollout.earned,
     )

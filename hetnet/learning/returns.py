@@ -35,3 +35,16 @@ def generalized_advantages(
     for time in reversed(range(len(reward) - 1)):
         advantage[time] += carry[time] * advantage[time + 1]
     return advantage
+
+
+def discounted_so_far(reward: Tensor, ended: Tensor, carried: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+    """G_t = r_t + gamma G_t-1 within each life, and what to carry into the next rollout.
+
+    Value targets are normalized by the statistics of G. Their own would feed back, since a target holds the critic's
+    output times that very scale, and can then grow a thousandfold within a few batches.
+    """
+    totals = []
+    for now, over in zip(reward, ended, strict=True):
+        totals.append(now + gamma * carried)
+        carried = totals[-1].masked_fill(over, 0)
+    return torch.stack(totals), carried

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from hetnet.learning.returns import discounted_so_far
 from hetnet.learning.tally import EpisodeTally, step_traffic
 from hetnet.policies.network import Inputs, Memory, Outputs, TeamNetwork
 from hetnet_envs.interface import Observation, TeamEnv
@@ -21,19 +22,21 @@ class Rollout(NamedTuple):
     reward: Tensor
     terminated: Tensor
     truncated: Tensor
+    earned: Tensor  # the discounted reward of each life so far
     cut_off: Tensor  # [cuts, 2]: each (time, copy) at which some agent was truncated
     beyond: tuple[Observation, Memory]  # [envs + cuts, ...]: where each copy stands now, then where each cut was made
     stat: dict[str, float]
 
 
 class Player:
-    def __init__(self, env: TeamEnv, network: TeamNetwork, device: torch.device) -> None:
-        self.env, self.network, self.device = env, network, device
+    def __init__(self, env: TeamEnv, network: TeamNetwork, device: torch.device, gamma: float) -> None:
+        self.env, self.network, self.device, self.gamma = env, network, device, gamma
 
     def reset(self, seed: int) -> None:
         self.observation = self.env.reset(seed)
         self.memory = self.network.initial_memory(self.env.num_envs)
         self.tally = EpisodeTally(self.env, self.device)
+        self.earned = torch.zeros_like(self.observation.new_life, dtype=torch.float32)
 
     def play(self, steps: int) -> Rollout:
         """With gradients enabled, the rollout's outputs keep their graph."""
@@ -52,10 +55,13 @@ class Player:
         # Without nan_to_num one bad step would stay in the memory for good: clearing it multiplies by 0.
         self.memory = map_tensors(lambda own: own.detach().nan_to_num(0, 0, 0), self.memory)
         inputs, outputs, samples, (reward, terminated, truncated) = concatenate(records)
+        earned, self.earned = discounted_so_far(reward, terminated | truncated, self.earned, self.gamma)
         cut_off = truncated.any(-1).nonzero()
         stat = self.tally.sums(torch.stack(ended).sum(0), torch.cat(traffic).sum(0))
         beyond = self._beyond(cut_off, finals)
-        return Rollout(inputs, first_hidden, outputs, samples, reward, terminated, truncated, cut_off, beyond, stat)
+        return Rollout(
+            inputs, first_hidden, outputs, samples, reward, terminated, truncated, earned, cut_off, beyond, stat
+        )
 
     @torch.no_grad()
     def _beyond(self, cut_off: Tensor, finals: dict[int, tuple[Observation, Memory]]) -> tuple[Observation, Memory]:
@@ -70,9 +76,9 @@ class Player:
     def state_dict(self) -> dict[str, Any] | None:
         if (env := self.env.state_dict()) is None:
             return None
-        return {"env": env, "tensors": tensors_of((self.observation, self.memory, self.tally.running))}
+        return {"env": env, "tensors": tensors_of((self.observation, self.memory, self.earned, self.tally.running))}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.env.load_state_dict(state["env"])
-        template = self.observation, self.memory, self.tally.running
-        self.observation, self.memory, self.tally.running = refill(template, state["tensors"])
+        template = self.observation, self.memory, self.earned, self.tally.running
+        self.observation, self.memory, self.earned, self.tally.running = refill(template, state["tensors"])

@@ -39,8 +39,8 @@ class RunningSums:
             for encoder, flat, present in zip(encoders, observation.features, active, strict=True):
                 observe(encoder, flat, present)
         observe(critic.state, observation.state, None)
-        for normalizer, returns, present in zip(critic.normalizers(), split(batch.returns, team), active, strict=True):
-            added[normalizer] += normalizer.measure(returns[..., None], present)
+        for normalizer, earned, present in zip(critic.normalizers(), split(batch.earned, team), active, strict=True):
+            added[normalizer] += normalizer.measure(earned[..., None], present)
         return _vector(list(added.values()))
 
 

@@ -49,7 +49,7 @@ class Trainer(Learner):
         self.max_grad_norm = config.max_grad_norm
         self._minibatches = config.minibatches if config.algo == "ppo" else 1
         self.rounds = config.ppo_epochs * config.minibatches if config.algo == "ppo" else 1
-        self._player = Player(self.env, self.network, self.device)
+        self._player = Player(self.env, self.network, self.device, config.gamma)
         self._sums = RunningSums(self.network)
         self._progress = 0.0
         self.load_worker_state(None)

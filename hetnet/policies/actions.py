@@ -60,7 +60,12 @@ class ActionHead(nn.Module):
     def sample(self, outputs: Tensor, greedy: bool) -> Tensor:
         greedy = greedy and not self.uniform
         logits, means = self._parts(outputs)
-        columns = [(own if greedy else own + gumbel(torch.rand_like(own))).argmax(-1, keepdim=True) for own in logits]
+        columns = [
+            (own if greedy else own - own.amax(-1, keepdim=True) + gumbel(torch.rand_like(own))).argmax(
+                -1, keepdim=True
+            )
+            for own in logits
+        ]
         if self.log_deviation is not None:
             noise = (
                 2 * torch.rand_like(means) - 1 if self.uniform else torch.randn_like(means) * self.log_deviation.exp()

@@ -153,7 +153,9 @@ def _derived(config: Config, given: Settings) -> Settings:
         total_steps = config.num_epochs * config.epoch_size * num_envs * config.rollout_steps
     seed = secrets.randbelow(2**31) if config.seed == -1 else config.seed
     derived: Settings = {"nprocesses": nprocesses, "num_envs": num_envs, "total_steps": total_steps, "seed": seed}
-    if config.env_name in TASK_OPTIONS:
+    task = TASK_OPTIONS.get(config.env_name)
+    # With no env_name, unknown options may be meant for a factory that `fit` is about to be given.
+    if task and ("env_name" in given or config.env_args.keys() <= task.model_fields.keys()):
         checked = task_options(config.env_name, config.env_args)
         derived["env_args"] = {name: getattr(checked, name) for name in config.env_args}
     return derived
@@ -170,9 +172,6 @@ def _check_together(config: Config) -> None:
         ),
         f"model_args is for a module:Class model, but model is {config.model}": (
             config.model_args and config.model in groups.MODELS
-        ),
-        f"classes is for outside environments, but {config.env_name} has its own": (
-            config.classes and config.env_name in TASK_OPTIONS
         ),
         "lossy_comm needs a finite range, but comm_range is -1; give it a distance": (
             config.lossy_comm and config.comm_range == -1
