@@ -1,0 +1,2 @@
+env_name: predator_capture
+vision: 0

@@ -1,0 +1,158 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+import hetnet
+from hetnet.learner import SUMS, Agreed
+from hetnet.learning import losses
+from hetnet.learning.returns import discounted_so_far, generalized_advantages, mix_rewards
+from hetnet.policies.actions import ActionHead
+from networks import scramble
+from processes import TINY
+from toy_envs import Constant, Relay
+
+
+@pytest.mark.parametrize("gae_lambda", [0.0, 0.6, 1.0])
+def test_advantages_equal_the_weighted_sum_of_errors(gae_lambda):
+    reward, value, next_value = torch.randn(3, 7, 20, 1, dtype=torch.float64)
+    terminated, truncated = torch.rand(2, 7, 20, 1) < 0.2
+    found = generalized_advantages(reward, value, next_value, terminated, truncated, 0.9, gae_lambda)
+    for start in range(7):
+        for env in range(20):
+            total = 0.0
+            for t in range(start, 7):
+                error = reward[t, env] + (0 if terminated[t, env] else 0.9 * next_value[t, env]) - value[t, env]
+                total += (0.9 * gae_lambda) ** (t - start) * error.item()
+                if terminated[t, env] or truncated[t, env]:
+                    break
+            assert found[start, env].item() == pytest.approx(total, abs=1e-6)
+
+
+def test_the_scale_of_returns_comes_from_rewards_alone():
+    ended = torch.tensor([False, True, False])
+    totals, carried = discounted_so_far(torch.tensor([1.0, 2.0, 4.0]), ended, torch.tensor(8.0), 0.5)
+    assert (totals.tolist(), carried.item()) == ([5, 4.5, 4], 4)
+    added = []
+    for scale in (0.1, 10):
+        torch.manual_seed(0)
+        trainer = hetnet.Trainer(hetnet.Config(**TINY))
+        scramble(trainer.network.critic, scale)
+        added.append(trainer.run_batch(0)[1][SUMS].tolist())
+    assert added[0] == added[1]
+
+
+def test_rewards_mix_over_the_agents_that_acted():
+    mixed = mix_rewards(torch.tensor([1.0, 3.0, 50.0]), torch.tensor([1.0, 1.0, 0.0]), 0.5)
+    assert mixed[:2].tolist() == [1.5, 2.5]
+
+
+def test_ppo_clips_only_the_gain_and_starts_as_a2c():
+    log_prob = torch.tensor([2.0, 2.0, 0.5, 0.5]).log().requires_grad_()
+    advantage = torch.tensor([1.0, -1.0, 1.0, -1.0])
+    assert losses.clipped_surrogate_loss(log_prob, torch.zeros(4), advantage, 0.2).tolist() == pytest.approx(
+        [-1.2, 2, -0.5, 0.8]
+    )
+    both = (
+        losses.clipped_surrogate_loss(log_prob, log_prob.detach(), advantage, 0.2),
+        losses.policy_gradient_loss(log_prob, advantage),
+    )
+    torch.testing.assert_close(*(torch.autograd.grad(own.sum(), log_prob) for own in both))
+
+
+def test_a2c_through_the_rollouts_graph_equals_ppo_through_a_replay():
+    gradients = []
+    for algo in ("a2c", "ppo"):
+        torch.manual_seed(0)
+        trainer = hetnet.Trainer(hetnet.Config(**TINY, algo=algo, max_steps=3))
+        scramble(trainer.network)
+        trainer.compute_grad(trainer.run_batch(0)[0])
+        gradients.append([param.grad for param in trainer.params])
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+def test_action_scores_equal_torchs_distributions():
+    head = scramble(ActionHead(spaces.Tuple([spaces.Box(-1, 3, (2,)), spaces.Discrete(3)]), 4))
+    outputs = head(torch.randn(4).expand(20_000, 4), None)
+    sample = head.sample(outputs, greedy=False)
+    choice = torch.distributions.Categorical(logits=outputs[:, :3])
+    numbers = torch.distributions.Normal(outputs[:, 3:], head.log_deviation.exp())
+    log_prob, entropy = head.score(outputs, sample)
+    torch.testing.assert_close(log_prob, choice.log_prob(sample[:, 0]) + numbers.log_prob(sample[:, 1:]).sum(1))
+    torch.testing.assert_close(entropy, choice.entropy() + numbers.entropy().sum(1))
+    torch.testing.assert_close(sample[:, 0].long().bincount() / 20_000, choice.probs[0], atol=0.015, rtol=0)
+    torch.testing.assert_close(sample[:, 1:].std(0), numbers.scale[0], atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("terminate", [False, True])
+def test_truncation_bootstraps_and_termination_does_not(terminate):
+    sizes = {"num_envs": 4, "rollout_steps": 7, "total_steps": 8000, "ppo_epochs": 2, "minibatches": 1, "lrate": 0.02}
+    config = hetnet.Config(**TINY | sizes, memory="none", last_action=False, gamma=0.9, gae_lambda=1)
+    with hetnet.MultiProcessTrainer(config, lambda: hetnet.Trainer(config, lambda: Constant(terminate))) as trainer:
+        while trainer.steps < config.total_steps:
+            trainer.train_batch(0)
+        batch, _ = trainer.trainer.run_batch(0)
+    value = (batch.returns - batch.advantage).mean().item()
+    # With termination, about the mean of the five steps' returns: 4.10, 3.44, 2.71, 1.9 and 1.
+    assert value == pytest.approx(2.63 if terminate else 10, abs=0.4)
+
+
+@pytest.mark.parametrize("rollout_steps", [1, 2, 3, 10])
+def test_deaths_and_late_joins_on_and_off_a_rollouts_boundary(rollout_steps):
+    config = hetnet.Config(**TINY | {"num_envs": 1, "rollout_steps": rollout_steps}, gamma=0.5, gae_lambda=0)
+    trainer = hetnet.Trainer(config, lambda: Relay(length=5))
+    trainer.network.critic.register_forward_hook(
+        lambda _, inputs, value: inputs[1].features[0][..., 0] + 10
+    )  # 10 + time
+    batches = [trainer.run_batch(0)[0] for _ in range(math.ceil(10 / rollout_steps))]
+    active = torch.cat([batch.active for batch in batches])[:10, 0]
+    returns = torch.cat([batch.returns for batch in batches])[:10, 0] * active
+    assert active.T.tolist() == [[1, 1, 1, 1, 1] * 2, [1, 1, 0, 0, 0] * 2, [0, 0, 0, 1, 1] * 2]
+    assert returns.T.tolist() == [[6.5, 7, 7.5, 8, 8.5] * 2, [6.5, 7, 0, 0, 0] * 2, [0, 0, 0, 8, 1] * 2]
+    new_life = torch.cat([batch.inputs.observation.new_life for batch in batches])[:10, 0]
+    assert new_life.T.tolist() == [[1, 0, 0, 0, 0] * 2, [1, 0, 0, 0, 0] * 2, [0, 0, 0, 1, 0] * 2]
+
+
+def test_an_absent_agent_adds_no_loss():
+    trainer = hetnet.Trainer(hetnet.Config(**TINY), Relay)
+    scramble(trainer.network)
+    batch, _ = trainer.run_batch(0)
+    absent = (batch.active == 0).float()
+    spoiled = batch._replace(advantage=batch.advantage + 50 * absent, returns=batch.returns + 50 * absent)
+    gradients = []
+    for own in (batch, spoiled):
+        trainer.optimizer.zero_grad()
+        trainer.compute_grad(own)
+        gradients.append([param.grad for param in trainer.params])
+    assert absent.any()
+    torch.testing.assert_close(*gradients)
+
+
+def test_logged_figures_equal_the_raw_environments():
+    log = []
+    trainer_config = hetnet.Config(**TINY, total_steps=640)
+    lines = hetnet.fit(trainer_config, env=lambda: Relay(log)).metrics
+    assert len({length for length, _ in log}) == 3 and sum(line["episodes"] for line in lines) == len(log)
+    for key, column in (("episode_steps", 0), ("team_return", 1)):
+        assert sum(line[key] * line["episodes"] for line in lines) == pytest.approx(sum(own[column] for own in log))
+
+
+def test_normalizers_hold_the_statistics_of_the_agents_that_were_present():
+    trainer = hetnet.Trainer(hetnet.Config(**TINY), Relay)
+    seen = []
+    for _ in range(3):
+        batch, stat = trainer.run_batch(0)
+        trainer.adopt(Agreed(0, 0.0, trainer.sums() + stat[SUMS]))
+        seen.append(batch.inputs.observation.features[0][batch.active > 0])
+    normalizer, seen = next(iter(trainer.network.encoders)).normalizer, np.concatenate(seen)
+    assert normalizer.mean.numpy() == pytest.approx(seen.mean(0))
+    assert normalizer.deviation.tolist() == pytest.approx([seen[:, 0].std(), 1])  # the second column is constant
+
+
+def test_random_play_learns_nothing():
+    runs = [hetnet.fit(hetnet.Config(**TINY, random=True, total_steps=steps)) for steps in (32, 320)]
+    weights = [{name: own for name, own in run.policy._weights.items() if "scales" not in name} for run in runs]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+    assert runs[1].metrics[-1]["entropy"] == pytest.approx((2 * math.log(5) + math.log(6)) / 3)

@@ -1,0 +1,168 @@
+import math
+
+import pytest
+import torch
+from scipy import special
+
+import hetnet
+from hetnet.policies.links import loss_chance
+from hetnet.policies.transfer import load_weights
+from hetnet_envs.records import map_tensors
+from networks import VARIANTS, make_network, make_team, observe, scramble
+from processes import TINY
+from toy_envs import Riddle
+
+TEAM = make_team(2, 2)
+
+
+def first_agents_logits(network, observations):
+    torch.manual_seed(1)
+    memory = network.initial_memory(5)
+    for observation in observations:
+        decision = network.act(observation, memory, greedy=True)
+        memory = decision.memory
+    return decision.outputs.distributions[0][0, :, 0]
+
+
+def hears_the_others(network, **fields):
+    torch.manual_seed(0)
+    observations = [observe(TEAM, **fields) for _ in range(4)]
+    others_changed = map_tensors(torch.clone, observations)
+    for observation in others_changed:
+        observation.features[0][:, 1:].normal_(0, 3)
+        observation.features[1].normal_(0, 3)
+    return not torch.equal(*(first_agents_logits(network, own) for own in (observations, others_changed)))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_nothing_leaks_past_the_links(variant):
+    settings = VARIANTS[variant]
+    assert hears_the_others(make_network(TEAM, **settings)) == (variant != "independent")
+    assert not hears_the_others(make_network(TEAM, **settings, comm_mask_zero=True))
+    far_apart = torch.arange(4.0)[None, :, None].expand(5, -1, 2) * 10
+    assert not hears_the_others(make_network(TEAM, **settings, comm_range=3), positions=far_apart)
+    alone = torch.tensor([True, False, False, False]).expand(5, -1)
+    assert not hears_the_others(make_network(TEAM, **settings), active=alone)
+
+
+@pytest.mark.parametrize("binarizer", ["gumbel", "ste"])
+def test_binary_hetnet_hears_only_the_bits(binarizer):
+    network = make_network(TEAM, use_binary=True, binarizer=binarizer)
+    assert hears_the_others(network)
+    for layer in network.method.layers:
+        for to_bits in layer.to_bits:
+            to_bits.register_forward_hook(lambda _, __, logits: logits.abs() + 0.1)  # the logits vary, the bits do not
+    assert not hears_the_others(network)
+
+
+@pytest.mark.parametrize("critic", ["per_agent", "per_class", "centralized", "separate"])
+def test_the_critic_never_reaches_the_actions_and_groups_share_values(critic):
+    network, observations = make_network(TEAM, critic=critic), [observe(TEAM)]
+    before = first_agents_logits(network, observations)
+    scramble(network.critic, 1.0)
+    assert torch.equal(before, first_agents_logits(network, observations))
+    decision = network.act(observations[0], network.initial_memory(5))
+    values = network.critic(decision.outputs.features, decision.inputs.observation)[0]
+    assert values.unique(dim=1).shape[1] == {"per_class": 2, "centralized": 1}.get(critic, 4)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_new_life_starts_with_fresh_memory(variant):
+    network, observation = make_network(TEAM, **VARIANTS[variant]), observe(TEAM)
+    reborn = observation._replace(new_life=~observation.new_life)
+    after_a_past = first_agents_logits(network, [observe(TEAM), observe(TEAM), reborn])
+    assert torch.equal(after_a_past, first_agents_logits(network, [observation]))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("task", ["predator_capture", "traffic_junction"])
+def test_the_ratio_is_one_before_the_first_step(variant, task):
+    noise = {"comm_range": 3, "lossy_comm": True, "min_comm_loss": 0.1}
+    trainer = hetnet.Trainer(hetnet.Config(**TINY, **VARIANTS[variant], **noise, env_name=task, max_steps=6))
+    scramble(trainer.network)
+    for _ in range(3):
+        batch, _ = trainer.run_batch(0)
+        torch.testing.assert_close(trainer.rescore(batch), batch.scores, atol=1e-4, rtol=1e-4)
+    if variant != "independent":  # the replay matters: other noise gives other probabilities
+        other = batch._replace(inputs=batch.inputs._replace(draws=[draw.flip(1) for draw in batch.inputs.draws]))
+        assert not torch.allclose(trainer.rescore(other).log_prob, batch.scores.log_prob, atol=1e-4)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("algo", ["a2c", "ppo"])
+@pytest.mark.parametrize("task", ["predator_capture", "fire_commander", "traffic_junction", "simple_speaker_listener"])
+def test_every_method_has_finite_gradients_on_every_task(variant, algo, task):
+    trainer = hetnet.Trainer(hetnet.Config(**TINY, **VARIANTS[variant], algo=algo, env_name=task, max_steps=3))
+    scramble(trainer.network)
+    trainer.compute_grad(trainer.run_batch(0)[0])
+    assert all(param.grad.isfinite().all() for param in trainer.params if param.grad is not None)
+    for name, param in trainer.network.named_parameters():
+        if any(part in name for part in ("scheduler", "gate", "to_bits", "encoders")) and task == "predator_capture":
+            assert param.grad.any(), name
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_only_a_team_that_talks_solves_the_riddle(variant):
+    sizes = {
+        "num_envs": 64,
+        "rollout_steps": 3,
+        "hid_size": 16,
+        "total_steps": 15_000,
+        "ppo_epochs": 2,
+        "minibatches": 1,
+    }
+    config = hetnet.Config(**VARIANTS[variant], **sizes, lrate=0.01, nprocesses=1, eval_every=0)
+    success = hetnet.evaluate_policy(hetnet.fit(config, env=Riddle).policy, 1000)["success_rate"]
+    assert 0.44 < success < 0.56 if variant == "independent" else success > 0.95
+
+
+def test_the_loss_chance_follows_its_formula():
+    found = loss_chance(torch.tensor([0.0, 1.0, 3.0, 4.0]), torch.tensor(4.0), 0.01, 0.3)
+    at_three = special.erfc(special.erfinv(1 - 2 * 0.3) * 4 / 3) / 2
+    assert found.tolist() == pytest.approx([0.01, special.erfc(special.erfinv(0.4) * 4) / 2, at_three, 0.3])
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_links_fail_as_often_as_they_should(binary):
+    team = make_team(2)
+    network = make_network(team, comm_range=2, lossy_comm=True, max_comm_loss=0.2)
+    observation = observe(team, 4000, positions=torch.tensor([[0.0, 0], [0, 2]]).expand(4000, 2, 2))
+    channel = network._channel(map_tensors(lambda own: own[None], observation), None)
+    sent = torch.ones(1, 4000, 2, 1)
+    failed = channel.send_bits(sent)[..., 0] < 0 if binary else ~channel.send(sent)
+    assert failed[0, :, 0, 1].float().mean().item() == pytest.approx(0.2, abs=0.02)
+
+
+def test_the_range_is_the_senders():
+    team = make_team(1, 1)
+    network = make_network(team, comm_range={"c0": math.sqrt(2) + 0.01, "c1": 1})
+    decision = network.act(observe(team, 1, positions=torch.tensor([[[0.0, 0], [1, 1]]])), network.initial_memory(1))
+    assert decision.channel.used[0, 0].tolist() == [[False, False], [True, False]]
+
+
+@pytest.mark.parametrize(
+    ("settings", "bits", "share"),
+    [
+        ({}, 2 * 8 * 32, 1),
+        ({"use_binary": True, "msg_dim": 5, "comm_passes": 3}, 15, 1),
+        ({"model": "commnet"}, 8 * 32, 1),
+        ({"model": "tarmac", "msg_dim": 2}, 10 * 32, 1),
+        ({"model": "independent"}, 0, 0),
+        ({"comm_mask_zero": True}, 0, 0),
+        ({"comm_range": {"action": 0.5}, "max_steps": 1}, 2 * 8 * 32 * 2 / 3, 4 / 6),
+    ],
+)
+def test_bits_and_links_are_counted(settings, bits, share):
+    run = hetnet.fit(hetnet.Config(**TINY, **settings, total_steps=32))
+    for figures in (run.metrics[0], hetnet.evaluate_policy(run.policy, 3)):
+        assert (figures["bits_per_agent_step"], figures["link_share"]) == pytest.approx((bits, share))
+
+
+def test_a_pair_of_classes_that_never_met_adds_nothing_in_a_larger_team():
+    run = hetnet.fit(hetnet.Config(**TINY, total_steps=320))
+    larger = hetnet.Trainer(run.config.replace(nfriendly_P=3, nfriendly_A=3)).network
+    load_weights(larger, run.policy._weights, run.policy.team)
+    for layer in larger.method.layers:
+        from_perception, from_action = list(layer.relations)[1]
+        assert from_perception.message.weight.any() and not from_action.message.weight.any()
+        assert not list(next(iter(layer.relations)))[1].attention.sender.any()  # it had one sender, so it is a mean

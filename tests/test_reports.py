@@ -1,0 +1,70 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import hetnet
+from hetnet import report
+from hetnet.experiments.spreadsheets import write_csv
+from hetnet.experiments.statistics import interquartile_estimate, mean_estimate
+from hetnet.settings.yaml_files import to_yaml
+
+
+def made_up_run(name, steps, bits=0, finished=True, **settings):
+    folder = Path("runs", name)
+    folder.mkdir(parents=True)
+    (folder / "config.yaml").write_text(to_yaml(hetnet.Config(total_steps=300, **settings).saved()))
+    final = {"episode_steps": steps, "episode_steps_sem": 0.01, "success_rate": 1.0, "bits_per_agent_step": bits}
+    lines = [
+        {"epoch": n, "env_steps": 100 * n, "elapsed_s": n, "episode_steps": steps * 3 / n, "eval": final}
+        for n in (1, 2, 3)
+    ]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines[: 2 + finished]))
+
+
+def test_students_interval_by_hand():
+    # Mean 10, s = 2, and t(0.975, 2) = 4.3027, so the margin is 4.3027 * 2 / sqrt(3) = 4.9683.
+    assert mean_estimate([8, 10, 12]) == pytest.approx((10, 5.0317, 14.9683), abs=1e-4)
+    assert mean_estimate([7]) == (7, None, None)
+
+
+def test_the_interquartile_mean_by_hand():
+    value, low, high = interquartile_estimate([1000, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, -50])
+    assert value == (3 + 4 + 5 + 6 + 7 + 8) / 6 and 1 < low < value < high < 10
+    assert interquartile_estimate([4] * 10) == (4, 4, 4) and interquartile_estimate([4] * 9) is None
+
+
+def test_a_report_pools_seeds_and_nothing_else(caplog):
+    for seed, steps in enumerate([8, 10, 12]):
+        made_up_run(f"a{seed}", steps, 4096, seed=seed, vision=0, nprocesses=seed + 1, **({"dim": 5} if seed else {}))
+    made_up_run("again", 99, 4096, seed=0, vision=0, nprocesses=8)
+    made_up_run("cut", 99, 4096, finished=False, seed=7, vision=0)
+    made_up_run("silent", 20, vision=0, model="independent")
+    made_up_run("easier", 5, 4096, vision=2)
+    assert report.main(["runs", "runs/a0", "--out", "out"]) == 0
+    with Path("out/table.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["metric"] == "episode_steps"]
+    assert [(row["task"][17:], row["method"], row["seeds"], row["mean"], row["high"][:6]) for row in rows] == [
+        ("(vision=0)", "hetnet", "3", "10.0", "14.968"),
+        ("(vision=0)", "independent", "1", "20.0", ""),
+        ("(vision=2)", "hetnet", "1", "5.0", ""),
+    ]
+    assert (
+        "| 10.00 ± 4.97 |" in Path("out/table.md").read_text() and "1 (no interval)" in Path("out/table.md").read_text()
+    )
+    assert r"10.00 $\pm$ 4.97" in Path("out/table.tex").read_text()
+    assert "repeats the seed" in caplog.text and "has not finished" in caplog.text
+    kinds = sorted(path.stem[0] + path.stem.rpartition("_")[2] for path in Path("out").glob("*.pdf"))
+    assert kinds == ["1bits", "1steps", "1time", "2steps", "2time"]
+    assert all(Image.open(path).width > 1000 for path in Path("out").glob("*.png"))
+
+
+def test_users_text_stays_text():
+    made_up_run("odd", 5, env_name="my:env", env_args={"name": r"$\bad{ a|b <i> 5% ../x"})
+    report.main(["runs", "--out", "out"])
+    assert r"\$\\bad{ a\|b \<i\> 5%" in Path("out/table.md").read_text()
+    assert r"\$\textbackslash{}bad\{ a$|$b $<$i$>$ 5\%" in Path("out/table.tex").read_text()
+    write_csv(Path("cells.csv"), [{"@a": "=1+1", "b": -1.5, "c": "-x", "d": None}])
+    assert Path("cells.csv").read_text() == "'@a,b,c,d\n'=1+1,-1.5,'-x,\n"

@@ -1,0 +1,166 @@
+import shlex
+from pathlib import Path
+
+import pytest
+
+import hetnet
+from hetnet import resources, train
+from hetnet.commands import run_command
+from hetnet.settings.flags import training_parser
+from hetnet.settings.yaml_files import PRESETS
+from processes import TINY, run
+
+COMMON = "--num_epochs 2000 --hid_size 128 --dim 5"
+HETGAT = "--nprocesses 4 --detach_gap 5 --lrate 0.0001 --hetgat --hetgat_a2c"
+IC3NET = "--nprocesses 16 --detach_gap 10 --lrate 0.001 --max_steps 20 --ic3net --vision 0 --recurrent"
+HUNT = "--batch_size 500 --max_steps 80 --seed 5"
+REFERENCE_LINES = [
+    f"--env_name predator_capture --nfriendly_P 3 --nfriendly_A 0 {COMMON} {HETGAT} {HUNT}",
+    f"--env_name predator_capture --nfriendly_P 2 --nfriendly_A 1 {COMMON} {HETGAT} {HUNT}",
+    f"--env_name fire_commander --nfriendly_P 2 --nfriendly_A 1 {COMMON} {HETGAT} --num_epochs 1400 --max_steps 300 "
+    "--vision 1 --nfires 1 --reward_type 3",
+    f"--env_name predator_prey --nagents 3 {COMMON} {IC3NET}",
+    f"--env_name traffic_junction --nagents 5 {COMMON} {IC3NET} --dim 6 --add_rate_min 0.1 --add_rate_max 0.3 "
+    "--curr_start 250 --curr_end 1250 --difficulty easy",
+]
+
+
+def parse(line):
+    return hetnet.Config(**vars(training_parser("").read(shlex.split(line))))
+
+
+def test_flags_win_over_the_file_which_wins_over_its_preset():
+    Path("mine.yaml").write_text("config: pcp\nlrate: 0.1\ngamma: 0.5\nnum_epochs: 3\nenv_args: {dim: 6}\n")
+    config = parse(
+        "--gamma=0.7 --config mine.yaml --total-steps 1e4 --env_args max_steps=9 --use_binary --residual false"
+    )
+    assert (config.lrate, config.gamma, config.total_steps, config.use_binary, config.residual) == (
+        0.1,
+        0.7,
+        10_000,
+        True,
+        False,
+    )
+    assert config.env_args == {"vision": 0, "dim": 6, "max_steps": 9}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_yaml_as_people_type_it(encoding):
+    text = (
+        "# für später\r\nlrate: 1e-4\r\nnum_epochs: 1e3\r\nseed: 010\r\nhid-size: '32'\r\nmemory: none\r\nenv_args:\r\n"
+    )
+    Path("mine.yaml").write_bytes(text.encode(encoding))
+    config = hetnet.Config(config="mine.yaml")
+    assert (config.lrate, config.num_epochs, config.seed, config.hid_size, config.memory) == (
+        1e-4,
+        1000,
+        10,
+        32,
+        "none",
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "message"),
+    [
+        ("--lrat 1", "", "unknown flag --lrat; did you mean --lrate?"),
+        ("--config f.yaml", "gama: 1", "unknown setting 'gama'; did you mean gamma?"),
+        ("--config f.yaml", "seed: 1\ndim: 4\nseed: 2", "line 3: seed is given twice"),
+        ("--config f.yaml", "dim: 4\nenv_args: {dim: 5}", "dim is given twice"),
+        ("--config f.yaml", "lrate:0.1", "space after the colon"),
+        ("--config f.yaml", "seed: yes", "seed is True"),
+        ("--config f.yaml", "lrate: 0,1", "lrate is '0,1'"),
+        ("--config f.yaml", "config: f.yaml", "includes itself"),
+        ("--config f.yaml", "a: &a [1, 1]\nenv_args: {b: [*a, *a]}\nc: !!python/name:os.system", "line 3"),
+        ("--config pcpp", "", "did you mean pcp?"),
+        ("--gamma 1.5", "", "gamma is 1.5, but must be a number, at least 0 and at most 1"),
+        ("--nprocesses 0", "", "nprocesses is 0, but must be a whole number, at least 1"),
+        ("--lrate nan", "", "lrate is 'nan'"),
+        ("--algo dqn", "", "algo is 'dqn', but must be 'ppo' or 'a2c'"),
+        ("--model hetnett", "", "did you mean hetnet?"),
+        ("--dim 2 --nfriendly_P 3", "", "dim is 2, which gives 4 cells, but 4 agents"),
+        ("--nfires 2", "", "unknown predator_capture option 'nfires'"),
+        ("--num_envs 2 --nprocesses 3", "", "num_envs is 2, but must be at least 3"),
+        ("--lossy_comm", "", "finite range"),
+        ("--comm_range percept=2", "", "the classes are perception, action"),
+        ("--use_binary --model magic", "", "hetnet only"),
+        ("--device cuda:63", "", "device is cuda:63"),
+        ("--num_envs 1e6 --rollout_steps 1e4", "", "needs about"),
+        ("--moving_prey", "", "the prey never moves"),
+        ("--plot", "", "tensorboard"),
+        ("--hetgat --commnet", "", "more than one model"),
+        ("--resume auto", "", "needs a run_dir"),
+        ("--resume nowhere", "", "must be a folder that holds a run"),
+        ("--load f.yaml", "lrate: 1", "not a hetnet checkpoint"),
+        ("--run_dir f.yaml", "", "cannot be written"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2_and_makes_nothing(line, text, message, capsys):
+    Path("f.yaml").write_text(text)
+    with pytest.raises(SystemExit) as exit:
+        run_command(train.main, shlex.split(line))
+    [said] = capsys.readouterr().err.splitlines()
+    assert exit.value.code == 2 and message in said and list(Path().iterdir()) == [Path("f.yaml")]
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate", "sweep", "report"])
+def test_help_does_not_load_torch(command):
+    result = run("-X", "importtime", "-m", f"hetnet.{command}", "--help")
+    assert result.returncode == 0 and f"hetnet {command}" in result.stdout and " torch\n" not in result.stderr
+
+
+@pytest.mark.parametrize("line", REFERENCE_LINES)
+def test_the_reference_command_lines_train_what_they_name(line):
+    config = parse(line)
+    assert (config.algo, config.optimizer, config.gamma, config.entr, config.value_coeff) == (
+        "a2c",
+        "rmsprop",
+        1,
+        0,
+        0.01,
+    )
+    assert (config.model, config.memory) == (("ic3net", "lstm") if "--ic3net" in line else ("hetnet", "gru"))
+    assert (
+        config.batch_steps == 500 * config.nprocesses
+        and config.total_steps == config.num_epochs * 10 * config.batch_steps
+    )
+    assert config.comm_action_one == ("junction" in line)
+    [metrics] = hetnet.fit(config.replace(nprocesses=1, num_epochs=1, epoch_size=1, eval_every=0)).metrics
+    assert (metrics["env_steps"], metrics["updates"]) == (500, 1)
+
+
+def test_more_reference_flags():
+    config = parse("--commnet --gamma 0.5 --comm_range_P 2 --comm_range_A -1 --use_cuda --seed -1")
+    assert (config.mean_ratio, config.gamma, config.device) == (1, 0.5, "cuda")
+    assert config.comm_range == {"perception": 2, "action": -1} and config.replace(gamma=1).seed == config.seed >= 0
+
+
+@pytest.mark.parametrize("preset", sorted(path.stem for path in PRESETS.glob("*.yaml")))
+def test_every_preset_trains_and_its_saved_settings_repeat_it(preset):
+    first = hetnet.fit(hetnet.Config(config=preset, **TINY, total_steps=32))
+    assert hetnet.Config(config=first.dir / "config.yaml").saved() == first.config.saved()
+
+
+def test_options_for_a_factory_need_no_env_name():
+    from toy_envs import Constant
+
+    run = hetnet.fit(hetnet.Config(**TINY, total_steps=64, env_args={"terminate": True}), env=Constant)
+    assert run.config.env_args == {"terminate": True} and run.config.normalize_observations
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000"}, 3),
+        ("3:cpu,cpuacct:/x", {"cpu,cpuacct/cpu.cfs_quota_us": "100000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 1),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 6),
+    ],
+)
+def test_the_default_workers_respect_affinity_and_quotas(membership, files, expected, tmp_path, monkeypatch):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(resources, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(resources, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(resources.os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
+    assert hetnet.Config().nprocesses == expected

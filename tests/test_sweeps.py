@@ -1,0 +1,124 @@
+import csv
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
+
+import hetnet
+from hetnet import sweep
+from hetnet.experiments.grid import SWEEP_PRESETS, read_trials
+from hetnet.experiments.slots import Slots
+from processes import TINY, finish, gone, launch, wait_for
+
+BASE = TINY | {"total_steps": 640, "save_every": 1, "eval_episodes": 5, "max_steps": 30}
+
+
+def write_sweep(**content):
+    Path("sweep.yaml").write_text(yaml.safe_dump(content))
+    return "sweep.yaml"
+
+
+def table(folder, without=()):
+    with Path(folder, "results.csv").open(newline="") as file:
+        return [{name: cell for name, cell in row.items() if name not in without} for row in csv.DictReader(file)]
+
+
+@pytest.mark.timeout(400)
+def test_a_sweep_that_is_killed_and_started_again_gives_the_same_figures():
+    file = write_sweep(base=BASE, grid={"model": ["hetnet", "commnet"]}, seeds=[0, 1, 2])
+    process = launch("-m", "hetnet.sweep", file, "--run_dir", "killed")
+    wait_for(lambda: list(Path("killed").glob("*commnet*/checkpoints/step_*.pt")), 200)
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    finish(process)
+    assert wait_for(lambda: all(map(gone, family)), 5) and {row["status"] for row in table("killed")} != {"done"}
+    logs = {log: log.read_text() for log in Path("killed").glob("*hetnet_seed0*/log.txt")}
+    assert sweep.main([file, "--run_dir", "killed"]) == 0
+    assert logs and all(log.read_text() == text for log, text in logs.items())  # a finished trial is not run again
+
+    rows = table("killed")
+    assert [row["status"] for row in rows] == ["done"] * 6 and len({row["team_return"] for row in rows}) > 3
+    for row, trial in zip(rows, read_trials(file), strict=True):
+        alone = hetnet.evaluate_policy(hetnet.fit(trial.config).policy, 5, seed=trial.config.seed)
+        assert (float(row["episode_steps"]), float(row["team_return"])) == (
+            alone["episode_steps"],
+            alone["team_return"],
+        )
+
+    events = EventAccumulator(str(Path("killed", rows[3]["trial"])))
+    events.Reload()
+    [content] = events.PluginTagToContent("hparams").values()
+    assert metadata.parse_session_start_info_plugin_data(content).hparams["model"].string_value == "commnet"
+
+
+def test_a_crash_and_a_kill_cost_only_their_own_trials():
+    base = TINY | {"env_name": "toy_envs:Constant", "total_steps": 320, "eval_episodes": 1}
+    file = write_sweep(base=base, trials=[{"env_args": {"fail": how}} for how in ("raise", "kill", "=1+1")])
+    assert sweep.main([file, "--run_dir", "out"]) == 1
+    crashed, killed, fine = table("out")
+    assert (crashed["status"], killed["status"], fine["status"], fine["team_return"]) == (
+        "failed",
+        "failed",
+        "done",
+        "5.0",
+    )
+    assert "the simulator broke" in crashed["cause"] and "Killed" in killed["cause"]
+
+
+def test_ctrl_c_saves_every_trial():
+    file = write_sweep(base=BASE | {"total_steps": 10**9, "save_every": 0}, seeds=[0])
+    process = launch("-m", "hetnet.sweep", file, "--run_dir", "out")
+    wait_for(lambda: any(path.stat().st_size for path in Path("out").glob("*/metrics.jsonl")))
+    process.send_signal(signal.SIGINT)
+    assert finish(process).returncode == 130 and [row["status"] for row in table("out")] == ["unfinished"]
+    assert list(Path("out").glob("*/checkpoints/step_*.pt"))
+
+
+def test_trials_keep_their_identity_when_the_grid_grows_and_shards_split_them(capsys):
+    small = read_trials({"grid": {"lrate": [0.001]}, "seeds": [0, 1]})
+    content = {"grid": {"lrate": [0.1, "1e-3"]}, "trials": [{"lrate": 0.1}, {"dim": 6}], "seeds": [1, 0]}
+    assert {trial.key for trial in small} < {trial.key for trial in read_trials(content)}
+    for shards in (["0/2", "1/2"], ["1/3", "2/3", "3/3"]):
+        names = [
+            row["trial"] for shard in shards for row in hetnet.run_sweep(content, "out", dry_run=True, shard=shard)
+        ]
+        assert len(names) == len(set(names)) == 6
+    assert "dim=6, seed=0" in capsys.readouterr().out and not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"grids": {}}, "did you mean grid"),
+        ({"grid": {"gamma": [0.5, 2]}}, "in the trial gamma=2: gamma is 2"),
+        ({"grid": {"env_name": ["CartPole-v1", "Nowhere-v0"]}}, "Nowhere"),
+        ({"grid": {"model": ["nowhere:Model"]}}, "cannot import nowhere"),
+        ({"grid": {"lrate": []}}, "empty"),
+        ({"grid": {name: list(range(1, 101)) for name in ("dim", "hid_size", "msg_dim", "seed")}}, "limit is 5,000"),
+        ({"seeds": [-1]}, "fixed seeds"),
+        ({"base": {"run_dir": "x"}}, "set by the sweep"),
+    ],
+)
+def test_every_trial_is_checked_before_the_first_starts(content, message):
+    with pytest.raises(hetnet.BadInputError, match=message):
+        hetnet.run_sweep(content, "out")
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("preset", sorted(path.stem for path in SWEEP_PRESETS.glob("*.yaml")))
+def test_the_shipped_sweeps_are_valid(preset):
+    assert len(hetnet.run_sweep(preset, dry_run=True)) >= 9
+
+
+def test_slots_share_out_cores_and_gpus():
+    slots = Slots(cores=5, gpus=2, per_gpu=2)
+    taken = [slots.take(hetnet.Config(nprocesses=2)) for _ in range(3)]
+    assert [slot and slot.number for slot in taken] == [0, 1, None]
+    slots.release(taken[0])
+    assert slots.take(hetnet.Config(nprocesses=3)).number == 0
+    on_gpus = [slots.take(hetnet.Config(device="cuda")) for _ in range(5)]
+    assert [slot and slot.device for slot in on_gpus] == ["cuda:0", "cuda:1", "cuda:0", "cuda:1", None]
