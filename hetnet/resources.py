@@ -1,7 +1,9 @@
 """The CPUs and memory that this process may really use, inside a container or a Slurm job too."""
 
+import ctypes
 import math
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -40,3 +42,15 @@ def usable_memory() -> int:
 def machine_count() -> int:
     """The masters that `torchrun` has started for this job."""
     return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+
+
+def retain_freed_memory() -> None:
+    """Keep glibc from returning each batch's tensors to the system, only to fault them in again for the next.
+
+    Blocks above 32 MB still go back at once, so a brief large tensor does not raise later memory peaks.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_threshold, 32 * MEBIBYTE)
+        mallopt(trim_threshold, 160 * MEBIBYTE)

@@ -18,6 +18,7 @@ from hetnet.policies.by_class import split
 from hetnet.policies.method import Method
 from hetnet.policies.methods import find_method
 from hetnet.policies.network import TeamNetwork
+from hetnet.resources import retain_freed_memory
 from hetnet.settings.config import Config
 from hetnet_envs.records import map_tensors
 from hetnet_envs.registry import Factory, make
@@ -39,6 +40,7 @@ class Trainer(Learner):
 
     def __init__(self, config: Config, env: Factory | str | None = None, model: type[Method] | None = None) -> None:
         self.config = config = config.naming(env, model)
+        retain_freed_memory()
         self.device = worker_device(config.device)
         copies = len(worker_info().share(config.num_envs))
         self.env = make(env or config.env_name, copies, self.device, options=config.env_args, classes=config.classes)

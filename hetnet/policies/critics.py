@@ -62,9 +62,10 @@ class ValueHead(nn.Module):
     def __init__(self, own_size: int, context_size: int, settings: ModelSettings) -> None:
         super().__init__()
         self.activation = ACTIVATIONS[settings.activation]
-        self.own = nn.Linear(own_size, settings.hid_size, bias=False) if own_size else None
-        self.context = nn.Linear(context_size, settings.hid_size)
-        self.value = nn.Linear(settings.hid_size, 1)
+        width = max(settings.hid_size // 2, min(settings.hid_size, 16))
+        self.own = nn.Linear(own_size, width, bias=False) if own_size else None
+        self.context = nn.Linear(context_size, width)
+        self.value = nn.Linear(width, 1)
 
     def forward(self, own: Tensor, context: Tensor) -> Tensor:
         hidden = self.context(context).clone() if self.own is None else self.context(context) + self.own(own)

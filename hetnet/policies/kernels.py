@@ -13,6 +13,11 @@ def _tanh_(x: Tensor) -> Tensor:
     return x.tanh_() if x.is_cuda else x.mul_(2).sigmoid_().mul_(2).sub_(1)
 
 
+def _through_tanh(grad: Tensor, output: Tensor, out: Tensor | None = None) -> Tensor:
+    """grad (1 - output^2)."""
+    return torch.addcmul(grad, grad * output, output, value=-1, out=out)
+
+
 class _Tanh(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
@@ -22,7 +27,7 @@ class _Tanh(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return aten.tanh_backward(grad, *ctx.saved_tensors)
+        return _through_tanh(grad, *ctx.saved_tensors)
 
 
 def tanh_(x: Tensor) -> Tensor:
@@ -58,7 +63,7 @@ class _GRU(torch.autograd.Function):
             reset, update = gates[t].chunk(2, 1)
             grad_reset, grad_update, grad_candidate = grad_inputs[t].chunk(3, 1)
             kept = grad * update
-            aten.tanh_backward(grad - kept, candidates[t], grad_input=grad_candidate)
+            _through_tanh(grad - kept, candidates[t], out=grad_candidate)
             torch.mul(grad_candidate, recurrent[t, :, 2 * size :], out=grad_reset)
             torch.mul(grad, previous[t] - candidates[t], out=grad_update)
             grad_gates = grad_inputs[t, :, : 2 * size]
@@ -99,7 +104,13 @@ def head_dots(features: Tensor, vectors: Tensor) -> Tensor:
 
 def weighted_sum(weights: Tensor, messages: Tensor) -> Tensor:
     """Sum `[..., receivers or 1, senders, heads, size]` over senders, by `[..., receivers, senders, heads]` weights."""
-    if messages.shape[-4] == 1 and weights.shape[-3] * weights.shape[-2] > 36:  # enough pairs to pay for a product
+    if weights.shape[-2] > 3:
+        if messages.shape[-4] > 1 or weights.shape[-3] == 1:  # nothing for a matrix product to reuse
+            return (weights.contiguous()[..., None] * messages).sum(-3)
         weights = weights.expand(*messages.shape[:-4], -1, -1, messages.shape[-2])
         return torch.einsum("...jkh,...khd->...jhd", weights, messages.squeeze(-4))
-    return (weights.contiguous()[..., None] * messages).sum(-3)
+    terms = zip(weights.contiguous()[..., None].unbind(-3), messages.unbind(-3), strict=True)
+    total = torch.mul(*next(terms))
+    for weight, message in terms:
+        total = torch.addcmul(total, weight, message)
+    return total

@@ -132,7 +132,7 @@ class SizeSettings(Declared):
 
     num_envs: int = setting(512, "copies of the environment in the whole run", ge=1, le=MAX_COPIES)
     rollout_steps: int = setting(8, "steps of each copy in a batch", ge=1, le=100_000)
-    total_steps: int = setting(1_500_000, "the run's length, which schedules follow", ge=1, le=MAX_COUNT)
+    total_steps: int = setting(1_000_000, "the run's length, which schedules follow", ge=1, le=MAX_COUNT)
     epoch_size: int = setting(10, "batches in an epoch; metrics are written once an epoch", ge=1, le=10**9)
     batch_size: int | None = setting(None, "steps for each worker in a batch; sets num_envs", ge=1, le=10**9)
     num_epochs: int | None = setting(None, "epochs; sets total_steps", ge=1, le=10**9)
@@ -191,13 +191,12 @@ GROUPS = (TaskSettings, ModelSettings, ChannelSettings, LearningSettings, SizeSe
 
 # An outside environment steps in Python, one copy at a time, so each of its steps is used more.
 OUTSIDE_DEFAULTS: dict[str, Any] = {
-    "num_envs": 32,
+    "num_envs": 64,
     "rollout_steps": 16,
-    "total_steps": 300_000,
-    "lrate": 2e-3,
+    "total_steps": 500_000,
     "gamma": 0.97,
     "entr_final": 0.0,
-    "ppo_epochs": 4,
+    "ppo_epochs": 2,
     "minibatches": 2,
     "critic_state": True,
     "normalize_observations": True,
@@ -207,7 +206,6 @@ OUTSIDE_DEFAULTS: dict[str, Any] = {
 VMAS_DEFAULTS: dict[str, Any] = OUTSIDE_DEFAULTS | {
     "num_envs": 256,
     "total_steps": 1_500_000,
-    "ppo_epochs": 2,
     "minibatches": 4,
     "eval_episodes": 200,
 }

@@ -1,5 +1,6 @@
 """From PettingZoo's dictionaries to the batched interface's tensors, and back."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -28,8 +29,17 @@ class Glimpse(NamedTuple):
     state: Any = None
 
 
+def _finite(value: Any) -> NDArray[np.float32]:
+    flat = np.asarray(value, np.float32).ravel()
+    if not math.isfinite(flat.dot(flat)) and not np.isfinite(flat).all():  # the first test is the quick one
+        raise ValueError("it holds NaN or infinity")
+    return flat
+
+
 def flatten(space: Space, value: Any) -> NDArray[Any]:
     """`gymnasium.spaces.flatten`, but a value that does not fit its space is an error, not a wrong answer."""
+    if type(space) is spaces.Box and np.shape(value) == space.shape:  # the usual case, taken first for speed
+        return _finite(value)
     if isinstance(space, spaces.Dict):
         return np.concatenate([flatten(part, value[key]) for key, part in space.items()])
     if isinstance(space, spaces.Tuple):
@@ -38,10 +48,7 @@ def flatten(space: Space, value: Any) -> NDArray[Any]:
     if array.shape != space.shape and not (array.size == 1 and np.prod(space.shape or ()) == 1):
         raise ValueError(f"its shape is {array.shape}, but its space has {space.shape}")
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        flat = array.astype(np.float32).ravel()
-        if not np.isfinite(flat).all():
-            raise ValueError("it holds NaN or infinity")
-        return flat
+        return _finite(array)
     whole = array.reshape(space.shape or ()).astype(space.dtype) if np.isfinite(array).all() else None
     if whole is None or not space.contains(whole):
         raise ValueError(f"{value!r} is not in {space}")
@@ -88,11 +95,11 @@ class Packer:
                     info = info_of(glimpse.infos, agent)
                     features[kind][copy, place] = flatten(classes[kind].observation_space, observed)
                     active[copy, index], new_life[copy, index] = True, agent in glimpse.new_lives
-                    holder = observed if isinstance(observed, Mapping) and "action_mask" in observed else info
+                    holder = observed if isinstance(observed, dict) and "action_mask" in observed else info
                     if holder.get("action_mask") is not None:
                         masks[kind][copy, place] = self.layouts[kind].flatten_mask(holder["action_mask"])
-                    if 0 < np.size(position := info.get("position", ())) <= COORDINATES:
-                        positions[copy, index] = [*np.ravel(position), 0, 0][:COORDINATES]
+                    if (position := info.get("position")) is not None and np.size(position) <= COORDINATES:
+                        positions[copy, index] = [*np.ravel(position), 0, 0, 0][:COORDINATES]
             except (ValueError, TypeError, KeyError, IndexError) as error:
                 reason = f"{error} is missing" if isinstance(error, KeyError) else error
                 raise EnvironmentFault(f"{source} at step {glimpse.step} is wrong: {reason}") from error

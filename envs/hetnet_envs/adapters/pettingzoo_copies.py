@@ -86,10 +86,13 @@ class Copy:
 
 
 def _checked(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
+    numbers = {}
     for agent, reward in rewards.items():
-        if reward is None or np.size(reward) != 1 or not math.isfinite(np.asarray(reward).item()):
+        array = np.asarray(reward, dtype=float)
+        numbers[agent] = array.item() if array.size == 1 else math.nan
+        if not math.isfinite(numbers[agent]):
             raise EnvironmentFault(f"the reward of {agent} at step {step} is {reward!r}, not one finite number")
-    return {agent: np.asarray(reward).item() for agent, reward in rewards.items()}
+    return numbers
 
 
 def _success(infos: Mapping[Any, Any]) -> bool | None:
