@@ -1,0 +1,45 @@
+"""What the benchmarks share. Run them with nothing else busy: single timings vary by 30% even so."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+
+import hetnet
+
+# The model that the speed targets name.
+A2C = {"algo": "a2c", "hid_size": 64, "memory": "gru", "comm_passes": 2}
+
+
+def per_second(work: Callable[[], float], seconds: float) -> float:
+    """`work` returns how much it did."""
+    began, done = time.perf_counter(), 0.0
+    while (elapsed := time.perf_counter() - began) < seconds:
+        done += work()
+    return done / elapsed
+
+
+def gflops(seconds: float = 1.0) -> float:
+    """Of a 2048 x 2048 float32 matrix product on one thread."""
+    torch.set_num_threads(1)
+    matrix = torch.randn(2048, 2048)
+    return per_second(lambda: (matrix @ matrix).numel() * 2 * 2048 / 1e9, seconds)
+
+
+def training(**settings: object) -> hetnet.MultiProcessTrainer:
+    config = hetnet.Config(**{"nprocesses": 1, "total_steps": 10**9} | settings)
+    return hetnet.MultiProcessTrainer(config, lambda: hetnet.Trainer(config))
+
+
+def training_speed(seconds: float = 3.0, **settings: object) -> float:
+    """Whole-training steps a second, after two batches of warming up."""
+    with training(**settings) as trainer:
+        trainer.train_batch(0), trainer.train_batch(0)
+        return per_second(lambda: trainer.train_batch(0)[0]["num_steps"], seconds)
+
+
+def alternate(measures: Mapping[str, Callable[[], float]], repeats: int = 3) -> dict[str, float]:
+    """The median of each measure, taken in turns so that a slow spell hits all alike."""
+    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(repeats)]
+    return {name: statistics.median(own[name] for own in rounds) for name in measures}

@@ -1,0 +1,32 @@
+"""Whole-training steps a second in one process, for each GFLOP/s of the core."""
+
+from functools import partial
+
+from torch.utils.flop_counter import FlopCounterMode
+
+from measuring import A2C, alternate, gflops, training, training_speed
+
+# JaxMARL's IPPO: no messages, separate actor and critic, four epochs of four minibatches.
+IPPO = {"env_name": "simple_spread", "model": "independent", "critic": "separate", "last_action": False}
+IPPO |= {"ppo_epochs": 4, "minibatches": 4, "num_envs": 512, "rollout_steps": 16}
+CASES = {
+    "HetNet, A2C": A2C,
+    "HetNet, default PPO": {},
+    "IPPO, 2 x 64 tanh": IPPO | {"memory": "none", "encoder_layers": 2, "activation": "tanh"},
+    "IPPO, GRU 128": IPPO | {"hid_size": 128, "critic": "per_agent", "num_envs": 256},
+}
+
+
+def flops_per_step(settings: dict[str, object]) -> float:
+    with training(**settings) as trainer, FlopCounterMode(display=False) as counter:
+        steps = trainer.train_batch(0)[0]["num_steps"]
+    return counter.get_total_flops() / steps
+
+
+if __name__ == "__main__":
+    speeds = alternate({"core": gflops} | {name: partial(training_speed, **own) for name, own in CASES.items()})
+    core = speeds.pop("core")
+    print(f"core: {core:.1f} GFLOP/s")
+    for name, speed in speeds.items():
+        share = speed * flops_per_step(CASES[name]) / (core * 1e9)
+        print(f"{name}: {speed:,.0f} steps/s, rate {speed / core:.0f}, {share:.0%} of the core's matrix speed")
