@@ -72,6 +72,7 @@ def test_yaml_as_people_type_it(encoding):
         ("--config f.yaml", "lrate: 0,1", "lrate is '0,1'"),
         ("--config f.yaml", "config: f.yaml", "includes itself"),
         ("--config f.yaml", "a: &a [1, 1]\nenv_args: {b: [*a, *a]}\nc: !!python/name:os.system", "line 3"),
+        ("--config f.yaml", "env_args: &a {b: *a}", "limit of 100,000 values"),
         ("--config pcpp", "", "did you mean pcp?"),
         ("--gamma 1.5", "", "gamma is 1.5, but must be a number, at least 0 and at most 1"),
         ("--nprocesses 0", "", "nprocesses is 0, but must be a whole number, at least 1"),

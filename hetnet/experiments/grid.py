@@ -66,18 +66,21 @@ def read_trials(sweep: str | Path | Mapping[str, Any]) -> list[Trial]:
     def layer(settings: Settings) -> Settings:
         return expand(settings, (path,) if path else ())
 
-    shared = overlay({"nprocesses": 1}, layer(base))
+    def split(settings: Settings) -> tuple[Settings, Settings]:
+        """What its `config` says, and what it says itself."""
+        preset = {name: value for name, value in settings.items() if name == "config"}
+        return layer(preset), layer({name: value for name, value in settings.items() if name != "config"})
+
+    base_preset, shared = split(base)
     trials: dict[str, Trial] = {}
     for varied in [*cells, *singles]:
         try:
-            own = layer(varied)
             if "seed" in varied and "seeds" in content:
                 raise BadInputError("seed is given here and in seeds; keep one")
-            # A preset that the trial names lies under base, as --config lies under flags.
-            settings = overlay(
-                overlay(layer({"config": varied.get("config")}), shared), layer(varied | {"config": None})
-            )
-            for seed in [own["seed"]] if "seed" in varied else seeds:
+            # A preset lies under base, as --config lies under flags; a trial's own replaces base's.
+            preset, own = split(varied)
+            settings = {"nprocesses": 1} | overlay(overlay(preset or base_preset, shared), own)
+            for seed in [varied["seed"]] if "seed" in varied else seeds:
                 trial = Trial({name: v for name, v in varied.items() if name != "seed"}, _config(settings, seed))
                 trials.setdefault(trial.key, trial)
         except BadInputError as error:

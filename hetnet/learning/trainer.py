@@ -24,6 +24,8 @@ from hetnet_envs.records import map_tensors
 from hetnet_envs.registry import Factory, make
 
 MOMENTS = "advantage_moments"
+# Of the returns' deviation. Once a task is solved, advantages are mostly noise, which must not be blown up to size 1.
+LEAST_ADVANTAGE_SCALE = 0.1
 LOSS_TERMS = ("policy_loss", "value_loss", "entropy", "approx_kl")
 
 
@@ -99,9 +101,10 @@ class Trainer(Learner):
         config = self.config
         count, total, squares = np.repeat(moments, self.env.team.counts, axis=1)
         mean = total / np.maximum(count, 1)
-        deviation = np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0)) + 1e-8
+        deviation = np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0))
         shift, scale = torch.tensor(np.stack([mean, deviation]), dtype=torch.float32, device=self.device)
-        advantage = (batch.advantage - shift) / scale
+        return_mean, return_deviation = self.network.critic.units()
+        advantage = (batch.advantage - shift) / scale.maximum(LEAST_ADVANTAGE_SCALE * return_deviation)
 
         old = batch.scores
         if config.algo == "a2c":
@@ -110,7 +113,6 @@ class Trainer(Learner):
         else:
             new = self.rescore(batch)
             policy = losses.clipped_surrogate_loss(new.log_prob, old.log_prob, advantage, config.clip_ratio)
-        return_mean, return_deviation = self.network.critic.units()
         value = losses.value_loss(new.value, (batch.returns - return_mean) / return_deviation)
         drift = (new.log_prob - old.log_prob).detach().square() / 2
         terms = (torch.stack([policy, value, new.entropy, drift, torch.ones_like(drift)]) * batch.active).sum((1, 2, 3))

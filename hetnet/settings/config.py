@@ -105,7 +105,9 @@ def expand(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> Setti
         for name in short.keys() & own.get("env_args", {}).keys():
             raise BadInputError(f"{name} is given twice, alone and in env_args")
         own["env_args"] = {**own.get("env_args", {}), **short}
-    if (source := own.pop("config", None)) is not None:
+    if "config" in own:
+        if not (source := own.pop("config")):
+            raise BadInputError("config is empty, but must name a YAML file or a preset")
         path = find_file(str(source), beside=parents[-1].parent if parents else Path()).resolve()
         if path in parents:
             raise BadInputError(f"{path} includes itself through config")

@@ -184,7 +184,8 @@ class RunSettings(Declared):
     @field_validator("run_dir", "resume", "load", mode="before")
     @classmethod
     def _as_text(cls, path: Any) -> Any:
-        return str(Path(path).expanduser()) if path and isinstance(path, Path | str) else path
+        named = isinstance(path, Path) or (type(path) in (str, int) and path != "")  # YAML reads 2026 as a number
+        return str(Path(str(path)).expanduser()) if named else path
 
 
 GROUPS = (TaskSettings, ModelSettings, ChannelSettings, LearningSettings, SizeSettings, WorkerSettings, RunSettings)
@@ -193,8 +194,9 @@ GROUPS = (TaskSettings, ModelSettings, ChannelSettings, LearningSettings, SizeSe
 OUTSIDE_DEFAULTS: dict[str, Any] = {
     "num_envs": 64,
     "rollout_steps": 16,
-    "total_steps": 500_000,
-    "gamma": 0.97,
+    "total_steps": 400_000,
+    "lrate": 2e-3,
+    "gamma": 0.99,
     "entr_final": 0.0,
     "ppo_epochs": 2,
     "minibatches": 2,

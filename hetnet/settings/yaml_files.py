@@ -11,6 +11,7 @@ from hetnet.errors import BadInputError
 from hetnet_envs.errors import suggest
 
 MAX_FILE_BYTES = 2**20
+MAX_VALUES = 100_000
 PRESETS = Path(str(files("hetnet.presets")))
 _TAG = "tag:yaml.org,2002:"
 _INTEGER = re.compile(r"[-+]?\d[\d_]*$")
@@ -24,6 +25,18 @@ class _Loader(yaml.SafeLoader):
         first: [(tag, rule) for tag, rule in rules if tag.removeprefix(_TAG) not in ("int", "float", "timestamp")]
         for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        # Aliases of aliases can make a small file stand for an endless one.
+        pending = [node]
+        for _ in range(MAX_VALUES):
+            if not pending:
+                return super().construct_document(node)
+            if isinstance(inner := pending.pop(), yaml.CollectionNode):
+                pending += [own[1] if isinstance(own, tuple) else own for own in inner.value]
+            if len(pending) > MAX_VALUES:
+                break
+        raise yaml.MarkedYAMLError(problem=f"it holds more than the limit of {MAX_VALUES:,} values")
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -67,15 +80,18 @@ def parse_value(text: str) -> Any:
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
+    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
+        raise BadInputError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes for a settings file")
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise BadInputError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes for a settings file")
         content = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
         raise BadInputError(f"cannot read {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BadInputError(f"{path}{line}: {error.problem}") from None
+        hint = "; indent and separate with plain spaces" if isinstance(error, yaml.scanner.ScannerError) else ""
+        raise BadInputError(f"{path}{line}: {error.problem}{hint}") from None
+    except (ValueError, RecursionError) as error:  # a number with thousands of digits, or endless nesting
+        raise BadInputError(f"{path} cannot be read: {error}") from None
     except yaml.YAMLError as error:
         raise BadInputError(f"{path} is not UTF-8 text: {str(error).splitlines()[0]}") from None
     if content is not None and not isinstance(content, dict):
