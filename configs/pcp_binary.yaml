@@ -1,2 +1,4 @@
-env_name: predator_capture
-vision: 0
+# Predator-capture with messages of 64 bits.
+config: pcp
+use_binary: true
+msg_dim: 64

@@ -1,2 +1,4 @@
-env_name: predator_capture
-vision: 0
+# Predator-prey as in the HetNet paper: three perception agents, at vision 0.
+config: pcp
+env_name: predator_prey
+entr: 0.08

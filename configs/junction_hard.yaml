@@ -1,0 +1,3 @@
+# Four two-way roads, at vision 0.
+config: junction_medium
+difficulty: hard
