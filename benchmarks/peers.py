@@ -1,0 +1,91 @@
+"""MAPPO on VMAS simple_spread, here and in BenchMARL, at equal sizes and on one thread each.
+
+BenchMARL gets an environment of its own:
+
+    python -m venv /tmp/peer && /tmp/peer/bin/pip install -c constraints.txt torch "torchrl<0.12" vmas tqdm hydra-core
+    /tmp/peer/bin/pip install --no-deps benchmarl
+    python benchmarks/peers.py /tmp/peer/bin/python
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+
+COPIES, EPISODE, MINIBATCH, EPOCHS, SECONDS = 400, 25, 2500, 4, 180
+LRATE, GAMMA, LAMBDA = 1e-3, 0.9, 0.9
+Point = tuple[float, int, float]  # seconds of training, steps, an agent's mean return in that batch's episodes
+
+
+def benchmarl_curve() -> list[Point]:
+    import torch
+    from benchmarl.algorithms import MappoConfig
+    from benchmarl.environments import VmasTask
+    from benchmarl.experiment import Experiment, ExperimentConfig
+    from benchmarl.experiment.callback import Callback
+    from benchmarl.models.mlp import MlpConfig
+
+    points: list[Point] = []
+
+    class Watch(Callback):
+        def __reduce__(self) -> tuple[type, tuple[()]]:  # BenchMARL pickles its callbacks
+            return Callback, ()
+
+        def on_batch_collected(self, batch: object) -> None:
+            returns = batch["next", "agents", "episode_reward"][:, -1].mean().item()
+            points.append((time.monotonic() - began, (len(points) + 1) * COPIES * EPISODE, returns))
+            if points[-1][0] > SECONDS:
+                raise TimeoutError
+
+    torch.set_num_threads(1)
+    config, task = ExperimentConfig.get_from_yaml(), VmasTask.SIMPLE_SPREAD.get_from_yaml()
+    task.config["max_steps"] = EPISODE
+    config.on_policy_collected_frames_per_batch, config.on_policy_n_envs_per_worker = COPIES * EPISODE, COPIES
+    config.on_policy_n_minibatch_iters, config.on_policy_minibatch_size = EPOCHS, MINIBATCH
+    config.lr, config.gamma, config.max_n_frames = LRATE, GAMMA, 10**9
+    config.loggers, config.create_json, config.evaluation, config.render = [], False, False, False
+    algorithm, model = MappoConfig.get_from_yaml(), MlpConfig.get_from_yaml()
+    algorithm.lmbda, model.num_cells = LAMBDA, [64, 64]
+    with tempfile.TemporaryDirectory() as config.save_folder:
+        experiment = Experiment(task, algorithm, model, 0, config, critic_model_config=model, callbacks=[Watch()])
+        began = time.monotonic()
+        try:
+            experiment.run()
+        except TimeoutError:
+            return points
+    raise RuntimeError("BenchMARL stopped early")
+
+
+def own_curve() -> list[Point]:
+    import hetnet
+
+    sizes = {"num_envs": COPIES, "rollout_steps": EPISODE, "minibatches": COPIES * EPISODE // MINIBATCH}
+    model = {"model": "independent", "memory": "none", "encoder_layers": 2, "activation": "tanh", "last_action": False}
+    learning = {"ppo_epochs": EPOCHS, "lrate": LRATE, "lr_schedule": "constant", "gamma": GAMMA, "gae_lambda": LAMBDA}
+    run = {"total_steps": 10**9, "max_minutes": SECONDS / 60, "epoch_size": 1, "eval_every": 0, "nprocesses": 1}
+    with tempfile.TemporaryDirectory() as folder:
+        settings = sizes | model | learning | run | {"critic": "separate", "entr": 0, "run_dir": folder}
+        lines = hetnet.fit(hetnet.Config(env_name="vmas/simple_spread", max_steps=EPISODE, **settings)).metrics
+    return [(line["elapsed_s"], line["env_steps"], line["agent_return"]) for line in lines]
+
+
+def smoothed(points: list[Point]) -> list[Point]:
+    """Each return as the mean of the last five batches."""
+    return [
+        (*points[end - 1][:2], sum(own[2] for own in points[end - 5 : end]) / 5) for end in range(5, len(points) + 1)
+    ]
+
+
+if __name__ == "__main__":
+    if sys.argv[1] in ("benchmarl", "hetnet"):
+        print(json.dumps(benchmarl_curve() if sys.argv[1] == "benchmarl" else own_curve()))
+        sys.exit()
+    # Side by side, one core each, so that a slow spell hits both.
+    commands = [[sys.argv[1], __file__, "benchmarl"], [sys.executable, __file__, "hetnet"]]
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
+    theirs, ours = (smoothed(json.loads(run.communicate()[0].splitlines()[-1])) for run in runs)
+    for name, (seconds, steps, final) in {"BenchMARL": theirs[-1], "hetnet": ours[-1]}.items():
+        print(f"{name}: {steps / seconds:,.0f} steps/s, return {final:.1f} after {seconds:.0f} s")
+    reached = next((f"after {seconds:.0f} s" for seconds, _, value in ours if value >= theirs[-1][2]), "never")
+    print(f"hetnet reaches BenchMARL's last return {reached}")
