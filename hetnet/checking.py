@@ -16,7 +16,7 @@ from hetnet.policies.network import TeamNetwork
 from hetnet.policies.transfer import load_weights
 from hetnet.resources import machine_count, usable_memory
 from hetnet.runs.planning import Plan
-from hetnet.settings.config import Config
+from hetnet.settings.config import Config, check_together
 from hetnet_envs.errors import EnvironmentFault
 from hetnet_envs.importing import import_path
 from hetnet_envs.interface import Observation, TeamEnv, Transition
@@ -39,6 +39,7 @@ def check_env(env: Factory | str, steps: int = 200, **settings: Any) -> Team:
 
 def rehearse(plan: Plan, env: Factory | str | None, model: type[Method] | None, steps: int = 1) -> Team:
     config = plan.config
+    check_together(config)
     require_device(config.device)
     method = find_method(model or config.model, plan.trusts_model)
     source = env or config.env_name

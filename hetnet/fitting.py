@@ -29,6 +29,8 @@ from hetnet.runs.progress import Display, describe
 from hetnet.runs.stopping import StopRequest
 from hetnet.settings.config import Config
 from hetnet.settings.groups import MODELS
+from hetnet_envs.options import TASK_OPTIONS
+from hetnet_envs.registrations import Registrations
 from hetnet_envs.registry import Factory, names_code
 
 STRATEGIES: dict[str, type[Strategy]] = {
@@ -57,9 +59,9 @@ def fit(
 
     Raises `BadInputError` before anything has started, and `TrainingError` or `RunStopped` after saving.
     """
-    stop = StopRequest(config.max_minutes)
+    launched = time.monotonic()
     with ExitStack() as stack:
-        machines = stack.enter_context(closing(Machines(config.device)))
+        machines = stack.enter_context(closing(Machines()))
         folders: list[RunFolder] = []  # rank 0's one
 
         def claim(path: Path) -> None:
@@ -67,7 +69,9 @@ def fit(
 
         plan, run_dir = machines.from_leader(lambda: _prepare(config.naming(env, model), env, model, claim))
         config = plan.config
-        maker = partial(_make_trainer, config, env, model, plan.loaded)
+        maker = partial(
+            _make_trainer, config, env, model, plan.loaded, None if config.env_name in TASK_OPTIONS else Registrations()
+        )
         strategy = stack.enter_context(STRATEGIES[config.strategy](config, maker))
         progress = Progress()
         if plan.resumed:
@@ -78,7 +82,7 @@ def fit(
             folders[0].begin(config, progress.epoch)
             recorder = Recorder(folders[0], strategy.trainer, progress, env, on_epoch)
             _announce(strategy, run_dir)
-        with stop:
+        with StopRequest(launched + 60 * (config.max_minutes or math.inf)) as stop:
             _train(strategy, progress, recorder, stop)
         signal_number = max(machines.gather(stop.signal))
         if machines.leads:
@@ -107,8 +111,14 @@ def _prepare(
 
 
 def _make_trainer(
-    config: Config, env: Factory | str | None, model: type[Method] | None, loaded: Checkpoint | None
+    config: Config,
+    env: Factory | str | None,
+    model: type[Method] | None,
+    loaded: Checkpoint | None,
+    ids: Registrations | None,
 ) -> Trainer:
+    if ids:
+        ids.restore()
     trainer = Trainer(config, env, model)
     if loaded:
         load_weights(trainer.network, loaded.weights, loaded.team)
@@ -143,7 +153,8 @@ def _train(strategy: Strategy, progress: Progress, recorder: Recorder | None, st
                 over = finished or stretch.stopped
                 if over or (config.save_every and progress.epoch % config.save_every == 0):
                     state = strategy.state_dict()
-                    if recorder and not recorder.save(state) and over:
+                    # While gradients are not finite, a save would only push a good checkpoint out.
+                    if recorder and (over or not strategy.diverged) and not recorder.save(state) and over:
                         raise TrainingError(f"the last checkpoint could not be written in {recorder.folder.path}")
         except Exception:
             if recorder:

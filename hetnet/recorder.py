@@ -7,8 +7,6 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import torch
-
 from hetnet.errors import BadInputError
 from hetnet.evaluation.episodes import evaluate_policy
 from hetnet.evaluation.policy import Policy
@@ -19,6 +17,7 @@ from hetnet.learning.trainer import LOSS_TERMS, MOMENTS, Trainer
 from hetnet.parallel.schedules import SCHEDULES, Clock
 from hetnet.parallel.strategy import Strategy, Stretch
 from hetnet.parallel.worker import snapshot
+from hetnet.randomness import streams_kept
 from hetnet.resources import MEBIBYTE
 from hetnet.runs import checkpoints
 from hetnet.runs.checkpoints import Checkpoint
@@ -85,7 +84,7 @@ class Recorder:
             self.folder.append(line)
         self._keep_if_best(line, strategy.master_state)
         if self.on_epoch:
-            with torch.random.fork_rng(devices=[]):  # the master's stream is worker 0's
+            with streams_kept(self.trainer.device):
                 self.on_epoch(line)
         return line
 

@@ -30,7 +30,7 @@ def main(words: Sequence[str]) -> int:
     tables.write_tables(comparisons, given.out)
     for index, comparison in enumerate(comparisons):
         evaluations = [run.figures for group in comparison.groups for run in group.runs]
-        metric = given.metric or statistics.headline_metric(evaluations)
+        metric = given.metric or statistics.headline_metric(comparison.groups[0].runs[0].config.env_name, evaluations)
         plots.write_plots(comparison, metric, given.out / plots.file_stem(index, comparison))
     print(f"{tables.markdown(comparisons)}\nTables and figures are in {given.out}")
     return 0

@@ -1,5 +1,7 @@
+from functools import partial
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -182,3 +184,51 @@ class Misshapen(Riddle):
 def test_what_cannot_be_trained_is_refused_with_the_reason(env, settings, message):
     with pytest.raises(hetnet.BadInputError, match=message):
         hetnet.check_env(env, **settings)
+
+
+class Unusual(Constant):
+    """Reports only its wins, has a `position` that is no point, and compares an option with a tuple."""
+
+    def __init__(self, goal=None):
+        super().__init__()
+        self.goal = goal
+
+    def reset(self, seed=None, options=None):
+        self.wins = seed % 4 == 0 if seed is not None else self.wins
+        return super().reset()
+
+    def step(self, action):
+        observation, *_ = super().step(action)
+        over = self.time == (3 if self.wins else 1)
+        info = {"position": "short"} | ({"success": True} if over and self.wins else {})
+        return observation, float(self.goal == (3, 3)), over, False, info
+
+
+def test_an_unusual_environment_is_read_rightly_under_any_name():
+    config = hetnet.Config(**TINY, total_steps=32, env_args={"goal": (3, 3)})
+    policy = hetnet.load_policy(hetnet.fit(config, env=lambda goal: Unusual(goal)).dir)
+    result = hetnet.evaluate_policy(policy, 8, env=Unusual)
+    assert (result["success_rate"], result["team_return"]) == (0.25, 1.5)
+
+
+def test_ids_that_a_script_registers_reach_the_workers():
+    gymnasium.register("Mine-v0", entry_point=Constant)
+    assert hetnet.fit(hetnet.Config(**SMALL | {"nprocesses": 2}, env_name="Mine-v0")).metrics[-1]["team_return"] == 5
+
+
+def test_a_partials_arguments_are_part_of_its_name():
+    names = {hetnet.Config().naming(partial(Constant, terminate=own)).env_name for own in (True, False)}
+    assert names == {"toy_envs:Constant<terminate=True>", "toy_envs:Constant<terminate=False>"}
+
+
+def test_a_state_that_needs_living_agents_survives_the_last_step():
+    class Counted(Relay):
+        def state(self):
+            return np.array([1 / len(self.agents)])
+
+    assert hetnet.check_env(Counted).state_space.shape == (1,)
+
+
+@pytest.mark.parametrize(("bound", "scale"), [(255, 1 / 255), (1, 1), (np.finfo(np.float32).max, 1), (np.inf, 1)])
+def test_images_are_scaled_only_by_real_bounds(bound, scale):
+    assert ImageEncoder(spaces.Box(-bound, bound, (7, 7, 3))).scale == scale

@@ -183,3 +183,32 @@ def test_load_starts_a_new_run_for_another_team_and_names_a_real_mismatch():
         hetnet.BadInputError, match=r"class perception has the observation space Box\(125,\).*Box\(61,\)"
     ):
         hetnet.fit(hetnet.Config(load=small.dir, vision=2, **sizes))
+
+
+def test_flags_are_checked_against_the_saved_run_not_the_defaults():
+    run = fit(num_epochs=1, dim=6, comm_range=2)
+    loaded = fit(num_epochs=1, load=run.dir, lossy_comm=True, nfriendly_P=30)
+    assert (loaded.config.comm_range, len(loaded.policy.team.agents)) == (2, 31)
+    with pytest.raises(hetnet.BadInputError, match="hetnet only"):
+        fit(load=run.dir, model="magic", use_binary=True)
+
+
+def test_a_resumed_run_keeps_its_time_limit_and_its_drawn_seed():
+    config = hetnet.Config(**TINY, seed=-1, run_dir="run", resume="auto", max_minutes=1e-9)
+    hetnet.fit(config, env=Constant)
+    hetnet.fit(config.replace(seed=-1), env=Constant)
+    hetnet.fit(hetnet.Config(resume="run"), env=Constant)
+    assert find_checkpoint("run").training["steps"] == 3 * 32
+
+
+def test_gradients_that_stay_infinite_leave_the_last_checkpoint_alone():
+    class Fragile(hetnet.Method):
+        calls = 0
+
+        def communicate(self, hidden, channel):
+            self.calls += torch.is_grad_enabled()
+            return hidden * (1 if self.calls <= 16 or not torch.is_grad_enabled() else float("nan"))
+
+    with pytest.raises(hetnet.TrainingError, match="not finite"):
+        hetnet.fit(hetnet.Config(**TINY, run_dir="run", save_every=1, keep_checkpoints=1), model=Fragile)
+    assert find_checkpoint("run").training["steps"] == 4 * 32 and read_metrics(Path("run"))[-1]["skipped_updates"] > 0

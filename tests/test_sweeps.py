@@ -122,3 +122,7 @@ def test_slots_share_out_cores_and_gpus():
     assert slots.take(hetnet.Config(nprocesses=3)).number == 0
     on_gpus = [slots.take(hetnet.Config(device="cuda")) for _ in range(5)]
     assert [slot and slot.device for slot in on_gpus] == ["cuda:0", "cuda:1", "cuda:0", "cuda:1", None]
+
+
+def test_a_grid_may_vary_how_trials_are_run():
+    assert [trial.config.nprocesses for trial in read_trials({"grid": {"nprocesses": [1, 2]}})] == [1, 2]

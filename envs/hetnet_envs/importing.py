@@ -1,9 +1,10 @@
 """Imports that happen late: by a name that the user gives, or on first use so that `--help` never loads torch."""
 
 import importlib
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -44,6 +45,10 @@ def import_module(name: str) -> ModuleType:
 
 def import_object(path: str) -> Any:
     """The object named by `module:attribute`."""
+    if "<" in path:
+        raise BadInputError(
+            f"{path} was made in a script and cannot be imported; name one as module:name, or pass the object"
+        )
     module_name, _, attribute = path.partition(":")
     module = import_module(module_name)
     try:
@@ -54,5 +59,8 @@ def import_object(path: str) -> Any:
 
 def import_path(thing: object) -> str:
     """How a run records a factory or class that it was handed as an object."""
+    if isinstance(thing, partial):  # its arguments tell one task from another
+        arguments = [*map(repr, thing.args), *(f"{key}={value!r}" for key, value in sorted(thing.keywords.items()))]
+        return f"{import_path(thing.func)}<{re.sub(r' at 0x[0-9a-f]+', '', ', '.join(arguments))}>"
     named = thing if hasattr(thing, "__qualname__") else type(thing)
     return f"{named.__module__}:{named.__qualname__}"

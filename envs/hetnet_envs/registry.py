@@ -147,7 +147,7 @@ def find_factory(name: str, trust_code: bool = True) -> Factory:
     module_name, colon, attribute = name.partition(":")
     if colon:
         import_module(module_name)
-        if all(part.isidentifier() for part in attribute.split(".")):
+        if "<" in attribute or all(part.isidentifier() for part in attribute.split(".")):
             factory: Factory = import_object(name)
             if not callable(factory):
                 raise BadInputError(f"{name} must be a function or class that makes an environment")

@@ -13,6 +13,7 @@ from hetnet.evaluation.policy import Policy
 from hetnet.identity import derive_seeds
 from hetnet.learning.tally import EpisodeTally, results, step_traffic
 from hetnet.policies.network import Decision, TeamNetwork
+from hetnet.randomness import streams_kept
 from hetnet.settings.config import Config, expand
 from hetnet.settings.groups import ChannelSettings
 from hetnet_envs.errors import refuse_unknown
@@ -61,7 +62,7 @@ def open_arena(
     config: Config = Config(**policy.config.saved()).naming(named).replace(**changes)
     batched = config.env_name in TASK_OPTIONS or config.env_name.startswith("vmas/")
     copies = min(episodes, max_copies, *([] if batched else [LOOPED_COPIES, config.num_envs]))
-    with torch.random.fork_rng(devices=[policy.device] if policy.device.type == "cuda" else []):
+    with streams_kept(policy.device):
         source, trusted = named or config.env_name, named is not None
         made = make(source, copies, policy.device, options=config.env_args, classes=config.classes, trust_code=trusted)
         with closing(made):

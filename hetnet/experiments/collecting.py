@@ -61,7 +61,9 @@ def _read(folder: Path) -> FinishedRun | None:
         config = Config(**read_mapping(folder / CONFIG))
     except BadInputError as error:
         raise BadInputError(f"in {folder}: {error}") from None
-    lines, evaluation = read_metrics(folder), read_outcome(folder).get("evaluation")
+    lines, outcome = read_metrics(folder), read_outcome(folder)
+    extended = lines and lines[-1]["env_steps"] > outcome.get("env_steps", 0)  # resumed by hand after its sweep
+    evaluation = None if extended else outcome.get("evaluation")
     if not evaluation and not (lines and lines[-1]["env_steps"] >= config.total_steps):
         log.warning("warning: leaving out %s, which has not finished", folder)
         return None
@@ -80,12 +82,22 @@ def compare(runs: Sequence[FinishedRun]) -> list[Comparison]:
     comparisons = []
     for _, members in _partition(runs, [{run.config.env_name: run.config.all_env_args()} for run in runs]):
         config = members[0].config
+        if "<lambda>" in config.env_name and len(members) > 1:
+            log.warning(
+                "warning: runs on %s are taken for one task; a named factory would tell them apart", config.env_name
+            )
         task = f"{config.env_name} ({describe_settings(config.env_args)})" if config.env_args else config.env_name
-        methods = _partition(members, [run.config.model_dump(exclude=set(_NOT_METHOD)) for run in members])
+        methods = _partition(members, [_method(run.config) for run in members])
         every = [settings for settings, _ in methods]
         groups = [Group(_label(settings, every), _one_for_each_seed(own)) for settings, own in methods]
         comparisons.append(Comparison(task, sorted(groups, key=lambda group: _order(group.runs[0].config))))
     return comparisons
+
+
+def _method(config: Config) -> Settings:
+    """Only under sync does the number of workers leave the experiment as it is."""
+    workers = None if config.strategy == "sync" else config.nprocesses
+    return config.model_dump(exclude=set(_NOT_METHOD)) | {"nprocesses": workers}
 
 
 def _order(config: Config) -> tuple[Any, ...]:
@@ -99,7 +111,9 @@ def _label(settings: Settings, every: list[Settings]) -> str:
         name: value
         for name, value in settings.items()
         # The default of comm_passes follows the model, and msg_dim means nothing to real-valued HetNet.
-        if name != "model" and any(other[name] != value for other in (same_model if name == "comm_passes" else every))
+        if name != "model"
+        and (name != "nprocesses" or value)
+        and any(other[name] != value for other in (same_model if name == "comm_passes" else every))
     }
     if settings["model"] != "tarmac" and not settings["use_binary"]:
         apart = {name: value for name, value in apart.items() if name not in ("use_binary", "msg_dim")}

@@ -27,7 +27,10 @@ class Trial(NamedTuple):
     @property
     def key(self) -> str:
         """The same for the same experiment, however the file is ordered or extended."""
-        asked = {name: getattr(self.config, name) for name in self.config.given() if name not in OPERATIONAL}
+        varied = {name.replace("-", "_") for name in self.varied}
+        asked = {
+            name: value for name, value in self.config.given().items() if name in varied or name not in OPERATIONAL
+        }
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:10]
 
     @property

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
+from hetnet_envs.options import TASK_OPTIONS, GridOptions
+
 CONFIDENCE = 0.95
 IQM_SEEDS = 10  # with fewer, a bootstrap interval is too narrow
 RESAMPLES = 10_000
@@ -41,10 +43,8 @@ def interquartile_estimate(values: Sequence[float]) -> Estimate | None:
     return Estimate(float(stats.trim_mean(values, 0.25)), float(low), float(high))
 
 
-def headline_metric(evaluations: Sequence[Mapping[str, Any]]) -> str:
-    """Steps for a task that ends on success, success for one of fixed length, and the return for any other."""
-    if any(evaluation.get("success_rate") is None for evaluation in evaluations):
-        return "agent_return"
-    lengths = {evaluation.get("episode_steps") for evaluation in evaluations}
-    varies = len(lengths) > 1 or any(evaluation.get("episode_steps_sem") for evaluation in evaluations)
-    return "episode_steps" if varies else "success_rate"
+def headline_metric(env_name: str, evaluations: Sequence[Mapping[str, Any]]) -> str:
+    """Steps for a task that only success can end early, success for any other that has it, and else the return."""
+    if issubclass(TASK_OPTIONS.get(env_name, object), GridOptions):
+        return "episode_steps"
+    return "agent_return" if any(own.get("success_rate") is None for own in evaluations) else "success_rate"

@@ -85,9 +85,8 @@ class SweepResults:
         done_rows = [row for row in rows if row["status"] == "done"]
         task_of = {folder.name: trial.config.env_name for folder, trial in self.trials.items()}
         for label, members in groups.items():
-            metric = headline_metric(
-                [row for row in done_rows if task_of[row["trial"]] == task_of[members[0]["trial"]]]
-            )
+            task = task_of[members[0]["trial"]]
+            metric = headline_metric(task, [row for row in done_rows if task_of[row["trial"]] == task])
             values = [row[metric] for row in members if row.get(metric) is not None]
             cells = ["-"] * 4
             if values:

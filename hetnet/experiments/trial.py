@@ -24,7 +24,9 @@ def main(words: Sequence[str]) -> int:
     config = hetnet.Config(**json.loads((folder / ORDER).read_bytes()), run_dir=folder, resume="auto")
     run = hetnet.fit(config)
     evaluation = hetnet.evaluate_policy(run.policy, config.eval_episodes, seed=config.seed)
-    update_outcome(folder, status="done", evaluation=evaluation)
+    update_outcome(
+        folder, status="done", evaluation=evaluation, env_steps=run.metrics[-1]["env_steps"] if run.metrics else 0
+    )
     return 0
 
 

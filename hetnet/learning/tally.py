@@ -72,7 +72,7 @@ def results(sums: Mapping[str, float]) -> dict[str, Any]:
     return {
         "episodes": int(sums.get("episodes", 0)),
         "episode_steps": mean("episode_steps"),
-        "success_rate": mean("successes", "judged_episodes"),
+        "success_rate": mean("successes") if sums.get("judged_episodes") else None,  # some report only their wins
         "team_return": mean("team_return"),
         "agent_return": mean("agent_return"),
         "class_return": family("class_return/"),

@@ -24,13 +24,13 @@ def _reachable() -> Iterator[None]:
 
 
 class Machines:
-    def __init__(self, device: str) -> None:
+    def __init__(self) -> None:
         self.count = machine_count()
         self.rank = int(os.environ["RANK"]) if self.count > 1 else 0
         self._owns_group = self.count > 1 and not dist.is_initialized()
         if self._owns_group:
             with _reachable():
-                dist.init_process_group("gloo" if device == "cpu" else "cpu:gloo,cuda:nccl")
+                dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
 
     @property
     def leads(self) -> bool:

@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -58,7 +59,7 @@ class Strategy(ABC):
         self._has_subprocesses = config.nprocesses > 1 or not takes_share
         if self._has_subprocesses:
             start_fork_server()
-        self._machines = Machines(config.device)
+        self._machines = Machines()
         on_quit(self._machines.close)
         if len(counts := set(self._machines.gather(config.nprocesses))) > 1:
             raise BadInputError(f"nprocesses must be the same on every machine, but they have {sorted(counts)}")
@@ -104,6 +105,10 @@ class Strategy(ABC):
 
         Returns the summed stats, and each worker's CPU and GPU memory peak in bytes since the last call.
         """
+        if self._master.schedule in ("linear", "cosine") and self.steps >= self.config.total_steps:
+            warnings.warn(
+                "the learning rate has fallen to 0 at total_steps; raise it, or set lr_schedule", stacklevel=2
+            )
         stretch = self.train(epoch, self.config.epoch_size if self.workers_step else 1)
         return stretch.stat, *self.take_peaks()
 

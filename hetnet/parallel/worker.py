@@ -14,8 +14,8 @@ from hetnet.identity import WorkerInfo
 from hetnet.learner import Agreed, Stat, as_learner
 from hetnet.parallel.flat import FlatParameters
 from hetnet.parallel.memory import MemoryUse, take_memory_use
-from hetnet.parallel.randomness import become, random_state, set_random_state
 from hetnet.parallel.schedules import SCHEDULES, Clock
+from hetnet.randomness import become, random_state, set_random_state
 
 
 class Recipe(NamedTuple):
@@ -93,6 +93,9 @@ class Worker:
             if self.schedule:
                 for group, rate in zip(self.learner.optimizer.param_groups, self.first_rates, strict=True):
                     group["lr"] = rate * SCHEDULES[self.schedule](clock)
+            if isinstance(self.learner.optimizer, torch.optim.SparseAdam):  # rows travel dense
+                for param in self.learner.params:
+                    param.grad = None if param.grad is None else param.grad.to_sparse(1)
             self.learner.optimizer.step()
         return norm
 

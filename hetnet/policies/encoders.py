@@ -31,7 +31,8 @@ class ImageEncoder(nn.Module):
         super().__init__()
         self.shape = space.shape if len(space.shape) == 3 else (*space.shape, 1)
         self.channels_last = self.shape[2] <= self.shape[0]
-        self.scale = 1 / max(1.0, float(np.abs(space.high.astype(float)).max())) if space.is_bounded() else 1.0
+        brightest = float(np.abs([space.low, space.high], dtype=float).max())
+        self.scale = 1 / brightest if 1 < brightest < 2**16 else 1.0  # a larger bound stands for none
         channels, *sides = np.roll(self.shape, 1).tolist() if self.channels_last else self.shape
         self.layers = nn.Sequential()
         while not self.layers or max(sides) > 5:

@@ -71,7 +71,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
                 raise ValueError("a checksum is wrong")
             file.seek(0)
             content = torch.load(file, map_location="cpu", weights_only=True)
-        if content["format"] != FORMAT:
+        if not isinstance(content, dict) or content["format"] != FORMAT:
             raise ValueError("another format")
         if (version := content["format_version"]) <= FORMAT_VERSION:
             settings = {name: value for name, value in content["settings"].items() if name in Config.model_fields}

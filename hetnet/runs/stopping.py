@@ -13,9 +13,10 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 class StopRequest:
     """Inside the `with` block a first signal only asks to stop. A second Ctrl-C raises `KeyboardInterrupt`."""
 
-    def __init__(self, max_minutes: float | None = None) -> None:
+    def __init__(self, deadline: float = math.inf) -> None:
+        """`deadline` is on the monotonic clock."""
         self.signal = 0
-        self._deadline = time.monotonic() + 60 * (max_minutes or math.inf)
+        self._deadline = deadline
         self._previous: dict[int, Any] = {}
 
     def wanted(self) -> bool:

@@ -46,8 +46,9 @@ class Config(
             super().__init__(**values)
         except ValidationError as error:
             raise explain(error, Config, values) from None
-        _check_together(self)
-        self._given = given | ({"seed": self.seed} if "seed" in given else {})
+        if not (self.load or self.resume):  # otherwise the saved run has yet to supply the rest
+            check_together(self)
+        self._given = {name: getattr(self, name) for name in given}
         self._drew_seed = given.get("seed") == -1
 
     def given(self) -> Settings:
@@ -56,7 +57,9 @@ class Config(
 
     def replace(self, **changes: Any) -> "Config":
         """A copy with some settings changed. Defaults that depend on them follow."""
-        return Config(**overlay(self._given, expand(changes)))
+        changed = Config(**overlay(self._given, expand(changes)))
+        changed._drew_seed |= self._drew_seed and "seed" not in changes
+        return changed
 
     def naming(self, env: object = None, model: object = None) -> "Config":
         """A copy that records an environment or a model that was given as a Python object."""
@@ -124,11 +127,18 @@ def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
     for options, owner in (("env_args", "env_name"), ("model_args", "model")):
         inherited = earlier.get(options, {})
         if owner in earlier and merged[owner] != earlier[owner]:
-            task = TASK_OPTIONS.get(str(merged[owner])) if earlier[owner] in TASK_OPTIONS else None
-            inherited = {key: value for key, value in inherited.items() if task and key in task.model_fields}
+            inherited = _still_apply(inherited, str(earlier[owner]), str(merged[owner]))
         if options in merged:
             merged[options] = {**inherited, **later.get(options, {})}
     return merged
+
+
+def _still_apply(options: Settings, old: str, new: str) -> Settings:
+    """The options of one environment or model that carry over to another."""
+    if old in TASK_OPTIONS and new in TASK_OPTIONS:
+        return {key: value for key, value in options.items() if key in TASK_OPTIONS[new].model_fields}
+    # Two names of the user's own may well be one thing, and a wrong option is refused while a lost one is not.
+    return {} if {old, new} & {*TASK_OPTIONS, *groups.MODELS} else options
 
 
 def _defaults(given: Settings) -> Settings:
@@ -156,14 +166,15 @@ def _derived(config: Config, given: Settings) -> Settings:
     seed = secrets.randbelow(2**31) if config.seed == -1 else config.seed
     derived: Settings = {"nprocesses": nprocesses, "num_envs": num_envs, "total_steps": total_steps, "seed": seed}
     task = TASK_OPTIONS.get(config.env_name)
-    # With no env_name, unknown options may be meant for a factory that `fit` is about to be given.
-    if task and ("env_name" in given or config.env_args.keys() <= task.model_fields.keys()):
+    # With no env_name, the options may be meant for a saved run's task, or for a factory that `fit` will be given.
+    elsewhere = config.load or config.resume or (task and not config.env_args.keys() <= task.model_fields.keys())
+    if task and ("env_name" in given or not elsewhere):
         checked = task_options(config.env_name, config.env_args)
         derived["env_args"] = {name: getattr(checked, name) for name in config.env_args}
     return derived
 
 
-def _check_together(config: Config) -> None:
+def check_together(config: Config) -> None:
     workers = config.nprocesses * machine_count()
     conflicts = {
         f"num_envs is {config.num_envs}, but must be at least {workers}, one copy for each worker": (

@@ -24,7 +24,7 @@ def _plain_data(value: Any) -> Any:
     if isinstance(value, dict):
         return {_plain_data(key): _plain_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain_data(item) for item in value]
+        return (list if isinstance(value, list) else tuple)(map(_plain_data, value))
     if hasattr(value, "tolist"):  # NumPy numbers and arrays
         return value.tolist()
     if value is None or type(value) in (bool, int, float, str):

@@ -1,6 +1,6 @@
 """A Gymnasium environment as a PettingZoo one: a team of one, or a team by the Tuple convention."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,9 @@ class GymnasiumTeam:
         """Only the keys with a meaning here: a plain environment's `active`, say, is not about slots."""
         infos = {agent: {key: info[key] for key in ("success", "is_success") if key in info} for agent in self.agents}
         for key in ("action_mask", "position"):
-            if info.get(key) is not None:
+            given = info.get(key)
+            for_each = not self.team or key == "action_mask" or (isinstance(given, Sized) and len(given) == len(infos))
+            if given is not None and for_each:
                 for agent, value in self._by_agent(info[key]).items():
                     infos[agent][key] = value
         return infos

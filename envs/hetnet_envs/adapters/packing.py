@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,15 @@ def flatten(space: Space, value: Any) -> NDArray[Any]:
     return np.asarray(spaces.flatten(space, whole))
 
 
+def _coordinates(position: Any) -> list[float]:
+    """NaN if it is not a point: the key may mean something else, such as a trader's position."""
+    with suppress(ValueError, TypeError):
+        numbers = np.asarray(position, float).ravel().tolist()
+        if 0 < len(numbers) <= COORDINATES:
+            return [*numbers, *[0.0] * (COORDINATES - len(numbers))]
+    return [math.nan] * COORDINATES
+
+
 def info_of(infos: Mapping[Any, Any], agent: Any) -> Mapping[str, Any]:
     return infos.get(agent) or {}
 
@@ -85,7 +95,7 @@ class Packer:
         for copy, glimpse in enumerate(glimpses):
             if glimpse is None:
                 continue
-            source = "state()"
+            source = "state(), which --critic_state false leaves unread,"
             try:
                 if state is not None and state_space is not None and glimpse.state is not None:
                     state[copy] = flatten(state_space, glimpse.state)
@@ -98,8 +108,8 @@ class Packer:
                     holder = observed if isinstance(observed, dict) and "action_mask" in observed else info
                     if holder.get("action_mask") is not None:
                         masks[kind][copy, place] = self.layouts[kind].flatten_mask(holder["action_mask"])
-                    if (position := info.get("position")) is not None and np.size(position) <= COORDINATES:
-                        positions[copy, index] = [*np.ravel(position), 0, 0, 0][:COORDINATES]
+                    if "position" in info:
+                        positions[copy, index] = _coordinates(info["position"])
             except (ValueError, TypeError, KeyError, IndexError) as error:
                 reason = f"{error} is missing" if isinstance(error, KeyError) else error
                 raise EnvironmentFault(f"{source} at step {glimpse.step} is wrong: {reason}") from error

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ class Copy:
             if info_of(infos, agent).get("active", True) and not info_of(infos, agent).get("new_life")
         }
         new_lives = {agent for agent in present if agent not in acted or agent in reborn}
-        state = self._state() if staying or truncated else None
+        state = self._state() if staying else self._last_state() if truncated else None
         self.glimpse = Glimpse(present, infos, new_lives, step, state)
         final = None
         if truncated:
@@ -74,6 +75,14 @@ class Copy:
 
     def _state(self) -> Any:
         return self.env.state() if self.wants_state else None
+
+    def _last_state(self) -> Any:
+        """Many environments build their state from `agents`, which is empty by now. The step before stands in."""
+        with suppress(Exception):
+            state = self._state()
+            if np.shape(state) == np.shape(self.glimpse.state):
+                return state
+        return self.glimpse.state
 
     def _present(self, agents: Sequence[Any], observations: Any, infos: Any, step: int) -> dict[Any, Any]:
         present = [agent for agent in agents if info_of(infos, agent).get("active", True)]

@@ -1,6 +1,8 @@
 """The global random streams of torch, NumPy and Python, seeded and saved together."""
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -34,3 +36,13 @@ def set_random_state(state: dict[str, Any], device: torch.device) -> None:
         torch.cuda.set_rng_state(state["cuda"], device)
     np.random.set_state(state["numpy"])
     random.setstate(state["python"])
+
+
+@contextmanager
+def streams_kept(device: torch.device) -> Iterator[None]:
+    """Whatever is drawn or seeded inside leaves the streams as they were: the master's are also worker 0's."""
+    state = random_state(device)
+    try:
+        yield
+    finally:
+        set_random_state(state, device)
