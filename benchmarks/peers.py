@@ -65,7 +65,7 @@ def own_curve() -> list[Point]:
     learning = {"ppo_epochs": EPOCHS, "lrate": LRATE, "lr_schedule": "constant", "gamma": GAMMA, "gae_lambda": LAMBDA}
     run = {"total_steps": 10**9, "max_minutes": SECONDS / 60, "epoch_size": 1, "eval_every": 0, "nprocesses": 1}
     with tempfile.TemporaryDirectory() as folder:
-        settings = sizes | model | learning | run | {"critic": "separate", "entr": 0, "run_dir": folder}
+        settings = sizes | model | learning | run | {"entr": 0, "run_dir": folder}
         lines = hetnet.fit(hetnet.Config(env_name="vmas/simple_spread", max_steps=EPISODE, **settings)).metrics
     return [(line["elapsed_s"], line["env_steps"], line["agent_return"]) for line in lines]
 

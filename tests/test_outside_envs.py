@@ -65,7 +65,7 @@ def test_images_go_through_convolutions(shape):
     space = spaces.Dict(view=spaces.Box(0, 255, shape, np.uint8), speed=BOX)
     trainer = hetnet.Trainer(hetnet.Config(**SMALL), lambda: AnySpaces(space, BOX))
     trainer.compute_grad(trainer.run_batch(0)[0])
-    [images] = [module for module in trainer.network.modules() if isinstance(module, ImageEncoder)]
+    [images] = [module for module in trainer.network.encoders.modules() if isinstance(module, ImageEncoder)]
     assert images.layers[0].in_channels == (3 if 3 in shape else 1) and images.layers[0].weight.grad.any()
 
 

@@ -196,10 +196,11 @@ OUTSIDE_DEFAULTS: dict[str, Any] = {
     "rollout_steps": 16,
     "total_steps": 400_000,
     "lrate": 2e-3,
-    "gamma": 0.99,
+    "gamma": 0.97,
     "entr_final": 0.0,
     "ppo_epochs": 2,
-    "minibatches": 2,
+    "encoder_layers": 2,
+    "critic": "separate",  # one that shares the memory learns to count steps, and then misses what went wrong
     "critic_state": True,
     "normalize_observations": True,
     "eval_every": 20,
@@ -208,7 +209,6 @@ OUTSIDE_DEFAULTS: dict[str, Any] = {
 VMAS_DEFAULTS: dict[str, Any] = OUTSIDE_DEFAULTS | {
     "num_envs": 256,
     "total_steps": 1_500_000,
-    "minibatches": 4,
     "eval_episodes": 200,
 }
 
