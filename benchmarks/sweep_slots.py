@@ -1,4 +1,4 @@
-"""How busy a sweep of 12 one-process trials of 30 seconds keeps the slots."""
+"""How busy a sweep of 12 one-process trials of 30 seconds keeps the slots. Give a folder to keep its runs."""
 
 import subprocess
 import sys
@@ -17,7 +17,8 @@ seeds: [0, 1, 2, 3]
 """
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = sys.argv[1] if sys.argv[1:] else temporary
         Path(scratch, "sweep.yaml").write_text(SWEEP)
         began = time.monotonic()
         subprocess.run(

@@ -99,6 +99,15 @@ def test_truncation_bootstraps_and_termination_does_not(terminate):
     assert value == pytest.approx(2.63 if terminate else 10, abs=0.4)
 
 
+def test_undiscounted_values_do_not_drift_past_time_limits():
+    def pull_on_all_values(gamma):
+        trainer = hetnet.Trainer(hetnet.Config(**TINY, gamma=gamma), Constant)
+        trainer.compute_grad(trainer.run_batch(0)[0])
+        return -next(iter(trainer.network.critic.heads)).bias.grad.item()
+
+    assert abs(pull_on_all_values(1)) < 1e-4 and pull_on_all_values(0.99) > 1
+
+
 @pytest.mark.parametrize("rollout_steps", [1, 2, 3, 10])
 def test_deaths_and_late_joins_on_and_off_a_rollouts_boundary(rollout_steps):
     config = hetnet.Config(**TINY | {"num_envs": 1, "rollout_steps": rollout_steps}, gamma=0.5, gae_lambda=0)

@@ -113,7 +113,10 @@ class Trainer(Learner):
         else:
             new = self.rescore(batch)
             policy = losses.clipped_surrogate_loss(new.log_prob, old.log_prob, advantage, config.clip_ratio)
-        value = losses.value_loss(new.value, (batch.returns - return_mean) / return_deviation)
+        # With no discount, bootstrapping past time limits lets all values sink together without end, and the errors of
+        # a critic that chases them drown the advantages. So it learns only how states differ.
+        returns = batch.returns - shift if config.gamma == 1 else batch.returns
+        value = losses.value_loss(new.value, (returns - return_mean) / return_deviation)
         drift = (new.log_prob - old.log_prob).detach().square() / 2
         terms = (torch.stack([policy, value, new.entropy, drift, torch.ones_like(drift)]) * batch.active).sum((1, 2, 3))
 

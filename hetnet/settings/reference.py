@@ -19,6 +19,8 @@ DEFAULTS = {
     "value_coeff": 0.01,
     "batch_size": 500,
     "epoch_size": 10,
+    "gae_lambda": 1.0,  # their returns lean on no critic; this comes nearest
+    "normalize_observations": True,  # not theirs, but at their rates it makes learning start far sooner
 }
 
 REFUSED = {
