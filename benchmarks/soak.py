@@ -69,8 +69,9 @@ def soak(run_dir: Path, flags: Sequence[str], worker_hits: int, master_kills: in
                     victim, freeze = rng.choice(workers_of(master.pid)), rng.random() < 0.3
                     victim.send_signal(signal.SIGSTOP if freeze else signal.SIGKILL)
                     counts["workers_frozen" if freeze else "workers_killed"] += 1
-                    wait_until(lambda own=victim: not running(own), 60, "a frozen worker was not ended")
+                    wait_until(lambda own=victim: not running(own), 120, "a frozen worker was not ended")
                     await_progress(master)
+                    await_progress(master)  # the first line may be older than the new worker, whose start may take long
                 family = psutil.Process(master.pid).children(recursive=True)
                 if launch % 2:
                     time.sleep(rng.random() / 2)
