@@ -13,7 +13,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hetnet.experiments.collecting import Comparison, Group
+from hetnet.experiments.collecting import Comparison, FinishedRun, Group
 from hetnet.experiments.statistics import mean_estimate, t_margin
 from hetnet.experiments.tables import TITLES
 
@@ -80,9 +80,16 @@ def _legend(group: Group) -> str:
     return textwrap.fill(f"{group.label}, {len(group.runs)} seed{'s' * (len(group.runs) > 1)}", 80)
 
 
+def _points(run: FinishedRun, key: str, metric: str) -> list[tuple[float, float]]:
+    """Until every copy has had time for a whole episode only short ones have ended, which flatters the start."""
+    lines = [line for line in run.lines if line.get(metric) is not None]
+    settled = run.config.num_envs * (run.config.all_env_args().get("max_steps") or 0)
+    return [(line[key], line[metric]) for line in [line for line in lines if line["env_steps"] > settled] or lines]
+
+
 def _curve(axes: Axes, index: int, group: Group, key: str, metric: str) -> Any:
     """Drawn over the stretch that every seed covers. Returns the mean."""
-    points = [[(line[key], line[metric]) for line in run.lines if line.get(metric) is not None] for run in group.runs]
+    points = [_points(run, key, metric) for run in group.runs]
     curves = [np.array(own, dtype=float).T for own in points if own]
     if not curves:
         return np.zeros(0)

@@ -21,17 +21,14 @@ _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasci
 _LATEX |= {sign: f"${sign}$" for sign in "<>|"} | {sign: f"\\{sign}" for sign in "&%$#_{}"} | {"[": "{[}", "]": "{]}"}
 
 
-def _number(value: float) -> str:
-    return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.3f}" if abs(value) <= 1 else f"{value:.2f}"
-
-
 def _cell(values: list[float]) -> str:
     if not values:
         return "-"
     mean, robust = mean_estimate(values), interquartile_estimate(values)
-    text = _number(mean.value) + ("" if mean.high is None else f" ± {_number(mean.high - mean.value)}")
-    if robust and robust.low is not None and robust.high is not None:
-        text += f"; IQM {_number(robust.value)} [{_number(robust.low)}, {_number(robust.high)}]"
+    digits = ".0f" if abs(mean.value) >= 1000 else ".3f" if abs(mean.value) <= 1 else ".2f"
+    text = f"{mean.value:{digits}}" + ("" if mean.high is None else f" ± {mean.high - mean.value:{digits}}")
+    if robust:
+        text += f"; IQM {robust.value:{digits}} [{robust.low:{digits}}, {robust.high:{digits}}]"
     return text
 
 
