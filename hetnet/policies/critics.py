@@ -86,7 +86,8 @@ class Critic(nn.Module):
         )
         context_size = 0 if self.state is None else settings.hid_size
         if self.kind == "separate":
-            self.encoders = ByClass(team, lambda kind: Encoder(kind.observation_space, settings))
+            # With no bias, a constant observation, which normalizes to 0, would leave every ReLU dead for good.
+            self.encoders = ByClass(team, lambda kind: Encoder(kind.observation_space, settings, bias=0.1))
             feature_size = settings.hid_size
         else:
             self.node = StateNode(team, feature_size, settings)

@@ -50,7 +50,7 @@ class ImageEncoder(nn.Module):
 class Encoder(nn.Module):
     """Images go through convolutions and the rest through a normalizer; then all of it through linear layers."""
 
-    def __init__(self, space: Space, settings: ModelSettings, extra_size: int = 0) -> None:
+    def __init__(self, space: Space, settings: ModelSettings, extra_size: int = 0, bias: float = 0.0) -> None:
         super().__init__()
         parts = list(leaves(space))
         self.sizes = [spaces.flatdim(part) for part in parts]
@@ -70,7 +70,7 @@ class Encoder(nn.Module):
         for layer in self.layers:
             assert isinstance(layer, nn.Linear)
             nn.init.orthogonal_(layer.weight, gain=2**0.5)
-            nn.init.zeros_(layer.bias)
+            nn.init.constant_(layer.bias, bias)
 
     def separate(self, flat: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The columns that are not images, and the images."""
