@@ -1,4 +1,4 @@
-"""Operations on every tensor of a nested record at once."""
+"""Operations on tensors, and on every tensor of a nested record at once."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
@@ -37,3 +37,8 @@ def refill(template: Record, tensors: Sequence[Tensor]) -> Record:
     """The inverse of `tensors_of`, on the template's device."""
     remaining = iter(tensors)
     return map_tensors(lambda old: next(remaining).to(old.device), template)
+
+
+def one_hot(index: Tensor, size: int) -> Tensor:
+    """As float32, and without the range check that makes torch's own wait for the GPU."""
+    return torch.zeros(*index.shape, size, device=index.device).scatter_(-1, index[..., None], 1.0)

@@ -48,6 +48,7 @@ class ActionLayout:
         boxes = [leaf for leaf in leaves(space) if isinstance(leaf, spaces.Box)]
         self.low = [float(bound) for box in boxes for bound in box.low.flat]
         self.high = [float(bound) for box in boxes for bound in box.high.flat]
+        self.size = sum(self.choices) + len(self.low)  # with each choice spread over its options
 
     def to_action(self, columns: list[float]) -> Any:
         """The member of the space that one agent's columns stand for."""

@@ -8,7 +8,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from hetnet.policies.kernels import log_softmax
+from hetnet.policies.by_class import join
+from hetnet.policies.kernels import log_softmax, narrow_linear
+from hetnet_envs.records import one_hot
 from hetnet_envs.spaces import ActionLayout, Space
 
 FORBIDDEN = -1e9  # finite, so that a mask of all zeros gives a uniform choice and no NaN
@@ -16,8 +18,11 @@ HUGE = 1e30  # a bound beyond this stands for no bound
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
-def gumbel(uniform: Tensor) -> Tensor:
-    return -torch.log(-torch.log(uniform.clamp(min=1e-10)))
+def draw(logits: Tensor) -> Tensor:
+    """A sample of the categorical: how many of the cumulative probabilities a uniform number reaches."""
+    cumulative = logits.movedim(-1, 0).softmax(0).cumsum(0)
+    total = cumulative[-1]  # not quite 1; a number beyond it would pick a forbidden last choice
+    return (cumulative <= torch.rand_like(total).mul_(total)).sum(0)
 
 
 class ActionHead(nn.Module):
@@ -30,7 +35,7 @@ class ActionHead(nn.Module):
         super().__init__()
         layout = ActionLayout(space)
         self.choices, self.numbers, self.uniform = layout.choices, len(layout.low), uniform
-        self.size = sum(self.choices) + self.numbers
+        self.size = layout.size
         self.linear = nn.Linear(feature_size, self.size)
         # Small, so that the first policy is close to uniform.
         nn.init.orthogonal_(self.linear.weight, gain=0.01)
@@ -45,7 +50,8 @@ class ActionHead(nn.Module):
 
     def forward(self, features: Tensor, mask: Tensor | None) -> Tensor:
         """The distribution's parameters: every choice's logits, then the means."""
-        outputs: Tensor = self.linear(features) * 0 if self.uniform else self.linear(features)
+        outputs = narrow_linear(features, self.linear.weight, self.linear.bias)
+        outputs = outputs * 0 if self.uniform else outputs
         if mask is None or not self.choices:
             return outputs
         return outputs.masked_fill(nn.functional.pad(~mask, (0, self.numbers)), FORBIDDEN)
@@ -60,12 +66,7 @@ class ActionHead(nn.Module):
     def sample(self, outputs: Tensor, greedy: bool) -> Tensor:
         greedy = greedy and not self.uniform
         logits, means = self._parts(outputs)
-        columns = [
-            (own if greedy else own - own.amax(-1, keepdim=True) + gumbel(torch.rand_like(own))).argmax(
-                -1, keepdim=True
-            )
-            for own in logits
-        ]
+        columns = [(own.argmax(-1) if greedy else draw(own))[..., None] for own in logits]
         if self.log_deviation is not None:
             noise = (
                 2 * torch.rand_like(means) - 1 if self.uniform else torch.randn_like(means) * self.log_deviation.exp()
@@ -96,10 +97,6 @@ class ActionHead(nn.Module):
 
     def encode(self, sample: Tensor) -> Tensor:
         """As an input for the next step: one-hot choices, then the numbers."""
-        parts = [
-            torch.zeros(*sample.shape[:-1], options, device=sample.device).scatter_(
-                -1, sample[..., column, None].long(), 1
-            )
-            for column, options in enumerate(self.choices)
-        ]
-        return torch.cat([*parts, sample[..., len(parts) :].float().clamp(-1, 1)], -1)
+        parts = [one_hot(sample[..., column].long(), options) for column, options in enumerate(self.choices)]
+        parts += [sample[..., len(parts) :].float().clamp(-1, 1)] if self.numbers else []
+        return join(parts, -1)

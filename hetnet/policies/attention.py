@@ -2,18 +2,13 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu
 
 from hetnet.policies import kernels
 
-NEGATIVE_SLOPE = 0.2
 
-
-def masked_softmax(scores: Tensor, links: Tensor | None, dim: int = -1) -> Tensor:
+def masked_softmax(scores: Tensor, links: Tensor) -> Tensor:
     """Softmax over the linked senders. With none linked every weight is 0, and no gradient is NaN."""
-    if links is None:
-        return kernels.softmax(scores, dim)
-    return kernels.softmax(scores.masked_fill(~links, -1e9), dim) * links
+    return kernels.softmax(scores.masked_fill(~links, -1e9), -1) * links
 
 
 class Attention(nn.Module):
@@ -25,11 +20,6 @@ class Attention(nn.Module):
         self.receiver = nn.Parameter(torch.zeros(heads, head_size))
         self.sender = nn.Parameter(torch.zeros(heads, head_size))
 
-    def scores(self, own: Tensor, messages: Tensor) -> Tensor:
-        """`own` is `[..., receivers, heads, size]` and `messages` `[..., receivers or 1, senders, heads, size]`."""
-        pairs = kernels.head_dots(own, self.receiver).unsqueeze(-2) + kernels.head_dots(messages, self.sender)
-        return leaky_relu(pairs, NEGATIVE_SLOPE)
-
-    def forward(self, own: Tensor, messages: Tensor, links: Tensor | None) -> Tensor:
-        """The weights, `[..., receivers, senders, heads]`."""
-        return masked_softmax(self.scores(own, messages), None if links is None else links[..., None], -2)
+    def forward(self, own: Tensor, messages: Tensor, links: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The sum over k of a_jk m_jk, and a_jk. Shapes are as for `kernels.attend`."""
+        return kernels.attend(own, messages, torch.stack([self.receiver, self.sender]), links)

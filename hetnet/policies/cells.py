@@ -27,11 +27,17 @@ class GRU(Cell):
         super().__init__(size)
         self.input = nn.Linear(size, 3 * size)
         self.recurrent = nn.Linear(size, 3 * size)
+        with torch.no_grad():
+            # Units start with memories of 1 to 20 steps (after Tallec and Ollivier, 2018). Otherwise all forget within
+            # two, and an agent must first learn to keep where it has been.
+            self.recurrent.bias[size : 2 * size] = torch.linspace(-2, 3, size)
+            nn.init.orthogonal_(self.input.weight[2 * size :], gain=3)
 
     def forward(self, inputs: Tensor, state: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
-        projected = self.input(inputs).flatten(1, 2)
-        weight, bias = self.recurrent.weight, self.recurrent.bias
-        outputs = kernels.gru(projected, state.flatten(0, 1), keep.flatten(1, 2), weight, bias).view(inputs.shape)
+        weights = self.input.weight, self.input.bias, self.recurrent.weight, self.recurrent.bias
+        outputs = kernels.gru(inputs.flatten(1, 2), state.flatten(0, 1), keep.flatten(1, 2), *weights).view(
+            inputs.shape
+        )
         return outputs, outputs[-1] if len(outputs) > 1 else outputs.squeeze(0)
 
 

@@ -47,7 +47,8 @@ class Channel:
         self.bits: Tensor | float = 0.0
         self.log_prob: Tensor | float = 0.0  # of the extra actions taken through `choose`
         self.entropy: Tensor | float = 0.0
-        self._links, self._shape, self._greedy = links, shape, greedy
+        self.shape = shape  # [time, envs, agents]
+        self._links, self._greedy = links, greedy
         self._replaying = replay is not None
         self._next_draw = 0
 
@@ -55,16 +56,16 @@ class Channel:
         """Offer one round of real-valued messages, over the `wanted` links if given. Returns the links that deliver."""
         links = self.open(BITS_PER_NUMBER * messages.shape[-1], wanted)
         if self.tracing:
-            self.rounds.append(Round(messages, links.expand(*self._shape, -1)[..., None].float()))
+            self.rounds.append(Round(messages, links.expand(*self.shape, -1)[..., None].float()))
         return links
 
     def open(self, bits: int, wanted: Tensor | None = None) -> Tensor:
         """As `send`, for a message of that many bits that is delivered whole or not at all."""
         links = self.links if wanted is None else self.links & wanted
         self._count(bits, links)
-        if self._links.loss is None:
+        if (loss := self._links.loss) is None:
             return links
-        return links & (self._uniform(self._links.loss) >= self._links.loss)
+        return links & (self._draw(lambda: torch.rand_like(loss)) >= loss)
 
     def send_bits(self, bits: Tensor) -> Tensor:
         """Offer messages of ±1. Returns them as they arrive: `[time, envs, receivers or 1, senders, bits]`."""
@@ -72,13 +73,13 @@ class Channel:
         received = bits.unsqueeze(2)
         if self._links.loss is None:
             return received
-        chance = self._links.loss[..., None].expand(*self._shape, *bits.shape[2:])
+        chance = self._links.loss[..., None].expand(*self.shape, *bits.shape[2:])
         return torch.where(self._draw(lambda: torch.rand_like(chance) < chance), -received, received)
 
     def show_attention(self, attention: Tensor) -> None:
         """Record the `[time, envs, receivers, senders]` weights that the last `send` was heard with."""
         if self.tracing:
-            self.rounds[-1] = self.rounds[-1]._replace(attention=attention.expand(*self._shape, -1)[..., None])
+            self.rounds[-1] = self.rounds[-1]._replace(attention=attention.expand(*self.shape, -1)[..., None])
 
     def binarize(self, logits: Tensor, noisy: bool = True) -> Tensor:
         """0 or 1, with a sigmoid's gradient: the straight-through Gumbel-softmax over two values, or a threshold."""
@@ -101,8 +102,8 @@ class Channel:
             yield self
             return
         pending = [draw.split(1) for draw in self.draws[self._next_draw :]]
-        shape, steps = torch.Size([1, *self._shape[1:]]), []
-        for time in range(self._shape[0]):
+        shape, steps = torch.Size([1, *self.shape[1:]]), []
+        for time in range(self.shape[0]):
             links = map_tensors(lambda own, t=time: own[t : t + 1] if len(own) > 1 else own, self._links)
             steps.append(Channel(links, shape, self.complete, [draw[time] for draw in pending]))
             yield steps[-1]
@@ -113,17 +114,14 @@ class Channel:
 
     def traffic(self) -> Tensor:
         """For each copy at the one step acted: bits sent, links in use, and links possible. `[envs, 3]`"""
-        bits = torch.as_tensor(self.bits) if isinstance(self.bits, Tensor) else self.used.new_zeros(1, 1)
+        bits = self.bits if isinstance(self.bits, Tensor) else self.used.new_zeros(1, 1)
         totals = bits.float(), self.used.sum((2, 3)).float(), self._links.possible.sum((2, 3)).float()
-        return torch.stack([total[0].expand(self._shape[1]) for total in totals], -1)
+        return torch.stack([total[0].expand(self.shape[1]) for total in totals], -1)
 
     def _count(self, bits: int, links: Tensor) -> None:
         if not self._replaying:
             self.bits = self.bits + bits * links.any(-2).sum(-1)
             self.used = self.used | links
-
-    def _uniform(self, like: Tensor) -> Tensor:
-        return self._draw(lambda: torch.rand_like(like))
 
     def _draw(self, draw: Callable[[], Tensor]) -> Tensor:
         if not self._replaying:

@@ -4,10 +4,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from hetnet.policies import kernels
 from hetnet.policies.attention import Attention
 from hetnet.policies.by_class import ByClass, join, split
-from hetnet.policies.encoders import ACTIVATIONS, Encoder
+from hetnet.policies.encoders import Encoder
 from hetnet.policies.normalizer import Normalizer
 from hetnet.settings.groups import ModelSettings
 from hetnet_envs.interface import Observation
@@ -30,11 +29,12 @@ class ClassReport(nn.Module):
         self.attention = Attention(heads, head_size)
 
     def forward(self, node: Tensor, features: Tensor, active: Tensor | None) -> Tensor:
-        messages = self.message(features).unflatten(-1, self.size.shape).unsqueeze(2)
+        """`node` is `[graphs or 1, 1, width]`, and the result `[graphs, 1, width]`, with a graph for each step."""
+        messages: Tensor = self.message(features).flatten(0, 1)
         if active is None and features.shape[2] == 1:
-            return torch.as_tensor(messages).squeeze(2)
-        weights = self.attention(node, messages, None if active is None else active.unsqueeze(2))
-        return kernels.weighted_sum(weights, messages)
+            return messages
+        heard: Tensor = self.attention(node, messages, None if active is None else active.flatten(0, 1)[:, None])[0]
+        return heard
 
 
 class StateNode(nn.Module):
@@ -50,10 +50,10 @@ class StateNode(nn.Module):
         present = [None] * len(features) if active is None else split(active, self.team)
         node: Tensor | float = 0.0
         for report, count, own in zip(self.reports, self.team.counts, present, strict=True):
-            share = 1.0 if own is None else own.float().mean(2)[..., None, None, None]
-            node = node + report.size[None] * (share * count / (1 + share * count))  # bounded, for teams of any size
+            share = 1.0 if own is None else own.float().mean(2).view(-1, 1, 1)
+            node = node + report.size.view(1, 1, -1) * (share * count / (1 + share * count))  # bounded for any team
         heard = self.reports([node] * len(features), features, present)
-        return torch.as_tensor(sum(heard, node)).flatten(-2).relu()
+        return torch.as_tensor(sum(heard, node)).relu_().view(*features[0].shape[:2], 1, -1)
 
 
 class ValueHead(nn.Module):
@@ -61,7 +61,7 @@ class ValueHead(nn.Module):
 
     def __init__(self, own_size: int, context_size: int, settings: ModelSettings) -> None:
         super().__init__()
-        self.activation = ACTIVATIONS[settings.activation]
+        self.activation = torch.tanh if settings.activation == "tanh" else torch.relu_
         width = max(settings.hid_size // 2, min(settings.hid_size, 16))
         self.own = nn.Linear(own_size, width, bias=False) if own_size else None
         self.context = nn.Linear(context_size, width)

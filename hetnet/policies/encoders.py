@@ -5,12 +5,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from hetnet.policies.kernels import tanh_
+from hetnet.policies.kernels import linear_tanh
 from hetnet.policies.normalizer import Normalizer
 from hetnet.settings.groups import ModelSettings
 from hetnet_envs.spaces import Space, leaves
 
-ACTIVATIONS = {"relu": torch.relu_, "tanh": tanh_}
 MAX_IMAGE_CHANNELS = 32
 
 
@@ -61,7 +60,7 @@ class Encoder(nn.Module):
         ]
         self.images = nn.ModuleList(images)
         self.normalizer = Normalizer(scaled) if settings.normalize_observations and any(scaled) else None
-        self.activation = ACTIVATIONS[settings.activation]
+        self.tanh = settings.activation == "tanh"
         width = len(scaled) + sum(image.size for image in images) + extra_size
         self.layers = nn.ModuleList(
             nn.Linear(settings.hid_size if index else width, settings.hid_size)
@@ -88,5 +87,6 @@ class Encoder(nn.Module):
         # As rows: changing a view in place would make autograd copy its gradient.
         rows = (torch.cat(inputs, -1) if len(inputs) > 1 else inputs[0]).flatten(0, -2)
         for layer in self.layers:
-            rows = self.activation(layer(rows))
+            assert isinstance(layer, nn.Linear)
+            rows = linear_tanh(rows, layer.weight, layer.bias) if self.tanh else layer(rows).relu_()
         return torch.unflatten(rows, 0, flat.shape[:-1])

@@ -17,7 +17,7 @@ from hetnet.settings.groups import ChannelSettings, ModelSettings
 from hetnet_envs.interface import Observation
 from hetnet_envs.records import map_tensors
 from hetnet_envs.spaces import ActionLayout
-from hetnet_envs.team import AgentClass, Team
+from hetnet_envs.team import Team
 
 
 class Memory(NamedTuple):
@@ -53,18 +53,16 @@ class Decision(NamedTuple):
     channel: Channel
 
 
-def _action_size(kind: AgentClass) -> int:
-    layout = ActionLayout(kind.action_space)
-    return sum(layout.choices) + len(layout.low)
-
-
 class TeamNetwork(nn.Module):
     def __init__(self, team: Team, method: type[Method], settings: ModelSettings, channel: ChannelSettings) -> None:
         super().__init__()
         self.team, self.last_action = team, settings.last_action
         self.rules = LinkRules(team, channel)
         self.encoders = ByClass(
-            team, lambda kind: Encoder(kind.observation_space, settings, _action_size(kind) * settings.last_action)
+            team,
+            lambda kind: Encoder(
+                kind.observation_space, settings, ActionLayout(kind.action_space).size * settings.last_action
+            ),
         )
         try:
             self.method = method(team, settings, **settings.model_args)
@@ -99,6 +97,15 @@ class TeamNetwork(nn.Module):
         inputs = Inputs(observation, last_actions, channel.draws)
         return Decision(actions, Memory(hidden, remembered), samples, inputs, outputs, channel)
 
+    def foresee(self, observation: Observation, memory: Memory) -> Tensor:
+        """The critic's values `[envs, agents]` at a step that is not taken."""
+        observation, last_actions = map_tensors(lambda now: now[None], (observation, memory.last_actions))
+        features: list[Tensor] = []
+        if self.critic.kind != "separate":
+            features, _ = self._features(observation, last_actions, memory.hidden, self._channel(observation, None))
+        values: Tensor = self.critic(features, observation)
+        return values[0]
+
     def replay(self, inputs: Inputs, hidden: Tensor) -> Outputs:
         """Compute recorded steps again with the present weights and the recorded noise."""
         channel = self._channel(inputs.observation, inputs.draws)
@@ -118,14 +125,20 @@ class TeamNetwork(nn.Module):
         complete = self.rules.complete(observation)
         return Channel(self.rules(observation), observation.new_life.shape, complete, draws, greedy, tracing)
 
+    def _features(
+        self, observation: Observation, last_actions: list[Tensor], hidden: Tensor, channel: Channel
+    ) -> tuple[list[Tensor], Tensor]:
+        keep = (~observation.new_life).float()[..., None]
+        extras: Sequence[Tensor | None] = [None] * len(last_actions)
+        if self.last_action:
+            extras = [own * kept for own, kept in zip(last_actions, split(keep, self.team), strict=True)]
+        features, hidden = self.method(self.encoders(observation.features, extras), hidden, keep, channel)
+        return features, hidden
+
     def _run(
         self, observation: Observation, last_actions: list[Tensor], hidden: Tensor, channel: Channel
     ) -> tuple[Outputs, Tensor]:
-        keep = (~observation.new_life).float()[..., None]
-        absent = [None] * len(last_actions)
-        extras = [own * kept for own, kept in zip(last_actions, split(keep, self.team), strict=True)]
-        encoded = self.encoders(observation.features, extras if self.last_action else absent)
-        features, hidden = self.method(encoded, hidden, keep, channel)
-        distributions = self.heads(features, observation.action_masks or absent)
+        features, hidden = self._features(observation, last_actions, hidden, channel)
+        distributions = self.heads(features, observation.action_masks or [None] * len(features))
         log_prob, entropy = (own if isinstance(own, Tensor) else None for own in (channel.log_prob, channel.entropy))
         return Outputs(features, distributions, log_prob, entropy), hidden

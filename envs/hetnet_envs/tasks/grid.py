@@ -7,11 +7,6 @@ from torch.nn.functional import pad
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1), (0, 0), (0, 0))  # up, right, down, left, stay, act
 
 
-def one_hot(index: Tensor, size: int) -> Tensor:
-    """As float32, and without the range check that makes torch's own wait for the GPU."""
-    return torch.zeros(*index.shape, size, device=index.device).scatter_(-1, index[..., None], 1.0)
-
-
 class Grid:
     def __init__(self, dim: int, device: torch.device) -> None:
         self.dim = dim

@@ -12,7 +12,8 @@ from hetnet_envs.drawing import Marker
 from hetnet_envs.errors import BadInputError
 from hetnet_envs.interface import Observation
 from hetnet_envs.options import GridTeamOptions
-from hetnet_envs.tasks.grid import FieldOfView, Grid, one_hot
+from hetnet_envs.records import one_hot
+from hetnet_envs.tasks.grid import FieldOfView, Grid
 from hetnet_envs.tasks.task import Task, World, vector_space
 from hetnet_envs.team import AgentClass, Team
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from hetnet_envs.drawing import Marker, Scene
 from hetnet_envs.interface import Observation
 from hetnet_envs.options import TrafficJunctionOptions
-from hetnet_envs.tasks.grid import FieldOfView, Grid, one_hot
+from hetnet_envs.records import one_hot
+from hetnet_envs.tasks.grid import FieldOfView, Grid
 from hetnet_envs.tasks.roads import grid_side, routes_by_entry
 from hetnet_envs.tasks.task import Outcome, Task, vector_space
 from hetnet_envs.team import AgentClass, Team

@@ -12,9 +12,8 @@ With binary messages, the sender's bits take the place of h_k.
 import torch
 from torch import Tensor, nn
 
-from hetnet.policies import kernels
 from hetnet.policies.attention import Attention
-from hetnet.policies.by_class import ByClass, join
+from hetnet.policies.by_class import ByClass, join, split
 from hetnet.policies.channel import BITS_PER_NUMBER, Channel, Round
 from hetnet.policies.method import Method
 from hetnet.settings.groups import ModelSettings
@@ -30,7 +29,6 @@ class Relation(nn.Module):
 
     def __init__(self, input_size: int, heads: int, size: int) -> None:
         super().__init__()
-        self.heads = heads
         self.message = nn.Linear(input_size, heads * size, bias=False)
         # Zero, so that a pair of classes that never met in training adds nothing when they first do.
         nn.init.zeros_(self.message.weight)
@@ -39,17 +37,28 @@ class Relation(nn.Module):
     def forward(
         self, own: Tensor, sent: Tensor, links: Tensor | None, same_class: bool
     ) -> tuple[Tensor, Tensor | None]:
-        """sum over k of a_jk m_jk, and a_jk. `links` may be None if each receiver has one neighbour, surely heard."""
-        messages = self.message(sent).unflatten(-1, (self.heads, -1))
-        if links is None:
-            return messages.squeeze(2).flip(2) if same_class else messages.squeeze(2), None
-        lone = messages.shape[3] - same_class == 1  # a softmax over one neighbour is 1
-        weights = links[..., None].to(own.dtype) if lone else self.attention(own, messages, links)
-        return kernels.weighted_sum(weights, messages), weights
+        """The sum over k of a_jk m_jk, and a_jk unless each receiver has one neighbour, surely heard.
+
+        `sent` is `[graphs, senders, features]`. `links` is None if everyone hears everyone else.
+        """
+        messages, senders = self.message(sent), sent.shape[1]
+        if senders - same_class == 1:  # a softmax over one neighbour is 1
+            heard = messages.flip(1) if same_class else messages
+            return (heard, None) if links is None else (heard * links.any(-1, keepdim=True), links[..., None].float())
+        if links is None and same_class:
+            links = ~torch.eye(senders, dtype=torch.bool, device=sent.device)[None]
+        heard, weights = self.attention(own, messages, links)
+        return heard, weights
+
+    def hear_apart(self, own: Tensor, sent: Tensor, links: Tensor) -> tuple[Tensor, Tensor]:
+        """The same where noise gives each receiver its own `[graphs, receivers, senders, features]`."""
+        alone = own.flatten(0, 1)[:, None], self.message(sent).flatten(0, 1), links.flatten(0, 1)[:, None]
+        heard, weights = self.attention(*alone)
+        return heard.view(own.shape), weights.reshape(*links.shape, -1)
 
 
 class HetGATLayer(nn.Module):
-    """Returns each class's `[time, envs, agents, heads, head_size]` sums, before the ReLU."""
+    """From each class's `[graphs, agents, features]` to its sums before the ReLU. A graph is one step of a copy."""
 
     def __init__(self, team: Team, input_size: int, settings: ModelSettings) -> None:
         super().__init__()
@@ -65,43 +74,44 @@ class HetGATLayer(nn.Module):
         )
 
     def forward(self, features: list[Tensor], channel: Channel) -> list[Tensor]:
-        team, bits = self.team, None
+        team, bits, sent = self.team, None, features
         if self.to_bits is None:
             links = channel.open(BITS_PER_NUMBER * self.width)
-            sent = [own.unsqueeze(2) for own in features]
         else:
-            bits = 2 * channel.binarize(join(self.to_bits(features)), self.noisy) - 1
-            links, sent = channel.links, list(channel.send_bits(bits).split(team.counts, 3))
-        attention = (
-            features[0].new_zeros(*features[0].shape[:2], *links.shape[2:], self.heads) if channel.tracing else None
-        )
+            logits = torch.unflatten(join(self.to_bits(features), 1), 0, channel.shape[:2])
+            bits = 2 * channel.binarize(logits, self.noisy) - 1
+            links, sent = channel.links, split(channel.send_bits(bits).flatten(0, 1).squeeze(1), team, -2)
+        links = links.flatten(0, 1)
+        masked = channel.tracing or not channel.complete
+        attention = features[0].new_zeros(len(features[0]), *links.shape[1:], self.heads) if channel.tracing else None
         sums = []
         for receivers, relations, own in zip(team.slices, self.relations, self.own(features), strict=True):
-            total = own = own.unflatten(-1, (self.heads, -1))
+            total = own
             for senders, relation, offered in zip(team.slices, relations, sent, strict=True):
                 same_class = senders == receivers
-                neighbours = senders.stop - senders.start - same_class
-                if neighbours == 0:
+                if same_class and own.shape[1] == 1:
                     continue
-                certain = neighbours == 1 and channel.complete and attention is None
-                received = offered if offered.shape[2] == 1 else offered[:, :, receivers]
-                heard, weights = relation(
-                    own, received, None if certain else links[..., receivers, senders], same_class
-                )
+                if offered.dim() == 4:
+                    heard, weights = relation.hear_apart(own, offered[:, receivers], links[:, receivers, senders])
+                else:
+                    heard, weights = relation(
+                        own, offered, links[:, receivers, senders] if masked else None, same_class
+                    )
                 total = total + heard
                 if attention is not None:
-                    attention[:, :, receivers, senders] = weights
+                    attention[:, receivers, senders] = weights
             sums.append(total)
         if attention is not None:
-            channel.rounds.append(Round(self._real_messages(features) if bits is None else (bits > 0), attention))
+            messages = self._real_messages(features) if bits is None else bits.flatten(0, 1) > 0
+            channel.rounds.append(Round(*(torch.unflatten(own, 0, channel.shape[:2]) for own in (messages, attention))))
         return sums
 
     def _real_messages(self, features: list[Tensor]) -> Tensor:
-        """`[time, envs, senders, receiving classes, width]`, for study."""
+        """`[graphs, senders, receiving classes, width]`, for study."""
         to_each = [
-            join([pair.message(own) for pair, own in zip(pairs, features, strict=True)]) for pairs in self.relations
+            join([pair.message(own) for pair, own in zip(pairs, features, strict=True)], 1) for pairs in self.relations
         ]
-        return torch.stack(to_each, 3)
+        return torch.stack(to_each, 2)
 
 
 class HetNet(Method):
@@ -116,12 +126,14 @@ class HetNet(Method):
     def forward(
         self, encoded: list[Tensor], memory: Tensor, keep: Tensor, channel: Channel
     ) -> tuple[list[Tensor], Tensor]:
-        features, memory = self.remember(encoded, memory, keep)
-        for layer in self.layers:
+        hidden, memory = self.remember(encoded, memory, keep)
+        features = [own.flatten(0, 1) for own in hidden]
+        for index, layer in enumerate(self.layers, 1):
             sums = layer(features, channel)
-            if layer is self.layers[-1] and not self.residual:
-                return [total.mean(-2) for total in sums], memory
-            outputs = [total.flatten(-2).relu() for total in sums]
-            skip = self.residual and outputs[0].shape == features[0].shape
-            features = [own + output for own, output in zip(features, outputs, strict=True)] if skip else outputs
-        return features, memory
+            if index == len(self.layers) and not self.residual:
+                features = [total.unflatten(-1, (-1, self.output_size)).mean(-2) for total in sums]
+            elif self.residual and sums[0].shape == features[0].shape:
+                features = [own + total.relu() for own, total in zip(features, sums, strict=True)]
+            else:
+                features = [total.relu() for total in sums]
+        return [torch.unflatten(own, 0, keep.shape[:2]) for own in features], memory

@@ -2,10 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import elu
+from torch.nn.functional import elu, leaky_relu, linear
 
 from hetnet.policies.attention import Attention, masked_softmax
 from hetnet.policies.channel import Channel
+from hetnet.policies.kernels.attention import NEGATIVE_SLOPE
 from hetnet.policies.method import Method
 from hetnet.settings.groups import ModelSettings
 from hetnet_envs.team import Team
@@ -34,7 +35,8 @@ class GraphAttention(nn.Module):
     def forward(self, features: Tensor, graph: Tensor, channel: Channel) -> Tensor:
         messages = self.message(features)
         links = channel.send(messages, graph.detach() > 0)
-        scores = self.attention.scores(messages[..., None, :], messages[:, :, None, :, None, :]).squeeze(-1)
+        pairs = linear(messages, self.attention.receiver) + linear(messages, self.attention.sender).mT
+        scores = leaky_relu(pairs, NEGATIVE_SLOPE)
         # Each agent attends to itself too. The graph is 1 on every link, and carries the scheduler's gradient.
         itself = torch.eye(links.shape[-1], dtype=torch.bool, device=links.device)
         weights = masked_softmax(scores, links | itself) * torch.where(itself, 1.0, graph)
