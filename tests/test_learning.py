@@ -49,6 +49,29 @@ def test_rewards_mix_over_the_agents_that_acted():
     assert mixed[:2].tolist() == [1.5, 2.5]
 
 
+def test_the_worst_reward_is_that_of_an_agent_that_acted():
+    reward, active = torch.tensor([[1.0, 5.0, -50.0]] * 2), torch.tensor([[1.0, 1.0, 0.0], [0.0, 0.0, 0.0]])
+    mixed = mix_rewards(reward, active, 0.25, 0.5)
+    assert mixed[0, :2].tolist() == [(1.5 + 1) / 2, (4.5 + 1) / 2] and mixed.isfinite().all()
+
+
+def test_a_team_that_learns_from_its_worst_reward_is_paid_only_once_all_have_finished():
+    sizes = {"num_envs": 64, "rollout_steps": 20, "dim": 2}
+    trainer = hetnet.Trainer(hetnet.Config(**TINY | sizes, env_name="predator_prey", worst_ratio=1, gamma=0))
+    batch, _ = trainer.run_batch(0)
+    solved = batch.inputs.observation.new_life[1:]
+    torch.testing.assert_close(batch.returns[:-1], torch.where(solved, 0, -0.05))
+
+
+@pytest.mark.parametrize("extreme", [0.0, 1 - 2**-24])
+def test_no_random_number_draws_a_forbidden_action(extreme, monkeypatch):
+    head = scramble(ActionHead(spaces.Discrete(7), 4), 2)
+    allowed = torch.rand(5000, 7) < 0.5
+    allowed[:, 3] = True
+    monkeypatch.setattr(torch, "rand_like", lambda like: torch.full_like(like, extreme))
+    assert allowed.gather(1, head.sample(head(torch.randn(5000, 4), allowed), greedy=False)).all()
+
+
 def test_ppo_clips_only_the_gain_and_starts_as_a2c():
     log_prob = torch.tensor([2.0, 2.0, 0.5, 0.5]).log().requires_grad_()
     advantage = torch.tensor([1.0, -1.0, 1.0, -1.0])

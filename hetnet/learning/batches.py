@@ -37,18 +37,17 @@ def prepare(rollout: Rollout, network: TeamNetwork, settings: LearningSettings) 
     scores = Scores(*network.score(rollout.outputs, rollout.samples), critic(rollout.outputs.features, observation))
     with torch.no_grad():
         active = torch.ones_like(rollout.reward) if observation.active is None else observation.active.float()
-        reward = mix_rewards(rollout.reward, active, settings.mean_ratio)
+        reward = mix_rewards(rollout.reward, active, settings.mean_ratio, settings.worst_ratio)
         for group in critic.groups():
             reward[..., group] = mean_reward(reward[..., group], active[..., group])
 
         mean, deviation = critic.units()
-        ahead = network.act(*rollout.beyond)
         value = mean + deviation * scores.value
-        value_beyond = mean + deviation * critic(ahead.outputs.features, ahead.inputs.observation)
+        value_beyond = mean + deviation * network.foresee(*rollout.beyond)
         envs = value.shape[1]
-        next_value = torch.cat([value[1:], value_beyond[:, :envs]])
+        next_value = torch.cat([value[1:], value_beyond[None, :envs]])
         cuts = tuple(rollout.cut_off.unbind(1))
-        next_value[cuts] = torch.where(rollout.truncated[cuts], value_beyond[0, envs:], next_value[cuts])
+        next_value[cuts] = torch.where(rollout.truncated[cuts], value_beyond[envs:], next_value[cuts])
 
         advantage = generalized_advantages(
             reward, value, next_value, rollout.terminated, rollout.truncated, settings.gamma, settings.gae_lambda

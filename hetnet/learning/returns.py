@@ -9,9 +9,18 @@ def mean_reward(reward: Tensor, active: Tensor) -> Tensor:
     return (reward * active).sum(-1, keepdim=True) / active.sum(-1, keepdim=True).clamp(min=1)
 
 
-def mix_rewards(reward: Tensor, active: Tensor, mean_ratio: float) -> Tensor:
-    """(1 - mean_ratio) of an agent's own reward, and mean_ratio of the mean."""
-    return torch.lerp(reward, mean_reward(reward, active), mean_ratio)
+def worst_reward(reward: Tensor, active: Tensor) -> Tensor:
+    """The lowest among the agents that acted, `[time, envs, 1]`; 0 if none did."""
+    return reward.masked_fill(active == 0, torch.inf).amin(-1, keepdim=True).nan_to_num(torch.nan, posinf=0)
+
+
+def mix_rewards(reward: Tensor, active: Tensor, mean_ratio: float, worst_ratio: float = 0.0) -> Tensor:
+    """An agent's own reward, moved mean_ratio of the way to the team's mean, then worst_ratio of it to the lowest.
+
+    A team that is done when its last member is, as in a hunt, needs the lowest: the mean lets agents drift apart.
+    """
+    mixed = torch.lerp(reward, mean_reward(reward, active), mean_ratio)
+    return torch.lerp(mixed, worst_reward(reward, active), worst_ratio) if worst_ratio else mixed
 
 
 def generalized_advantages(

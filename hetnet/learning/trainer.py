@@ -14,6 +14,7 @@ from hetnet.learning import losses
 from hetnet.learning.batches import Batch, Scores, prepare
 from hetnet.learning.rollout import Player
 from hetnet.learning.running_sums import RunningSums
+from hetnet.learning.soap import Soap
 from hetnet.policies.by_class import split
 from hetnet.policies.method import Method
 from hetnet.policies.methods import find_method
@@ -30,6 +31,8 @@ LOSS_TERMS = ("policy_loss", "value_loss", "entropy", "approx_kl")
 
 
 def make_optimizer(name: str, params: Iterable[Tensor], lrate: float) -> torch.optim.Optimizer:
+    if name == "soap":
+        return Soap(params, lrate)
     if name == "rmsprop":
         return torch.optim.RMSprop(params, lrate, alpha=0.97, eps=1e-6, foreach=True)  # the reference programs' values
     return torch.optim.Adam(params, lrate, fused=True) if name == "adam" else torch.optim.SGD(params, lrate)
@@ -74,16 +77,21 @@ class Trainer(Learner):
 
     def compute_grad(self, batch: Batch) -> Stat:
         """The gradient of the whole batch, with advantages normalized over this worker alone."""
-        return self._backward(batch, self._moments(batch))
+        return self._backward(self._normalized(batch, self._moments(batch)))
 
     def compute_round(self, batch: Batch, index: int, own: Stat, pooled: Stat) -> tuple[float, Stat]:
+        if index == 0:
+            self._ready = self._normalized(batch, pooled[MOMENTS])
+        batch = self._ready
+        if index == self.rounds - 1:
+            del self._ready
         if self._minibatches > 1:
             if index % self._minibatches == 0:
                 self._choices = torch.randperm(self.env.num_envs, device=self.device).tensor_split(self._minibatches)
             copies = self._choices[index % self._minibatches]
             batch = map_tensors(lambda whole: whole.index_select(1, copies), batch)
         steps = batch.active.shape[0] * batch.active.shape[1]
-        return steps, self._backward(batch, pooled[MOMENTS]) if steps else {}
+        return steps, self._backward(batch) if steps else {}
 
     def rescore(self, batch: Batch) -> Scores:
         """The batch's actions and values under the present weights."""
@@ -97,26 +105,28 @@ class Trainer(Learner):
         by_agent = torch.stack([active, active * advantage, active * advantage.square()]).sum((1, 2)).cpu()
         return np.stack([own.sum(1).numpy() for own in split(by_agent, self.env.team, 1)], 1)
 
-    def _backward(self, batch: Batch, moments: Sums) -> Stat:
-        config = self.config
+    def _normalized(self, batch: Batch, moments: Sums) -> Batch:
+        """With standardized advantages, and returns in the critic's units."""
         count, total, squares = np.repeat(moments, self.env.team.counts, axis=1)
         mean = total / np.maximum(count, 1)
         deviation = np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0))
         shift, scale = torch.tensor(np.stack([mean, deviation]), dtype=torch.float32, device=self.device)
         return_mean, return_deviation = self.network.critic.units()
         advantage = (batch.advantage - shift) / scale.maximum(LEAST_ADVANTAGE_SCALE * return_deviation)
+        # With no discount, bootstrapping past time limits lets all values sink together without end, and the errors of
+        # a critic that chases them drown the advantages. So it learns only how states differ.
+        returns = batch.returns - shift if self.config.gamma == 1 else batch.returns
+        return batch._replace(advantage=advantage, returns=(returns - return_mean) / return_deviation)
 
-        old = batch.scores
+    def _backward(self, batch: Batch) -> Stat:
+        config, old, advantage = self.config, batch.scores, batch.advantage
         if config.algo == "a2c":
             new = old
             policy = losses.policy_gradient_loss(new.log_prob, advantage)
         else:
             new = self.rescore(batch)
             policy = losses.clipped_surrogate_loss(new.log_prob, old.log_prob, advantage, config.clip_ratio)
-        # With no discount, bootstrapping past time limits lets all values sink together without end, and the errors of
-        # a critic that chases them drown the advantages. So it learns only how states differ.
-        returns = batch.returns - shift if config.gamma == 1 else batch.returns
-        value = losses.value_loss(new.value, (returns - return_mean) / return_deviation)
+        value = losses.value_loss(new.value, batch.returns)
         drift = (new.log_prob - old.log_prob).detach().square() / 2
         terms = (torch.stack([policy, value, new.entropy, drift, torch.ones_like(drift)]) * batch.active).sum((1, 2, 3))
 

@@ -110,7 +110,7 @@ class LearningSettings(Declared):
     """Learning"""
 
     algo: Literal["ppo", "a2c"] = setting("ppo", "the policy-gradient algorithm")
-    optimizer: Literal["adam", "rmsprop", "sgd"] = setting("adam", "the optimizer")
+    optimizer: Literal["adam", "soap", "rmsprop", "sgd"] = setting("adam", "the optimizer")
     lrate: float = setting(3e-3, "learning rate at the start", gt=0, le=100)
     lr_schedule: Literal["constant", "linear", "cosine", "inverse_power"] | None = setting(
         None, "how the rate falls; if unset, linear to 0, and a trainer object of your own keeps its rate"
@@ -121,6 +121,7 @@ class LearningSettings(Declared):
     entr_final: float | None = setting(None, "that weight at the end, reached linearly; entr if unset", ge=0)
     value_coeff: float = setting(0.5, "weight of the value loss", ge=0)
     mean_ratio: float = setting(0.0, "0 learns from each agent's own reward, 1 from the team's mean", ge=0, le=1)
+    worst_ratio: float = setting(0.0, "0 learns from that reward, 1 from the team's lowest at each step", ge=0, le=1)
     clip_ratio: float = setting(0.2, "PPO's clipping range", gt=0)
     ppo_epochs: int = setting(1, "PPO's passes over a batch", ge=1, le=100)
     minibatches: int = setting(4, "PPO's updates in each pass", ge=1, le=1024)
@@ -192,11 +193,12 @@ GROUPS = (TaskSettings, ModelSettings, ChannelSettings, LearningSettings, SizeSe
 
 # An outside environment steps in Python, one copy at a time, so each of its steps is used more.
 OUTSIDE_DEFAULTS: dict[str, Any] = {
-    "num_envs": 64,
-    "rollout_steps": 16,
+    "num_envs": 128,
+    "rollout_steps": 8,
     "total_steps": 400_000,
-    "lrate": 2e-3,
-    "gamma": 0.97,
+    "lrate": 3e-3,
+    "gamma": 0.99,  # at 0.97, CartPole often never learns that drifting ends badly
+    "gae_lambda": 0.8,
     "entr_final": 0.0,
     "ppo_epochs": 2,
     "encoder_layers": 2,
@@ -208,6 +210,10 @@ OUTSIDE_DEFAULTS: dict[str, Any] = {
 }
 VMAS_DEFAULTS: dict[str, Any] = OUTSIDE_DEFAULTS | {
     "num_envs": 256,
+    "rollout_steps": 16,
+    "lrate": 2e-3,
+    "gamma": 0.97,
+    "gae_lambda": 0.9,
     "total_steps": 1_500_000,
     "eval_episodes": 200,
 }
