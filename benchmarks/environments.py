@@ -7,7 +7,7 @@ from mpe2 import simple_spread_v4
 
 import hetnet
 import hetnet_envs
-from measuring import alternate, per_second, training_speed
+from measuring import alternate, per_second, training, training_speed
 
 
 def built_in_speed(preset: str) -> float:
@@ -32,7 +32,7 @@ def mpe2_speed() -> float:
             env.reset()
         return 1
 
-    return per_second(step, 3)
+    return per_second(step, 1)
 
 
 if __name__ == "__main__":
@@ -41,6 +41,7 @@ if __name__ == "__main__":
         measures = {"alone": partial(built_in_speed, preset), "training": partial(training_speed, 1, config=preset)}
         alone, trained = alternate(measures).values()
         print(f"{preset}: {alone:,.0f} steps/s alone, {trained:,.0f} in training, {alone / trained:.0f} times")
-    measures = {"alone": mpe2_speed, "training": partial(training_speed, env_name="mpe2.simple_spread_v4")}
-    alone, trained = alternate(measures).values()
+    with training(env_name="mpe2.simple_spread_v4") as trainer:
+        batches = partial(per_second, lambda: trainer.train_batch(0)[0]["num_steps"], 1)
+        alone, trained = alternate({"alone": mpe2_speed, "training": batches}, repeats=21).values()
     print(f"mpe2 simple_spread_v4: {alone:,.0f} steps/s alone, {trained:,.0f} in training, {trained / alone:.0%}")

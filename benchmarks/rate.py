@@ -9,10 +9,13 @@ from measuring import A2C, alternate, gflops, training, training_speed
 # JaxMARL's IPPO: no messages, separate actor and critic, four epochs of four minibatches.
 IPPO = {"env_name": "simple_spread", "model": "independent", "critic": "separate", "last_action": False}
 IPPO |= {"ppo_epochs": 4, "minibatches": 4, "num_envs": 512, "rollout_steps": 16}
+TANH = IPPO | {"memory": "none", "encoder_layers": 2, "activation": "tanh"}
 CASES = {
     "HetNet, A2C": A2C,
+    "HetNet, A2C, 2,048 copies": A2C | {"num_envs": 2048},
     "HetNet, default PPO": {},
-    "IPPO, 2 x 64 tanh": IPPO | {"memory": "none", "encoder_layers": 2, "activation": "tanh"},
+    "IPPO, 2 x 64 tanh": TANH,
+    "IPPO, 2 x 64 tanh, 1,024 copies": TANH | {"num_envs": 1024},
     "IPPO, GRU 128": IPPO | {"hid_size": 128, "critic": "per_agent", "num_envs": 256},
 }
 
@@ -24,7 +27,8 @@ def flops_per_step(settings: dict[str, object]) -> float:
 
 
 if __name__ == "__main__":
-    speeds = alternate({"core": gflops} | {name: partial(training_speed, **own) for name, own in CASES.items()})
+    measures = {"core": gflops} | {name: partial(training_speed, 1.5, **own) for name, own in CASES.items()}
+    speeds = alternate(measures, repeats=5)
     core = speeds.pop("core")
     print(f"core: {core:.1f} GFLOP/s")
     for name, speed in speeds.items():

@@ -52,9 +52,13 @@ class Copy:
         if len(result) != 5:
             raise EnvironmentFault("step() must return (observations, rewards, terminations, truncations, infos)")
         observations, rewards, terminations, truncations, infos = result
-        reborn = {agent for agent in self.env.agents if info_of(infos, agent).get("new_life")}
+        agents = self.env.agents  # each read goes through every wrapper
+        if list(acted) == agents and _uneventful(agents, observations, terminations, truncations, infos):
+            self.glimpse = Glimpse({agent: observations[agent] for agent in agents}, infos, set(), step, self._state())
+            return Result(_checked(rewards, step), set(), set(), False, None, None)
+        reborn = {agent for agent in agents if info_of(infos, agent).get("new_life")}
         ended = {agent for flags in (terminations, truncations) for agent, flag in flags.items() if flag}
-        staying = [agent for agent in self.env.agents if agent not in ended or agent in reborn]
+        staying = [agent for agent in agents if agent not in ended or agent in reborn]
         present = self._present(staying, observations, infos, step)
         over = {agent for agent in acted if agent not in present or agent in reborn}
         # A life is cut off, not ended, only if the last observation is still its own.
@@ -94,12 +98,25 @@ class Copy:
         return {agent: observations[agent] for agent in present}
 
 
+def _uneventful(agents: list[Any], observations: Any, terminations: Any, truncations: Any, infos: Any) -> bool:
+    """Whether every agent simply lives on, as on most steps."""
+    if not agents or any(terminations.values()) or any(truncations.values()):
+        return False
+    for agent in agents:
+        info = info_of(infos, agent)
+        if agent not in observations or info.get("new_life") or not info.get("active", True):
+            return False
+    return True
+
+
 def _checked(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
     numbers = {}
     for agent, reward in rewards.items():
-        array = np.asarray(reward, dtype=float)
-        numbers[agent] = array.item() if array.size == 1 else math.nan
-        if not math.isfinite(numbers[agent]):
+        if not isinstance(number := reward, float):
+            array = np.asarray(reward, dtype=float)
+            number = array.item() if array.size == 1 else math.nan
+        numbers[agent] = number
+        if not math.isfinite(number):
             raise EnvironmentFault(f"the reward of {agent} at step {step} is {reward!r}, not one finite number")
     return numbers
 
@@ -150,6 +167,7 @@ class PettingZooCopies(TeamEnv):
         self.team = Team(found, _state_space(first))
         self.num_envs = num_envs
         self.packer = Packer(self.team, device)
+        self.agents = sorted(first.possible_agents, key=lambda agent: self.packer.places[str(agent)][2])
         self.copies = [Copy(first), *(Copy(make_another()) for _ in range(num_envs - 1))]
         if len({id(getattr(copy.env, "unwrapped", copy.env)) for copy in self.copies}) < num_envs:
             raise BadInputError("the environment's factory returns the same object twice; make a new one on each call")
@@ -167,13 +185,12 @@ class PettingZooCopies(TeamEnv):
         # Packed before any restart, since an environment may reuse its arrays.
         finals = [result.final for result in results]
         final = self.packer.pack(finals, self.wants_state) if any(finals) else None
-        reward = np.zeros((self.num_envs, len(self.team.agents)), np.float32)
+        reward = np.array([[result.rewards.get(agent, 0.0) for agent in self.agents] for result in results], np.float32)
         terminated, truncated = np.zeros((2, *reward.shape), bool)
         for row, (copy, result) in enumerate(zip(self.copies, results, strict=True)):
-            for agent in copy.env.possible_agents:
-                index = self.packer.places[str(agent)][2]
-                reward[row, index] = result.rewards.get(agent, 0.0)
-                terminated[row, index], truncated[row, index] = agent in result.terminated, agent in result.truncated
+            if result.terminated or result.truncated:
+                terminated[row] = [agent in result.terminated for agent in self.agents]
+                truncated[row] = [agent in result.truncated for agent in self.agents]
             self.reports_success |= result.success is not None
             if result.done:
                 copy.reset(None)
