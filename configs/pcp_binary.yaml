@@ -2,3 +2,4 @@
 config: pcp
 use_binary: true
 msg_dim: 64
+total_steps: 5e6

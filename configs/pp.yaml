@@ -1,4 +1,6 @@
 # Predator-prey as in the HetNet paper: three perception agents, at vision 0.
 config: pcp
 env_name: predator_prey
-entr: 0.08
+total_steps: 9e6
+worst_ratio: 0.6
+entr: 0.06

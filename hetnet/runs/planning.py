@@ -1,5 +1,7 @@
 """Where a run starts from: nothing, another run's weights (`load`), or its own checkpoint (`resume`)."""
 
+import logging
+from collections.abc import Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,11 +9,13 @@ from hetnet.errors import BadInputError
 from hetnet.runs.checkpoints import Checkpoint, find_checkpoint, newest_checkpoint
 from hetnet.runs.folder import CONFIG, holds_run
 from hetnet.settings import groups
-from hetnet.settings.config import Config, expand, overlay
+from hetnet.settings.config import Config, Settings, expand, overlay
 from hetnet.settings.yaml_files import read_mapping
 
 _FIXED_ON_RESUME = (*groups.TaskSettings.model_fields, *groups.ModelSettings.model_fields, "optimizer", "seed")
 _INHERITED_ON_LOAD = (groups.TaskSettings, groups.ModelSettings, groups.ChannelSettings, groups.LearningSettings)
+# Tuning may change these in a preset, after runs have been made with it.
+_TUNED = {"hid_size", "encoder_layers", "memory", "comm_passes", "critic_state", "optimizer"}
 
 
 class Plan(NamedTuple):
@@ -50,7 +54,9 @@ def plan_new(config: Config) -> Plan:
     loaded = find_checkpoint(config.load)
     names = [name for group in _INHERITED_ON_LOAD for name in group.model_fields if name in loaded.settings]
     inherited = {name: loaded.settings[name] for name in names}
-    return _plan(config, Config(**overlay(inherited, config.given())))._replace(loaded=loaded)
+    retuned = _retuned(config, loaded.settings) - {"optimizer"}
+    given = _without(config.given(), retuned, f"{config.load} keeps its own {', '.join(sorted(retuned))}")
+    return _plan(config, Config(**overlay(inherited, given)))._replace(loaded=loaded)
 
 
 def plan_resume(config: Config, run_dir: Path) -> Plan:
@@ -60,6 +66,10 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
     else:
         saved = resumed.settings
     given = config.given()
+    if _retuned(config, saved):
+        # Half of each tuning would be neither. What makes it another task or model is still refused below.
+        tuning = config.from_preset - (set(_FIXED_ON_RESUME) - _TUNED)
+        given = _without(given, tuning, f"the run in {run_dir} keeps its own")
     if config.drew_seed:
         del given["seed"]
     before, after = Config(**saved), Config(**overlay(saved, given))
@@ -72,6 +82,16 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
             )
     loaded = find_checkpoint(after.load) if resumed is None and after.load else None
     return _plan(config, after)._replace(resumed=resumed, loaded=loaded)
+
+
+def _retuned(config: Config, saved: Settings) -> set[str]:
+    return {name for name in _TUNED & config.from_preset if name in saved and saved[name] != getattr(config, name)}
+
+
+def _without(given: Settings, names: Set[str], outcome: str) -> Settings:
+    if names:
+        logging.getLogger("hetnet").warning("warning: the preset has other settings than the saved run; %s", outcome)
+    return {name: value for name, value in given.items() if name not in names}
 
 
 def _plan(asked: Config, resolved: Config) -> Plan:

@@ -12,7 +12,7 @@ from pydantic import PrivateAttr, ValidationError
 from hetnet.errors import BadInputError
 from hetnet.resources import machine_count, usable_cpus
 from hetnet.settings import groups, reference
-from hetnet.settings.yaml_files import find_file, read_mapping
+from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
 from hetnet_envs.errors import explain, refuse_unknown
 from hetnet_envs.importing import import_path
 from hetnet_envs.options import TASK_OPTIONS, task_options
@@ -35,6 +35,7 @@ class Config(
 
     _given: Settings = PrivateAttr()
     _drew_seed: bool = PrivateAttr()
+    _from_preset: frozenset[str] = PrivateAttr()
 
     def __init__(self, **settings: Any) -> None:
         given = expand(settings)
@@ -50,6 +51,7 @@ class Config(
             check_together(self)
         self._given = {name: getattr(self, name) for name in given}
         self._drew_seed = given.get("seed") == -1
+        self._from_preset = frozenset(given.keys() - expand(settings, presets=False).keys())
 
     def given(self) -> Settings:
         """The settings that were asked for, directly or through a file, without the defaults."""
@@ -59,6 +61,7 @@ class Config(
         """A copy with some settings changed. Defaults that depend on them follow."""
         changed = Config(**overlay(self._given, expand(changes)))
         changed._drew_seed |= self._drew_seed and "seed" not in changes
+        changed._from_preset = (self._from_preset.union(expand(changes))).difference(expand(changes, presets=False))
         return changed
 
     def naming(self, env: object = None, model: object = None) -> "Config":
@@ -84,6 +87,11 @@ class Config(
         return self._drew_seed
 
     @property
+    def from_preset(self) -> frozenset[str]:
+        """The names in `given` that only a preset set."""
+        return self._from_preset
+
+    @property
     def batch_steps(self) -> int:
         """Steps in one batch of all workers together."""
         return self.num_envs * self.rollout_steps
@@ -92,7 +100,7 @@ class Config(
 SETTING_NAMES = ("config", *Config.model_fields, *TASK_OPTION_NAMES, *reference.TRANSLATED)
 
 
-def expand(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> Settings:
+def expand(settings: Mapping[str, Any], parents: tuple[Path, ...] = (), presets: bool = True) -> Settings:
     """One layer in plain settings: its `config` file read, reference flags translated, task options in `env_args`."""
     named = {name.replace("-", "_"): value for name, value in settings.items()}
     if len(named) < len(settings):
@@ -114,7 +122,8 @@ def expand(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> Setti
         path = find_file(str(source), beside=parents[-1].parent if parents else Path()).resolve()
         if path in parents:
             raise BadInputError(f"{path} includes itself through config")
-        defaults = overlay(expand(read_mapping(path), (*parents, path)), defaults)
+        if presets or path.parent != PRESETS.resolve():
+            defaults = overlay(expand(read_mapping(path), (*parents, path), presets), defaults)
     return overlay(defaults, own)
 
 

@@ -1,0 +1,5 @@
+# HetNet on the four tasks of the HetNet paper's Table 1.
+base: {eval_episodes: 2000, eval_every: 0}
+grid:
+  config: [pp, pcp, pcp_binary, fc]
+seeds: [0, 1, 2]
