@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from measuring import A2C, alternate, gflops, training, training_speed
@@ -21,7 +22,9 @@ CASES = {
 
 
 def flops_per_step(settings: dict[str, object]) -> float:
-    with training(**settings) as trainer, FlopCounterMode(display=False) as counter:
+    # Torch's counter leaves out products that add in place.
+    in_place = {torch.ops.aten.addmm_: lambda _, left, right, **__: 2 * left[0] * left[1] * right[1]}
+    with training(**settings) as trainer, FlopCounterMode(display=False, custom_mapping=in_place) as counter:
         steps = trainer.train_batch(0)[0]["num_steps"]
     return counter.get_total_flops() / steps
 

@@ -158,6 +158,18 @@ def test_bits_and_links_are_counted(settings, bits, share):
         assert (figures["bits_per_agent_step"], figures["link_share"]) == pytest.approx((bits, share))
 
 
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("settings", [{}, {"comm_range": 1, "lossy_comm": True, "activation": "tanh"}])
+def test_no_tensor_is_left_behind_on_the_cpu(variant, settings):
+    """The meta device refuses such tensors much as a GPU does, and needs none."""
+    team = make_team(3, 2)
+    network = make_network(team, **VARIANTS[variant], **settings).to("meta")
+    decision = network.act(map_tensors(lambda own: own.to("meta"), observe(team)), network.initial_memory(5))
+    value = network.critic(decision.outputs.features, decision.inputs.observation)
+    (network.score(decision.outputs, decision.samples)[0] + value).sum().backward()
+    assert all(param.grad.is_meta for param in network.encoders.parameters())
+
+
 def test_a_pair_of_classes_that_never_met_adds_nothing_in_a_larger_team():
     run = hetnet.fit(hetnet.Config(**TINY, total_steps=320))
     larger = hetnet.Trainer(run.config.replace(nfriendly_P=3, nfriendly_A=3)).network

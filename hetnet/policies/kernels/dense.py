@@ -6,12 +6,11 @@ import torch
 from torch import Tensor
 
 aten = torch.ops.aten
-_MINUS_ONE = torch.tensor(-1.0)
 
 
 def tanh_of_half_(doubled: Tensor) -> Tensor:
     """tanh(x) = 2 sigmoid(2x) - 1, in place, given 2x. Torch's CPU tanh takes about three times as long."""
-    return torch.add(_MINUS_ONE, doubled.sigmoid_(), alpha=2, out=doubled)
+    return torch.add(doubled.new_full((), -1), doubled.sigmoid_(), alpha=2, out=doubled)
 
 
 class _LinearTanh(torch.autograd.Function):

@@ -91,12 +91,11 @@ class HetGATLayer(nn.Module):
                 same_class = senders == receivers
                 if same_class and own.shape[1] == 1:
                     continue
+                between = links[:, receivers, senders]
                 if offered.dim() == 4:
-                    heard, weights = relation.hear_apart(own, offered[:, receivers], links[:, receivers, senders])
+                    heard, weights = relation.hear_apart(own, offered[:, receivers], between)
                 else:
-                    heard, weights = relation(
-                        own, offered, links[:, receivers, senders] if masked else None, same_class
-                    )
+                    heard, weights = relation(own, offered, between if masked else None, same_class)
                 total = total + heard
                 if attention is not None:
                     attention[:, receivers, senders] = weights
