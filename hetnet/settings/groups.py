@@ -195,10 +195,9 @@ GROUPS = (TaskSettings, ModelSettings, ChannelSettings, LearningSettings, SizeSe
 OUTSIDE_DEFAULTS: dict[str, Any] = {
     "num_envs": 128,
     "rollout_steps": 8,
-    "total_steps": 400_000,
+    "total_steps": 500_000,
     "lrate": 3e-3,
-    "gamma": 0.99,  # at 0.97, CartPole often never learns that drifting ends badly
-    "gae_lambda": 0.8,
+    "gamma": 0.98,  # CartPole can stall at 0.97, and Pendulum at 0.99
     "entr_final": 0.0,
     "ppo_epochs": 2,
     "encoder_layers": 2,
@@ -213,7 +212,6 @@ VMAS_DEFAULTS: dict[str, Any] = OUTSIDE_DEFAULTS | {
     "rollout_steps": 16,
     "lrate": 2e-3,
     "gamma": 0.97,
-    "gae_lambda": 0.9,
     "total_steps": 1_500_000,
     "eval_episodes": 200,
 }
