@@ -100,7 +100,7 @@ def test_the_gru_kernel_equals_torchs_cell(steps):
 @pytest.mark.parametrize(
     ("fast", "plain"),
     [
-        (lambda x: kernels.linear_tanh(x[0], x[1], x[2, :, 0]), lambda x: (x[0] @ x[1].T + x[2, :, 0]).tanh()),
+        (lambda x: kernels.linear_tanh(5 * x[0], x[1], x[2, :, 0]), lambda x: (5 * x[0] @ x[1].T + x[2, :, 0]).tanh()),
         (kernels.log_softmax, lambda x: x.log_softmax(-1)),
         (lambda x: kernels.softmax(x, -2), lambda x: x.softmax(-2)),
         (lambda x: kernels.narrow_linear(x, x[1], x[2, :, 0]), lambda x: x @ x[1].T + x[2, :, 0]),

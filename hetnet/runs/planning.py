@@ -15,7 +15,7 @@ from hetnet.settings.yaml_files import read_mapping
 _FIXED_ON_RESUME = (*groups.TaskSettings.model_fields, *groups.ModelSettings.model_fields, "optimizer", "seed")
 _INHERITED_ON_LOAD = (groups.TaskSettings, groups.ModelSettings, groups.ChannelSettings, groups.LearningSettings)
 # Tuning may change these in a preset, after runs have been made with it.
-_TUNED = {"hid_size", "encoder_layers", "memory", "comm_passes", "critic_state", "optimizer"}
+_TUNED = {"hid_size", "memory", "comm_passes", "critic_state", "optimizer"}
 
 
 class Plan(NamedTuple):

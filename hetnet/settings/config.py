@@ -59,9 +59,10 @@ class Config(
 
     def replace(self, **changes: Any) -> "Config":
         """A copy with some settings changed. Defaults that depend on them follow."""
-        changed = Config(**overlay(self._given, expand(changes)))
+        layer = expand(changes)
+        changed = Config(**overlay(self._given, layer))
         changed._drew_seed |= self._drew_seed and "seed" not in changes
-        changed._from_preset = (self._from_preset.union(expand(changes))).difference(expand(changes, presets=False))
+        changed._from_preset = self._from_preset.union(layer).difference(expand(changes, presets=False))
         return changed
 
     def naming(self, env: object = None, model: object = None) -> "Config":

@@ -39,14 +39,12 @@ class Relation(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         """The sum over k of a_jk m_jk, and a_jk unless each receiver has one neighbour, surely heard.
 
-        `sent` is `[graphs, senders, features]`. `links` is None if everyone hears everyone else.
+        `sent` is `[graphs, senders, features]`. `links` may be None where no sender need be masked.
         """
         messages, senders = self.message(sent), sent.shape[1]
         if senders - same_class == 1:  # a softmax over one neighbour is 1
             heard = messages.flip(1) if same_class else messages
             return (heard, None) if links is None else (heard * links.any(-1, keepdim=True), links[..., None].float())
-        if links is None and same_class:
-            links = ~torch.eye(senders, dtype=torch.bool, device=sent.device)[None]
         heard, weights = self.attention(own, messages, links)
         return heard, weights
 
@@ -82,7 +80,7 @@ class HetGATLayer(nn.Module):
             bits = 2 * channel.binarize(logits, self.noisy) - 1
             links, sent = channel.links, split(channel.send_bits(bits).flatten(0, 1).squeeze(1), team, -2)
         links = links.flatten(0, 1)
-        masked = channel.tracing or not channel.complete
+        uncertain = channel.tracing or not channel.complete
         attention = features[0].new_zeros(len(features[0]), *links.shape[1:], self.heads) if channel.tracing else None
         sums = []
         for receivers, relations, own in zip(team.slices, self.relations, self.own(features), strict=True):
@@ -95,6 +93,7 @@ class HetGATLayer(nn.Module):
                 if offered.dim() == 4:
                     heard, weights = relation.hear_apart(own, offered[:, receivers], between)
                 else:
+                    masked = uncertain or (same_class and own.shape[1] > 2)  # attention must pass over the receiver
                     heard, weights = relation(own, offered, between if masked else None, same_class)
                 total = total + heard
                 if attention is not None:
