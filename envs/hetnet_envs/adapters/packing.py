@@ -1,8 +1,10 @@
 """From PettingZoo's dictionaries to the batched interface's tensors, and back."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,17 +32,8 @@ class Glimpse(NamedTuple):
     state: Any = None
 
 
-def _finite(value: Any) -> NDArray[np.float32]:
-    flat = np.asarray(value, np.float32).ravel()
-    if not math.isfinite(flat.dot(flat)) and not np.isfinite(flat).all():  # the first test is the quick one
-        raise ValueError("it holds NaN or infinity")
-    return flat
-
-
 def flatten(space: Space, value: Any) -> NDArray[Any]:
     """`gymnasium.spaces.flatten`, but a value that does not fit its space is an error, not a wrong answer."""
-    if type(space) is spaces.Box and np.shape(value) == space.shape:  # the usual case, taken first for speed
-        return _finite(value)
     if isinstance(space, spaces.Dict):
         return np.concatenate([flatten(part, value[key]) for key, part in space.items()])
     if isinstance(space, spaces.Tuple):
@@ -49,11 +42,33 @@ def flatten(space: Space, value: Any) -> NDArray[Any]:
     if array.shape != space.shape and not (array.size == 1 and np.prod(space.shape or ()) == 1):
         raise ValueError(f"its shape is {array.shape}, but its space has {space.shape}")
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return _finite(array)
+        flat = np.asarray(array, np.float32).ravel()
+        if not np.isfinite(flat).all():
+            raise ValueError("it holds NaN or infinity")
+        return flat
     whole = array.reshape(space.shape or ()).astype(space.dtype) if np.isfinite(array).all() else None
     if whole is None or not space.contains(whole):
         raise ValueError(f"{value!r} is not in {space}")
     return np.asarray(spaces.flatten(space, whole))
+
+
+def _read(read: Callable[[Any], NDArray[Any]], value: Any, source: str, step: int) -> NDArray[Any]:
+    try:
+        return read(value)
+    except (ValueError, TypeError, KeyError, IndexError) as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise EnvironmentFault(f"{source} at step {step} is wrong: {reason}") from error
+
+
+def _flatten_each(space: Space, values: Sequence[Any], source: str, glimpses: Sequence[Glimpse]) -> NDArray[Any]:
+    """`[values, features]`. A Box's are checked all at once, and one by one only to find which is wrong."""
+    if isinstance(space, spaces.Box):
+        with suppress(ValueError, TypeError):
+            rows = np.array(values, np.float32)
+            if rows.shape[1:] == space.shape and np.isfinite(rows).all():
+                return rows.reshape(len(values), -1)
+    read = partial(flatten, space)
+    return np.array([_read(read, value, source, own.step) for value, own in zip(values, glimpses, strict=True)])
 
 
 def _coordinates(position: Any) -> list[float]:
@@ -81,8 +96,8 @@ class Packer:
             for place, agent in enumerate(kind.agents)
         }
 
-    def pack(self, glimpses: Sequence[Glimpse | None], wants_state: bool = False) -> Observation:
-        """One observation for all copies. An agent with no position gets NaN there; a None copy is left empty."""
+    def pack(self, glimpses: Sequence[Glimpse], wants_state: bool = False) -> Observation:
+        """One observation for all copies. An agent with no position gets NaN there."""
         envs, classes = len(glimpses), self.team.classes
         features = [np.zeros((envs, len(k.agents), spaces.flatdim(k.observation_space)), np.float32) for k in classes]
         masks = [
@@ -90,38 +105,41 @@ class Packer:
         ]
         active, new_life = np.zeros((2, envs, len(self.places)), bool)
         positions = np.full((envs, len(self.places), COORDINATES), np.nan, np.float32)
-        state_space = self.team.state_space if wants_state else None
-        state = None if state_space is None else np.zeros((envs, spaces.flatdim(state_space)), np.float32)
+        present_in = defaultdict(list)
         for copy, glimpse in enumerate(glimpses):
-            if glimpse is None:
-                continue
-            source = "state(), which --critic_state false leaves unread,"
-            try:
-                if state is not None and state_space is not None and glimpse.state is not None:
-                    state[copy] = flatten(state_space, glimpse.state)
-                for agent, observed in glimpse.observations.items():
-                    source = f"the observation of {agent}"
-                    kind, place, index = self.places[str(agent)]
-                    info = info_of(glimpse.infos, agent)
-                    features[kind][copy, place] = flatten(classes[kind].observation_space, observed)
-                    active[copy, index], new_life[copy, index] = True, agent in glimpse.new_lives
-                    holder = observed if isinstance(observed, dict) and "action_mask" in observed else info
-                    if holder.get("action_mask") is not None:
-                        masks[kind][copy, place] = self.layouts[kind].flatten_mask(holder["action_mask"])
-                    if "position" in info:
-                        positions[copy, index] = _coordinates(info["position"])
-            except (ValueError, TypeError, KeyError, IndexError) as error:
-                reason = f"{error} is missing" if isinstance(error, KeyError) else error
-                raise EnvironmentFault(f"{source} at step {glimpse.step} is wrong: {reason}") from error
+            for agent in glimpse.observations:
+                present_in[agent].append(copy)
+        for agent, copies in present_in.items():
+            (kind, place, index), source = self.places[str(agent)], f"the observation of {agent}"
+            own, rows = [glimpses[copy] for copy in copies], np.array(copies)
+            values = [glimpse.observations[agent] for glimpse in own]
+            features[kind][rows, place] = _flatten_each(classes[kind].observation_space, values, source, own)
+            active[rows, index], new_life[rows, index] = True, [agent in glimpse.new_lives for glimpse in own]
+            for copy, glimpse, observed in zip(copies, own, values, strict=True):
+                info = info_of(glimpse.infos, agent)
+                holder = observed if isinstance(observed, dict) and "action_mask" in observed else info
+                if (mask := holder.get("action_mask")) is not None:
+                    masks[kind][copy, place] = _read(self.layouts[kind].flatten_mask, mask, source, glimpse.step)
+                if "position" in info:
+                    positions[copy, index] = _coordinates(info["position"])
         packed = Observation(
             tuple(map(torch.from_numpy, features)),
             torch.from_numpy(new_life),
             torch.from_numpy(active),
             tuple(map(torch.from_numpy, masks)),
             torch.from_numpy(positions),
-            None if state is None else torch.from_numpy(state),
+            self._states(glimpses) if wants_state else None,
         )
         return map_tensors(lambda tensor: tensor.to(self.device), packed)
+
+    def _states(self, glimpses: Sequence[Glimpse]) -> Tensor | None:
+        if (space := self.team.state_space) is None:
+            return None
+        states = np.zeros((len(glimpses), spaces.flatdim(space)), np.float32)
+        if copies := [copy for copy, glimpse in enumerate(glimpses) if glimpse.state is not None]:
+            own, source = [glimpses[copy] for copy in copies], "state(), which --critic_state false leaves unread,"
+            states[copies] = _flatten_each(space, [glimpse.state for glimpse in own], source, own)
+        return torch.from_numpy(states)
 
     def unpack(self, actions: Sequence[Tensor], agents: Sequence[Sequence[Any]]) -> list[dict[Any, Any]]:
         """For each copy, the actions of its listed agents as members of their spaces."""

@@ -1,7 +1,7 @@
 """Copies of a PettingZoo parallel environment, stepped one after another."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.spaces import Space, require_supported
 from hetnet_envs.team import Team, find_classes
 
+_NOTHING = Glimpse({}, {}, set(), 0)
+
 
 class Result(NamedTuple):
     """One step of one copy."""
@@ -26,7 +28,7 @@ class Result(NamedTuple):
     truncated: set[Any]
     done: bool
     success: bool | None
-    final: Glimpse | None
+    final: Glimpse  # where lives were cut off, if any were
 
 
 class Copy:
@@ -42,25 +44,19 @@ class Copy:
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise EnvironmentFault("reset() must return (observations, infos)")
-        observations, infos = result
-        present = self._present(self.env.agents, observations, infos or {}, 0)
-        self.glimpse = Glimpse(present, infos or {}, set(present), 0, self._state())
+        observations, infos = result[0], result[1] or {}
+        present, new_lives, _ = self._lives({}, set(), observations, infos, 0)
+        self.glimpse = Glimpse(present, infos, new_lives, 0, self._state())
 
-    def step(self, actions: dict[Any, Any]) -> Result:
+    def follow(self, result: Any) -> Result:
+        """Take in what the environment's `step` returned."""
         acted, step = self.glimpse.observations, self.glimpse.step + 1
-        result = self.env.step(actions)
         if len(result) != 5:
             raise EnvironmentFault("step() must return (observations, rewards, terminations, truncations, infos)")
         observations, rewards, terminations, truncations, infos = result
-        agents = self.env.agents  # each read goes through every wrapper
-        if list(acted) == agents and _uneventful(agents, observations, terminations, truncations, infos):
-            self.glimpse = Glimpse({agent: observations[agent] for agent in agents}, infos, set(), step, self._state())
-            return Result(_checked(rewards, step), set(), set(), False, None, None)
-        reborn = {agent for agent in agents if info_of(infos, agent).get("new_life")}
         ended = {agent for flags in (terminations, truncations) for agent, flag in flags.items() if flag}
-        staying = [agent for agent in agents if agent not in ended or agent in reborn]
-        present = self._present(staying, observations, infos, step)
-        over = {agent for agent in acted if agent not in present or agent in reborn}
+        present, new_lives, playing = self._lives(acted, ended, observations, infos, step)
+        over = {agent for agent in acted if agent not in present or agent in new_lives}
         # A life is cut off, not ended, only if the last observation is still its own.
         truncated = {
             agent
@@ -68,14 +64,34 @@ class Copy:
             if truncations.get(agent) and not terminations.get(agent) and agent in observations
             if info_of(infos, agent).get("active", True) and not info_of(infos, agent).get("new_life")
         }
-        new_lives = {agent for agent in present if agent not in acted or agent in reborn}
-        state = self._state() if staying else self._last_state() if truncated else None
+        state = self._state() if playing else self._last_state() if truncated else None
         self.glimpse = Glimpse(present, infos, new_lives, step, state)
-        final = None
+        final = _NOTHING
         if truncated:
             final = self.glimpse._replace(observations=present | {agent: observations[agent] for agent in truncated})
-        success = None if staying else _success(infos)
-        return Result(_checked(rewards, step), over - truncated, truncated, not staying, success, final)
+        success = None if playing else _success(infos)
+        return Result(_checked(rewards, step), over - truncated, truncated, not playing, success, final)
+
+    def _lives(
+        self, acted: Container[Any], ended: set[Any], observations: Any, infos: Any, step: int
+    ) -> tuple[dict[Any, Any], set[Any], bool]:
+        """The observations of the agents that are present, those who start a life, and whether the episode goes on."""
+        present, new_lives, playing = {}, set(), False
+        for agent in self.env.agents:
+            info = info_of(infos, agent)
+            if agent in ended and not info.get("new_life"):
+                continue
+            playing = True  # even if its slot is empty for now
+            if not info.get("active", True):
+                continue
+            if agent not in acted or info.get("new_life"):
+                if agent not in self.env.possible_agents:
+                    raise EnvironmentFault(f"{agent} appears at step {step}, but is not in possible_agents")
+                new_lives.add(agent)
+            if agent not in observations:
+                raise EnvironmentFault(f"{agent} is in agents at step {step}, but has no observation")
+            present[agent] = observations[agent]
+        return present, new_lives, playing
 
     def _state(self) -> Any:
         return self.env.state() if self.wants_state else None
@@ -87,26 +103,6 @@ class Copy:
             if np.shape(state) == np.shape(self.glimpse.state):
                 return state
         return self.glimpse.state
-
-    def _present(self, agents: Sequence[Any], observations: Any, infos: Any, step: int) -> dict[Any, Any]:
-        present = [agent for agent in agents if info_of(infos, agent).get("active", True)]
-        for agent in present:
-            if agent not in self.env.possible_agents:
-                raise EnvironmentFault(f"{agent} appears at step {step}, but is not in possible_agents")
-            if agent not in observations:
-                raise EnvironmentFault(f"{agent} is in agents at step {step}, but has no observation")
-        return {agent: observations[agent] for agent in present}
-
-
-def _uneventful(agents: list[Any], observations: Any, terminations: Any, truncations: Any, infos: Any) -> bool:
-    """Whether every agent simply lives on, as on most steps."""
-    if not agents or any(terminations.values()) or any(truncations.values()):
-        return False
-    for agent in agents:
-        info = info_of(infos, agent)
-        if agent not in observations or info.get("new_life") or not info.get("active", True):
-            return False
-    return True
 
 
 def _checked(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
@@ -181,10 +177,12 @@ class PettingZooCopies(TeamEnv):
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
         chosen = self.packer.unpack(actions, [copy.env.agents for copy in self.copies])
-        results = [copy.step(own) for copy, own in zip(self.copies, chosen, strict=True)]
-        # Packed before any restart, since an environment may reuse its arrays.
-        finals = [result.final for result in results]
-        final = self.packer.pack(finals, self.wants_state) if any(finals) else None
+        # All copies step before any is read: two tight loops are faster than one that does both.
+        raw = [copy.env.step(own) for copy, own in zip(self.copies, chosen, strict=True)]
+        results = [copy.follow(own) for copy, own in zip(self.copies, raw, strict=True)]
+        final = None
+        if any(result.truncated for result in results):  # packed before any restart: an environment may reuse arrays
+            final = self.packer.pack([result.final for result in results], self.wants_state)
         reward = np.array([[result.rewards.get(agent, 0.0) for agent in self.agents] for result in results], np.float32)
         terminated, truncated = np.zeros((2, *reward.shape), bool)
         for row, (copy, result) in enumerate(zip(self.copies, results, strict=True)):

@@ -1,0 +1,62 @@
+"""The adapter's tensors, against Gymnasium's own `flatten` one agent at a time."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from hetnet_envs.adapters.packing import Glimpse, Packer
+from hetnet_envs.errors import EnvironmentFault
+from hetnet_envs.team import Team, find_classes
+
+BOX = spaces.Box(-1, 1, (2, 3), seed=0)
+SEEN = {"scout_0": BOX, "scout_1": BOX, "medic": spaces.Dict(a=BOX, b=spaces.Discrete(3), seed=0)}
+TEAM = Team(find_classes({agent: (space, spaces.Discrete(2)) for agent, space in SEEN.items()}, None), BOX)
+
+
+def random_glimpses(count):
+    rng = np.random.default_rng(0)
+    for step in range(count):
+        present = [agent for agent in rng.permutation(list(SEEN)).tolist() if rng.random() < 0.7]
+        infos = {agent: {"action_mask": rng.integers(2, size=2), "position": rng.random(2)} for agent in present}
+        new_lives = {agent for agent in present if rng.random() < 0.5}
+        state = BOX.sample() if step % 3 else None
+        yield Glimpse({agent: SEEN[agent].sample() for agent in present}, infos, new_lives, step, state)
+
+
+def test_each_value_lands_in_its_own_copy_and_agent():
+    glimpses = list(random_glimpses(30))
+    packed = Packer(TEAM, torch.device("cpu")).pack(glimpses, wants_state=True)
+    features, masks = (
+        [row for own in part for row in own.unbind(1)] for part in (packed.features, packed.action_masks)
+    )
+    for copy, (observations, infos, new_lives, _, state) in enumerate(glimpses):
+        assert packed.state[copy].tolist() == ([0] * 6 if state is None else state.ravel().tolist())
+        for index, agent in enumerate(TEAM.agents):
+            assert packed.active[copy, index] == (agent in observations)
+            assert packed.new_life[copy, index] == (agent in new_lives)
+            if agent in observations:
+                assert features[index][copy].tolist() == spaces.flatten(SEEN[agent], observations[agent]).tolist()
+                assert masks[index][copy].tolist() == infos[agent]["action_mask"].tolist()
+                assert packed.positions[copy, index].tolist() == pytest.approx([*infos[agent]["position"], 0])
+            else:
+                assert not features[index][copy].any() and packed.positions[copy, index].isnan().all()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "reason"),
+    [
+        (np.full((2, 3), np.inf), "NaN or infinity"),
+        (np.zeros((3, 2)), r"shape is \(3, 2\)"),
+        (np.zeros(6), r"shape is \(6,\)"),
+        (0.0, r"shape is \(\)"),
+    ],
+)
+@pytest.mark.parametrize("first_wrong", [0, 3])
+def test_the_first_wrong_value_among_the_copies_is_named(wrong, reason, first_wrong):
+    packer = Packer(TEAM, torch.device("cpu"))
+    values = [BOX.sample() if copy < first_wrong else wrong for copy in range(5)]
+    with pytest.raises(EnvironmentFault, match=f"scout_1 at step {10 + first_wrong} .* {reason}"):
+        packer.pack([Glimpse({"scout_1": value}, {}, set(), step) for step, value in enumerate(values, 10)])
+    with pytest.raises(EnvironmentFault, match=rf"state\(\).* at step {10 + first_wrong} .* {reason}"):
+        packer.pack([Glimpse({}, {}, set(), step, value) for step, value in enumerate(values, 10)], wants_state=True)
