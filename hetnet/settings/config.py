@@ -38,7 +38,7 @@ class Config(
     _from_preset: frozenset[str] = PrivateAttr()
 
     def __init__(self, **settings: Any) -> None:
-        given = expand(settings)
+        given, from_preset = _read_layer(settings)
         values = _defaults(given) | given
         try:
             super().__init__(**values)
@@ -51,7 +51,7 @@ class Config(
             check_together(self)
         self._given = {name: getattr(self, name) for name in given}
         self._drew_seed = given.get("seed") == -1
-        self._from_preset = frozenset(given.keys() - expand(settings, presets=False).keys())
+        self._from_preset = from_preset
 
     def given(self) -> Settings:
         """The settings that were asked for, directly or through a file, without the defaults."""
@@ -59,10 +59,10 @@ class Config(
 
     def replace(self, **changes: Any) -> "Config":
         """A copy with some settings changed. Defaults that depend on them follow."""
-        layer = expand(changes)
+        layer, from_preset = _read_layer(changes)
         changed = Config(**overlay(self._given, layer))
         changed._drew_seed |= self._drew_seed and "seed" not in changes
-        changed._from_preset = self._from_preset.union(layer).difference(expand(changes, presets=False))
+        changed._from_preset = self._from_preset.difference(layer) | from_preset
         return changed
 
     def naming(self, env: object = None, model: object = None) -> "Config":
@@ -101,8 +101,13 @@ class Config(
 SETTING_NAMES = ("config", *Config.model_fields, *TASK_OPTION_NAMES, *reference.TRANSLATED)
 
 
-def expand(settings: Mapping[str, Any], parents: tuple[Path, ...] = (), presets: bool = True) -> Settings:
+def expand(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> Settings:
     """One layer in plain settings: its `config` file read, reference flags translated, task options in `env_args`."""
+    return _read_layer(settings, parents)[0]
+
+
+def _read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> tuple[Settings, frozenset[str]]:
+    """What `expand` gives, and the names in it that only a preset set."""
     named = {name.replace("-", "_"): value for name, value in settings.items()}
     if len(named) < len(settings):
         raise BadInputError("a setting is given twice, once with - and once with _")
@@ -117,15 +122,18 @@ def expand(settings: Mapping[str, Any], parents: tuple[Path, ...] = (), presets:
         for name in short.keys() & own.get("env_args", {}).keys():
             raise BadInputError(f"{name} is given twice, alone and in env_args")
         own["env_args"] = {**own.get("env_args", {}), **short}
-    if "config" in own:
-        if not (source := own.pop("config")):
-            raise BadInputError("config is empty, but must name a YAML file or a preset")
-        path = find_file(str(source), beside=parents[-1].parent if parents else Path()).resolve()
-        if path in parents:
-            raise BadInputError(f"{path} includes itself through config")
-        if presets or path.parent != PRESETS.resolve():
-            defaults = overlay(expand(read_mapping(path), (*parents, path), presets), defaults)
-    return overlay(defaults, own)
+    if "config" not in own:
+        return overlay(defaults, own), frozenset()
+    if not (source := own.pop("config")):
+        raise BadInputError("config is empty, but must name a YAML file or a preset")
+    path = find_file(str(source), beside=parents[-1].parent if parents else Path()).resolve()
+    if path in parents:
+        raise BadInputError(f"{path} includes itself through config")
+    inherited, from_preset = _read_layer(read_mapping(path), (*parents, path))
+    if path.parent == PRESETS.resolve():
+        from_preset = frozenset(inherited)
+    layer = overlay(overlay(inherited, defaults), own)
+    return layer, from_preset.intersection(layer).difference(defaults, own)
 
 
 def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
