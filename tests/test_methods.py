@@ -5,7 +5,9 @@ import torch
 from scipy import special
 
 import hetnet
-from hetnet.policies.links import loss_chance
+from hetnet.policies.channel import Channel
+from hetnet.policies.links import Links, loss_chance
+from hetnet.policies.methods.magic import GraphAttention
 from hetnet.policies.transfer import load_weights
 from hetnet_envs.records import map_tensors
 from networks import VARIANTS, make_network, make_team, observe, scramble
@@ -178,3 +180,19 @@ def test_a_pair_of_classes_that_never_met_adds_nothing_in_a_larger_team():
         from_perception, from_action = list(layer.relations)[1]
         assert from_perception.message.weight.any() and not from_action.message.weight.any()
         assert not list(next(iter(layer.relations)))[1].attention.sender.any()  # it had one sender, so it is a mean
+
+
+def test_magics_scheduler_learns_what_a_closed_link_would_bring():
+    torch.manual_seed(0)
+    layer, features = GraphAttention(3), torch.randn(1, 1, 4, 3)
+    in_range = torch.tensor([[False, True, True, False]]).expand(1, 1, 4, 4) & ~torch.eye(4, dtype=torch.bool)
+    graph = torch.tensor([0.0, 1, 0, 0]).repeat(1, 1, 4, 1).requires_grad_()
+    channel = Channel(Links(in_range, in_range, None), features.shape[:3], complete=False)
+    heard = layer(features, graph, channel)[0, 0, 0]
+    # Attention starts as a plain mean. The first agent hears itself and the second, and could hear the third.
+    gates = torch.tensor([1.0, 0.0], requires_grad=True)
+    own, second, third, _ = layer.message(features)[0, 0]
+    expected = torch.nn.functional.elu((own + gates[0] * second + gates[1] * third) / (1 + gates.sum()))
+    (heard.sum() + expected.sum()).backward()
+    torch.testing.assert_close(heard, expected)
+    assert gates.grad.all() and graph.grad[0, 0, 0].tolist() == pytest.approx([0, *gates.grad.tolist(), 0], abs=1e-6)

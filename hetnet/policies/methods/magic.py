@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu, leaky_relu, linear
 
-from hetnet.policies.attention import Attention, masked_softmax
+from hetnet.policies.attention import Attention
 from hetnet.policies.channel import Channel
 from hetnet.policies.kernels.attention import NEGATIVE_SLOPE
 from hetnet.policies.method import Method
@@ -33,13 +33,16 @@ class GraphAttention(nn.Module):
         self.attention = Attention(1, size)
 
     def forward(self, features: Tensor, graph: Tensor, channel: Channel) -> Tensor:
-        messages = self.message(features)
-        links = channel.send(messages, graph.detach() > 0)
+        messages, wanted = self.message(features), graph.detach() > 0
+        links = channel.send(messages, wanted)
         pairs = linear(messages, self.attention.receiver) + linear(messages, self.attention.sender).mT
         scores = leaky_relu(pairs, NEGATIVE_SLOPE)
-        # Each agent attends to itself too. The graph is 1 on every link, and carries the scheduler's gradient.
+        # Each agent attends to itself too. The graph is a factor and not a mask, so that the scheduler also gets
+        # a gradient from the links that it closed. Otherwise nothing could open them again.
         itself = torch.eye(links.shape[-1], dtype=torch.bool, device=links.device)
-        weights = masked_softmax(scores, links | itself) * torch.where(itself, 1.0, graph)
+        gates = torch.where(itself, 1.0, graph * (links | (channel.links & ~wanted)))
+        highest = scores.detach().masked_fill(~(links | itself), -torch.inf).amax(-1, keepdim=True)
+        weights = (scores - highest).clamp(max=0).exp() * gates
         weights = weights / weights.sum(-1, keepdim=True)
         channel.show_attention(weights)
         return elu(weights @ messages)
