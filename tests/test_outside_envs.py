@@ -232,3 +232,23 @@ def test_a_state_that_needs_living_agents_survives_the_last_step():
 @pytest.mark.parametrize(("bound", "scale"), [(255, 1 / 255), (1, 1), (np.finfo(np.float32).max, 1), (np.inf, 1)])
 def test_images_are_scaled_only_by_real_bounds(bound, scale):
     assert ImageEncoder(spaces.Box(-bound, bound, (7, 7, 3))).scale == scale
+
+
+@pytest.mark.parametrize(
+    ("env_name", "model", "rounds"),
+    [
+        ("mpe2.simple_spread_v4", "hetnet", 1),
+        ("mpe2.simple_spread_v4", "magic", 2),
+        ("vmas/simple_spread", "hetnet", 2),
+        ("simple_spread", "hetnet", 2),
+    ],
+)
+def test_the_default_rounds_follow_the_environment_and_the_model(env_name, model, rounds):
+    assert hetnet.Config(env_name=env_name, model=model).comm_passes == rounds
+
+
+def test_a_saved_run_keeps_its_rounds_whatever_the_default():
+    flags = SMALL | {"env_name": "mpe2.simple_spread_v4"}
+    old = hetnet.fit(hetnet.Config(**flags, comm_passes=2))
+    for start in ({"load": old.dir}, {"resume": old.dir, "total_steps": 128}):
+        assert hetnet.fit(hetnet.Config(**flags | start)).config.comm_passes == 2

@@ -161,10 +161,12 @@ def _still_apply(options: Settings, old: str, new: str) -> Settings:
 
 def _defaults(given: Settings) -> Settings:
     """The defaults that depend on the machine, the environment or the model."""
-    name = str(given.get("env_name", "predator_capture"))
+    name, model = str(given.get("env_name", "predator_capture")), given.get("model", "hetnet")
     outside = groups.VMAS_DEFAULTS if name.startswith("vmas/") else groups.OUTSIDE_DEFAULTS
     defaults = {} if name in TASK_OPTIONS else dict(outside)
-    if given.get("model") in ("commnet", "ic3net", "tarmac"):
+    # On the small batches of PettingZoo and Gymnasium environments, hetnet's second round costs time and adds little.
+    unbatched = name not in TASK_OPTIONS and outside is groups.OUTSIDE_DEFAULTS
+    if model in ("commnet", "ic3net", "tarmac") or (model == "hetnet" and unbatched):
         defaults["comm_passes"] = 1
     masters_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return defaults | {"nprocesses": max(1, min(8, usable_cpus() // masters_here))}

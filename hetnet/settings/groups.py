@@ -64,7 +64,12 @@ class ModelSettings(Declared):
     activation: Literal["relu", "tanh"] = setting("relu", "in encoders and the critic")
     memory: Literal["gru", "lstm", "none"] = setting("gru", "each agent's recurrent cell")
     last_action: bool = setting(True, "give each agent its own last action as an input")
-    comm_passes: int = setting(2, "rounds of messages; 1 for commnet, ic3net and tarmac unless set", ge=1, le=16)
+    comm_passes: int = setting(
+        2,
+        "rounds of messages; unless set, 1 for commnet, ic3net, tarmac, and hetnet on PettingZoo or Gymnasium",
+        ge=1,
+        le=16,
+    )
     num_heads: int = setting(4, "attention heads of hetnet and of the critic's state node", ge=1, le=64)
     head_size: int | None = setting(None, "features of a head; hid_size / num_heads if unset", ge=1, le=MAX_WIDTH)
     residual: bool = setting(True, "skip around each HetGAT layer; if false, the last averages its heads instead")
