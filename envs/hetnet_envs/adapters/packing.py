@@ -20,6 +20,7 @@ from hetnet_envs.spaces import ActionLayout, Space
 from hetnet_envs.team import Team
 
 COORDINATES = 3  # positions with fewer are padded with zeros
+_MISFITS = (ValueError, TypeError, KeyError, IndexError)
 
 
 class Glimpse(NamedTuple):
@@ -32,20 +33,25 @@ class Glimpse(NamedTuple):
     state: Any = None
 
 
-def flatten(space: Space, value: Any) -> NDArray[Any]:
-    """`gymnasium.spaces.flatten`, but a value that does not fit its space is an error, not a wrong answer."""
+def flatten(space: Space, values: Sequence[Any]) -> NDArray[Any]:
+    """A row of `gymnasium.spaces.flatten` for each value, but one that does not fit the space is an error."""
     if isinstance(space, spaces.Dict):
-        return np.concatenate([flatten(part, value[key]) for key, part in space.items()])
+        return np.hstack([flatten(part, [value[key] for value in values]) for key, part in space.items()])
     if isinstance(space, spaces.Tuple):
-        return np.concatenate([flatten(part, own) for part, own in zip(space, value, strict=True)])
+        return np.hstack([flatten(part, own) for part, *own in zip(space, *values, strict=True)])
+    array = np.asarray(values)
+    if (shape := array.shape[1:]) != space.shape and not math.prod(shape) == math.prod(space.shape or ()) == 1:
+        raise ValueError(f"its shape is {shape}, but its space has {space.shape}")
+    if not isinstance(space, spaces.Box | spaces.MultiBinary):
+        return np.array([_one_hot(space, value) for value in values])
+    rows = np.asarray(array, np.float32).reshape(len(values), -1)
+    if not np.isfinite(rows).all():
+        raise ValueError("it holds NaN or infinity")
+    return rows
+
+
+def _one_hot(space: Space, value: Any) -> NDArray[Any]:
     array = np.asarray(value)
-    if array.shape != space.shape and not (array.size == 1 and np.prod(space.shape or ()) == 1):
-        raise ValueError(f"its shape is {array.shape}, but its space has {space.shape}")
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
-        flat = np.asarray(array, np.float32).ravel()
-        if not np.isfinite(flat).all():
-            raise ValueError("it holds NaN or infinity")
-        return flat
     whole = array.reshape(space.shape or ()).astype(space.dtype) if np.isfinite(array).all() else None
     if whole is None or not space.contains(whole):
         raise ValueError(f"{value!r} is not in {space}")
@@ -55,20 +61,17 @@ def flatten(space: Space, value: Any) -> NDArray[Any]:
 def _read(read: Callable[[Any], NDArray[Any]], value: Any, source: str, step: int) -> NDArray[Any]:
     try:
         return read(value)
-    except (ValueError, TypeError, KeyError, IndexError) as error:
+    except _MISFITS as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise EnvironmentFault(f"{source} at step {step} is wrong: {reason}") from error
 
 
 def _flatten_each(space: Space, values: Sequence[Any], source: str, glimpses: Sequence[Glimpse]) -> NDArray[Any]:
-    """`[values, features]`. A Box's are checked all at once, and one by one only to find which is wrong."""
-    if isinstance(space, spaces.Box):
-        with suppress(ValueError, TypeError):
-            rows = np.array(values, np.float32)
-            if rows.shape[1:] == space.shape and np.isfinite(rows).all():
-                return rows.reshape(len(values), -1)
+    """All at once, and one by one only to find which is wrong."""
+    with suppress(*_MISFITS):
+        return flatten(space, values)
     read = partial(flatten, space)
-    return np.array([_read(read, value, source, own.step) for value, own in zip(values, glimpses, strict=True)])
+    return np.vstack([_read(read, [value], source, own.step) for value, own in zip(values, glimpses, strict=True)])
 
 
 def _coordinates(position: Any) -> list[float]:
