@@ -162,11 +162,14 @@ def _still_apply(options: Settings, old: str, new: str) -> Settings:
 def _defaults(given: Settings) -> Settings:
     """The defaults that depend on the machine, the environment or the model."""
     name, model = str(given.get("env_name", "predator_capture")), given.get("model", "hetnet")
-    outside = groups.VMAS_DEFAULTS if name.startswith("vmas/") else groups.OUTSIDE_DEFAULTS
-    defaults = {} if name in TASK_OPTIONS else dict(outside)
-    # On the small batches of PettingZoo and Gymnasium environments, hetnet's second round costs time and adds little.
-    unbatched = name not in TASK_OPTIONS and outside is groups.OUTSIDE_DEFAULTS
-    if model in ("commnet", "ic3net", "tarmac") or (model == "hetnet" and unbatched):
+    defaults: Settings = {}
+    one_round = ["commnet", "ic3net", "tarmac"]
+    if name.startswith("vmas/"):
+        defaults |= groups.VMAS_DEFAULTS
+    elif name not in TASK_OPTIONS:
+        defaults |= groups.OUTSIDE_DEFAULTS
+        one_round.append("hetnet")  # on these small batches, a second round costs time and adds little
+    if model in one_round:
         defaults["comm_passes"] = 1
     masters_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return defaults | {"nprocesses": max(1, min(8, usable_cpus() // masters_here))}
