@@ -1,0 +1,74 @@
+env_name: predator_capture
+env_args:
+  dim: 3
+  vision: 0
+  max_steps: 9
+  nfriendly_P: 3
+  nfriendly_A: 2
+classes: {}
+model: hetnet
+model_args: {}
+hid_size: 4
+encoder_layers: 1
+activation: relu
+memory: lstm
+last_action: true
+comm_passes: 3
+num_heads: 2
+head_size: null
+residual: false
+use_binary: false
+msg_dim: 16
+binarizer: gumbel
+comm_action_one: false
+critic: centralized
+critic_state: true
+normalize_observations: true
+random: false
+comm_range: -1.0
+comm_mask_zero: false
+lossy_comm: false
+min_comm_loss: 0.0
+max_comm_loss: 0.3
+algo: ppo
+optimizer: soap
+lrate: 0.03
+lr_schedule: constant
+gamma: 0.9
+gae_lambda: 0.9
+entr: 0.01
+entr_final: null
+value_coeff: 0.5
+mean_ratio: 0.0
+worst_ratio: 0.0
+clip_ratio: 0.2
+ppo_epochs: 1
+minibatches: 4
+max_grad_norm: 1.0
+num_envs: 4
+rollout_steps: 4
+total_steps: 640
+epoch_size: 20
+batch_size: null
+num_epochs: null
+max_minutes: null
+nprocesses: 1
+strategy: sync
+device: cpu
+seed: 0
+n_push: 1
+n_pull: 1
+versions: 8
+average_every: 100
+worker_timeout: 300.0
+max_restarts: 10
+worker_max_memory_mb: null
+worker_max_batches: null
+load: null
+trust_code: false
+save_every: 10
+keep_checkpoints: 1
+eval_every: 0
+eval_episodes: 500
+eval_max_steps: 10000
+best_metric: team_return
