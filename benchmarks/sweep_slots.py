@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from hetnet.experiments.outcomes import read_outcome
-from hetnet.resources import usable_cpus
 from hetnet.runs.folder import read_metrics
+from hetnet.system.resources import usable_cpus
 
 SWEEP = """
 base: {config: pcp, max_minutes: 0.5, epoch_size: 2, eval_every: 0}

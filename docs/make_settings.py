@@ -4,8 +4,9 @@ from pathlib import Path
 
 from hetnet.settings import groups
 from hetnet.settings.flags import choices_of
-from hetnet_envs.errors import allowed_range
-from hetnet_envs.options import TASK_OPTIONS, Declared
+from hetnet_envs.support.declared import Declared
+from hetnet_envs.support.errors import allowed_range
+from hetnet_envs.tasks import TASK_OPTIONS
 
 INTRODUCTION = """\
 # Settings

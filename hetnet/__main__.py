@@ -4,8 +4,8 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from hetnet.commands import run_command
-from hetnet_envs.errors import refuse_unknown
+from hetnet.system.commands import run_command
+from hetnet_envs.support.errors import refuse_unknown
 
 COMMANDS = ("train", "evaluate", "sweep", "report")
 

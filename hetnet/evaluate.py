@@ -7,11 +7,11 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from hetnet.commands import run_command
-from hetnet.errors import BadInputError
 from hetnet.settings.flags import Parser, add_settings, add_task_options
 from hetnet.settings.groups import ChannelSettings, RunSettings, TaskSettings
 from hetnet.settings.yaml_files import parse_value
+from hetnet.system.commands import run_command
+from hetnet.system.errors import BadInputError
 
 
 def make_parser() -> Parser:
@@ -56,12 +56,12 @@ def _evaluate(given: dict[str, Any]) -> dict[str, Any]:
     team = policy.load_policy(given.pop("run"), **loading)
     env, count, filmed = given.pop("env_name", None), given.pop("episodes"), given.pop("video_episodes")
     if video:
-        with episodes.open_arena(team, filmed, env, given, max_copies=1) as arena:
-            recording.record_video(arena, filmed, seed, greedy, video)
-    with episodes.open_arena(team, count, env, given) as arena:
+        with episodes.open_evaluation(team, filmed, env, given, max_copies=1) as setup:
+            recording.record_video(setup, filmed, seed, greedy, video)
+    with episodes.open_evaluation(team, count, env, given) as setup:
         if dump:
-            return recording.dump_episodes(arena, count, seed, greedy, dump).summary
-        return episodes.play_episodes(arena, count, seed, greedy).summary
+            return recording.dump_episodes(setup, count, seed, greedy, dump).summary
+        return episodes.play_episodes(setup, count, seed, greedy).summary
 
 
 def main(words: Sequence[str]) -> int:

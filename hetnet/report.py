@@ -4,10 +4,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hetnet.commands import run_command
-from hetnet.errors import BadInputError
 from hetnet.experiments.collecting import compare, find_runs
 from hetnet.settings.flags import Parser
+from hetnet.system.commands import run_command
+from hetnet.system.errors import BadInputError
 
 METRICS = ("episode_steps", "success_rate", "agent_return", "team_return", "cars_delivered")
 

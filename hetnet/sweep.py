@@ -4,10 +4,10 @@ import sys
 from collections.abc import Sequence
 
 import hetnet
-from hetnet.commands import run_command
 from hetnet.experiments.grid import SWEEP_PRESETS
 from hetnet.settings.flags import Parser
 from hetnet.settings.yaml_files import parse_value
+from hetnet.system.commands import run_command
 
 
 def main(words: Sequence[str]) -> int:

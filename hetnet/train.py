@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 
 import hetnet
-from hetnet.commands import run_command
 from hetnet.settings.flags import training_parser
+from hetnet.system.commands import run_command
 
 
 def main(words: Sequence[str]) -> int:

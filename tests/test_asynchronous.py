@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import hetnet
-from hetnet.parallel.downpour import DownpourServer
-from hetnet.parallel.warehouse import WarehouseServer
+from hetnet.parallel.strategies.downpour import DownpourServer
+from hetnet.parallel.strategies.warehouse import WarehouseServer
 from processes import TINY
 from toy_trainers import Counter, Regression, plain_training
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import hetnet
-from hetnet_envs.options import TASK_OPTIONS
-from hetnet_envs.records import map_tensors, tensors_of
+from hetnet_envs.support.records import map_tensors, tensors_of
+from hetnet_envs.tasks import TASK_OPTIONS
 from networks import VARIANTS, scramble
 from processes import TINY
 from toy_envs import Relay

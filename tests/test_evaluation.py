@@ -9,7 +9,7 @@ from PIL import Image
 import hetnet
 import hetnet_envs
 from hetnet import evaluate
-from hetnet.evaluation.episodes import open_arena, play_episodes
+from hetnet.evaluation.episodes import open_evaluation, play_episodes
 from networks import scramble
 from processes import TINY
 from toy_envs import Constant
@@ -117,11 +117,11 @@ def test_act_in_a_pettingzoo_loop_equals_the_batched_policy(task, options):
     policy = hetnet.fit(hetnet.Config(**TINY, total_steps=1, env_name=task, max_steps=30, comm_range=2)).policy
     policy._weights.update(scramble(policy._network).state_dict())
     expected = []
-    with open_arena(policy, 1, None, options) as arena:
-        seeds, reset = [], arena.env.reset
-        arena.env.reset = lambda seed: seeds.append(seed) or reset(seed)
+    with open_evaluation(policy, 1, None, options) as setup:
+        seeds, reset = [], setup.env.reset
+        setup.env.reset = lambda seed: seeds.append(seed) or reset(seed)
         play_episodes(
-            arena, 1, 0, True, lambda now: expected.append(torch.cat(now.decision.actions, 1).flatten().tolist())
+            setup, 1, 0, True, lambda now: expected.append(torch.cat(now.decision.actions, 1).flatten().tolist())
         )
     env = hetnet_envs.parallel_env(task, max_steps=30, **options)
     observations, infos = env.reset(seed=seeds[0])

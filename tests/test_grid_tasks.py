@@ -6,8 +6,8 @@ import torch
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 import hetnet_envs
-from hetnet_envs.options import TASK_OPTIONS
-from hetnet_envs.records import tensors_of
+from hetnet_envs.support.records import tensors_of
+from hetnet_envs.tasks import TASK_OPTIONS
 
 UP, RIGHT, DOWN, LEFT, STAY, ACT = range(6)
 

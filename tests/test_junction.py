@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import hetnet_envs
-from hetnet_envs.tasks.roads import routes_by_entry
+from hetnet_envs.tasks.traffic_junction.roads import routes_by_entry
 
 
 def corners(route):

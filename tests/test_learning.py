@@ -6,10 +6,10 @@ import torch
 from gymnasium import spaces
 
 import hetnet
-from hetnet.learner import SUMS, Agreed
 from hetnet.learning import losses
 from hetnet.learning.returns import discounted_so_far, generalized_advantages, mix_rewards
-from hetnet.policies.actions import ActionHead
+from hetnet.parallel.protocol import SUMS, SharedState
+from hetnet.policies.heads import ActionHead
 from networks import scramble
 from processes import TINY
 from toy_envs import Constant, Relay
@@ -176,7 +176,7 @@ def test_normalizers_hold_the_statistics_of_the_agents_that_were_present():
     seen = []
     for _ in range(3):
         batch, stat = trainer.run_batch(0)
-        trainer.adopt(Agreed(0, 0.0, trainer.sums() + stat[SUMS]))
+        trainer.adopt(SharedState(0, 0.0, trainer.sums() + stat[SUMS]))
         seen.append(batch.inputs.observation.features[0][batch.active > 0])
     normalizer, seen = next(iter(trainer.network.encoders)).normalizer, np.concatenate(seen)
     assert normalizer.mean.numpy() == pytest.approx(seen.mean(0))

@@ -9,7 +9,7 @@ from hetnet.policies.channel import Channel
 from hetnet.policies.links import Links, loss_chance
 from hetnet.policies.methods.magic import GraphAttention
 from hetnet.policies.transfer import load_weights
-from hetnet_envs.records import map_tensors
+from hetnet_envs.support.records import map_tensors
 from networks import VARIANTS, make_network, make_team, observe, scramble
 from processes import TINY
 from toy_envs import Riddle

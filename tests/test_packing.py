@@ -5,8 +5,8 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from hetnet_envs.adapters.packing import Glimpse, Packer
-from hetnet_envs.errors import EnvironmentFault
+from hetnet_envs.adapters.packing import CopyObservation, Packer
+from hetnet_envs.support.errors import EnvironmentFault
 from hetnet_envs.team import Team, find_classes
 
 BOX = spaces.Box(-1, 1, (2, 3), seed=0)
@@ -21,16 +21,16 @@ def random_glimpses(count):
         infos = {agent: {"action_mask": rng.integers(2, size=2), "position": rng.random(2)} for agent in present}
         new_lives = {agent for agent in present if rng.random() < 0.5}
         state = BOX.sample() if step % 3 else None
-        yield Glimpse({agent: SEEN[agent].sample() for agent in present}, infos, new_lives, step, state)
+        yield CopyObservation({agent: SEEN[agent].sample() for agent in present}, infos, new_lives, step, state)
 
 
 def test_each_value_lands_in_its_own_copy_and_agent():
-    glimpses = list(random_glimpses(30))
-    packed = Packer(TEAM, torch.device("cpu")).pack(glimpses, wants_state=True)
+    observed_copies = list(random_glimpses(30))
+    packed = Packer(TEAM, torch.device("cpu")).pack(observed_copies, wants_state=True)
     features, masks = (
         [row for own in part for row in own.unbind(1)] for part in (packed.features, packed.action_masks)
     )
-    for copy, (observations, infos, new_lives, _, state) in enumerate(glimpses):
+    for copy, (observations, infos, new_lives, _, state) in enumerate(observed_copies):
         assert packed.state[copy].tolist() == ([0] * 6 if state is None else state.ravel().tolist())
         for index, agent in enumerate(TEAM.agents):
             assert packed.active[copy, index] == (agent in observations)
@@ -57,6 +57,8 @@ def test_the_first_wrong_value_among_the_copies_is_named(wrong, reason, first_wr
     packer = Packer(TEAM, torch.device("cpu"))
     values = [BOX.sample() if copy < first_wrong else wrong for copy in range(5)]
     with pytest.raises(EnvironmentFault, match=f"scout_1 at step {10 + first_wrong} .* {reason}"):
-        packer.pack([Glimpse({"scout_1": value}, {}, set(), step) for step, value in enumerate(values, 10)])
+        packer.pack([CopyObservation({"scout_1": value}, {}, set(), step) for step, value in enumerate(values, 10)])
     with pytest.raises(EnvironmentFault, match=rf"state\(\).* at step {10 + first_wrong} .* {reason}"):
-        packer.pack([Glimpse({}, {}, set(), step, value) for step, value in enumerate(values, 10)], wants_state=True)
+        packer.pack(
+            [CopyObservation({}, {}, set(), step, value) for step, value in enumerate(values, 10)], wants_state=True
+        )

@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 
 import hetnet
-from hetnet import resources, train
-from hetnet.commands import run_command
+from hetnet import train
 from hetnet.settings.flags import training_parser
 from hetnet.settings.yaml_files import PRESETS
+from hetnet.system import resources
+from hetnet.system.commands import run_command
 from processes import TINY, run
 
 COMMON = "--num_epochs 2000 --hid_size 128 --dim 5"

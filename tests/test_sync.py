@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import hetnet
-from hetnet.parallel import buffers
+from hetnet.parallel import shared_memory
 from processes import TINY, gone
 from toy_trainers import Regression, plain_training
 
@@ -102,7 +102,7 @@ def test_time_in_the_master_never_counts_against_a_worker(caplog):
 
 def test_past_max_restarts_the_error_has_the_traceback_and_nothing_is_left():
     trainer = hetnet.MultiProcessTrainer(hetnet.Config(nprocesses=3, max_restarts=0), only(1, 0, lambda: 1 / 0))
-    workers = [psutil.Process(seat.process.pid) for seat in trainer._pool.seats[1:]]
+    workers = [psutil.Process(worker.process.pid) for worker in trainer._pool.workers[1:]]
     with pytest.raises(hetnet.TrainingError, match=r"(?s)worker 1 failed.*in compute_grad.*ZeroDivisionError"), trainer:
         trainer.train_batch(0)
     assert all(map(gone, workers))
@@ -166,7 +166,7 @@ def test_a_run_on_one_machine_opens_no_network_port():
 
 
 def test_too_little_shared_memory_gives_the_size_needed(monkeypatch):
-    monkeypatch.setattr(buffers.shutil, "disk_usage", lambda _: psutil.disk_usage("/")._replace(free=MB // 2))
+    monkeypatch.setattr(shared_memory.shutil, "disk_usage", lambda _: psutil.disk_usage("/")._replace(free=MB // 2))
     config = hetnet.Config(nprocesses=2)
     with pytest.raises(hetnet.BadInputError, match=r"need 2 MB of shared memory.*--shm-size"):
         hetnet.MultiProcessTrainer(config, lambda: hetnet.Trainer(config))

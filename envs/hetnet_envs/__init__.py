@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from hetnet_envs.errors import BadInputError, EnvironmentFault
-from hetnet_envs.importing import lazy_exports
+from hetnet_envs.support.errors import BadInputError, EnvironmentFault
+from hetnet_envs.support.importing import lazy_exports
 
 if TYPE_CHECKING:
     from hetnet_envs.interface import Observation, TeamEnv, Transition

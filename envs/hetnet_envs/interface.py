@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hetnet_envs.errors import BadInputError
+from hetnet_envs.support.errors import BadInputError
 from hetnet_envs.team import Team
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
+from pkgutil import resolve_name
 from typing import Any
 
 import gymnasium
@@ -16,27 +17,15 @@ from pettingzoo.utils.conversions import aec_to_parallel
 from hetnet_envs.adapters.gymnasium_team import GymnasiumTeam, is_team
 from hetnet_envs.adapters.pettingzoo_copies import PettingZooCopies
 from hetnet_envs.adapters.vmas_batch import VmasBatch
-from hetnet_envs.errors import BadInputError, refuse_unknown, suggest
-from hetnet_envs.importing import import_module, import_object, import_path, search_current_folder
 from hetnet_envs.interface import TeamEnv
-from hetnet_envs.options import TASK_OPTIONS, task_options
-from hetnet_envs.tasks.fire_commander import FireCommander
-from hetnet_envs.tasks.particles import SpeakerListener, Spread
-from hetnet_envs.tasks.predator_capture import PredatorCapture, predator_prey
-from hetnet_envs.tasks.single_copy import SingleCopy
+from hetnet_envs.support.errors import BadInputError, refuse_unknown, suggest
+from hetnet_envs.support.importing import import_module, import_object, import_path, search_current_folder
+from hetnet_envs.tasks import TASKS, task_options
 from hetnet_envs.tasks.task import Task
-from hetnet_envs.tasks.traffic_junction import TrafficJunction
+from hetnet_envs.wrappers.single_copy import SingleCopy
 
 Factory = Callable[..., Any]
 
-_TASKS: dict[str, Callable[[Any, int, torch.device], Task[Any]]] = {
-    "predator_capture": PredatorCapture,
-    "predator_prey": predator_prey,
-    "fire_commander": FireCommander,
-    "traffic_junction": TrafficJunction,
-    "simple_spread": Spread,
-    "simple_speaker_listener": SpeakerListener,
-}
 # Names that reach only registries, or the environment modules of well-known packages.
 _HARMLESS = re.compile(r"[\w\-/]+|(mpe2|pettingzoo)(\.[a-z]\w*)+_v\d+|(lbforaging|rware):[\w\-]+-v\d+")
 
@@ -46,10 +35,17 @@ def names_code(name: str) -> bool:
     return _HARMLESS.fullmatch(name) is None
 
 
+def _make_task(name: str, options: Mapping[str, Any], num_envs: int, device: torch.device) -> Task[Any]:
+    task: Task[Any] = resolve_name(f"hetnet_envs.tasks.{TASKS[name].rules}")(
+        task_options(name, options), num_envs, device
+    )
+    return task
+
+
 def parallel_env(name: str, *, render_mode: str | None = None, **options: Any) -> SingleCopy:
     """One copy of a built-in task as a PettingZoo `ParallelEnv`."""
-    refuse_unknown([name], _TASKS, "built-in task")
-    return SingleCopy(name, _TASKS[name](task_options(name, options), 1, torch.device("cpu")), render_mode)
+    refuse_unknown([name], TASKS, "built-in task")
+    return SingleCopy(name, _make_task(name, options, 1, torch.device("cpu")), render_mode)
 
 
 def make(
@@ -69,10 +65,10 @@ def make(
                 f"the environment is {env}, and importing that runs its code; name it again with --env_name "
                 "(env= in Python), or pass --trust_code"
             )
-        if env in _TASKS:
+        if env in TASKS:
             if classes:
                 raise BadInputError(f"classes is for outside environments, but {env} has its own")
-            return _TASKS[env](task_options(env, options), num_envs, device)
+            return _make_task(env, options, num_envs, device)
         if env.startswith("vmas/"):
             return VmasBatch(env.removeprefix("vmas/"), options, num_envs, device, classes)
     elif not callable(env):
@@ -154,9 +150,9 @@ def find_factory(name: str, trust_code: bool = True) -> Factory:
             return factory
     elif name not in gymnasium_ids:
         if not _is_module(name, trust_code):
-            known = [*TASK_OPTIONS, *pettingzoo.parallel_registry, *gymnasium.registry]
+            known = [*TASKS, *pettingzoo.parallel_registry, *gymnasium.registry]
             raise BadInputError(
-                f"env_name is {name!r}, which is no built-in task ({', '.join(_TASKS)}), PettingZoo or Gymnasium id, "
+                f"env_name is {name!r}, which is no built-in task ({', '.join(TASKS)}), PettingZoo or Gymnasium id, "
                 f"{'module' if trust_code else 'module allowed without --trust_code'}, module:factory or "
                 f"vmas/scenario{suggest(name, known)}"
             )

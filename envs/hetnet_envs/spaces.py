@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from hetnet_envs.errors import BadInputError
+from hetnet_envs.support.errors import BadInputError
 
 Space = spaces.Space[Any]
 

@@ -8,8 +8,8 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
-from hetnet_envs.errors import BadInputError
 from hetnet_envs.spaces import Space, require_supported, space_from_data, space_to_data
+from hetnet_envs.support.errors import BadInputError
 
 
 @dataclass(frozen=True)

@@ -8,25 +8,25 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hetnet.errors import BadInputError
 from hetnet.evaluation.policy import Policy
-from hetnet.identity import derive_seeds
 from hetnet.learning.tally import EpisodeTally, results, step_traffic
 from hetnet.policies.network import Decision, TeamNetwork
-from hetnet.randomness import streams_kept
 from hetnet.settings.config import Config, expand
 from hetnet.settings.groups import ChannelSettings
-from hetnet_envs.errors import refuse_unknown
+from hetnet.system.errors import BadInputError
+from hetnet.system.identity import derive_seeds
+from hetnet.system.randomness import preserve_rng
 from hetnet_envs.interface import TeamEnv
-from hetnet_envs.options import TASK_OPTIONS
 from hetnet_envs.registry import Factory, make
+from hetnet_envs.support.errors import refuse_unknown
+from hetnet_envs.tasks import TASK_OPTIONS
 
 MAY_DIFFER = ("env_args", "classes", "eval_max_steps", *ChannelSettings.model_fields)
 MAX_EPISODES = 10**7
 BATCHED_COPIES, LOOPED_COPIES = 500, 16
 
 
-class Moment(NamedTuple):
+class EvalStep(NamedTuple):
     """One step of all copies, just before it is taken."""
 
     first_episode: int  # the number of the episode in copy 0
@@ -35,7 +35,7 @@ class Moment(NamedTuple):
     decision: Decision
 
 
-class Arena(NamedTuple):
+class EvalSetup(NamedTuple):
     """A policy set down in an environment."""
 
     env: TeamEnv
@@ -44,15 +44,15 @@ class Arena(NamedTuple):
     max_steps: int
 
 
-class Played(NamedTuple):
+class EvalResult(NamedTuple):
     summary: dict[str, Any]
     episodes: dict[str, Tensor]  # each episode's figures, [episodes]
 
 
 @contextmanager
-def open_arena(
+def open_evaluation(
     policy: Policy, episodes: int, env: Factory | str | None, changes: dict[str, Any], max_copies: int = BATCHED_COPIES
-) -> Iterator[Arena]:
+) -> Iterator[EvalSetup]:
     """The caller's random streams are left as they were, so that evaluating never changes training."""
     if isinstance(episodes, bool) or not isinstance(episodes, int) or not 1 <= episodes <= MAX_EPISODES:
         raise BadInputError(f"episodes is {episodes!r}, but must be a whole number from 1 to {MAX_EPISODES:,}")
@@ -62,19 +62,19 @@ def open_arena(
     config: Config = Config(**policy.config.saved()).naming(named).replace(**changes)
     batched = config.env_name in TASK_OPTIONS or config.env_name.startswith("vmas/")
     copies = min(episodes, max_copies, *([] if batched else [LOOPED_COPIES, config.num_envs]))
-    with streams_kept(policy.device):
+    with preserve_rng(policy.device):
         source, trusted = named or config.env_name, named is not None
         made = make(source, copies, policy.device, options=config.env_args, classes=config.classes, trust_code=trusted)
         with closing(made):
-            yield Arena(made, policy.network_for(made.team, config), policy.device, config.eval_max_steps)
+            yield EvalSetup(made, policy.network_for(made.team, config), policy.device, config.eval_max_steps)
 
 
 @torch.no_grad()
 def play_episodes(
-    arena: Arena, episodes: int, seed: int, greedy: bool, watch: Callable[[Moment], None] | None = None
-) -> Played:
+    setup: EvalSetup, episodes: int, seed: int, greedy: bool, watch: Callable[[EvalStep], None] | None = None
+) -> EvalResult:
     """Each copy plays one episode to its end, wave after wave. Taking the first to finish would favour short ones."""
-    env, network, device, max_steps = arena
+    env, network, device, max_steps = setup
     if isinstance(seed, bool) or not isinstance(seed, int) or seed < 0:
         raise BadInputError(f"seed is {seed!r}, but must be a whole number, at least 0")
     for_actions, for_envs = derive_seeds(seed, 0, 0, 0, count=2)  # a key that no worker has
@@ -90,7 +90,7 @@ def play_episodes(
         for step in range(max_steps):
             decision = network.act(observation, memory, greedy, tracing=watch is not None)
             if watch:
-                watch(Moment(first, step, counted, decision))
+                watch(EvalStep(first, step, counted, decision))
             transition = env.step(decision.actions)
             rows = torch.where(counted[:, None], tally.add(transition), rows)
             traffic = traffic + counted.double() @ step_traffic(decision.channel.traffic(), observation)
@@ -109,7 +109,7 @@ def play_episodes(
     each, summary = tally.named(rows), results(tally.sums(rows.sum(0), traffic))
     sem = float(each["episode_steps"].std() / episodes**0.5) if episodes > 1 else None
     head = {"episodes": episodes, "episode_steps": summary["episode_steps"], "episode_steps_sem": sem}
-    return Played(head | summary, each)
+    return EvalResult(head | summary, each)
 
 
 def evaluate_policy(
@@ -122,5 +122,5 @@ def evaluate_policy(
     **changes: Any,
 ) -> dict[str, Any]:
     """Play fresh episodes and return their mean figures. `changes` are `env_args` and the channel's settings."""
-    with open_arena(policy, episodes, env, changes) as arena:
-        return play_episodes(arena, episodes, seed, greedy).summary
+    with open_evaluation(policy, episodes, env, changes) as setup:
+        return play_episodes(setup, episodes, seed, greedy).summary

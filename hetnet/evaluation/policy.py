@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hetnet.devices import worker_device
-from hetnet.errors import BadInputError
 from hetnet.policies.method import Method
 from hetnet.policies.methods import find_method
 from hetnet.policies.network import TeamNetwork
 from hetnet.policies.transfer import load_weights
 from hetnet.runs.checkpoints import find_checkpoint
 from hetnet.settings.config import Config
-from hetnet_envs.adapters.packing import Glimpse, Packer, info_of
-from hetnet_envs.errors import EnvironmentFault
+from hetnet.system.devices import worker_device
+from hetnet.system.errors import BadInputError
+from hetnet_envs.adapters.packing import CopyObservation, Packer, info_of
 from hetnet_envs.registry import Factory
+from hetnet_envs.support.errors import EnvironmentFault
 from hetnet_envs.team import Team, name_prefix
 
 
@@ -64,7 +64,7 @@ class Policy:
         present = {agent: own for agent, own in observations.items() if info_of(infos, agent).get("active", True)}
         new_lives = {agent for agent in present if agent not in self._present or info_of(infos, agent).get("new_life")}
         try:
-            observation = self._packer.pack([Glimpse(present, infos, new_lives, self._step)])
+            observation = self._packer.pack([CopyObservation(present, infos, new_lives, self._step)])
         except EnvironmentFault as error:
             raise BadInputError(str(error)) from None
         decision = self._network.act(observation, self._memory, greedy)

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from hetnet.evaluation.episodes import Arena, Moment, Played, play_episodes
+from hetnet.evaluation.episodes import EvalResult, EvalSetup, EvalStep, play_episodes
 from hetnet.runs.files import write_whole
 from hetnet_envs.tasks.task import Task
 
@@ -17,13 +17,13 @@ FRAME_MS, ENDING_MS = 450, 1200
 MAX_FRAMES = 1000
 
 
-def dump_episodes(arena: Arena, episodes: int, seed: int, greedy: bool, path: Path) -> Played:
+def dump_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path: Path) -> EvalResult:
     """Evaluate, and save every step of every episode in one `.npz` file."""
-    team = arena.env.team
+    team = setup.env.team
     columns: dict[str, list[Tensor]] = defaultdict(list)
 
-    def watch(moment: Moment) -> None:
-        decision, copies = moment.decision, moment.counted.nonzero().flatten()
+    def watch(now: EvalStep) -> None:
+        decision, copies = now.decision, now.counted.nonzero().flatten()
         observation, channel = decision.inputs.observation, decision.channel
         shape = observation.new_life.shape
         step = {
@@ -37,28 +37,28 @@ def dump_episodes(arena: Arena, episodes: int, seed: int, greedy: bool, path: Pa
         for name, values in step.items():
             if values is not None:
                 columns[name].append(values[0, copies].cpu())
-        columns["episode"].append(moment.first_episode + copies.cpu())
-        columns["step"].append(torch.full(copies.shape, moment.step))
+        columns["episode"].append(now.first_episode + copies.cpu())
+        columns["step"].append(torch.full(copies.shape, now.step))
 
-    played = play_episodes(arena, episodes, seed, greedy, watch)
+    result = play_episodes(setup, episodes, seed, greedy, watch)
     order = torch.cat(columns["episode"]).argsort(stable=True)
     arrays = {name: torch.cat(parts)[order].numpy() for name, parts in columns.items()}
-    for name, values in played.episodes.items():
+    for name, values in result.episodes.items():
         if name not in ("episodes", "judged_episodes", "successes"):
             arrays[name.removeprefix("count/").replace("/", "_")] = values.numpy()
-    if played.summary["success_rate"] is not None:
-        arrays["success"] = played.episodes["successes"].bool().numpy()
+    if result.summary["success_rate"] is not None:
+        arrays["success"] = result.episodes["successes"].bool().numpy()
     arrays["agents"] = np.array(team.agents)
     arrays["agent_classes"] = np.array([kind.name for kind in team.classes for _ in kind.agents])
     content = io.BytesIO()
     np.savez_compressed(content, allow_pickle=False, **arrays)
     write_whole(path, content.getvalue())
-    return played
+    return result
 
 
-def record_video(arena: Arena, episodes: int, seed: int, greedy: bool, path: Path) -> None:
-    """The arena must have one copy."""
-    env = arena.env
+def record_video(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path: Path) -> None:
+    """The setup must have one copy."""
+    env = setup.env
     frames: list[Image.Image] = []
     durations: list[int] = []
 
@@ -70,13 +70,13 @@ def record_video(arena: Arena, episodes: int, seed: int, greedy: bool, path: Pat
         if isinstance(env, Task) and 0 < len(frames) < MAX_FRAMES:
             add(env.render_before_restart(), ENDING_MS)
 
-    def watch(moment: Moment) -> None:
-        if moment.step == 0:
+    def watch(now: EvalStep) -> None:
+        if now.step == 0:
             add_ending()
         if len(frames) < MAX_FRAMES:
-            add(env.render(moment.decision.channel.used[0, 0]), FRAME_MS if isinstance(env, Task) else 50)
+            add(env.render(now.decision.channel.used[0, 0]), FRAME_MS if isinstance(env, Task) else 50)
 
-    play_episodes(arena, episodes, seed, greedy, watch)
+    play_episodes(setup, episodes, seed, greedy, watch)
     add_ending()
     content = io.BytesIO()
     frames[0].save(content, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hetnet.errors import BadInputError
 from hetnet.experiments.grid import describe_settings
 from hetnet.experiments.outcomes import figures, read_outcome
 from hetnet.runs.folder import CONFIG, METRICS, Line, read_metrics
 from hetnet.settings.config import Config, Settings
 from hetnet.settings.groups import OPERATIONAL
 from hetnet.settings.yaml_files import read_mapping
+from hetnet.system.errors import BadInputError
 
 log = logging.getLogger("hetnet")
 _NOT_METHOD = (*OPERATIONAL, "seed", "env_name", "env_args", "eval_episodes", "batch_size", "num_epochs")

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hetnet.errors import BadInputError
 from hetnet.settings.config import Config, Settings, expand, overlay
 from hetnet.settings.groups import OPERATIONAL
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
-from hetnet_envs.errors import refuse_unknown
+from hetnet.system.errors import BadInputError
+from hetnet_envs.support.errors import refuse_unknown
 
 MAX_TRIALS = 5000
 SWEEP_PRESETS = PRESETS / "sweeps"

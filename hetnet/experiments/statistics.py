@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
-from hetnet_envs.options import TASK_OPTIONS, GridOptions
+from hetnet_envs.tasks import TASK_OPTIONS
+from hetnet_envs.tasks.grid_options import GridOptions
 
 CONFIDENCE = 0.95
 IQM_SEEDS = 10  # with fewer, a bootstrap interval is too narrow

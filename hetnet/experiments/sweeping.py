@@ -12,20 +12,20 @@ import torch
 from rich.console import Console
 from rich.live import Live
 
-from hetnet.checking import rehearse
-from hetnet.devices import require_device
-from hetnet.errors import BadInputError, RunStopped
 from hetnet.experiments.grid import Trial, read_trials
 from hetnet.experiments.outcomes import LOG, ORDER, read_outcome
 from hetnet.experiments.running import RunningTrial
 from hetnet.experiments.slots import Slots
 from hetnet.experiments.sweep_results import Row, SweepResults, live_table
 from hetnet.policies.methods import find_method
-from hetnet.resources import usable_cpus
 from hetnet.runs.folder import holds_run, lock_folder
-from hetnet.runs.planning import plan_new
 from hetnet.runs.stopping import StopRequest
 from hetnet.settings.groups import MODELS
+from hetnet.system.devices import require_device
+from hetnet.system.errors import BadInputError, RunStopped
+from hetnet.system.resources import usable_cpus
+from hetnet.training.checks import check_run
+from hetnet.training.resume import plan_new
 from hetnet_envs.registry import find_factory, names_code
 
 POLL_SECONDS = 0.05
@@ -94,7 +94,7 @@ def _check(trial: Trial) -> None:
         plan = plan_new(trial.config)
         config = plan.config
         if config.model in MODELS and not names_code(config.env_name):
-            rehearse(plan, None, None)
+            check_run(plan, None, None)
             return
         require_device(config.device)
         find_method(config.model, plan.trusts_model)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import hetnet
-from hetnet.commands import run_command
 from hetnet.experiments.outcomes import ORDER, update_outcome
+from hetnet.system.commands import run_command
 
 
 def _die_with_sweep() -> None:

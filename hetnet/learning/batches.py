@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hetnet.learning.collector import Rollout
 from hetnet.learning.returns import generalized_advantages, mean_reward, mix_rewards
-from hetnet.learning.rollout import Rollout
 from hetnet.policies.network import Inputs, TeamNetwork
 from hetnet.settings.groups import LearningSettings
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hetnet.learner import Sums
 from hetnet.learning.batches import Batch
+from hetnet.parallel.protocol import Sums
 from hetnet.policies.by_class import split
 from hetnet.policies.encoders import Encoder
 from hetnet.policies.network import TeamNetwork

@@ -7,22 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hetnet.devices import worker_device
-from hetnet.identity import first_copy_seed, worker_info
-from hetnet.learner import SUMS, Agreed, Learner, Stat, Sums
 from hetnet.learning import losses
 from hetnet.learning.batches import Batch, Scores, prepare
-from hetnet.learning.rollout import Player
+from hetnet.learning.collector import Player
 from hetnet.learning.running_sums import RunningSums
 from hetnet.learning.soap import Soap
+from hetnet.parallel.protocol import SUMS, Learner, SharedState, Stat, Sums
 from hetnet.policies.by_class import split
 from hetnet.policies.method import Method
 from hetnet.policies.methods import find_method
 from hetnet.policies.network import TeamNetwork
-from hetnet.resources import retain_freed_memory
 from hetnet.settings.config import Config
-from hetnet_envs.records import map_tensors
+from hetnet.system.devices import worker_device
+from hetnet.system.identity import first_copy_seed, worker_info
+from hetnet.system.resources import retain_freed_memory
 from hetnet_envs.registry import Factory, make
+from hetnet_envs.support.records import map_tensors
 
 MOMENTS = "advantage_moments"
 # Of the returns' deviation. Once a task is solved, advantages are mostly noise, which must not be blown up to size 1.
@@ -140,9 +140,9 @@ class Trainer(Learner):
     def sums(self) -> Sums:
         return self._sums.read()
 
-    def adopt(self, agreed: Agreed) -> None:
-        self._progress = agreed.progress
-        self._sums.write(agreed.sums)
+    def adopt(self, shared_state: SharedState) -> None:
+        self._progress = shared_state.progress
+        self._sums.write(shared_state.sums)
 
     def worker_state(self) -> dict[str, Any] | None:
         return self._player.state_dict()

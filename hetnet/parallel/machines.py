@@ -9,8 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from hetnet.errors import BadInputError, TrainingError
-from hetnet.resources import machine_count
+from hetnet.system.errors import BadInputError, TrainingError
+from hetnet.system.resources import machine_count
 
 Value = TypeVar("Value")
 

@@ -12,14 +12,14 @@ from typing import Any
 import cloudpickle
 from torch import Tensor
 
-from hetnet.errors import BadInputError, TrainingError
-from hetnet.identity import WorkerInfo
 from hetnet.parallel.process import MultiProcessWorker
-from hetnet.parallel.serving import Failure
 from hetnet.parallel.watchdog import Watchdog
-from hetnet.parallel.worker import Command, LoadState, Recipe, Reply, SaveState, Worker
-from hetnet.resources import MEBIBYTE
+from hetnet.parallel.worker import Command, LoadState, Reply, SaveState, Worker, WorkerSpec
+from hetnet.parallel.worker_main import Failure
 from hetnet.settings.groups import WorkerSettings
+from hetnet.system.errors import BadInputError, TrainingError
+from hetnet.system.identity import WorkerInfo
+from hetnet.system.resources import MEBIBYTE
 
 log = logging.getLogger("hetnet")
 LEAST_START_TIMEOUT = 60.0  # a start imports libraries and builds environments, so it may outlast any batch
@@ -27,7 +27,7 @@ TICK = 0.5
 
 
 @dataclass
-class Seat:
+class WorkerSlot:
     """One rank's place in the pool, whichever process fills it."""
 
     info: WorkerInfo
@@ -45,19 +45,19 @@ class Pool:
     def __init__(
         self,
         settings: WorkerSettings,
-        recipe: Recipe,
+        spec: WorkerSpec,
         first: WorkerInfo,
         own: Worker | None,
         buffers: dict[str, Tensor],
     ) -> None:
         self.settings, self.own, self.buffers = settings, own, buffers
-        self.seats = [Seat(replace(first, rank=first.rank + slot)) for slot in range(settings.nprocesses)]
+        self.workers = [WorkerSlot(replace(first, rank=first.rank + slot)) for slot in range(settings.nprocesses)]
         self.failures = self.retirements = 0
         self._timeout = settings.worker_timeout or math.inf
         self._own_command: Command | None = None
         self._remote = range(own is not None, settings.nprocesses)
         try:
-            self._recipe = cloudpickle.dumps(recipe) if self._remote else b""
+            self._spec = cloudpickle.dumps(spec) if self._remote else b""
         except Exception as error:
             raise BadInputError(
                 f"the trainer's maker or the environment's factory cannot be sent to workers ({error}); "
@@ -72,19 +72,19 @@ class Pool:
         while self.busy():
             for slot, reply in self._arrivals(self.busy(), TICK):
                 if isinstance(reply, Failure):
-                    raise TrainingError(f"while starting, worker {self.seats[slot].info.rank} {reply.cause}")
+                    raise TrainingError(f"while starting, worker {self.workers[slot].info.rank} {reply.cause}")
 
     def present(self) -> list[int]:
-        return [slot for slot, seat in enumerate(self.seats) if seat.process or slot not in self._remote]
+        return [slot for slot, worker in enumerate(self.workers) if worker.process or slot not in self._remote]
 
     def busy(self) -> list[int]:
-        return [slot for slot, seat in enumerate(self.seats) if seat.patience is not None]
+        return [slot for slot, worker in enumerate(self.workers) if worker.patience is not None]
 
     def send(self, slot: int, command: Command) -> None:
-        seat = self.seats[slot]
-        seat.patience = self._timeout
-        if seat.process:
-            seat.process.send(command)
+        worker = self.workers[slot]
+        worker.patience = self._timeout
+        if worker.process:
+            worker.process.send(command)
         else:
             self._own_command = command
 
@@ -108,32 +108,34 @@ class Pool:
 
     def spent(self, slot: int) -> bool:
         """Whether the worker is due to retire."""
-        seat, settings = self.seats[slot], self.settings
-        too_large = seat.resident > (settings.worker_max_memory_mb or math.inf) * MEBIBYTE
-        return bool(seat.process and seat.batches) and (
-            too_large or seat.batches >= (settings.worker_max_batches or math.inf)
+        worker, settings = self.workers[slot], self.settings
+        too_large = worker.resident > (settings.worker_max_memory_mb or math.inf) * MEBIBYTE
+        return bool(worker.process and worker.batches) and (
+            too_large or worker.batches >= (settings.worker_max_batches or math.inf)
         )
 
     def renew(self, slots: Iterable[int], save: SaveState) -> list[int]:
-        """Between batches: retire the spent among these workers, and fill the empty seats. Returns the new workers."""
+        """Between batches: retire the spent among these workers, and fill the empty workers. Returns the new workers."""
         slots = list(slots)
-        legacies = self.ask({slot: save for slot in slots if self.spent(slot)})
-        self._dismiss(legacies, patience=5)
-        self.retirements += len(legacies)
+        saved_states = self.ask({slot: save for slot in slots if self.spent(slot)})
+        self._dismiss(saved_states, patience=5)
+        self.retirements += len(saved_states)
         renewed = [slot for slot in slots if slot not in self.present()]
         while empty := [slot for slot in renewed if slot not in self.present()]:
             for slot in empty:
-                self.seats[slot].info = replace(self.seats[slot].info, restarts=self.seats[slot].info.restarts + 1)
+                self.workers[slot].info = replace(
+                    self.workers[slot].info, restarts=self.workers[slot].info.restarts + 1
+                )
                 self._launch(slot)
-            heirs = [slot for slot in self._answers(empty) if slot in legacies]
-            self.ask({slot: LoadState(self.seats[slot].info.restarts, legacies.pop(slot)) for slot in heirs})
+            successors = [slot for slot in self._answers(empty) if slot in saved_states]
+            self.ask({slot: LoadState(self.workers[slot].info.restarts, saved_states.pop(slot)) for slot in successors})
         return renewed
 
     def take_peaks(self) -> list[tuple[int, int]]:
         """Each worker's CPU and GPU peak since the last call."""
-        peaks = [(seat.cpu_peak, seat.gpu_peak) for seat in self.seats]
-        for seat in self.seats:
-            seat.cpu_peak = seat.gpu_peak = 0
+        peaks = [(worker.cpu_peak, worker.gpu_peak) for worker in self.workers]
+        for worker in self.workers:
+            worker.cpu_peak = worker.gpu_peak = 0
         return peaks
 
     def close(self) -> None:
@@ -142,22 +144,22 @@ class Pool:
         self._dismiss(self._remote, patience=2)
 
     def _launch(self, slot: int) -> None:
-        seat = self.seats[slot]
-        seat.process = MultiProcessWorker(self._recipe, seat.info, self.buffers, slot, self.settings.worker_timeout)
-        seat.patience, seat.batches = max(self._timeout, LEAST_START_TIMEOUT), 0
+        worker = self.workers[slot]
+        worker.process = MultiProcessWorker(self._spec, worker.info, self.buffers, slot, self.settings.worker_timeout)
+        worker.patience, worker.batches = max(self._timeout, LEAST_START_TIMEOUT), 0
 
     def _dismiss(self, slots: Iterable[int], patience: float) -> None:
-        leaving = [(seat, seat.process) for slot in slots if (seat := self.seats[slot]).process]
+        leaving = [(worker, worker.process) for slot in slots if (worker := self.workers[slot]).process]
         for _, process in leaving if patience else []:
             process.send(None)
-        for seat, process in leaving:
+        for worker, process in leaving:
             process.stop(patience)
-            seat.process = seat.patience = None
+            worker.process = worker.patience = None
 
     def _fail(self, slot: int, failure: Failure) -> None:
         self._dismiss([slot], patience=0)
         self.failures += 1
-        story = f"worker {self.seats[slot].info.rank} {failure.cause}"
+        story = f"worker {self.workers[slot].info.rank} {failure.cause}"
         if self.failures > self.settings.max_restarts:
             raise TrainingError(f"more workers failed than max_restarts ({self.settings.max_restarts}) allows; {story}")
         log.warning(
@@ -175,13 +177,13 @@ class Pool:
         if self._own_command is not None and 0 in slots:
             arrivals.append((0, self._run_own()))
         else:
-            processes = {slot: process for slot in slots if (process := self.seats[slot].process)}
+            processes = {slot: process for slot in slots if (process := self.workers[slot].process)}
             began = time.monotonic()
             ready = wait([process.fileno() for process in processes.values()], seconds)
             # Only the master's waiting counts against a worker: not its other work, nor a suspended job.
             waited = min(time.monotonic() - began, seconds)
             for slot, process in processes.items():
-                patience = self.seats[slot].patience = (self.seats[slot].patience or 0) - waited
+                patience = self.workers[slot].patience = (self.workers[slot].patience or 0) - waited
                 if process.fileno() in ready:
                     arrivals.append((slot, process.receive()))
                 elif not ready and not process.alive():  # a child of its own may be holding the pipe open
@@ -189,12 +191,12 @@ class Pool:
                 elif patience <= 0:
                     arrivals.append((slot, Failure(f"was silent past worker_timeout ({self._timeout:g} s)")))
         for slot, reply in arrivals:
-            seat = self.seats[slot]
-            seat.patience = None
+            worker = self.workers[slot]
+            worker.patience = None
             if isinstance(reply, Reply):
-                seat.resident = reply.memory.resident
-                seat.cpu_peak = max(seat.cpu_peak, reply.memory.cpu_peak)
-                seat.gpu_peak = max(seat.gpu_peak, reply.memory.gpu_peak)
+                worker.resident = reply.memory.resident
+                worker.cpu_peak = max(worker.cpu_peak, reply.memory.cpu_peak)
+                worker.gpu_peak = max(worker.gpu_peak, reply.memory.gpu_peak)
         return arrivals
 
     def _run_own(self) -> Reply:
@@ -202,7 +204,7 @@ class Pool:
         assert self.own is not None and command is not None
         try:
             with self._watchdog.watching():
-                return self.own.obey(command)
+                return self.own.execute(command)
         except (Exception, SystemExit) as error:
             story = traceback.format_exc().rstrip()
-            raise TrainingError(f"worker {self.seats[0].info.rank}, the master itself, failed:\n{story}") from error
+            raise TrainingError(f"worker {self.workers[0].info.rank}, the master itself, failed:\n{story}") from error

@@ -16,12 +16,12 @@ from types import ModuleType
 import psutil
 from torch import Tensor
 
-from hetnet.identity import WorkerInfo
-from hetnet.parallel.serving import Failure, serve
 from hetnet.parallel.worker import Command, Reply
+from hetnet.parallel.worker_main import Failure, serve
+from hetnet.system.identity import WorkerInfo
 
 # Imported once in the fork server and shared by all workers. Making an optimizer imports torch._dynamo.
-_PRELOAD = ["torch", "torch._dynamo", "hetnet.parallel.serving", "hetnet.learning.trainer"]
+_PRELOAD = ["torch", "torch._dynamo", "hetnet.parallel.worker_main", "hetnet.learning.trainer"]
 _CONTEXT = multiprocessing.get_context("forkserver")
 
 
@@ -52,7 +52,7 @@ def start_fork_server() -> None:
 class MultiProcessWorker:
     """A subprocess that builds a trainer and obeys commands from a pipe. The trainers start and replace these."""
 
-    def __init__(self, recipe: bytes, info: WorkerInfo, buffers: dict[str, Tensor], slot: int, timeout: float) -> None:
+    def __init__(self, spec: bytes, info: WorkerInfo, buffers: dict[str, Tensor], slot: int, timeout: float) -> None:
         start_fork_server()
         near, far = socket.socketpair()
         # A worker that freezes halfway through a message must not hang the master.
@@ -65,7 +65,7 @@ class MultiProcessWorker:
             # Not a daemon, since some environments start processes of their own.
             self._process = _CONTEXT.Process(
                 target=serve,
-                args=(far_pipe, far_lifeline, recipe, info, buffers, slot, dict(os.environ)),
+                args=(far_pipe, far_lifeline, spec, info, buffers, slot, dict(os.environ)),
                 name=f"hetnet-worker-{info.rank}",
             )
             self._process.start()

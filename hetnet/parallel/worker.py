@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hetnet.errors import BadInputError
-from hetnet.identity import WorkerInfo
-from hetnet.learner import Agreed, Stat, as_learner
 from hetnet.parallel.flat import FlatParameters
-from hetnet.parallel.memory import MemoryUse, take_memory_use
+from hetnet.parallel.memory_peaks import MemoryUse, take_memory_use
+from hetnet.parallel.protocol import SharedState, Stat, as_learner
 from hetnet.parallel.schedules import SCHEDULES, Clock
-from hetnet.randomness import become, random_state, set_random_state
+from hetnet.system.errors import BadInputError
+from hetnet.system.identity import WorkerInfo
+from hetnet.system.randomness import random_state, seed_worker, set_random_state
 
 
-class Recipe(NamedTuple):
+class WorkerSpec(NamedTuple):
     """What every worker of a run is made from."""
 
     maker: Callable[[], Any]
@@ -48,13 +48,13 @@ class Worker:
     buffers: dict[str, Tensor]
     slot: int  # this worker's row of the buffers
 
-    def __init__(self, recipe: Recipe, info: WorkerInfo) -> None:
-        become(info, recipe.seed)
-        self.seed, self.info = recipe.seed, info
-        self.trainer = recipe.maker()
+    def __init__(self, spec: WorkerSpec, info: WorkerInfo) -> None:
+        seed_worker(info, spec.seed)
+        self.seed, self.info = spec.seed, info
+        self.trainer = spec.maker()
         self.learner = as_learner(self.trainer)
         self.flat = FlatParameters(self.learner.params)
-        self.schedule = recipe.schedule or self.learner.default_schedule
+        self.schedule = spec.schedule or self.learner.default_schedule
         self.first_rates = (
             [float(group["lr"]) for group in self.learner.optimizer.param_groups] if self.schedule else []
         )
@@ -67,12 +67,12 @@ class Worker:
             raise BadInputError(f"trainer_maker made {self.flat.size} parameters here, but {expected} in the master")
         self.buffers, self.slot = buffers, slot
 
-    def obey(self, command: Command) -> Reply:
+    def execute(self, command: Command) -> Reply:
         return Reply(command.run(self), take_memory_use())
 
-    def collect(self, agreed: Agreed) -> Stat:
-        self.learner.adopt(agreed)
-        self._batch = self.learner.run_batch(agreed.epoch)
+    def collect(self, shared_state: SharedState) -> Stat:
+        self.learner.adopt(shared_state)
+        self._batch = self.learner.run_batch(shared_state.epoch)
         return dict(self._batch[1])
 
     def differentiate(self, index: int, pooled: Stat | None) -> Gradient:
@@ -131,7 +131,7 @@ class LoadState(Command):
 
     def run(self, worker: Worker) -> None:
         worker.info = replace(worker.info, restarts=self.restarts)
-        become(worker.info, worker.seed)
+        seed_worker(worker.info, worker.seed)
         state = snapshot(self.state)
         worker.learner.load_worker_state(state and state["learner"])
         if state is not None:

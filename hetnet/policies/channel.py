@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from hetnet.policies.links import Links
-from hetnet_envs.records import map_tensors
+from hetnet_envs.support.records import map_tensors
 
 BITS_PER_NUMBER = 32
 

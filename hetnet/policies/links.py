@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from hetnet.errors import BadInputError
 from hetnet.settings.groups import ChannelSettings
+from hetnet.system.errors import BadInputError
 from hetnet_envs.interface import Observation
 from hetnet_envs.team import Team
 

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from hetnet.errors import BadInputError
-from hetnet.policies.actions import ActionHead
 from hetnet.policies.by_class import ByClass, join, split
 from hetnet.policies.channel import Channel
 from hetnet.policies.critics import Critic
 from hetnet.policies.encoders import Encoder
+from hetnet.policies.heads import ActionHead
 from hetnet.policies.links import LinkRules
 from hetnet.policies.method import Method
 from hetnet.settings.groups import ChannelSettings, ModelSettings
+from hetnet.system.errors import BadInputError
 from hetnet_envs.interface import Observation
-from hetnet_envs.records import map_tensors
 from hetnet_envs.spaces import ActionLayout
+from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team
 
 

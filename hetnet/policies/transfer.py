@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from gymnasium import spaces
 from torch import Tensor
 
-from hetnet.errors import BadInputError
 from hetnet.policies.network import TeamNetwork
+from hetnet.system.errors import BadInputError
 from hetnet_envs.spaces import Space, choices_of, leaves
 from hetnet_envs.team import Team
 

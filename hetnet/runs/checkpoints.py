@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hetnet.errors import BadInputError
 from hetnet.runs.files import write_whole
 from hetnet.settings.config import Config
+from hetnet.system.errors import BadInputError
 from hetnet_envs.team import Team
 
 FORMAT = "hetnet-checkpoint"

@@ -11,11 +11,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from hetnet.errors import BadInputError
 from hetnet.runs.board import EventFile
 from hetnet.runs.files import PARTIAL, write_whole
 from hetnet.settings.config import Config
 from hetnet.settings.yaml_files import to_yaml
+from hetnet.system.errors import BadInputError
 
 CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"

@@ -9,13 +9,13 @@ from typing import Any
 
 from pydantic import PrivateAttr, ValidationError
 
-from hetnet.errors import BadInputError
-from hetnet.resources import machine_count, usable_cpus
 from hetnet.settings import groups, reference
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
-from hetnet_envs.errors import explain, refuse_unknown
-from hetnet_envs.importing import import_path
-from hetnet_envs.options import TASK_OPTIONS, task_options
+from hetnet.system.errors import BadInputError
+from hetnet.system.resources import machine_count, usable_cpus
+from hetnet_envs.support.errors import explain, refuse_unknown
+from hetnet_envs.support.importing import import_path
+from hetnet_envs.tasks import TASK_OPTIONS, task_options
 
 Settings = dict[str, Any]
 TASK_OPTION_NAMES = tuple(dict.fromkeys(name for task in TASK_OPTIONS.values() for name in task.model_fields))

@@ -7,11 +7,11 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from hetnet.errors import BadInputError
 from hetnet.settings import groups, reference
 from hetnet.settings.yaml_files import PRESETS, parse_value
-from hetnet_envs.errors import suggest
-from hetnet_envs.options import TASK_OPTIONS
+from hetnet.system.errors import BadInputError
+from hetnet_envs.support.errors import suggest
+from hetnet_envs.tasks import TASK_OPTIONS
 
 
 class Parser(argparse.ArgumentParser):

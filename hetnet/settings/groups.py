@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from hetnet.identity import MAX_COPIES
-from hetnet_envs.errors import suggest
-from hetnet_envs.options import Declared
+from hetnet.system.identity import MAX_COPIES
+from hetnet_envs.support.declared import Declared
+from hetnet_envs.support.errors import suggest
 
 MODELS = ("hetnet", "commnet", "ic3net", "tarmac", "magic", "independent")
 MAX_WIDTH = 4096

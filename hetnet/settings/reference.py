@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hetnet.errors import BadInputError
+from hetnet.system.errors import BadInputError
 
 MODEL_FLAGS = {"hetgat": "hetnet", "hetgat_a2c": "hetnet", "commnet": "commnet", "ic3net": "ic3net"}
 SWITCHES = {"use_cuda": ("device", "cuda"), "recurrent": ("memory", "lstm")}

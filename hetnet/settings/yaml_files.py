@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from hetnet.errors import BadInputError
-from hetnet_envs.errors import suggest
+from hetnet.system.errors import BadInputError
+from hetnet_envs.support.errors import suggest
 
 MAX_FILE_BYTES = 2**20
 MAX_VALUES = 100_000

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from hetnet_envs.errors import EnvironmentFault
 from hetnet_envs.spaces import Space
+from hetnet_envs.support.errors import EnvironmentFault
 
 ByAgent = dict[str, Any]
 

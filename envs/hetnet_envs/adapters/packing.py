@@ -13,17 +13,17 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hetnet_envs.errors import EnvironmentFault
 from hetnet_envs.interface import Observation
-from hetnet_envs.records import map_tensors
 from hetnet_envs.spaces import ActionLayout, Space
+from hetnet_envs.support.errors import EnvironmentFault
+from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team
 
 COORDINATES = 3  # positions with fewer are padded with zeros
 _MISFITS = (ValueError, TypeError, KeyError, IndexError)
 
 
-class Glimpse(NamedTuple):
+class CopyObservation(NamedTuple):
     """One copy at one moment. Agents are keyed as the environment keys them."""
 
     observations: Mapping[Any, Any]  # of the agents that are present
@@ -66,12 +66,16 @@ def _read(read: Callable[[Any], NDArray[Any]], value: Any, source: str, step: in
         raise EnvironmentFault(f"{source} at step {step} is wrong: {reason}") from error
 
 
-def _flatten_each(space: Space, values: Sequence[Any], source: str, glimpses: Sequence[Glimpse]) -> NDArray[Any]:
+def _flatten_each(
+    space: Space, values: Sequence[Any], source: str, observed_copies: Sequence[CopyObservation]
+) -> NDArray[Any]:
     """All at once, and one by one only to find which is wrong."""
     with suppress(*_MISFITS):
         return flatten(space, values)
     read = partial(flatten, space)
-    return np.vstack([_read(read, [value], source, own.step) for value, own in zip(values, glimpses, strict=True)])
+    return np.vstack(
+        [_read(read, [value], source, own.step) for value, own in zip(values, observed_copies, strict=True)]
+    )
 
 
 def _coordinates(position: Any) -> list[float]:
@@ -99,9 +103,9 @@ class Packer:
             for place, agent in enumerate(kind.agents)
         }
 
-    def pack(self, glimpses: Sequence[Glimpse], wants_state: bool = False) -> Observation:
+    def pack(self, observed_copies: Sequence[CopyObservation], wants_state: bool = False) -> Observation:
         """One observation for all copies. An agent with no position gets NaN there."""
-        envs, classes = len(glimpses), self.team.classes
+        envs, classes = len(observed_copies), self.team.classes
         features = [np.zeros((envs, len(k.agents), spaces.flatdim(k.observation_space)), np.float32) for k in classes]
         masks = [
             np.ones((envs, n, sum(own.choices)), bool) for n, own in zip(self.team.counts, self.layouts, strict=True)
@@ -109,20 +113,20 @@ class Packer:
         active, new_life = np.zeros((2, envs, len(self.places)), bool)
         positions = np.full((envs, len(self.places), COORDINATES), np.nan, np.float32)
         present_in = defaultdict(list)
-        for copy, glimpse in enumerate(glimpses):
-            for agent in glimpse.observations:
+        for copy, observed in enumerate(observed_copies):
+            for agent in observed.observations:
                 present_in[agent].append(copy)
         for agent, copies in present_in.items():
             (kind, place, index), source = self.places[str(agent)], f"the observation of {agent}"
-            own, rows = [glimpses[copy] for copy in copies], np.array(copies)
-            values = [glimpse.observations[agent] for glimpse in own]
+            own, rows = [observed_copies[copy] for copy in copies], np.array(copies)
+            values = [observed.observations[agent] for observed in own]
             features[kind][rows, place] = _flatten_each(classes[kind].observation_space, values, source, own)
-            active[rows, index], new_life[rows, index] = True, [agent in glimpse.new_lives for glimpse in own]
-            for copy, glimpse, observed in zip(copies, own, values, strict=True):
-                info = info_of(glimpse.infos, agent)
-                holder = observed if isinstance(observed, dict) and "action_mask" in observed else info
+            active[rows, index], new_life[rows, index] = True, [agent in observed.new_lives for observed in own]
+            for copy, observed, value in zip(copies, own, values, strict=True):
+                info = info_of(observed.infos, agent)
+                holder = value if isinstance(value, dict) and "action_mask" in value else info
                 if (mask := holder.get("action_mask")) is not None:
-                    masks[kind][copy, place] = _read(self.layouts[kind].flatten_mask, mask, source, glimpse.step)
+                    masks[kind][copy, place] = _read(self.layouts[kind].flatten_mask, mask, source, observed.step)
                 if "position" in info:
                     positions[copy, index] = _coordinates(info["position"])
         packed = Observation(
@@ -131,17 +135,20 @@ class Packer:
             torch.from_numpy(active),
             tuple(map(torch.from_numpy, masks)),
             torch.from_numpy(positions),
-            self._states(glimpses) if wants_state else None,
+            self._states(observed_copies) if wants_state else None,
         )
         return map_tensors(lambda tensor: tensor.to(self.device), packed)
 
-    def _states(self, glimpses: Sequence[Glimpse]) -> Tensor | None:
+    def _states(self, observed_copies: Sequence[CopyObservation]) -> Tensor | None:
         if (space := self.team.state_space) is None:
             return None
-        states = np.zeros((len(glimpses), spaces.flatdim(space)), np.float32)
-        if copies := [copy for copy, glimpse in enumerate(glimpses) if glimpse.state is not None]:
-            own, source = [glimpses[copy] for copy in copies], "state(), which --critic_state false leaves unread,"
-            states[copies] = _flatten_each(space, [glimpse.state for glimpse in own], source, own)
+        states = np.zeros((len(observed_copies), spaces.flatdim(space)), np.float32)
+        if copies := [copy for copy, observed in enumerate(observed_copies) if observed.state is not None]:
+            own, source = (
+                [observed_copies[copy] for copy in copies],
+                "state(), which --critic_state false leaves unread,",
+            )
+            states[copies] = _flatten_each(space, [observed.state for observed in own], source, own)
         return torch.from_numpy(states)
 
     def unpack(self, actions: Sequence[Tensor], agents: Sequence[Sequence[Any]]) -> list[dict[Any, Any]]:

@@ -11,13 +11,13 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hetnet_envs.adapters.packing import Glimpse, Packer, info_of
-from hetnet_envs.errors import BadInputError, EnvironmentFault
+from hetnet_envs.adapters.packing import CopyObservation, Packer, info_of
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.spaces import Space, require_supported
+from hetnet_envs.support.errors import BadInputError, EnvironmentFault
 from hetnet_envs.team import Team, find_classes
 
-_NOTHING = Glimpse({}, {}, set(), 0)
+_NOTHING = CopyObservation({}, {}, set(), 0)
 
 
 class Result(NamedTuple):
@@ -28,13 +28,13 @@ class Result(NamedTuple):
     truncated: set[Any]
     done: bool
     success: bool | None
-    final: Glimpse  # where lives were cut off, if any were
+    final: CopyObservation  # where lives were cut off, if any were
 
 
 class Copy:
     """One environment, and which of its agents are alive."""
 
-    glimpse: Glimpse
+    observed: CopyObservation
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -46,11 +46,11 @@ class Copy:
             raise EnvironmentFault("reset() must return (observations, infos)")
         observations, infos = result[0], result[1] or {}
         present, new_lives, _ = self._lives({}, set(), observations, infos, 0)
-        self.glimpse = Glimpse(present, infos, new_lives, 0, self._state())
+        self.observed = CopyObservation(present, infos, new_lives, 0, self._state())
 
     def follow(self, result: Any) -> Result:
         """Take in what the environment's `step` returned."""
-        acted, step = self.glimpse.observations, self.glimpse.step + 1
+        acted, step = self.observed.observations, self.observed.step + 1
         if len(result) != 5:
             raise EnvironmentFault("step() must return (observations, rewards, terminations, truncations, infos)")
         observations, rewards, terminations, truncations, infos = result
@@ -65,10 +65,10 @@ class Copy:
             if info_of(infos, agent).get("active", True) and not info_of(infos, agent).get("new_life")
         }
         state = self._state() if playing else self._last_state() if truncated else None
-        self.glimpse = Glimpse(present, infos, new_lives, step, state)
+        self.observed = CopyObservation(present, infos, new_lives, step, state)
         final = _NOTHING
         if truncated:
-            final = self.glimpse._replace(observations=present | {agent: observations[agent] for agent in truncated})
+            final = self.observed._replace(observations=present | {agent: observations[agent] for agent in truncated})
         success = None if playing else _success(infos)
         return Result(_checked(rewards, step), over - truncated, truncated, not playing, success, final)
 
@@ -100,9 +100,9 @@ class Copy:
         """Many environments build their state from `agents`, which is empty by now. The step before stands in."""
         with suppress(Exception):
             state = self._state()
-            if np.shape(state) == np.shape(self.glimpse.state):
+            if np.shape(state) == np.shape(self.observed.state):
                 return state
-        return self.glimpse.state
+        return self.observed.state
 
 
 def _checked(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
@@ -173,7 +173,7 @@ class PettingZooCopies(TeamEnv):
         for index, copy in enumerate(self.copies):
             copy.wants_state = self.wants_state
             copy.reset(seed + index)
-        return self.packer.pack([copy.glimpse for copy in self.copies], self.wants_state)
+        return self.packer.pack([copy.observed for copy in self.copies], self.wants_state)
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
         chosen = self.packer.unpack(actions, [copy.env.agents for copy in self.copies])
@@ -197,7 +197,7 @@ class PettingZooCopies(TeamEnv):
             return torch.as_tensor(values, device=self.packer.device)
 
         return Transition(
-            self.packer.pack([copy.glimpse for copy in self.copies], self.wants_state),
+            self.packer.pack([copy.observed for copy in self.copies], self.wants_state),
             tensor(reward),
             tensor(terminated),
             tensor(truncated),

@@ -9,10 +9,10 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hetnet_envs.errors import EnvironmentFault, refuse_unknown
-from hetnet_envs.importing import import_module
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.spaces import Space
+from hetnet_envs.support.errors import EnvironmentFault, refuse_unknown
+from hetnet_envs.support.importing import import_module
 from hetnet_envs.team import Team, find_classes
 
 DEFAULT_MAX_STEPS = 100  # VMAS has no limit of its own, and many scenarios never end

@@ -1,1 +1,43 @@
-"""The built-in tasks, each written once, batched."""
+"""The built-in tasks. A new one is a folder with its `options.py` and `rules.py`, and a line in `TASKS`.
+
+Rules are named and not imported, so that `--help` can list the options without loading torch.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from hetnet_envs.support.declared import Declared
+from hetnet_envs.support.errors import explain, refuse_unknown
+from hetnet_envs.tasks.fire_commander.options import FireCommanderOptions
+from hetnet_envs.tasks.grid_options import GridTeamOptions
+from hetnet_envs.tasks.particles.options import ParticleOptions, SpreadOptions
+from hetnet_envs.tasks.predator_capture.options import PredatorPreyOptions
+from hetnet_envs.tasks.traffic_junction.options import TrafficJunctionOptions
+
+
+class TaskEntry(NamedTuple):
+    options: type[Declared]
+    rules: str  # under this package: what makes the task from its options, the number of copies and a device
+
+
+TASKS = {
+    "predator_capture": TaskEntry(GridTeamOptions, "predator_capture.rules:PredatorCapture"),
+    "predator_prey": TaskEntry(PredatorPreyOptions, "predator_capture.rules:predator_prey"),
+    "fire_commander": TaskEntry(FireCommanderOptions, "fire_commander.rules:FireCommander"),
+    "traffic_junction": TaskEntry(TrafficJunctionOptions, "traffic_junction.rules:TrafficJunction"),
+    "simple_spread": TaskEntry(SpreadOptions, "particles.rules:Spread"),
+    "simple_speaker_listener": TaskEntry(ParticleOptions, "particles.rules:SpeakerListener"),
+}
+TASK_OPTIONS = {name: entry.options for name, entry in TASKS.items()}
+
+
+def task_options(task: str, given: Mapping[str, Any]) -> Declared:
+    """Check `given` against what the task declares, and fill in its defaults."""
+    declared = TASK_OPTIONS[task]
+    refuse_unknown(given, declared.model_fields, f"{task} option")
+    try:
+        return declared(**given)
+    except ValidationError as error:
+        raise explain(error, declared, given) from None

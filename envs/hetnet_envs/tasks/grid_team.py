@@ -8,12 +8,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from hetnet_envs.drawing import Marker
-from hetnet_envs.errors import BadInputError
 from hetnet_envs.interface import Observation
-from hetnet_envs.options import GridTeamOptions
-from hetnet_envs.records import one_hot
+from hetnet_envs.support.errors import BadInputError
+from hetnet_envs.support.records import one_hot
+from hetnet_envs.tasks.drawing import Marker
 from hetnet_envs.tasks.grid import FieldOfView, Grid
+from hetnet_envs.tasks.grid_options import GridTeamOptions
 from hetnet_envs.tasks.task import Task, World, vector_space
 from hetnet_envs.team import AgentClass, Team
 

@@ -11,10 +11,10 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hetnet_envs.drawing import Scene, paint
-from hetnet_envs.errors import BadInputError
 from hetnet_envs.interface import Observation, TeamEnv, Transition
-from hetnet_envs.records import map_tensors, refill, tensors_of
+from hetnet_envs.support.errors import BadInputError
+from hetnet_envs.support.records import map_tensors, refill, tensors_of
+from hetnet_envs.tasks.drawing import Scene, paint
 
 World = TypeVar("World")
 

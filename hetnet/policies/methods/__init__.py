@@ -1,12 +1,12 @@
 """The built-in communication methods, one file each."""
 
-from hetnet.errors import BadInputError
 from hetnet.policies.method import Method
 from hetnet.policies.methods.commnet import CommNet, IC3Net
 from hetnet.policies.methods.hetnet import HetNet
 from hetnet.policies.methods.magic import MAGIC
 from hetnet.policies.methods.tarmac import TarMAC
-from hetnet_envs.importing import import_object
+from hetnet.system.errors import BadInputError
+from hetnet_envs.support.importing import import_object
 
 METHODS: dict[str, type[Method]] = {
     "hetnet": HetNet,

@@ -1,0 +1,1 @@
+"""Errors, imports by name, declared options and records of tensors."""

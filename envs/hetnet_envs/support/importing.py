@@ -1,0 +1,66 @@
+"""Imports that happen late: by a name that the user gives, or on first use so that `--help` never loads torch."""
+
+import importlib
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from hetnet_envs.support.errors import BadInputError, suggest
+
+
+def lazy_exports(package: str, names_by_module: Mapping[str, Sequence[str]]) -> Callable[[str], Any]:
+    """A module-level `__getattr__` that imports each name when it is first asked for."""
+    homes = {name: module for module, names in names_by_module.items() for name in names}
+
+    def resolve(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
+
+    return resolve
+
+
+def search_current_folder() -> None:
+    """`python -m` puts the current folder on the path; the `hetnet` command does not."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
+def import_module(name: str) -> ModuleType:
+    """Import an installed module, or one in the current folder."""
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise BadInputError(f"{name!r} is not a module name; write it as in an import, like my_package.my_module")
+    search_current_folder()
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise BadInputError(
+            f"cannot import {name}: {error}; install its package with pip, or run from the folder that holds it"
+        ) from error
+
+
+def import_object(path: str) -> Any:
+    """The object named by `module:attribute`."""
+    if "<" in path:
+        raise BadInputError(
+            f"{path} was made in a script and cannot be imported; name one as module:name, or pass the object"
+        )
+    module_name, _, attribute = path.partition(":")
+    module = import_module(module_name)
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        raise BadInputError(f"{module_name} has no {attribute!r}{suggest(attribute, dir(module))}") from None
+
+
+def import_path(thing: object) -> str:
+    """How a run records a factory or class that it was handed as an object."""
+    if isinstance(thing, partial):  # its arguments tell one task from another
+        arguments = [*map(repr, thing.args), *(f"{key}={value!r}" for key, value in sorted(thing.keywords.items()))]
+        return f"{import_path(thing.func)}<{re.sub(r' at 0x[0-9a-f]+', '', ', '.join(arguments))}>"
+    named = thing if hasattr(thing, "__qualname__") else type(thing)
+    return f"{named.__module__}:{named.__qualname__}"

@@ -1,0 +1,1 @@
+"""`simple_spread` and `simple_speaker_listener`."""

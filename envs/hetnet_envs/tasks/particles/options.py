@@ -1,0 +1,15 @@
+"""The options of the particle tasks."""
+
+from pydantic import Field
+
+from hetnet_envs.support.declared import Declared
+from hetnet_envs.tasks.limits import MAX_AGENTS, MAX_STEPS
+
+
+class ParticleOptions(Declared):
+    max_steps: int = Field(25, ge=1, le=MAX_STEPS, description="length of an episode")
+
+
+class SpreadOptions(ParticleOptions):
+    nagents: int = Field(3, ge=1, le=MAX_AGENTS, description="number of agents, and of landmarks")
+    local_ratio: float = Field(0.5, ge=0, le=1, description="weight of an agent's own collisions in its reward")

@@ -1,0 +1,1 @@
+"""`predator_capture` and `predator_prey`."""

@@ -1,0 +1,46 @@
+"""Find a prey that never moves; action agents must also capture it (Seraj et al., 2022)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hetnet_envs.tasks.drawing import Marker, Scene
+from hetnet_envs.tasks.grid_options import GridTeamOptions
+from hetnet_envs.tasks.grid_team import ACT, GridTeam
+from hetnet_envs.tasks.predator_capture.options import PredatorPreyOptions
+from hetnet_envs.tasks.task import Outcome
+
+STEP_PENALTY = -0.05
+
+
+class Hunt(NamedTuple):
+    cells: Tensor  # [envs, agents]
+    prey: Tensor  # [envs, 1]
+    finished: Tensor  # [envs, agents] bool
+
+
+class PredatorCapture(GridTeam[Hunt]):
+    def place(self, agents: Tensor, targets: Tensor) -> Hunt:
+        return Hunt(agents, targets, torch.zeros_like(agents, dtype=torch.bool))
+
+    def layout(self, world: Hunt) -> tuple[Tensor, Tensor]:
+        return world.cells, self.grid.count(world.prey)
+
+    def advance(self, world: Hunt, actions: Tensor) -> tuple[Hunt, Outcome]:
+        held = world.cells == world.prey
+        cells = torch.where(held, world.cells, self.grid.moves[world.cells, actions])
+        finished = world.finished | (held & (actions == ACT))
+        finished[:, : self.perceivers] = cells[:, : self.perceivers] == world.prey
+        solved = finished.all(1)
+        return Hunt(cells, world.prey, finished), Outcome(torch.where(finished, 0.0, STEP_PENALTY), solved, solved)
+
+    def scene(self) -> Scene:
+        row, column = self.grid.positions[self.world.prey[0, 0]].tolist()
+        return Scene(self.grid.dim, self.agent_markers(), [Marker(row, column, "prey")])
+
+
+def predator_prey(options: PredatorPreyOptions, num_envs: int, device: torch.device) -> PredatorCapture:
+    """The same hunt with perception agents alone (Singh et al., 2019)."""
+    team = GridTeamOptions(**options.model_dump(exclude={"nagents"}), nfriendly_P=options.nagents, nfriendly_A=0)
+    return PredatorCapture(team, num_envs, device)

@@ -1,0 +1,1 @@
+"""Built-in tasks behind other libraries' interfaces."""

@@ -1,0 +1,120 @@
+"""What the parallel strategies drive: the trainer protocol, and the hooks that the built-in trainer adds to it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hetnet.system.errors import BadInputError
+
+Stat = dict[str, Any]
+Sums = NDArray[np.float64]
+SUMS = "running_sums"  # the key under which a batch's stat carries additions to `Learner.sums`
+
+
+class SharedState(NamedTuple):
+    """What every worker is told before a batch."""
+
+    epoch: int
+    progress: float  # the share of the run's steps that is done
+    sums: Sums
+
+
+class Learner(ABC):
+    """One process's share of the work. The defaults give the plain rule: sum, divide by the steps, step."""
+
+    params: list[Tensor]
+    optimizer: torch.optim.Optimizer
+    rounds = 1  # updates for each batch
+    max_grad_norm = 0.0  # 0 is no clipping
+    default_schedule: str | None = None  # None leaves the optimizer's rate alone
+
+    @abstractmethod
+    def run_batch(self, epoch: int) -> tuple[Any, Stat]:
+        """Gather a batch; `stat["num_steps"]` counts it."""
+
+    @abstractmethod
+    def compute_grad(self, batch: Any) -> Stat:
+        """Call `backward()` on the batch's summed loss, and return more stats."""
+
+    def compute_round(self, batch: Any, index: int, own: Stat, pooled: Stat) -> tuple[float, Stat]:
+        """The gradient of one update, and the steps behind it. `pooled` is the batch's stat over all workers."""
+        return own["num_steps"], self.compute_grad(batch)
+
+    def sums(self) -> Sums:
+        """Running statistics as sums, so that workers agree on them by adding."""
+        return np.zeros(0)
+
+    def adopt(self, shared_state: SharedState) -> None:  # noqa: B027
+        """Take on what the master has settled."""
+
+    def worker_state(self) -> dict[str, Any] | None:
+        """What this worker needs, beyond its random state, to carry on exactly."""
+        return None
+
+    def load_worker_state(self, state: dict[str, Any] | None) -> None:  # noqa: B027
+        """With None, start afresh."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release environments and the like."""
+
+
+class UserLearner(Learner):
+    """A user's own trainer object, which has only the four members of the protocol."""
+
+    def __init__(self, trainer: Any) -> None:
+        if missing := [
+            name for name in ("params", "optimizer", "run_batch", "compute_grad") if not hasattr(trainer, name)
+        ]:
+            raise BadInputError(f"trainer_maker returned a {type(trainer).__name__} without {', '.join(missing)}")
+        self.trainer = trainer
+        self.params = list(trainer.params)
+        self.optimizer = trainer.optimizer
+        if not self.params:
+            raise BadInputError(
+                "the trainer's params is empty; give it a list, since a generator can be read only once"
+            )
+
+    def run_batch(self, epoch: int) -> tuple[Any, Stat]:
+        batch, stat = self.trainer.run_batch(epoch)
+        if "num_steps" not in stat:
+            raise BadInputError('run_batch must return (batch, stat), with the batch\'s size in stat["num_steps"]')
+        return batch, _plain(stat)
+
+    def compute_grad(self, batch: Any) -> Stat:
+        stat = _plain(self.trainer.compute_grad(batch) or {})
+        stat.pop("num_steps", None)  # run_batch has counted them
+        return stat
+
+
+def as_learner(trainer: Any) -> Learner:
+    return trainer if isinstance(trainer, Learner) else UserLearner(trainer)
+
+
+def _plain(stat: Mapping[str, Any]) -> Stat:
+    """Tensors as numbers and arrays, so that no graph or device memory travels with a stat."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.item() if value.dim() == 0 else value.detach().cpu().numpy().copy()
+        return _plain(value) if isinstance(value, Mapping) else value
+
+    return {key: convert(value) for key, value in stat.items()}
+
+
+def add_stats(stats: Iterable[Stat]) -> Stat:
+    """Numbers and arrays are summed, lists joined, dictionaries added key by key; of text, the first is kept."""
+    total: Stat = {}
+    for stat in stats:
+        for key, value in stat.items():
+            if total.get(key) is None:
+                total[key] = value
+            elif isinstance(value, dict):
+                total[key] = add_stats([total[key], value])
+            elif value is not None and not isinstance(value, str):
+                total[key] = total[key] + value
+    return total

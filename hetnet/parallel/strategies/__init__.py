@@ -1,0 +1,1 @@
+"""How workers share their work, one file for each `--strategy`."""

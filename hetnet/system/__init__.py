@@ -1,0 +1,1 @@
+"""The machine and the process: devices, resources, seeds, errors and exit statuses."""

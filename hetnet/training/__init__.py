@@ -1,0 +1,1 @@
+"""`fit`, and what surrounds the learning: checks before a run, resuming, callbacks and records."""

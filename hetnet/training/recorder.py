@@ -1,0 +1,155 @@
+"""What rank 0 does with each epoch: make its metrics line, evaluate, save, and show it."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from hetnet.evaluation.episodes import evaluate_policy
+from hetnet.evaluation.policy import Policy
+from hetnet.learning.tally import results
+from hetnet.learning.trainer import LOSS_TERMS, MOMENTS, Trainer
+from hetnet.parallel.protocol import Stat, add_stats
+from hetnet.parallel.schedules import SCHEDULES, Clock
+from hetnet.parallel.strategies.strategy import Strategy, TrainResult
+from hetnet.parallel.worker import snapshot
+from hetnet.runs import checkpoints
+from hetnet.runs.checkpoints import Checkpoint
+from hetnet.runs.folder import Line, RunFolder, strict
+from hetnet.system.errors import BadInputError
+from hetnet.system.identity import derive_seeds
+from hetnet.system.randomness import preserve_rng
+from hetnet.system.resources import MEBIBYTE
+from hetnet_envs.registry import Factory
+
+log = logging.getLogger("hetnet")
+COUNTERS = ("worker_restarts", "worker_retirements", "skipped_updates")
+
+
+@dataclass
+class Progress:
+    """How far a run has come. It is saved in checkpoints, so that a stop may fall in the middle of an epoch."""
+
+    epoch: int = 0  # epochs finished
+    elapsed_s: float = 0.0
+    counters: dict[str, int] = field(default_factory=lambda: dict.fromkeys(COUNTERS, 0))
+    unfinished: Stat = field(default_factory=dict)  # the sums of the epoch under way
+
+    def add(self, stretch: TrainResult, incidents: Stat, seconds: float) -> None:
+        stat = {name: value for name, value in stretch.stat.items() if name != MOMENTS}
+        self.unfinished = add_stats([self.unfinished, stat, stretch.counts, incidents, {"seconds": seconds}])
+
+    def finish_epoch(self) -> Stat:
+        sums, self.unfinished = self.unfinished, {}
+        self.epoch += 1
+        self.counters = {name: count + sums.get(name, 0) for name, count in self.counters.items()}
+        return sums
+
+
+def trained_policy(trainer: Trainer, env: Factory | str | None) -> Policy:
+    """A copy of the trainer's policy as it stands."""
+    network, config = trainer.network, trainer.config
+    weights = snapshot(network.state_dict())
+    return Policy(config, network.team, weights, type(network.method), str(trainer.device), env or config.env_name)
+
+
+class Recorder:
+    def __init__(
+        self,
+        folder: RunFolder,
+        trainer: Trainer,
+        progress: Progress,
+        env: Factory | str | None,
+        on_epoch: Callable[[Line], object] | None,
+    ) -> None:
+        self.folder, self.trainer, self.progress, self.env, self.on_epoch = folder, trainer, progress, env, on_epoch
+        self.config = trainer.config
+        self._best: float | None = None
+        with suppress(BadInputError):  # there is none yet, or it is damaged and will be replaced
+            best = checkpoints.find_checkpoint(folder.path, best=True)
+            if best.settings["best_metric"] == self.config.best_metric:
+                self._best = best.progress["score"]
+
+    def record(self, sums: Stat, peaks: tuple[list[int], list[int]], strategy: Strategy) -> Line:
+        config, epoch = self.config, self.progress.epoch
+        line = self._line(sums, strategy.steps, strategy.updates, peaks)
+        try:
+            if config.eval_every and (epoch % config.eval_every == 0 or strategy.steps >= config.total_steps):
+                policy, seed = trained_policy(self.trainer, self.env), derive_seeds(config.seed, epoch)[0]
+                line["eval"] = evaluate_policy(policy, config.eval_episodes, seed=seed)
+        finally:  # the epoch was trained, even if its evaluation fails
+            line = dict(strict(line))
+            self.folder.append(line)
+        self._keep_if_best(line, strategy.master_state)
+        if self.on_epoch:
+            with preserve_rng(self.trainer.device):
+                self.on_epoch(line)
+        return line
+
+    def _line(self, sums: Stat, steps: int, updates: int, peaks: tuple[list[int], list[int]]) -> Line:
+        config, progress = self.config, self.progress
+        clock = Clock(updates, (steps - sums["num_steps"]) / config.total_steps)
+        line = {
+            "epoch": progress.epoch,
+            "env_steps": steps,
+            "updates": updates,
+            "elapsed_s": progress.elapsed_s,
+            "steps_per_s": sums["num_steps"] / sums["seconds"],
+            **results(sums),
+            **{
+                name: sums[name] / sums["scored_actions"] if sums.get("scored_actions") else None for name in LOSS_TERMS
+            },
+            "grad_norm": sums["grad_norm"] / sums["updates"] if "updates" in sums else None,
+            "lrate": config.lrate * SCHEDULES[config.lr_schedule or self.trainer.default_schedule](clock),
+            **progress.counters,
+            "cpu_peak_mb": [round(peak / MEBIBYTE, 1) for peak in peaks[0]],
+            "gpu_peak_mb": [round(peak / MEBIBYTE, 1) for peak in peaks[1]],
+            "time": time.time(),
+        }
+        if "workers" in sums:
+            workers = [sums["workers"].get(rank) for rank in range(len(peaks[0]))]
+            line["worker_updates"] = [own["updates"] if own else 0 for own in workers]
+            line["staleness"] = [own["unseen"] / own["updates"] if own else None for own in workers]
+        return line
+
+    def _keep_if_best(self, line: Line, training_state: Callable[[], dict[str, Any]]) -> None:
+        """By the evaluations; in a run without any, by the epoch's own episodes."""
+        figure = (line.get("eval", {}) if self.config.eval_every else line).get(self.config.best_metric)
+        if figure is None:
+            return
+        score = -figure if self.config.best_metric == "episode_steps" else figure
+        if self._best is None or score >= self._best:
+            checkpoint = self._checkpoint(training_state())
+            checkpoint.progress["score"] = score
+            path = checkpoints.checkpoint_folder(self.folder.path) / checkpoints.BEST
+            if self._attempt(lambda: checkpoints.write_checkpoint(path, checkpoint)):
+                self._best = score
+
+    def save(self, training: dict[str, Any]) -> bool:
+        """Whether it worked. A disk that is full for a while need not cost the run."""
+        checkpoint = self._checkpoint(training)
+        return self._attempt(
+            lambda: checkpoints.save_numbered(self.folder.path, checkpoint, self.config.keep_checkpoints)
+        )
+
+    def save_after_failure(self, strategy: Strategy) -> None:
+        """The last good parameters, without the workers' own state, unless a checkpoint with it is as new."""
+        path = checkpoints.numbered_path(self.folder.path, strategy.steps)
+        if not path.exists() and not strategy.diverged:
+            self.save(strategy.master_state())
+
+    def _checkpoint(self, training: dict[str, Any]) -> Checkpoint:
+        network = self.trainer.network
+        return Checkpoint(
+            self.config.saved(), network.team, snapshot(network.state_dict()), training, asdict(self.progress)
+        )
+
+    def _attempt(self, write: Callable[[], None]) -> bool:
+        try:
+            write()
+        except OSError as error:
+            log.warning("warning: could not save in %s (%s); earlier checkpoints are intact", self.folder.path, error)
+            return False
+        return True

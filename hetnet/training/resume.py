@@ -1,0 +1,99 @@
+"""Where a run starts from: nothing, another run's weights (`load`), or its own checkpoint (`resume`)."""
+
+import logging
+from collections.abc import Set
+from pathlib import Path
+from typing import NamedTuple
+
+from hetnet.runs.checkpoints import Checkpoint, find_checkpoint, newest_checkpoint
+from hetnet.runs.folder import CONFIG, holds_run
+from hetnet.settings import groups
+from hetnet.settings.config import Config, Settings, expand, overlay
+from hetnet.settings.yaml_files import read_mapping
+from hetnet.system.errors import BadInputError
+
+_FIXED_ON_RESUME = (*groups.TaskSettings.model_fields, *groups.ModelSettings.model_fields, "optimizer", "seed")
+_INHERITED_ON_LOAD = (groups.TaskSettings, groups.ModelSettings, groups.ChannelSettings, groups.LearningSettings)
+# Tuning may change these in a preset, after runs have been made with it.
+_TUNED = {"hid_size", "memory", "comm_passes", "critic_state", "optimizer"}
+
+
+class Plan(NamedTuple):
+    config: Config
+    resumed: Checkpoint | None = None
+    loaded: Checkpoint | None = None
+    trusts_env: bool = True  # false if only a saved file names the environment
+    trusts_model: bool = True
+
+
+def folder_to_resume(config: Config) -> Path | None:
+    """The run that `config` asks to carry on, or None if it asks for a new one."""
+    if config.resume in (None, "auto"):
+        if config.run_dir is None:
+            if config.resume:
+                raise BadInputError("resume is 'auto', which needs a run_dir to look in")
+            return None
+        if holds_run(Path(config.run_dir)) and not config.resume:
+            raise BadInputError(
+                f"run_dir is {config.run_dir}, which already holds a run; name a new folder, or add --resume auto"
+            )
+        return Path(config.run_dir) if holds_run(Path(config.run_dir)) else None
+    path = Path(str(config.resume))
+    if not holds_run(path):
+        raise BadInputError(f"resume is {path}, but must be a folder that holds a run, or auto")
+    if config.run_dir is not None and Path(config.run_dir).resolve() != path.resolve():
+        raise BadInputError(
+            f"resume is {path} and run_dir is {config.run_dir}; to branch into a new folder, use --load"
+        )
+    return path
+
+
+def plan_new(config: Config) -> Plan:
+    if config.load is None:
+        return Plan(config)
+    loaded = find_checkpoint(config.load)
+    names = [name for group in _INHERITED_ON_LOAD for name in group.model_fields if name in loaded.settings]
+    inherited = {name: loaded.settings[name] for name in names}
+    retuned = _retuned(config, loaded.settings) - {"optimizer"}
+    given = _without(config.given(), retuned, f"{config.load} keeps its own {', '.join(sorted(retuned))}")
+    return _plan(config, Config(**overlay(inherited, given)))._replace(loaded=loaded)
+
+
+def plan_resume(config: Config, run_dir: Path) -> Plan:
+    resumed = newest_checkpoint(run_dir, set_aside=True)
+    if resumed is None:  # it was stopped before its first checkpoint, so it starts again
+        saved = expand(read_mapping(run_dir / CONFIG)) | {"trust_code": False, "batch_size": None, "num_epochs": None}
+    else:
+        saved = resumed.settings
+    given = config.given()
+    if _retuned(config, saved):
+        # Half of each tuning would be neither. What makes it another task or model is still refused below.
+        tuning = config.from_preset - (set(_FIXED_ON_RESUME) - _TUNED)
+        given = _without(given, tuning, f"the run in {run_dir} keeps its own")
+    if config.drew_seed:
+        del given["seed"]
+    before, after = Config(**saved), Config(**overlay(saved, given))
+    old, new = (own.saved() | {"env_args": own.all_env_args()} for own in (before, after))
+    for name in _FIXED_ON_RESUME:
+        if old[name] != new[name]:
+            raise BadInputError(
+                f"{name} is {getattr(after, name)!r}, but the run in {run_dir} has {getattr(before, name)!r} and a "
+                "resumed run must keep it; start a new run with --load to change it"
+            )
+    loaded = find_checkpoint(after.load) if resumed is None and after.load else None
+    return _plan(config, after)._replace(resumed=resumed, loaded=loaded)
+
+
+def _retuned(config: Config, saved: Settings) -> set[str]:
+    return {name for name in _TUNED & config.from_preset if name in saved and saved[name] != getattr(config, name)}
+
+
+def _without(given: Settings, names: Set[str], outcome: str) -> Settings:
+    if names:
+        logging.getLogger("hetnet").warning("warning: the preset has other settings than the saved run; %s", outcome)
+    return {name: value for name, value in given.items() if name not in names}
+
+
+def _plan(asked: Config, resolved: Config) -> Plan:
+    given = asked.given()
+    return Plan(resolved, None, None, asked.trust_code or "env_name" in given, asked.trust_code or "model" in given)
