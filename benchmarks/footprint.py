@@ -34,16 +34,19 @@ def watch(flags: list[str], folder: Path) -> None:
         while run.poll() is None:
             with contextlib.suppress(psutil.Error):
                 family = [psutil.Process(run.pid), *psutil.Process(run.pid).children(recursive=True)]
-                samples.append({own.pid: (own.memory_full_info(), own.num_fds()) for own in family})
+                samples.append({member.pid: (member.memory_full_info(), member.num_fds()) for member in family})
             with contextlib.suppress(subprocess.TimeoutExpired):
                 run.wait(3)
     updates = read_metrics(folder)[-1]["updates"]
     print(f"status {run.returncode} after {time.monotonic() - began:.0f} s and {updates} updates")
-    print(f"highest summed PSS: {max(sum(memory.pss for memory, _ in own.values()) for own in samples) / MB:.0f} MB")
+    print(
+        f"highest summed PSS: {max(sum(memory.pss for memory, _ in sample.values()) for sample in samples) / MB:.0f} MB"
+    )
     quarter = len(samples) // 4
     for pid in samples[2 * quarter]:
         early, late = (
-            [own[pid] for own in part if pid in own] for part in (samples[quarter : 2 * quarter], samples[-quarter:])
+            [sample[pid] for sample in part if pid in sample]
+            for part in (samples[quarter : 2 * quarter], samples[-quarter:])
         )
         sizes = [statistics.median(memory.rss for memory, _ in part) / MB for part in (early, late)]
         files = [statistics.median(count for _, count in part) for part in (early, late)]

@@ -45,8 +45,8 @@ def supervision_share() -> float:
                 times.append(time.perf_counter() - began)
             return statistics.median(times)
 
-        empty = seconds(partial(trainer._pool.ask_all, sys.modules["lockstep"].Nothing()), 200)
-        return (1 + trainer.trainer.rounds) * empty / seconds(partial(trainer.train_batch, 0), 20)
+        empty = seconds(partial(trainer.job.pool.ask_all, sys.modules["lockstep"].Nothing()), 200)
+        return (1 + trainer.trainer.updates_per_batch) * empty / seconds(partial(trainer.train_batch, 0), 20)
 
 
 if __name__ == "__main__":

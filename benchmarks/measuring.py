@@ -42,4 +42,4 @@ def training_speed(seconds: float = 3.0, **settings: object) -> float:
 def alternate(measures: Mapping[str, Callable[[], float]], repeats: int = 3) -> dict[str, float]:
     """The median of each measure, taken in turns so that a slow spell hits all alike."""
     rounds = [{name: measure() for name, measure in measures.items()} for _ in range(repeats)]
-    return {name: statistics.median(own[name] for own in rounds) for name in measures}
+    return {name: statistics.median(taken[name] for taken in rounds) for name in measures}

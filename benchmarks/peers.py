@@ -73,7 +73,8 @@ def own_curve() -> list[Point]:
 def smoothed(points: list[Point]) -> list[Point]:
     """Each return as the mean of the last five batches."""
     return [
-        (*points[end - 1][:2], sum(own[2] for own in points[end - 5 : end]) / 5) for end in range(5, len(points) + 1)
+        (*points[end - 1][:2], sum(point[2] for point in points[end - 5 : end]) / 5)
+        for end in range(5, len(points) + 1)
     ]
 
 

@@ -30,7 +30,7 @@ def flops_per_step(settings: dict[str, object]) -> float:
 
 
 if __name__ == "__main__":
-    measures = {"core": gflops} | {name: partial(training_speed, 1.5, **own) for name, own in CASES.items()}
+    measures = {"core": gflops} | {name: partial(training_speed, 1.5, **case) for name, case in CASES.items()}
     speeds = alternate(measures, repeats=5)
     core = speeds.pop("core")
     print(f"core: {core:.1f} GFLOP/s")

@@ -20,9 +20,9 @@ def measure(settings: dict[str, int]) -> tuple[float, int, int]:
         times, peak = [], 0
         for _ in range(6):
             began = time.perf_counter()
-            stat, [own], _ = trainer.train_batch(0)
+            stat, [reached], _ = trainer.train_batch(0)
             times.append(time.perf_counter() - began)
-            peak = max(peak, own)
+            peak = max(peak, reached)
     return sorted(times[1:])[2], stat["agent_steps"], peak
 
 

@@ -69,7 +69,7 @@ def soak(run_dir: Path, flags: Sequence[str], worker_hits: int, master_kills: in
                     victim, freeze = rng.choice(workers_of(master.pid)), rng.random() < 0.3
                     victim.send_signal(signal.SIGSTOP if freeze else signal.SIGKILL)
                     counts["workers_frozen" if freeze else "workers_killed"] += 1
-                    wait_until(lambda own=victim: not running(own), 120, "a frozen worker was not ended")
+                    wait_until(lambda frozen=victim: not running(frozen), 120, "a frozen worker was not ended")
                     await_progress(master)
                     await_progress(master)  # the first line may be older than the new worker, whose start may take long
                 family = psutil.Process(master.pid).children(recursive=True)
@@ -80,7 +80,7 @@ def soak(run_dir: Path, flags: Sequence[str], worker_hits: int, master_kills: in
             finally:
                 master.kill()
         killed = time.monotonic()
-        wait_until(lambda own=family: not any(map(running, own)), 5, "processes outlive their master")
+        wait_until(lambda members=family: not any(map(running, members)), 5, "processes outlive their master")
         slowest_exit = max(slowest_exit, time.monotonic() - killed)
         counts["masters_killed"] += 1
         counts["during_saves"] += any(run_dir.glob("checkpoints/.*partial"))

@@ -44,7 +44,7 @@ def exchange_ms(workers: int, size: int) -> float:
 
 
 if __name__ == "__main__":
-    speeds = alternate({own.__name__: partial(batches_per_second, own, 4, 100_000, 0.05, 1.5) for own in STRATEGIES})
+    speeds = alternate({kind.__name__: partial(batches_per_second, kind, 4, 100_000, 0.05, 1.5) for kind in STRATEGIES})
     for name, speed in speeds.items():
         print(f"{name}: {speed:.1f} batches/s, {speed / speeds['MultiProcessTrainer']:.1f} times sync")
     for size in (10**5, 10**6, 10**7):

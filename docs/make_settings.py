@@ -22,7 +22,7 @@ A switch such as `--use_binary` also takes `false`. `config.replace(lrate=1e-3)`
 def table(declared: type[Declared]) -> list[str]:
     rows = ["| Name | Default | Allowed | Meaning |", "|---|---|---|---|"]
     for name, field in declared.model_fields.items():
-        default = "" if field.default is None or field.default == {} else str(field.default).lower()
+        default = "" if field.default in (None, {}, []) else str(field.default).lower()
         rows.append(
             f"| `{name}` | {default} | {', '.join(choices_of(field)) or allowed_range(field)} | {field.description} |"
         )

@@ -10,24 +10,48 @@ if TYPE_CHECKING:
     from hetnet.evaluation.episodes import evaluate_policy
     from hetnet.evaluation.policy import Policy, load_policy
     from hetnet.experiments.sweeping import run_sweep
+    from hetnet.learning.algorithms.a2c import A2C
+    from hetnet.learning.algorithms.algorithm import Algorithm
+    from hetnet.learning.algorithms.ppo import PPO
     from hetnet.learning.trainer import Trainer
+    from hetnet.learning.updates import Update
     from hetnet.parallel.process import MultiProcessWorker
     from hetnet.parallel.strategies.downpour import DownpourTrainer
     from hetnet.parallel.strategies.hogwild import HogwildTrainer
     from hetnet.parallel.strategies.sync import MultiProcessTrainer
     from hetnet.parallel.strategies.warehouse import WarehouseTrainer
-    from hetnet.policies.channel import Channel
-    from hetnet.policies.method import Method
+    from hetnet.policies.by_class import ByClass
+    from hetnet.policies.channel.messages import Absorbed, Inbox, Message
+    from hetnet.policies.channel.released import Channel
+    from hetnet.policies.critics.critic import Critic
+    from hetnet.policies.encoders import Encoder
+    from hetnet.policies.heads import ActionHead
+    from hetnet.policies.methods.hetnet import HetNet
+    from hetnet.policies.methods.method import Context, Method
     from hetnet.settings.config import Config
+    from hetnet.training.callbacks import Callback
     from hetnet.training.checks import check_env
     from hetnet.training.fit import Run, fit
 
 __all__ = [
+    "A2C",
+    "PPO",
+    "Absorbed",
+    "ActionHead",
+    "Algorithm",
     "BadInputError",
+    "ByClass",
+    "Callback",
     "Channel",
     "Config",
+    "Context",
+    "Critic",
     "DownpourTrainer",
+    "Encoder",
+    "HetNet",
     "HogwildTrainer",
+    "Inbox",
+    "Message",
     "Method",
     "MultiProcessTrainer",
     "MultiProcessWorker",
@@ -36,6 +60,7 @@ __all__ = [
     "RunStopped",
     "Trainer",
     "TrainingError",
+    "Update",
     "WarehouseTrainer",
     "check_env",
     "evaluate_policy",
@@ -49,19 +74,30 @@ if not TYPE_CHECKING:
     __getattr__ = lazy_exports(
         __name__,
         {
-            "training.checks": ["check_env"],
             "evaluation.episodes": ["evaluate_policy"],
             "evaluation.policy": ["Policy", "load_policy"],
             "experiments.sweeping": ["run_sweep"],
-            "training.fit": ["Run", "fit"],
+            "learning.algorithms.a2c": ["A2C"],
+            "learning.algorithms.algorithm": ["Algorithm"],
+            "learning.algorithms.ppo": ["PPO"],
             "learning.trainer": ["Trainer"],
+            "learning.updates": ["Update"],
+            "parallel.process": ["MultiProcessWorker"],
             "parallel.strategies.downpour": ["DownpourTrainer"],
             "parallel.strategies.hogwild": ["HogwildTrainer"],
-            "parallel.process": ["MultiProcessWorker"],
             "parallel.strategies.sync": ["MultiProcessTrainer"],
             "parallel.strategies.warehouse": ["WarehouseTrainer"],
-            "policies.channel": ["Channel"],
-            "policies.method": ["Method"],
+            "policies.by_class": ["ByClass"],
+            "policies.channel.messages": ["Absorbed", "Inbox", "Message"],
+            "policies.channel.released": ["Channel"],
+            "policies.critics.critic": ["Critic"],
+            "policies.encoders": ["Encoder"],
+            "policies.heads": ["ActionHead"],
+            "policies.methods.hetnet": ["HetNet"],
+            "policies.methods.method": ["Context", "Method"],
             "settings.config": ["Config"],
+            "training.callbacks": ["Callback"],
+            "training.checks": ["check_env"],
+            "training.fit": ["Run", "fit"],
         },
     )

@@ -27,7 +27,9 @@ def make_parser() -> Parser:
     parser.add_argument("--dump", type=Path, metavar="OUT.npz", help="save each step's actions, messages and more")
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N [cpu]")
     parser.add_argument("--model", metavar="MODULE:CLASS", help="the run's own model class, to import it")
-    parser.add_argument("--trust_code", action="store_true", help="import the factory or model that the run names")
+    parser.add_argument("--encoder", metavar="MODULE:CLASS", help="the run's own encoder class, to import it")
+    parser.add_argument("--algo", metavar="MODULE:CLASS", help="the run's own algorithm, if it has its own heads")
+    parser.add_argument("--trust_code", action="store_true", help="import the factory and classes that the run names")
     changeable = {**TaskSettings.model_fields, **ChannelSettings.model_fields}
     changeable["eval_max_steps"] = RunSettings.model_fields["eval_max_steps"]
     add_settings(parser, "What may differ from training", changeable.items())
@@ -52,7 +54,7 @@ def _evaluate(given: dict[str, Any]) -> dict[str, Any]:
     from hetnet.evaluation import episodes, policy, recording
 
     torch.set_num_threads(1)
-    loading = {name: given.pop(name) for name in ("model", "best", "device", "trust_code")}
+    loading = {name: given.pop(name) for name in ("model", "encoder", "algo", "best", "device", "trust_code")}
     team = policy.load_policy(given.pop("run"), **loading)
     env, count, filmed = given.pop("env_name", None), given.pop("episodes"), given.pop("video_episodes")
     if video:

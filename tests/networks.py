@@ -4,8 +4,7 @@ import torch
 from gymnasium import spaces
 
 from hetnet import Config
-from hetnet.policies.methods import find_method
-from hetnet.policies.network import TeamNetwork
+from hetnet.learning.assembly import assemble, find_plugins
 from hetnet_envs import AgentClass, Observation, Team
 
 VARIANTS = {
@@ -13,10 +12,14 @@ VARIANTS = {
     "hetnet_paper": {"residual": False, "comm_passes": 3, "memory": "lstm"},
     "binary": {"use_binary": True},
     "binary_ste": {"use_binary": True, "binarizer": "ste"},
-    "commnet": {"model": "commnet", "comm_passes": 2},
+    "commnet": {"model": "commnet"},
+    "commnet_binary": {"model": "commnet", "use_binary": True},
     "ic3net": {"model": "ic3net"},
+    "ic3net_binary": {"model": "ic3net", "use_binary": True},
     "tarmac": {"model": "tarmac"},
+    "tarmac_binary": {"model": "tarmac", "use_binary": True, "memory": "lstm"},
     "magic": {"model": "magic"},
+    "magic_binary": {"model": "magic", "use_binary": True},
     "independent": {"model": "independent"},
 }
 
@@ -26,7 +29,8 @@ def make_team(*counts):
         [
             AgentClass(f"c{i}", [f"c{i}_{j}" for j in range(n)], spaces.Box(-9, 9, (3 + i,)), spaces.Discrete(2 + i))
             for i, n in enumerate(counts)
-        ]
+        ],
+        spaces.Box(-9, 9, (4,)),
     )
 
 
@@ -38,12 +42,22 @@ def scramble(module, scale=0.4):
     return module
 
 
-def make_network(team, **settings):
-    config = Config(hid_size=8, num_heads=2, **settings)
-    return scramble(TeamNetwork(team, find_method(config.model), config, config))
+def make_algorithm(team, model=None, **settings):
+    config = Config(**{"hid_size": 8, "num_heads": 2} | settings).naming(model=model)
+    return scramble(assemble(team, find_plugins(config, model=model), config))
+
+
+def make_actor(team, **settings):
+    return make_algorithm(team, **settings).actor
+
+
+def value_of(critic, decision):
+    observation = decision.inputs.observation
+    return critic(decision.outputs.features, observation, observation.new_life[..., 0] * 3.0)
 
 
 def observe(team, envs=5, **fields):
     features = tuple(torch.randn(envs, len(kind.agents), *kind.observation_space.shape) for kind in team.classes)
     new_life = torch.zeros(envs, len(team.agents), dtype=torch.bool)
-    return Observation(features, new_life, **{"positions": torch.rand(envs, len(team.agents), 2)} | fields)
+    optional = {"positions": torch.rand(envs, len(team.agents), 2), "state": torch.randn(envs, 4)}
+    return Observation(features, new_life, **optional | fields)

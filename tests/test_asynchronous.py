@@ -137,7 +137,7 @@ def test_schedules_follow_one_count_over_all_workers(schedule, rate):
 
 def test_hogwild_with_one_process_says_so_and_uses_sync(caplog):
     with hetnet.HogwildTrainer(hetnet.Config(nprocesses=1), Counter) as trainer:
-        assert isinstance(trainer, hetnet.MultiProcessTrainer) and "sync" in caplog.text
+        assert trainer.train_batch(0)[0]["num_steps"] == 1 and "sync" in caplog.text
 
 
 @pytest.mark.parametrize("strategy", ["hogwild", "downpour", "warehouse"])

@@ -20,7 +20,7 @@ def test_a_batch_stays_on_the_gpu_and_scores_as_on_the_cpu(variant, task):
     batch, _ = on_gpu.run_batch(0)
     assert all(tensor.is_cuda for tensor in tensors_of(batch))
     moved = map_tensors(torch.Tensor.cpu, batch)
-    torch.testing.assert_close(on_cpu.rescore(moved), moved.scores, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(on_cpu.algorithm.score(moved), moved.scores, atol=1e-3, rtol=1e-3)
     on_gpu.compute_grad(batch), on_cpu.compute_grad(moved)
     gradients = [[param.grad for param in own.params] for own in (on_gpu, on_cpu)]
     torch.testing.assert_close(*gradients, atol=1e-2, rtol=1e-2, check_device=False)
@@ -28,12 +28,12 @@ def test_a_batch_stays_on_the_gpu_and_scores_as_on_the_cpu(variant, task):
 
 @pytest.mark.parametrize("task", TASK_OPTIONS)
 def test_acting_and_stepping_never_wait_for_the_gpu(task):
-    player = hetnet.Trainer(hetnet.Config(**TINY, env_name=task, device="cuda"))._player
-    player.play(2)
+    collector = hetnet.Trainer(hetnet.Config(**TINY, env_name=task, device="cuda")).collector
+    collector.collect_rollout(2)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        transition = player.env.step(player.network.act(player.observation, player.memory).actions)
-        rows = player.tally.add(transition)
+        transition = collector.env.step(collector.actor.act(collector.observation, collector.memory).actions)
+        rows = collector.tally.add(transition)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert rows.is_cuda

@@ -3,30 +3,75 @@
 import re
 import runpy
 import shlex
+import signal
 from pathlib import Path
 
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import hetnet
 from hetnet.__main__ import dispatch
 from hetnet.runs.folder import read_metrics
 from processes import ROOT, run
 
 
-def follow(page):
-    """Save each Python block under the name that the page gives it, and run the page's hetnet commands."""
-    text = (ROOT / "docs" / page).read_text()
-    blocks = dict(re.findall(r"as `(\w+\.py)`[^`]*```python\n(.*?)```", text, re.DOTALL))
+def save_examples(page):
+    """Each Python block, under the name that the page gives it."""
+    blocks = dict(re.findall(r"as `(\w+\.py)`[^`]*```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
     for name, code in blocks.items():
         Path(name).write_text(code)
-    for command in re.findall(r"^python -m hetnet\.(.*)$", text, re.MULTILINE):
-        assert dispatch(shlex.split(command)) == 0
     return blocks
 
 
-def test_own_method(capsys):
-    assert len(follow("own_method.md")["loudest.py"].splitlines()) < 40
-    assert read_metrics(Path("runs/loudest"))[-1]["bits_per_agent_step"] == 8 * 32
+def follow(page, shortened=""):
+    """Save the page's examples, and run its hetnet commands."""
+    blocks = save_examples(page)
+    for command in re.findall(r"^python -m hetnet\.(.*)$", (ROOT / "docs" / page).read_text(), re.MULTILINE):
+        assert dispatch(shlex.split(command.replace("train ", f"train {shortened} "))) == 0
+    return blocks
+
+
+def test_extending(capsys):
+    examples = follow("extending.md", "--num_envs 32 --total_steps 6400 --epoch_size 3 --eval_episodes 20")
+    assert [len(code.splitlines()) < 60 for code in examples.values()] == [True] * 6
+    last = read_metrics(Path("runs/whisper"))[-1]
+    assert 0 < last["bits_per_agent_step"] < 2 * 4 * 32 and set(last["losses"]) == {"message_size", "reconstruction"}
     assert 0 < float(re.search(r"link_share +(\S+)", capsys.readouterr().out)[1]) < 1
+    events = EventAccumulator("runs/whisper").Reload()
+    assert {"loss/message_size", "loss/reconstruction"} < set(events.Tags()["scalars"])
+    first, *_, latest = (event.value for event in events.Scalars("figures/temperature"))
+    assert 0.5 > first > 0.1 > latest > 0
+
+
+@pytest.mark.parametrize(
+    ("plugin", "logged"),
+    [
+        ({"model": "whisper:Whisper"}, "reconstruction"),
+        ({"algo": "imitation:SelfImitation"}, "imitation"),
+        ({"algo": "reinforce:Reinforce"}, "advantage_size"),
+        ({"critic": "mean_field:MeanField"}, "value_loss"),
+        ({"encoder": "fourier:Fourier"}, "value_loss"),
+        ({"callbacks": "good_enough:GoodEnough"}, "weight_norm"),
+    ],
+    ids=str,
+)
+def test_each_extension_learns_with_two_workers_through_a_stop_and_a_resume(plugin, logged):
+    def interrupt(line):
+        if line["epoch"] == 2:
+            signal.raise_signal(signal.SIGTERM)
+
+    save_examples("extending.md")
+    sizes = {"num_envs": 64, "rollout_steps": 3, "hid_size": 16, "total_steps": 12_000, "epoch_size": 2}
+    config = hetnet.Config(**sizes, **plugin, env_name="toy_envs:Riddle", nprocesses=2, lrate=0.01, minibatches=1)
+    with pytest.raises(hetnet.RunStopped):
+        hetnet.fit(config.replace(run_dir="run"), on_epoch=interrupt)
+    with pytest.raises(hetnet.BadInputError, match=f"{next(iter(plugin.values()))}.*trust_code"):
+        hetnet.fit(resume="run", env="toy_envs:Riddle")
+    assert dispatch(["train", "--resume", "run", "--trust_code"]) == 0
+    first, *_, last = read_metrics(Path("run"))
+    assert first["success_rate"] < 0.65 and last["eval"]["success_rate"] > 0.9
+    assert (last | last.get("losses", {}) | last.get("figures", {}))[logged] is not None
+    assert last.get("stopped_early", False) == ("callbacks" in plugin)
 
 
 def test_own_environment():
@@ -51,7 +96,8 @@ def test_the_settings_page_is_up_to_date():
     "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
 )
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", page.read_text()):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]

@@ -115,7 +115,7 @@ def test_bad_flags_are_named(run, words):
 )
 def test_act_in_a_pettingzoo_loop_equals_the_batched_policy(task, options):
     policy = hetnet.fit(hetnet.Config(**TINY, total_steps=1, env_name=task, max_steps=30, comm_range=2)).policy
-    policy._weights.update(scramble(policy._network).state_dict())
+    policy._weights.update(scramble(policy._actor).state_dict(prefix="actor."))
     expected = []
     with open_evaluation(policy, 1, None, options) as setup:
         seeds, reset = [], setup.env.reset

@@ -2,11 +2,10 @@ import pytest
 import torch
 from torch.nn.functional import leaky_relu
 
-from hetnet import Config
+from hetnet import Config, HetNet
 from hetnet.policies import kernels
-from hetnet.policies.channel import Channel
-from hetnet.policies.links import Links
-from hetnet.policies.methods.hetnet import HetGATLayer
+from hetnet.policies.channel.links import Links
+from hetnet.policies.communication import Mode, Steps, communicate
 from networks import make_team, scramble
 
 
@@ -15,53 +14,57 @@ def plain_layer(layer, team, features, links):
     class_of = [index for index, count in enumerate(team.counts) for _ in range(count)]
     outputs = []
     for j, c in enumerate(class_of):
-        own = (list(layer.own)[c].weight @ features[j]).view(layer.heads, -1)
-        total = own
-        for s, relation in enumerate(list(layer.relations)[c]):
+        total = own = (layer.own[c].weight @ features[j]).view(2, -1)
+        for s, relation in enumerate(layer.relations[c]):
             neighbours = [k for k, kind in enumerate(class_of) if kind == s and k != j and links[j, k]]
             if neighbours:
-                messages = [(relation.message.weight @ features[k]).view(layer.heads, -1) for k in neighbours]
+                messages = [(relation.message.weight @ features[k]).view(2, -1) for k in neighbours]
                 vector = torch.cat([relation.attention.receiver, relation.attention.sender], 1)
                 scores = torch.stack([leaky_relu((vector * torch.cat([own, m], 1)).sum(1), 0.2) for m in messages])
                 total = total + sum(a[:, None] * m for a, m in zip(scores.softmax(0), messages, strict=True))
-        outputs.append(total)
+        outputs.append(total.relu())
     return torch.stack(outputs).flatten(1)
 
 
-def channel_of(links, envs, complete):
-    return Channel(Links(links, links, None), torch.Size([1, envs, links.shape[-1]]), complete)
+def one_layer(team, **settings):
+    sizes = {"hid_size": 5, "num_heads": 2, "head_size": 3}
+    return scramble(HetNet(team, Config(**sizes | settings, comm_passes=1, memory="none")))
+
+
+def run(method, features, links, complete=False, loss=None):
+    """On `[envs, agents, size]` features."""
+    by_class = features[None].split(method.team.counts, 2)
+    steps = Steps(by_class, by_class, torch.ones_like(features[None, ..., :1]), Links(links, links, loss), None)
+    return torch.cat(communicate(method, {}, steps, features, Mode(complete, 0.0)).features, 2)[0]
 
 
 @pytest.mark.parametrize("counts", [(1,), (2,), (4,), (2, 1), (1, 1), (3, 1, 2), (8, 7), (34,)])
 @pytest.mark.parametrize("complete", [True, False])
 def test_the_layer_and_its_gradients_equal_a_plain_loop(counts, complete):
     team, agents, envs = make_team(*counts), sum(counts), 4
-    layer = scramble(HetGATLayer(team, 5, Config(num_heads=2, head_size=3))).double()
-    features = torch.randn(1, envs, agents, 5, dtype=torch.float64, requires_grad=True)
+    method = one_layer(team).double()
+    features = torch.randn(envs, agents, 5, dtype=torch.float64, requires_grad=True)
     links = ~torch.eye(agents, dtype=torch.bool)[None, None]
     if not complete:
         present = torch.rand(1, envs, agents) < 0.8
         links = links & present[..., None] & present[..., None, :] & (torch.rand(1, envs, agents, agents) < 0.7)
         links[0, 0] = False  # every neighbourhood is empty in this copy
-    found = torch.cat(layer(list(features[0].split(counts, 1)), channel_of(links, envs, complete)), 1)
-    each = links.expand(1, envs, -1, -1)[0]
-    expected = torch.stack([plain_layer(layer, team, features[0, env], each[env]) for env in range(envs)])
+    found, each = run(method, features, links, complete), links.expand(1, envs, -1, -1)[0]
+    expected = torch.stack([plain_layer(method.layers[0], team, features[env], each[env]) for env in range(envs)])
     torch.testing.assert_close(found, expected)
-    inputs = [features, *layer.parameters()]
-    gradients = [torch.autograd.grad(own.square().sum(), inputs, materialize_grads=True) for own in (found, expected)]
+    inputs = [features, *method.parameters()]
+    gradients = [torch.autograd.grad(it.square().sum(), inputs, materialize_grads=True) for it in (found, expected)]
     torch.testing.assert_close(*gradients)
 
 
 @pytest.mark.parametrize("counts", [(3,), (2, 1)])
 def test_bits_that_reach_each_receiver_apart_are_heard_as_if_shared(counts):
-    team, settings = make_team(*counts), Config(num_heads=2, head_size=3, use_binary=True, binarizer="ste")
-    layer = scramble(HetGATLayer(team, 5, settings))
-    features = list(torch.randn(4, 3, 5).split(counts, 1))
+    method, features = one_layer(make_team(*counts), use_binary=True, binarizer="ste"), torch.randn(4, 3, 5)
     links = ~torch.eye(3, dtype=torch.bool) & (torch.rand(1, 4, 3, 3) < 0.8)
     results = []
     for loss in (None, torch.zeros(1, 4, 3, 3)):
-        sums = torch.cat(layer(features, Channel(Links(links, links, loss), torch.Size([1, 4, 3]), False)), 1)
-        results.append([sums, *torch.autograd.grad(sums.sin().sum(), [*layer.parameters()], materialize_grads=True)])
+        heard = run(method, features, links, loss=loss)
+        results.append([heard, *torch.autograd.grad(heard.sin().sum(), [*method.parameters()], materialize_grads=True)])
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
@@ -75,11 +78,11 @@ def test_attention_for_one_receiver_shared_by_all_graphs_has_true_gradients(mask
 
 
 def test_lone_senders_of_different_classes_add_up():
-    layer = HetGATLayer(make_team(1, 1, 1), 1, Config(num_heads=1, head_size=1))
-    for param in layer.parameters():
+    method = one_layer(make_team(1, 1, 1), hid_size=1, num_heads=1, head_size=1)
+    for param in method.parameters():
         torch.nn.init.ones_(param)
-    features = list(torch.tensor([0.0, 1.0, 3.0]).view(1, 3, 1).split(1, 1))
-    assert layer(features, channel_of(~torch.eye(3, dtype=torch.bool)[None, None], 1, False))[0].item() == 4
+    heard = run(method, torch.tensor([0.0, 1.0, 3.0]).view(1, 3, 1), ~torch.eye(3, dtype=torch.bool)[None, None])
+    assert heard[0, 0].item() == 4
 
 
 @pytest.mark.parametrize("steps", [1, 5])

@@ -12,7 +12,7 @@ from hetnet.parallel.protocol import SUMS, SharedState
 from hetnet.policies.heads import ActionHead
 from networks import scramble
 from processes import TINY
-from toy_envs import Constant, Relay
+from toy_envs import Constant, Patience, Relay, Unequal
 
 
 @pytest.mark.parametrize("gae_lambda", [0.0, 0.6, 1.0])
@@ -32,9 +32,8 @@ def test_advantages_equal_the_weighted_sum_of_errors(gae_lambda):
 
 
 def test_the_scale_of_returns_comes_from_rewards_alone():
-    ended = torch.tensor([False, True, False])
-    totals, carried = discounted_so_far(torch.tensor([1.0, 2.0, 4.0]), ended, torch.tensor(8.0), 0.5)
-    assert (totals.tolist(), carried.item()) == ([5, 4.5, 4], 4)
+    new_life = torch.tensor([False, False, True])
+    assert discounted_so_far(torch.tensor([1.0, 2.0, 4.0]), new_life, torch.tensor(8.0), 0.5).tolist() == [5, 4.5, 4]
     added = []
     for scale in (0.1, 10):
         torch.manual_seed(0)
@@ -122,13 +121,54 @@ def test_truncation_bootstraps_and_termination_does_not(terminate):
     assert value == pytest.approx(2.63 if terminate else 10, abs=0.4)
 
 
-def test_undiscounted_values_do_not_drift_past_time_limits():
-    def pull_on_all_values(gamma):
-        trainer = hetnet.Trainer(hetnet.Config(**TINY, gamma=gamma), Constant)
-        trainer.compute_grad(trainer.run_batch(0)[0])
-        return -next(iter(trainer.network.critic.heads)).bias.grad.item()
+@pytest.mark.parametrize("algo", ["a2c", "ppo"])
+@pytest.mark.parametrize("critic", ["per_agent", "separate"])
+def test_with_no_discount_a_late_2_beats_an_early_1(algo, critic):
+    sizes = {"num_envs": 32, "rollout_steps": 8, "hid_size": 16, "total_steps": 30_000}
+    run = hetnet.fit(hetnet.Config(**TINY | sizes, algo=algo, critic=critic, gamma=1, lrate=0.01), env=Patience)
+    assert hetnet.evaluate_policy(run.policy, 64)["team_return"] > 1.9
 
-    assert abs(pull_on_all_values(1)) < 1e-4 and pull_on_all_values(0.99) > 1
+
+def test_with_no_discount_the_time_limit_ends_the_return_and_the_critic_reads_the_time():
+    sizes = {"num_envs": 4, "rollout_steps": 5, "total_steps": 8000, "minibatches": 1, "lrate": 0.03}
+    config = hetnet.Config(**TINY | sizes, memory="none", last_action=False, gamma=1, gae_lambda=1)
+    with hetnet.MultiProcessTrainer(config, lambda: hetnet.Trainer(config, Constant)) as trainer:
+        while trainer.steps < config.total_steps:
+            trainer.train_batch(0)
+        batch, _ = trainer.trainer.run_batch(0)
+    assert batch.returns[:, 0, 0].tolist() == pytest.approx([5, 4, 3, 2, 1])
+    assert batch.advantage.abs().max() < 0.3  # every step looks alike, but for the time
+
+
+@pytest.mark.parametrize("mixing", [{"mean_ratio": 1}, {"worst_ratio": 1}, {"critic": "centralized"}, {"comm_cost": 1}])
+def test_value_targets_are_scaled_by_the_rewards_that_are_learned_from(mixing):
+    config = hetnet.Config(**TINY, **mixing, env_name="toy_envs:Unequal")
+    with hetnet.MultiProcessTrainer(config, lambda: hetnet.Trainer(config, Unequal)) as strategy:
+        algorithm = strategy.trainer.algorithm
+        for _ in range(5):
+            batch, _ = strategy.trainer.run_batch(0)
+            assert algorithm.standardize(batch, algorithm.statistics(batch)).returns.abs().max() < 8
+            strategy.train_batch(0)
+
+
+def test_each_bit_costs_its_sender_in_learning_but_not_in_the_logs():
+    figures = []
+    for cost in (0, 0.001):
+        torch.manual_seed(0)
+        batch, stat = hetnet.Trainer(hetnet.Config(**TINY, gamma=0, max_steps=2, comm_cost=cost)).run_batch(0)
+        figures.append((batch.returns, stat["team_return"]))
+    (free, logged), (charged, logged_with_cost) = figures
+    torch.testing.assert_close(free - charged, 0.001 * torch.tensor([1024.0, 1024, 512]).expand_as(free))
+    assert logged == logged_with_cost < 0
+
+
+@pytest.mark.parametrize("settings", [{"nprocesses": 1}, {"nprocesses": 2}, {"nprocesses": 2, "strategy": "downpour"}])
+def test_the_first_figures_are_not_those_of_the_lucky_episodes(settings):
+    sizes = {"num_envs": 256, "rollout_steps": 5, "epoch_size": 1, "total_steps": 256 * 70}
+    run = hetnet.fit(hetnet.Config(**TINY | sizes | settings, random=True, dim=3, max_steps=30))
+    true_rate, counted = hetnet.evaluate_policy(run.policy)["success_rate"], [x for x in run.metrics if x["episodes"]]
+    assert 0.1 < true_rate < 0.7 and counted[0]["episodes"] >= 128
+    assert counted[0]["success_rate"] == pytest.approx(true_rate, abs=0.13)
 
 
 @pytest.mark.parametrize("rollout_steps", [1, 2, 3, 10])
@@ -166,9 +206,14 @@ def test_logged_figures_equal_the_raw_environments():
     log = []
     trainer_config = hetnet.Config(**TINY, total_steps=640)
     lines = hetnet.fit(trainer_config, env=lambda: Relay(log)).metrics
-    assert len({length for length, _ in log}) == 3 and sum(line["episodes"] for line in lines) == len(log)
-    for key, column in (("episode_steps", 0), ("team_return", 1)):
-        assert sum(line[key] * line["episodes"] for line in lines) == pytest.approx(sum(own[column] for own in log))
+    counted = [line for line in lines if line["episodes"]]
+    episodes, steps, returns = (
+        sum(line["episodes"] * line.get(key, 1) for line in counted) for key in (None, "episode_steps", "team_return")
+    )
+    # Episodes that began within the last 6 steps may still be held back. Each one's return is 2 x its steps + 5.
+    assert len({length for length, _ in log}) == 3 and {total - 2 * length for length, total in log} == {5}
+    assert len(log) - 8 <= episodes <= len(log) and returns == pytest.approx(2 * steps + 5 * episodes)
+    assert 4 * (len(log) - episodes) <= sum(length for length, _ in log) - round(steps) <= 6 * (len(log) - episodes)
 
 
 def test_normalizers_hold_the_statistics_of_the_agents_that_were_present():
@@ -178,7 +223,7 @@ def test_normalizers_hold_the_statistics_of_the_agents_that_were_present():
         batch, stat = trainer.run_batch(0)
         trainer.adopt(SharedState(0, 0.0, trainer.sums() + stat[SUMS]))
         seen.append(batch.inputs.observation.features[0][batch.active > 0])
-    normalizer, seen = next(iter(trainer.network.encoders)).normalizer, np.concatenate(seen)
+    normalizer, seen = trainer.actor.encoders[0].encoder.normalizer, np.concatenate(seen)
     assert normalizer.mean.numpy() == pytest.approx(seen.mean(0))
     assert normalizer.deviation.tolist() == pytest.approx([seen[:, 0].std(), 1])  # the second column is constant
 

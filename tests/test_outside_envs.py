@@ -65,7 +65,7 @@ def test_images_go_through_convolutions(shape):
     space = spaces.Dict(view=spaces.Box(0, 255, shape, np.uint8), speed=BOX)
     trainer = hetnet.Trainer(hetnet.Config(**SMALL), lambda: AnySpaces(space, BOX))
     trainer.compute_grad(trainer.run_batch(0)[0])
-    [images] = [module for module in trainer.network.encoders.modules() if isinstance(module, ImageEncoder)]
+    [images] = [module for module in trainer.actor.encoders.modules() if isinstance(module, ImageEncoder)]
     assert images.layers[0].in_channels == (3 if 3 in shape else 1) and images.layers[0].weight.grad.any()
 
 
@@ -98,9 +98,9 @@ def test_no_two_copies_share_a_seed_and_workers_agree_on_statistics(tmp_path):
     config = hetnet.Config(**TINY | {"nprocesses": 3}, total_steps=96, worker_max_batches=2)
     run = hetnet.fit(config, env=lambda: Constant(seed_log=log))
     seeds = Path(log).read_text().split()
-    # The 8 copies of two generations of workers, the rehearsal's second copy, and the master's 2 idle ones.
+    # The 8 copies of two generations of workers, the check's second copy, and the master's 2 idle ones.
     assert len(set(seeds)) == 2 * 8 + 1
-    assert run.policy._weights["encoders.[agent].normalizer.sums"][0].item() == 96
+    assert run.policy._weights["actor.encoders.[agent].encoder.normalizer.sums"][0].item() == 96
 
 
 def test_a_factory_in_the_current_folder_is_imported_only_when_trusted():
@@ -234,21 +234,8 @@ def test_images_are_scaled_only_by_real_bounds(bound, scale):
     assert ImageEncoder(spaces.Box(-bound, bound, (7, 7, 3))).scale == scale
 
 
-@pytest.mark.parametrize(
-    ("env_name", "model", "rounds"),
-    [
-        ("mpe2.simple_spread_v4", "hetnet", 1),
-        ("mpe2.simple_spread_v4", "magic", 2),
-        ("vmas/simple_spread", "hetnet", 2),
-        ("simple_spread", "hetnet", 2),
-    ],
-)
-def test_the_default_rounds_follow_the_environment_and_the_model(env_name, model, rounds):
-    assert hetnet.Config(env_name=env_name, model=model).comm_passes == rounds
-
-
 def test_a_saved_run_keeps_its_rounds_whatever_the_default():
     flags = SMALL | {"env_name": "mpe2.simple_spread_v4"}
-    old = hetnet.fit(hetnet.Config(**flags, comm_passes=2))
+    old = hetnet.fit(hetnet.Config(**flags, comm_passes=1))
     for start in ({"load": old.dir}, {"resume": old.dir, "total_steps": 128}):
-        assert hetnet.fit(hetnet.Config(**flags | start)).config.comm_passes == 2
+        assert hetnet.fit(hetnet.Config(**flags | start)).config.comm_passes == 1

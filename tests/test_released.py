@@ -8,6 +8,11 @@ import torch
 
 import hetnet
 import hetnet_envs
+from hetnet.experiments.grid import read_trials
+from hetnet.learning.assembly import assemble, find_plugins
+from hetnet.runs.checkpoints import find_checkpoint
+from hetnet.training.fit import STRATEGIES
+from networks import value_of
 from processes import TESTS, run
 
 FORMAT_1 = TESTS / "released/format_1"
@@ -32,12 +37,14 @@ def test_old_weights_give_the_outputs_that_they_gave_then(name):
     policy = hetnet.load_policy(FORMAT_1 / "runs" / name, trust_code=True)
     env = hetnet_envs.make(policy.config.env_name, 3, options=policy.config.env_args)
     env.wants_state = env.team.state_space is not None
-    network = policy.network_for(env.team, policy.config)
-    observation, memory = env.reset(0), network.initial_memory(3)
+    algorithm = assemble(env.team, find_plugins(policy.config), policy.config)
+    assert algorithm.load_state_dict(policy._weights, strict=False) == (["critic.clock.weight"], [])
+    actor = policy.actor_for(env.team, policy.config)
+    observation, memory = env.reset(0), actor.initial_memory(3)
     for then in OUTPUTS[name]:
-        decision = network.act(observation, memory, greedy=True)
+        decision = actor.act(observation, memory, greedy=True)
         probabilities = torch.cat([logits.softmax(-1).flatten() for logits in decision.outputs.distributions])
-        values = network.critic(decision.outputs.features, decision.inputs.observation)
+        values = value_of(algorithm.critic, decision)
         assert probabilities.tolist() == pytest.approx(then["probabilities"], abs=1e-5)
         assert values.flatten().tolist() == pytest.approx(then["values"], abs=1e-5)
         observation, memory = env.step(decision.actions).observation, decision.memory
@@ -51,6 +58,26 @@ def test_old_runs_evaluate_and_resume(name):
     resumed = hetnet.fit(hetnet.Config(resume=folder, trust_code=True, total_steps=960, max_minutes=None))
     assert resumed.metrics[: len(before)] == list(map(json.loads, before)) and len(resumed.metrics) > len(before)
     assert [resumed.metrics[-1][key] for key in ("env_steps", "skipped_updates", "worker_restarts")] == [960, 0, 0]
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_old_parameters_normalizers_and_episodes_under_way_land_where_they_belong(name):
+    checkpoint = find_checkpoint(FORMAT_1 / "runs" / name)
+    config, saved = hetnet.Config(**checkpoint.settings), checkpoint.training
+    with STRATEGIES[config.strategy](config, lambda: hetnet.Trainer(config)) as strategy:
+        strategy.load_state_dict(saved)
+        weights, now = strategy.trainer.algorithm.state_dict(), strategy.state_dict()
+    assert not weights.pop("critic.clock.weight").any()
+    torch.testing.assert_close(weights, checkpoint.weights, atol=0, rtol=0)
+    torch.testing.assert_close(now["optimizer"]["state"], saved["optimizer"]["state"], atol=0, rtol=0)
+    for then, worker in zip(saved["workers"], now["workers"], strict=True):
+        if then["learner"]:
+            *tensors, earned, running = then["learner"]["tensors"]
+            found = worker["learner"]["collector"]["tensors"]
+            assert sum(map(float, map(torch.sum, found))) == pytest.approx(
+                float(sum(map(torch.sum, [*tensors, running])))
+            )
+            assert torch.equal(worker["learner"]["algorithm"]["earned"], earned)
 
 
 def test_the_old_program_runs_unchanged():
@@ -81,3 +108,9 @@ def test_old_weights_load_under_the_retuned_preset(old_run):
 def test_another_model_or_task_is_still_refused(old_run, change, name):
     with pytest.raises(hetnet.BadInputError, match=name):
         hetnet.fit(hetnet.Config(**FLAGS | change, resume=old_run))
+
+
+def test_a_sweep_of_a_reference_method_still_knows_its_trials():
+    trials = read_trials({"base": {"commnet": True}, "trials": [{}, {"comm_passes": 1}, {"config": "paper"}]})
+    assert [trial.config.comm_passes for trial in trials] == [1, 1, 3]
+    assert [trial.key for trial in trials[:2]] == ["bd421ef8dd", "b10cbc743d"]  # as format 1 named their folders

@@ -41,7 +41,7 @@ def test_the_run_folder_holds_what_the_docs_promise():
         [own["cpu_peak_mb"][1] for own in seen]
     )
     content = torch.load(numbered_checkpoints(run.dir)[0], weights_only=True)
-    assert content["format_version"] == 1 and content["team"]["classes"][1]["action_space"]["n"] == 6
+    assert content["format_version"] == 2 and content["team"]["classes"][1]["action_space"]["n"] == 6
     with pytest.raises(hetnet.BadInputError, match="already holds a run"):
         hetnet.fit(config)
 
@@ -189,8 +189,8 @@ def test_flags_are_checked_against_the_saved_run_not_the_defaults():
     run = fit(num_epochs=1, dim=6, comm_range=2)
     loaded = fit(num_epochs=1, load=run.dir, lossy_comm=True, nfriendly_P=30)
     assert (loaded.config.comm_range, len(loaded.policy.team.agents)) == (2, 31)
-    with pytest.raises(hetnet.BadInputError, match="hetnet only"):
-        fit(load=run.dir, model="magic", use_binary=True)
+    with pytest.raises(hetnet.BadInputError, match="do not fit this model"):
+        fit(load=run.dir, model="magic")
 
 
 def test_a_resumed_run_keeps_its_time_limit_and_its_drawn_seed():

@@ -6,6 +6,7 @@ import pytest
 import hetnet
 from hetnet import train
 from hetnet.settings.flags import training_parser
+from hetnet.settings.plugins import KINDS
 from hetnet.settings.yaml_files import PRESETS
 from hetnet.system import resources
 from hetnet.system.commands import run_command
@@ -78,14 +79,16 @@ def test_yaml_as_people_type_it(encoding):
         ("--gamma 1.5", "", "gamma is 1.5, but must be a number, at least 0 and at most 1"),
         ("--nprocesses 0", "", "nprocesses is 0, but must be a whole number, at least 1"),
         ("--lrate nan", "", "lrate is 'nan'"),
-        ("--algo dqn", "", "algo is 'dqn', but must be 'ppo' or 'a2c'"),
+        ("--algo dqn", "", "algo is 'dqn', but must be ppo, a2c, or module:Class"),
         ("--model hetnett", "", "did you mean hetnet?"),
         ("--dim 2 --nfriendly_P 3", "", "dim is 2, which gives 4 cells, but 4 agents"),
         ("--nfires 2", "", "unknown predator_capture option 'nfires'"),
         ("--num_envs 2 --nprocesses 3", "", "num_envs is 2, but must be at least 3"),
         ("--lossy_comm", "", "finite range"),
         ("--comm_range percept=2", "", "the classes are perception, action"),
-        ("--use_binary --model magic", "", "hetnet only"),
+        ("--best_metric entropy", "", "NAME:min or NAME:max"),
+        ("--callbacks nowhere:Stop", "", "cannot import nowhere"),
+        ("--critic toy_envs:Riddle", "", "must be a subclass of hetnet.Critic"),
         ("--device cuda:63", "", "device is cuda:63"),
         ("--num_envs 1e6 --rollout_steps 1e4", "", "needs about"),
         ("--moving_prey", "", "the prey never moves"),
@@ -129,6 +132,14 @@ def test_the_reference_command_lines_train_what_they_name(line):
     assert config.comm_action_one == ("junction" in line)
     [metrics] = hetnet.fit(config.replace(nprocesses=1, num_epochs=1, epoch_size=1, eval_every=0)).metrics
     assert (metrics["env_steps"], metrics["updates"]) == (500, 1)
+
+
+@pytest.mark.parametrize("env_name", ["predator_capture", "mpe2.simple_spread_v4", "vmas/simple_spread"])
+def test_every_method_has_the_same_rounds_unless_a_reference_flag_names_it(env_name):
+    assert {parse(f"--env_name {env_name} --model {model}").comm_passes for model in KINDS["model"].built_in} == {2}
+    lines = ("--commnet", "--ic3net", "--hetgat", "--ic3net --comm_passes 3", "--commnet --config paper")
+    assert [parse(f"--env_name {env_name} {line}").comm_passes for line in lines] == [1, 1, 2, 3, 3]
+    assert parse("--ic3net").replace(seed=1).comm_passes == 1
 
 
 def test_more_reference_flags():

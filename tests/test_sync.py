@@ -88,7 +88,7 @@ def test_a_failed_worker_is_replaced_and_its_steps_do_not_count(act, told, caplo
 def test_a_half_written_row_is_never_applied():
     with hetnet.MultiProcessTrainer(hetnet.Config(nprocesses=2), only(1, 0, lambda: os._exit(1))) as trainer:
         start = trainer.trainer.weight.detach().clone()
-        trainer._buffers["gradients"][1, :2] = 1e6
+        trainer.job.buffers["gradients"][1, :2] = 1e6
         trainer.train_batch(0)
     torch.testing.assert_close(trainer.trainer.params, plain_training(start, [[0]]).params)
 
@@ -102,7 +102,7 @@ def test_time_in_the_master_never_counts_against_a_worker(caplog):
 
 def test_past_max_restarts_the_error_has_the_traceback_and_nothing_is_left():
     trainer = hetnet.MultiProcessTrainer(hetnet.Config(nprocesses=3, max_restarts=0), only(1, 0, lambda: 1 / 0))
-    workers = [psutil.Process(worker.process.pid) for worker in trainer._pool.workers[1:]]
+    workers = [psutil.Process(worker.process.pid) for worker in trainer.job.pool.workers[1:]]
     with pytest.raises(hetnet.TrainingError, match=r"(?s)worker 1 failed.*in compute_grad.*ZeroDivisionError"), trainer:
         trainer.train_batch(0)
     assert all(map(gone, workers))

@@ -68,6 +68,28 @@ class Constant(gymnasium.Env):
         return np.zeros(1, np.float32), 1.0, end and self.terminate, end and not self.terminate, {}
 
 
+class Patience(gymnasium.Env):
+    """On the first step, action 0 ends the episode with a reward of 1. Action 1 brings 2 after twelve steps."""
+
+    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        reward = 1.0 if (self.time, action) == (1, 0) else 2.0 * (self.time == 12)
+        return 1, reward, reward > 0, False, {}
+
+
+class Unequal(Riddle):
+    """One class's rewards are a hundred thousand times the other's."""
+
+    def step(self, actions):
+        return super().step(actions)._replace(reward=torch.randn(self.num_envs, 2) * torch.tensor([100, 0.001]))
+
+
 class Relay(ParallelEnv):
     """`early` dies on step 2 with a reward of 7, and `late` joins on step 3. At the end `late` terminates while
     `steady` is truncated. Episodes last 4, 5 or 6 steps, and `log` gets each one's length and return."""

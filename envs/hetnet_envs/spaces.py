@@ -86,7 +86,7 @@ def _mask_parts(space: Space, mask: Any) -> list[NDArray[np.bool_]]:
     if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
         return [flags for key, part in space.items() for flags in _mask_parts(part, mask.get(key))]
     if isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
-        return [flags for part, own in zip(space, mask, strict=True) for flags in _mask_parts(part, own)]
+        return [flags for part, given in zip(space, mask, strict=True) for flags in _mask_parts(part, given)]
     if isinstance(space, spaces.MultiBinary) and np.size(mask) == spaces.flatdim(space):
         forced = np.ravel(mask)  # Gymnasium: 0 and 1 force that value, 2 leaves the choice free
         return [np.stack([forced != 1, forced != 0], axis=-1).ravel()]

@@ -92,14 +92,14 @@ def find_classes(
     """
     chosen = _chosen_classes(list(spaces), by_hand or {})
     members: dict[str, list[str]] = {}
-    for agent, own in spaces.items():
+    for agent, pair in spaces.items():
         name = prefix = chosen.get(agent, name_prefix(agent))
         variant = 1
-        while name in members and spaces[members[name][0]] != own:
+        while name in members and spaces[members[name][0]] != pair:
             if agent in chosen:
                 raise BadInputError(
                     f"classes puts {members[name][0]} and {agent} in {name}, but their spaces differ: "
-                    f"{spaces[members[name][0]]} and {own}"
+                    f"{spaces[members[name][0]]} and {pair}"
                 )
             variant += 1
             name = f"{prefix}_type{variant}"

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from hetnet.evaluation.policy import Policy
 from hetnet.learning.tally import EpisodeTally, results, step_traffic
-from hetnet.policies.network import Decision, TeamNetwork
-from hetnet.settings.config import Config, expand
+from hetnet.policies.actor import Actor, Decision
+from hetnet.settings.config import Config, read_layer
 from hetnet.settings.groups import ChannelSettings
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import derive_seeds
@@ -39,7 +39,7 @@ class EvalSetup(NamedTuple):
     """A policy set down in an environment."""
 
     env: TeamEnv
-    network: TeamNetwork
+    actor: Actor
     device: torch.device
     max_steps: int
 
@@ -56,7 +56,7 @@ def open_evaluation(
     """The caller's random streams are left as they were, so that evaluating never changes training."""
     if isinstance(episodes, bool) or not isinstance(episodes, int) or not 1 <= episodes <= MAX_EPISODES:
         raise BadInputError(f"episodes is {episodes!r}, but must be a whole number from 1 to {MAX_EPISODES:,}")
-    changes = expand(changes)
+    changes = read_layer(changes).settings
     refuse_unknown(changes, MAY_DIFFER, "evaluation setting")
     named = env or policy.trusted_env
     config: Config = Config(**policy.config.saved()).naming(named).replace(**changes)
@@ -66,7 +66,7 @@ def open_evaluation(
         source, trusted = named or config.env_name, named is not None
         made = make(source, copies, policy.device, options=config.env_args, classes=config.classes, trust_code=trusted)
         with closing(made):
-            yield EvalSetup(made, policy.network_for(made.team, config), policy.device, config.eval_max_steps)
+            yield EvalSetup(made, policy.actor_for(made.team, config), policy.device, config.eval_max_steps)
 
 
 @torch.no_grad()
@@ -74,7 +74,7 @@ def play_episodes(
     setup: EvalSetup, episodes: int, seed: int, greedy: bool, watch: Callable[[EvalStep], None] | None = None
 ) -> EvalResult:
     """Each copy plays one episode to its end, wave after wave. Taking the first to finish would favour short ones."""
-    env, network, device, max_steps = setup
+    env, actor, device, max_steps = setup
     if isinstance(seed, bool) or not isinstance(seed, int) or seed < 0:
         raise BadInputError(f"seed is {seed!r}, but must be a whole number, at least 0")
     for_actions, for_envs = derive_seeds(seed, 0, 0, 0, count=2)  # a key that no worker has
@@ -83,17 +83,17 @@ def play_episodes(
         torch.cuda.default_generators[device.index].manual_seed(for_actions)
     waves, traffic, cut_off = [], torch.zeros((), dtype=torch.float64, device=device), 0
     for first in range(0, episodes, env.num_envs):
-        observation, memory = env.reset(for_envs // 2 + first), network.initial_memory(env.num_envs)
+        observation, memory = env.reset(for_envs // 2 + first), actor.initial_memory(env.num_envs)
         tally = EpisodeTally(env, device)
         counted = torch.arange(env.num_envs, device=device) < episodes - first
         rows = torch.zeros((), dtype=torch.float64, device=device)
         for step in range(max_steps):
-            decision = network.act(observation, memory, greedy, tracing=watch is not None)
+            decision = actor.act(observation, memory, greedy, tracing=watch is not None)
             if watch:
                 watch(EvalStep(first, step, counted, decision))
             transition = env.step(decision.actions)
             rows = torch.where(counted[:, None], tally.add(transition), rows)
-            traffic = traffic + counted.double() @ step_traffic(decision.channel.traffic(), observation)
+            traffic = traffic + counted.double() @ step_traffic(decision.account.traffic, observation)
             observation, memory, counted = transition.observation, decision.memory, counted & ~transition.done
             if not counted.any():
                 break

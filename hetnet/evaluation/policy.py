@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hetnet.policies.method import Method
-from hetnet.policies.methods import find_method
-from hetnet.policies.network import TeamNetwork
-from hetnet.policies.transfer import load_weights
+from hetnet.policies.actor import Actor, ActorParts
+from hetnet.policies.encoders import Encoder
+from hetnet.policies.heads import ActionHead
+from hetnet.policies.methods.method import Method
+from hetnet.policies.transfer import load_actor
 from hetnet.runs.checkpoints import find_checkpoint
 from hetnet.settings.config import Config
+from hetnet.settings.plugins import find_plugin
 from hetnet.system.devices import worker_device
 from hetnet.system.errors import BadInputError
 from hetnet_envs.adapters.packing import CopyObservation, Packer, info_of
@@ -30,25 +32,27 @@ class Policy:
         config: Config,
         team: Team,
         weights: Mapping[str, Tensor],
-        method: type[Method],
+        parts: ActorParts,
         device: str = "cpu",
         trusted_env: Factory | str | None = None,
+        progress: float = 1.0,
     ) -> None:
         self.config, self.team, self.device = config, team, worker_device(device)
         self.trusted_env = trusted_env  # the environment, if the user has named it and not only a checkpoint
-        self._weights, self._method = weights, method
+        self._weights, self._parts, self._progress = weights, parts, progress
         self._acting_for(team)
 
-    def network_for(self, team: Team, config: Config) -> TeamNetwork:
-        """The trained network, for a team of any size and under the channel of `config`."""
+    def actor_for(self, team: Team, config: Config) -> Actor:
+        """The trained actor, for a team of any size and under the channel of `config`."""
         with torch.random.fork_rng(devices=[]):  # first weights draw from the caller's random stream
-            network = TeamNetwork(team, self._method, config, config)
-        load_weights(network, self._weights, self.team)
-        return network.to(self.device).requires_grad_(False).eval()
+            actor = Actor(team, self._parts, config)
+        load_actor(actor, self._weights, self.team)
+        actor.progress = self._progress
+        return actor.to(self.device).requires_grad_(False).eval()
 
     def reset(self) -> None:
         """Clear the team's memory. Call it at the start of each episode."""
-        self._memory = self._network.initial_memory(1)
+        self._memory = self._actor.initial_memory(1)
         self._present: set[Any] = set()
         self._step = 0
 
@@ -61,18 +65,18 @@ class Policy:
         infos = infos or {}
         if strangers := [str(agent) for agent in observations if str(agent) not in self._packer.places]:
             self._admit(strangers)
-        present = {agent: own for agent, own in observations.items() if info_of(infos, agent).get("active", True)}
+        present = {agent: seen for agent, seen in observations.items() if info_of(infos, agent).get("active", True)}
         new_lives = {agent for agent in present if agent not in self._present or info_of(infos, agent).get("new_life")}
         try:
             observation = self._packer.pack([CopyObservation(present, infos, new_lives, self._step)])
         except EnvironmentFault as error:
             raise BadInputError(str(error)) from None
-        decision = self._network.act(observation, self._memory, greedy)
+        decision = self._actor.act(observation, self._memory, greedy)
         self._memory, self._present, self._step = decision.memory, set(present), self._step + 1
         return self._packer.unpack(decision.actions, [list(observations)])[0]
 
     def _acting_for(self, team: Team) -> None:
-        self._network, self._packer = self.network_for(team, self.config), Packer(team, self.device)
+        self._actor, self._packer = self.actor_for(team, self.config), Packer(team, self.device)
         self.reset()
 
     def _admit(self, strangers: list[str]) -> None:
@@ -96,12 +100,21 @@ def load_policy(
     best: bool = False,
     device: str = "cpu",
     trust_code: bool = False,
+    encoder: type[Encoder] | str | None = None,
+    algo: type | str | None = None,
 ) -> Policy:
     """The policy of a checkpoint, or of a run folder's newest or `best` one.
 
-    A model class that the checkpoint names is imported only if you give it as `model`, or pass `trust_code`.
+    A class that the checkpoint names is imported only if you give it again here, or pass `trust_code`. Acting never
+    needs the critic, and needs the algorithm only if that has action heads of its own.
     """
     checkpoint = find_checkpoint(path, best)
     config = Config(**checkpoint.settings | {"device": device})
-    method = find_method(model or config.model, trust_code or model is not None)
-    return Policy(config, checkpoint.team, checkpoint.weights, method, device, config.env_name if trust_code else None)
+
+    def find(setting: str, given: type | str | None) -> Any:
+        return find_plugin(setting, given or getattr(config, setting), trust_code or given is not None)
+
+    head = find("algo", algo).head if checkpoint.algo_has_head else ActionHead
+    parts = ActorParts(find("model", model), find("encoder", encoder), head)
+    trusted_env, progress = config.env_name if trust_code else None, checkpoint.training["steps"] / config.total_steps
+    return Policy(config, checkpoint.team, checkpoint.weights, parts, device, trusted_env, min(1.0, progress))

@@ -2,12 +2,14 @@
 
 import io
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import pad
 
 from hetnet.evaluation.episodes import EvalResult, EvalSetup, EvalStep, play_episodes
 from hetnet.runs.files import write_whole
@@ -17,6 +19,12 @@ FRAME_MS, ENDING_MS = 450, 1200
 MAX_FRAMES = 1000
 
 
+def _stack_rounds(rounds: Sequence[Tensor]) -> Tensor:
+    """`[1, envs, rounds, ...]`. Narrower rounds are padded with zeros."""
+    width = max(values.shape[-1] for values in rounds)
+    return torch.stack([pad(values, (0, width - values.shape[-1])) for values in rounds], 1)[None]
+
+
 def dump_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path: Path) -> EvalResult:
     """Evaluate, and save every step of every episode in one `.npz` file."""
     team = setup.env.team
@@ -24,16 +32,19 @@ def dump_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path
 
     def watch(now: EvalStep) -> None:
         decision, copies = now.decision, now.counted.nonzero().flatten()
-        observation, channel = decision.inputs.observation, decision.channel
+        observation, account = decision.inputs.observation, decision.account
         shape = observation.new_life.shape
         step = {
             "positions": observation.positions,
             "active": torch.ones_like(observation.new_life) if observation.active is None else observation.active,
-            "links": channel.used.expand(*shape, -1),
-            **{f"actions_{kind.name}": own[None] for kind, own in zip(team.classes, decision.actions, strict=True)},
+            "links": account.traffic.used.expand(*shape, -1),
+            **{
+                f"actions_{kind.name}": chosen[None]
+                for kind, chosen in zip(team.classes, decision.actions, strict=True)
+            },
         }
-        if channel.rounds:
-            step["messages"], step["attention"] = (torch.stack(own, 2) for own in zip(*channel.rounds, strict=True))
+        if account.trace:
+            step["messages"], step["attention"] = map(_stack_rounds, zip(*account.trace, strict=True))
         for name, values in step.items():
             if values is not None:
                 columns[name].append(values[0, copies].cpu())
@@ -74,7 +85,7 @@ def record_video(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path:
         if now.step == 0:
             add_ending()
         if len(frames) < MAX_FRAMES:
-            add(env.render(now.decision.channel.used[0, 0]), FRAME_MS if isinstance(env, Task) else 50)
+            add(env.render(now.decision.account.traffic.used[0]), FRAME_MS if isinstance(env, Task) else 50)
 
     play_episodes(setup, episodes, seed, greedy, watch)
     add_ending()

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from hetnet.experiments.grid import describe_settings
 from hetnet.experiments.outcomes import figures, read_outcome
-from hetnet.runs.folder import CONFIG, METRICS, Line, read_metrics
+from hetnet.runs.folder import CONFIG, METRICS, Line, latest_with_episodes, read_metrics, read_settings
 from hetnet.settings.config import Config, Settings
 from hetnet.settings.groups import OPERATIONAL
-from hetnet.settings.yaml_files import read_mapping
+from hetnet.settings.plugins import KINDS
 from hetnet.system.errors import BadInputError
 
 log = logging.getLogger("hetnet")
@@ -58,17 +58,19 @@ def find_runs(sources: Iterable[str | Path]) -> list[FinishedRun]:
 
 def _read(folder: Path) -> FinishedRun | None:
     try:
-        config = Config(**read_mapping(folder / CONFIG))
+        config = Config(**read_settings(folder))
     except BadInputError as error:
         raise BadInputError(f"in {folder}: {error}") from None
     lines, outcome = read_metrics(folder), read_outcome(folder)
     extended = lines and lines[-1]["env_steps"] > outcome.get("env_steps", 0)  # resumed by hand after its sweep
     evaluation = None if extended else outcome.get("evaluation")
-    if not evaluation and not (lines and lines[-1]["env_steps"] >= config.total_steps):
+    if not evaluation and not (
+        lines and (lines[-1]["env_steps"] >= config.total_steps or lines[-1].get("stopped_early"))
+    ):
         log.warning("warning: leaving out %s, which has not finished", folder)
         return None
     evaluation = evaluation or lines[-1].get("eval")
-    return FinishedRun(folder, config, lines, figures(evaluation or lines[-1]), bool(evaluation))
+    return FinishedRun(folder, config, lines, figures(evaluation or latest_with_episodes(lines)), bool(evaluation))
 
 
 def _partition(runs: Sequence[FinishedRun], keys: Sequence[Settings]) -> list[tuple[Settings, list[FinishedRun]]]:
@@ -89,7 +91,7 @@ def compare(runs: Sequence[FinishedRun]) -> list[Comparison]:
         task = f"{config.env_name} ({describe_settings(config.env_args)})" if config.env_args else config.env_name
         methods = _partition(members, [_method(run.config) for run in members])
         every = [settings for settings, _ in methods]
-        groups = [Group(_label(settings, every), _one_for_each_seed(own)) for settings, own in methods]
+        groups = [Group(_label(settings, every), _one_for_each_seed(seeds)) for settings, seeds in methods]
         comparisons.append(Comparison(task, sorted(groups, key=lambda group: _order(group.runs[0].config))))
     return comparisons
 
@@ -101,22 +103,23 @@ def _method(config: Config) -> Settings:
 
 
 def _order(config: Config) -> tuple[Any, ...]:
-    return config.model != "hetnet", config.model, config.use_binary, config.msg_dim
+    built_in = [*KINDS["model"].built_in, config.model]
+    return built_in.index(config.model), config.model, config.use_binary, config.msg_dim
 
 
 def _label(settings: Settings, every: list[Settings]) -> str:
     """The model, and the settings that set this group apart."""
-    same_model = [other for other in every if other["model"] == settings["model"]]
     apart = {
         name: value
         for name, value in settings.items()
-        # The default of comm_passes follows the model, and msg_dim means nothing to real-valued HetNet.
-        if name != "model"
-        and (name != "nprocesses" or value)
-        and any(other[name] != value for other in (same_model if name == "comm_passes" else every))
+        if name != "model" and (name != "nprocesses" or value) and any(other[name] != value for other in every)
     }
-    if settings["model"] != "tarmac" and not settings["use_binary"]:
-        apart = {name: value for name, value in apart.items() if name not in ("use_binary", "msg_dim")}
+    # Beside binary messages, real-valued ones are the plain case.
+    if not settings["use_binary"]:
+        real = [other for other in every if not other["use_binary"]]
+        apart.pop("use_binary", None)
+        if all(other["msg_dim"] == settings["msg_dim"] for other in real):
+            apart.pop("msg_dim", None)
     return f"{settings['model']} ({describe_settings(apart)})" if apart else str(settings["model"])
 
 

@@ -6,10 +6,11 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hetnet.settings.config import Config, Settings, expand, overlay
+from hetnet.settings.config import Config, Layer, Settings, overlay, read_layer
 from hetnet.settings.groups import OPERATIONAL
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
 from hetnet.system.errors import BadInputError
@@ -23,14 +24,14 @@ _SET_BY_SWEEP = ("run_dir", "resume")
 class Trial(NamedTuple):
     varied: Settings  # its values from `trials` and `grid`, as the file spells them
     config: Config
+    implied: frozenset[str] = frozenset()  # what a reference flag fills in, and so adds nothing to the key
 
     @property
     def key(self) -> str:
         """The same for the same experiment, however the file is ordered or extended."""
         varied = {name.replace("-", "_") for name in self.varied}
-        asked = {
-            name: value for name, value in self.config.given().items() if name in varied or name not in OPERATIONAL
-        }
+        left_out = self.implied.union(OPERATIONAL) - varied
+        asked = {name: value for name, value in self.config.given().items() if name not in left_out}
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:10]
 
     @property
@@ -66,13 +67,12 @@ def read_trials(sweep: str | Path | Mapping[str, Any]) -> list[Trial]:
         [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())] if combinations else []
     )
 
-    def layer(settings: Settings) -> Settings:
-        return expand(settings, (path,) if path else ())
-
-    def split(settings: Settings) -> tuple[Settings, Settings]:
+    def split(settings: Settings) -> tuple[Layer, Layer]:
         """What its `config` says, and what it says itself."""
+        parents = (path,) if path else ()
         preset = {name: value for name, value in settings.items() if name == "config"}
-        return layer(preset), layer({name: value for name, value in settings.items() if name != "config"})
+        rest = {name: value for name, value in settings.items() if name != "config"}
+        return read_layer(preset, parents), read_layer(rest, parents)
 
     base_preset, shared = split(base)
     trials: dict[str, Trial] = {}
@@ -81,10 +81,14 @@ def read_trials(sweep: str | Path | Mapping[str, Any]) -> list[Trial]:
             if "seed" in varied and "seeds" in content:
                 raise BadInputError("seed is given here and in seeds; keep one")
             # A preset lies under base, as --config lies under flags; a trial's own replaces base's.
-            preset, own = split(varied)
-            settings = {"nprocesses": 1} | overlay(overlay(preset or base_preset, shared), own)
+            preset, stated = split(varied)
+            layers = preset if "config" in varied else base_preset, shared, stated
+            given = reduce(overlay, (layer.settings for layer in layers))
+            implied = {name: value for layer in layers for name, value in layer.fallbacks.items() if name not in given}
+            settings = {"nprocesses": 1} | implied | given
+            shown = {name: value for name, value in varied.items() if name != "seed"}
             for seed in [varied["seed"]] if "seed" in varied else seeds:
-                trial = Trial({name: v for name, v in varied.items() if name != "seed"}, _config(settings, seed))
+                trial = Trial(shown, _config(settings, seed), frozenset(implied))
                 trials.setdefault(trial.key, trial)
         except BadInputError as error:
             raise BadInputError(f"in the trial {describe_settings(varied) or 'base'}: {error}") from None
@@ -102,7 +106,7 @@ def _config(settings: Settings, seed: Any) -> Config:
 def _mapping(value: Any, what: str) -> Settings:
     if value is not None and not isinstance(value, Mapping):
         raise BadInputError(f"{what} is {value!r}, but must hold `name: value` pairs")
-    return {str(name): own for name, own in (value or {}).items()}
+    return {str(name): item for name, item in (value or {}).items()}
 
 
 def _values(value: Any, what: str, may_be_empty: bool = False) -> list[Any]:

@@ -81,7 +81,7 @@ def _legend(group: Group) -> str:
 
 
 def _points(run: FinishedRun, key: str, metric: str) -> list[tuple[float, float]]:
-    """Until every copy has had time for a whole episode only short ones have ended, which flatters the start."""
+    """Format 1 counted episodes as they ended, so its first figures are those of the short ones alone."""
     lines = [line for line in run.lines if line.get(metric) is not None]
     settled = run.config.num_envs * (run.config.all_env_args().get("max_steps") or 0)
     return [(line[key], line[metric]) for line in [line for line in lines if line["env_steps"] > settled] or lines]
@@ -90,7 +90,7 @@ def _points(run: FinishedRun, key: str, metric: str) -> list[tuple[float, float]
 def _curve(axes: Axes, index: int, group: Group, key: str, metric: str) -> Any:
     """Drawn over the stretch that every seed covers. Returns the mean."""
     points = [_points(run, key, metric) for run in group.runs]
-    curves = [np.array(own, dtype=float).T for own in points if own]
+    curves = [np.array(series, dtype=float).T for series in points if series]
     if not curves:
         return np.zeros(0)
     first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)

@@ -48,4 +48,4 @@ def headline_metric(env_name: str, evaluations: Sequence[Mapping[str, Any]]) -> 
     """Steps for a task that only success can end early, success for any other that has it, and else the return."""
     if issubclass(TASK_OPTIONS.get(env_name, object), GridOptions):
         return "episode_steps"
-    return "agent_return" if any(own.get("success_rate") is None for own in evaluations) else "success_rate"
+    return "agent_return" if any(result.get("success_rate") is None for result in evaluations) else "success_rate"

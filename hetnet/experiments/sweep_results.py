@@ -70,7 +70,7 @@ class SweepResults:
         if row["status"] != "done":
             return
         values = {name: row[name] for name in (*self.names, "seed")}
-        values = {name: own if isinstance(own, int | float) else as_text(own) for name, own in values.items()}
+        values = {name: value if isinstance(value, int | float) else as_text(value) for name, value in values.items()}
         with closing(EventFile(folder, "hparams")) as events:
             events.add_summary(hparams.hparams_pb(values, trial_id=folder.name), 0, time.time())
             scalars = {f"final/{name}": row[name] for name in _SHOWN if row.get(name) is not None}

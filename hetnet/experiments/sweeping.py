@@ -17,10 +17,10 @@ from hetnet.experiments.outcomes import LOG, ORDER, read_outcome
 from hetnet.experiments.running import RunningTrial
 from hetnet.experiments.slots import Slots
 from hetnet.experiments.sweep_results import Row, SweepResults, live_table
-from hetnet.policies.methods import find_method
+from hetnet.learning.assembly import find_plugins
 from hetnet.runs.folder import holds_run, lock_folder
 from hetnet.runs.stopping import StopRequest
-from hetnet.settings.groups import MODELS
+from hetnet.settings.plugins import find_plugin, users_own
 from hetnet.system.devices import require_device
 from hetnet.system.errors import BadInputError, RunStopped
 from hetnet.system.resources import usable_cpus
@@ -93,12 +93,14 @@ def _check(trial: Trial) -> None:
     try:
         plan = plan_new(trial.config)
         config = plan.config
-        if config.model in MODELS and not names_code(config.env_name):
-            check_run(plan, None, None)
+        if not users_own(config) and not names_code(config.env_name):
+            check_run(plan)
             return
         require_device(config.device)
-        find_method(config.model, plan.trusts_model)
-        if names_code(config.env_name) and plan.trusts_env:
+        find_plugins(config, plan.untrusted)
+        for callback in config.callbacks:
+            find_plugin("callbacks", callback)
+        if names_code(config.env_name) and "env_name" not in plan.untrusted:
             find_factory(config.env_name)
     except BadInputError as error:
         raise BadInputError(f"in the trial {trial.label}: {error}") from None

@@ -1,1 +1,1 @@
-"""Rollouts, returns, losses, and `Trainer`: one process's share of the work."""
+"""Collecting rollouts, the algorithms that learn from them, and `Trainer`: one process's share of the work."""

@@ -5,80 +5,123 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hetnet.learning.returns import discounted_so_far
-from hetnet.learning.tally import EpisodeTally, step_traffic
-from hetnet.policies.network import Inputs, Memory, Outputs, TeamNetwork
+from hetnet.learning.returns import mix_rewards
+from hetnet.learning.tally import EpisodeTally, Unsettled, step_traffic
+from hetnet.parallel.protocol import Stat
+from hetnet.policies.actor import Actor, Inputs, Memory, Outputs
+from hetnet.policies.channel.extras import Extras
+from hetnet.settings.groups import LearningSettings
 from hetnet_envs.interface import Observation, TeamEnv
 from hetnet_envs.support.records import concatenate, map_tensors, refill, tensors_of
+
+
+class Situation(NamedTuple):
+    """Where some copies stand, ahead of a step."""
+
+    observation: Observation
+    memory: Memory
+    elapsed: Tensor  # [envs]: the steps that the episode has had
 
 
 class Rollout(NamedTuple):
     """Tensors are `[time, envs, agents, ...]` unless noted."""
 
     inputs: Inputs
-    first_hidden: Tensor  # [envs, agents, memory_size]
+    first_hidden: Any  # [envs, agents, memory_size]
     outputs: Outputs
-    samples: list[Tensor]
-    reward: Tensor
+    samples: list[Tensor]  # each class's actions
+    elapsed: Tensor  # [time, envs]
+    active: Tensor  # 1 where an agent acted
+    reward: Tensor  # to learn from: less the cost of messages, and mixed within the team
     terminated: Tensor
     truncated: Tensor
-    earned: Tensor  # the discounted reward of each life so far
     cut_off: Tensor  # [cuts, 2]: each (time, copy) at which some agent was truncated
-    beyond: tuple[Observation, Memory]  # [envs + cuts, ...]: where each copy stands now, then where each cut was made
-    stat: dict[str, float]
+    beyond: Situation  # [envs + cuts, ...]: where each copy stands now, then where each cut was made
+    chose_within_step: bool  # choices of the method's own have shaped the features of their step
 
 
-class Player:
-    def __init__(self, env: TeamEnv, network: TeamNetwork, device: torch.device, gamma: float) -> None:
-        self.env, self.network, self.device, self.gamma = env, network, device, gamma
+class Collector:
+    def __init__(self, env: TeamEnv, actor: Actor, device: torch.device, settings: LearningSettings) -> None:
+        self.env, self.actor, self.device, self.settings = env, actor, device, settings
 
     def reset(self, seed: int) -> None:
         self.observation = self.env.reset(seed)
-        self.memory = self.network.initial_memory(self.env.num_envs)
+        self.memory = self.actor.initial_memory(self.env.num_envs)
         self.tally = EpisodeTally(self.env, self.device)
-        self.earned = torch.zeros_like(self.observation.new_life, dtype=torch.float32)
+        self.unsettled = Unsettled(self.tally)
 
-    def play(self, steps: int) -> Rollout:
+    def collect_rollout(self, steps: int) -> tuple[Rollout, Stat]:
         """With gradients enabled, the rollout's outputs keep their graph."""
-        first_hidden = self.memory.hidden
+        settings, first_hidden, chose_within_step = self.settings, self.memory.hidden, False
         records, finals, ended, traffic = [], {}, [], []
         for time in range(steps):
-            decision = self.network.act(self.observation, self.memory)
-            transition = self.env.step(decision.actions)
-            outcome = [own[None] for own in (transition.reward, transition.terminated, transition.truncated)]
+            decision, elapsed = self.actor.act(self.observation, self.memory), self.tally.elapsed()
+            transition, account = self.env.step(decision.actions), decision.account
+            reward = (
+                transition.reward - settings.comm_cost * account.traffic.bits
+                if settings.comm_cost
+                else transition.reward
+            )
+            outcome = [now[None] for now in (elapsed, reward, transition.terminated, transition.truncated)]
             records.append((decision.inputs, decision.outputs, decision.samples, outcome))
             if transition.final is not None:
-                finals[time] = transition.final, decision.memory
-            ended.append(transition.done.double() @ self.tally.add(transition))
-            traffic.append(step_traffic(decision.channel.traffic(), self.observation))
+                finals[time] = Situation(transition.final, decision.memory, elapsed + 1)
+            ended.append(self.tally.add(transition) * transition.done[:, None])
+            traffic.append(step_traffic(account.traffic, self.observation))
+            chose_within_step |= account.chose_within_step
             self.observation, self.memory = transition.observation, decision.memory
         # Without nan_to_num one bad step would stay in the memory for good: clearing it multiplies by 0.
-        self.memory = map_tensors(lambda own: own.detach().nan_to_num(0, 0, 0), self.memory)
-        inputs, outputs, samples, (reward, terminated, truncated) = concatenate(records)
-        earned, self.earned = discounted_so_far(reward, terminated | truncated, self.earned, self.gamma)
+        self.memory = map_tensors(lambda part: part.detach().nan_to_num(0, 0, 0), self.memory)
+        inputs, outputs, samples, (elapsed, reward, terminated, truncated) = concatenate(records)
+        active = torch.ones_like(reward) if inputs.observation.active is None else inputs.observation.active.float()
+        reward = mix_rewards(reward, active, settings.mean_ratio, settings.worst_ratio)
+        if settings.gamma == 1:  # with no discount, a return that ran on past the time limit would have no end
+            terminated, truncated = terminated | truncated, torch.zeros_like(truncated)
         cut_off = truncated.any(-1).nonzero()
-        stat = self.tally.sums(torch.stack(ended).sum(0), torch.cat(traffic).sum(0))
-        beyond = self._beyond(cut_off, finals)
-        return Rollout(
-            inputs, first_hidden, outputs, samples, reward, terminated, truncated, earned, cut_off, beyond, stat
+        rollout = Rollout(
+            inputs,
+            first_hidden,
+            outputs,
+            samples,
+            elapsed,
+            active,
+            reward,
+            terminated,
+            truncated,
+            cut_off,
+            self._beyond(cut_off, finals),
+            chose_within_step,
         )
+        episodes = torch.stack(ended)
+        self.unsettled.add(episodes)
+        stat = self.tally.sums(episodes.sum((0, 1)), torch.cat(traffic).sum(0))
+        return rollout, {**stat, "figures": _figure_sums(outputs.extras, active)}
 
     @torch.no_grad()
-    def _beyond(self, cut_off: Tensor, finals: dict[int, tuple[Observation, Memory]]) -> tuple[Observation, Memory]:
-        parts = [(self.observation, self.memory)]
+    def _beyond(self, cut_off: Tensor, finals: dict[int, Situation]) -> Situation:
+        parts = [Situation(self.observation, self.memory, self.tally.elapsed())]
         times, sizes = cut_off[:, 0].unique_consecutive(return_counts=True)
         for time, copies in zip(times.tolist(), cut_off[:, 1].split(sizes.tolist()), strict=False):
             if time not in finals:
                 raise RuntimeError(f"{type(self.env).__name__}.step truncated an agent but gave no `final` observation")
-            parts.append(map_tensors(lambda own, rows=copies: own[rows], finals[time]))
+            parts.append(map_tensors(lambda whole, rows=copies: whole[rows], finals[time]))
         return concatenate(parts) if len(parts) > 1 else parts[0]
 
     def state_dict(self) -> dict[str, Any] | None:
         if (env := self.env.state_dict()) is None:
             return None
-        return {"env": env, "tensors": tensors_of((self.observation, self.memory, self.earned, self.tally.running))}
+        tensors = tensors_of((self.observation, self.memory, self.tally.running))
+        return {"env": env, "tensors": tensors, "unsettled": self.unsettled.by_age}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.env.load_state_dict(state["env"])
-        template = self.observation, self.memory, self.earned, self.tally.running
-        self.observation, self.memory, self.earned, self.tally.running = refill(template, state["tensors"])
+        template = self.observation, self.memory, self.tally.running
+        self.observation, self.memory, self.tally.running = refill(template, state["tensors"])
+        self.unsettled.by_age = state["unsettled"].to(self.device)
+
+
+def _figure_sums(extras: Extras, active: Tensor) -> Stat:
+    return {
+        name: {"sum": float((total * active).sum()), "count": float((extras.figure_counts[name] * active).sum())}
+        for name, total in extras.figures.items()
+    }

@@ -46,14 +46,13 @@ def generalized_advantages(
     return advantage
 
 
-def discounted_so_far(reward: Tensor, ended: Tensor, carried: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
-    """G_t = r_t + gamma G_t-1 within each life, and what to carry into the next rollout.
+def discounted_so_far(reward: Tensor, new_life: Tensor, before: Tensor, gamma: float) -> Tensor:
+    """G_t = r_t + gamma G_t-1 within each life, where `before` is G of the step before the first.
 
     Value targets are normalized by the statistics of G. Their own would feed back, since a target holds the critic's
     output times that very scale, and can then grow a thousandfold within a few batches.
     """
-    totals = []
-    for now, over in zip(reward, ended, strict=True):
-        totals.append(now + gamma * carried)
-        carried = totals[-1].masked_fill(over, 0)
-    return torch.stack(totals), carried
+    totals = [before]
+    for now, fresh in zip(reward, new_life, strict=True):
+        totals.append(now + gamma * totals[-1].masked_fill(fresh, 0))
+    return torch.stack(totals[1:])

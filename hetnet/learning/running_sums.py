@@ -1,20 +1,17 @@
 """All of a network's normalizers as one vector of sums, which workers agree on by adding."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from hetnet.learning.batches import Batch
 from hetnet.parallel.protocol import Sums
-from hetnet.policies.by_class import split
-from hetnet.policies.encoders import Encoder
-from hetnet.policies.network import TeamNetwork
-from hetnet.policies.normalizer import Normalizer
+from hetnet.policies.normalizer import Measured, Normalizer
 
 
 class RunningSums:
-    def __init__(self, network: TeamNetwork) -> None:
-        self.network = network
+    def __init__(self, network: nn.Module) -> None:
         self.normalizers = [module for module in network.modules() if isinstance(module, Normalizer)]
 
     def read(self) -> Sums:
@@ -25,24 +22,12 @@ class RunningSums:
         for normalizer, part in zip(self.normalizers, parts, strict=True):
             normalizer.set_sums(part)
 
-    def measure(self, batch: Batch) -> Sums:
-        """What the batch adds."""
-        critic, team, observation = self.network.critic, self.network.team, batch.inputs.observation
-        added = {normalizer: torch.zeros_like(normalizer.sums) for normalizer in self.normalizers}
-
-        def observe(encoder: Encoder | None, flat: Tensor | None, present: Tensor | None) -> None:
-            if encoder is not None and encoder.normalizer is not None and flat is not None:
-                added[encoder.normalizer] += encoder.normalizer.measure(encoder.separate(flat)[0], present)
-
-        active = split(batch.active, team)
-        for encoders in [self.network.encoders, *([critic.encoders] if critic.kind == "separate" else [])]:
-            for encoder, flat, present in zip(encoders, observation.features, active, strict=True):
-                observe(encoder, flat, present)
-        observe(critic.state, observation.state, None)
-        for normalizer, earned, present in zip(critic.normalizers(), split(batch.earned, team), active, strict=True):
-            added[normalizer] += normalizer.measure(earned[..., None], present)
-        return _vector(list(added.values()))
+    def added(self, measured: Iterable[Measured]) -> Sums:
+        totals = {normalizer: torch.zeros_like(normalizer.sums) for normalizer in self.normalizers}
+        for normalizer, sums in measured:
+            totals[normalizer] += sums
+        return _vector(list(totals.values()))
 
 
 def _vector(tensors: list[Tensor]) -> Sums:
-    return np.asarray(torch.cat([tensor.flatten() for tensor in tensors]).cpu())
+    return np.asarray(torch.cat([tensor.flatten() for tensor in tensors]).cpu()) if tensors else np.zeros(0)

@@ -2,16 +2,16 @@
 
 import math
 import time
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from torch import Tensor
 
+from hetnet.parallel.job import Job, ShouldStop, TrainResult
 from hetnet.parallel.pool import TICK
 from hetnet.parallel.protocol import SUMS, SharedState, Stat, add_stats
 from hetnet.parallel.schedules import Clock
-from hetnet.parallel.strategies.strategy import ShouldStop, Strategy, TrainResult
 from hetnet.parallel.worker import Command, Worker
 from hetnet.parallel.worker_main import Failure
 
@@ -51,58 +51,58 @@ class Turn:
     unseen: int = 0  # others' updates since it last got parameters
 
 
-class AsynchronousTrainer(Strategy):
-    """Each stretch starts every replica from the master's parameters, and ends with all their changes in them."""
-
-    workers_step = True
+class Exchange(ABC):
+    """How parameters and changes travel between the replicas. It starts from the master's parameters."""
 
     @abstractmethod
-    def _begin(self) -> None:
-        """Offer the master's parameters to the workers."""
-
-    @abstractmethod
-    def _command(self, slot: int, update: LocalUpdate) -> tuple[Command, bool]:
+    def command(self, slot: int, update: LocalUpdate) -> tuple[Command, bool]:
         """The worker's next command, and whether it brings fresh parameters."""
 
     @abstractmethod
-    def _result(self) -> Tensor:
+    def result(self) -> Tensor:
         """The parameters with every change that has been delivered."""
 
-    def _join(self, slot: int) -> None:
+    def join(self, slot: int) -> None:  # noqa: B027
         """A worker starts from scratch."""
 
-    def _updated(self, slot: int) -> None:
+    def updated(self, slot: int) -> None:  # noqa: B027
         """A worker has answered its command."""
 
-    def _flush(self, slots: list[int]) -> None:
+    def flush(self, slots: list[int]) -> None:  # noqa: B027
         """Fetch the changes that these idle workers still hold."""
 
-    def _exchange(self) -> None:
+    def trade(self) -> None:  # noqa: B027
         """Trade changes with the other machines."""
 
-    def _train(self, epoch: int, batches: int, should_stop: ShouldStop) -> TrainResult:
-        self._turns = [Turn() for _ in range(self.config.nprocesses)]
+
+class Dispatcher:
+    """Hands out one epoch's batches, and leaves all the workers' changes in the master's parameters."""
+
+    def __init__(self, job: Job, exchange: Exchange) -> None:
+        self.job, self.exchange = job, exchange
+        self._turns = [Turn() for _ in range(self.job.config.nprocesses)]
         self._stat: Stat = {"num_steps": 0}
         self._counts: Stat = {}
-        first_sums = self._sums
-        self._begin()
+
+    def train(self, epoch: int, batches: int, should_stop: ShouldStop) -> TrainResult:
+        first_sums = self.job.sums
         try:
-            started, stopped = self._dispatch(epoch, batches * self._master.info.count, should_stop)
-            self._flush(self._pool.present())
-            self._exchange()
+            started, stopped = self._dispatch(epoch, batches * self.job.master.info.count, should_stop)
+            self.exchange.flush(self.job.pool.present())
+            self.exchange.trade()
         finally:
-            self._master.flat.write(self._result())
-        stat = add_stats(self._machines.gather(self._stat))
-        self._sums = first_sums
-        self._absorb_sums(stat)
-        counts = add_stats([*self._machines.gather(self._counts), {"batches": started / self._master.info.count}])
+            self.job.master.flat.write(self.exchange.result())
+        stat = add_stats(self.job.machines.gather(self._stat))
+        self.job.sums = first_sums
+        self.job.add_sums(stat)
+        counts = add_stats([*self.job.machines.gather(self._counts), {"batches": started / self.job.master.info.count}])
         return TrainResult(stat, counts, stopped)
 
     def _dispatch(self, epoch: int, quota: int, should_stop: ShouldStop) -> tuple[int, bool]:
         """Keep every worker busy until `quota` batches have been started, over all machines, and finished."""
-        pool, alone = self._pool, self._machines.count == 1
+        pool, alone = self.job.pool, self.job.machines.count == 1
         self._started, stopped = 0, False
-        shared = self._started, self.steps, self.updates  # as of the last exchange
+        shared = self._started, self.job.steps, self.job.updates  # as of the last exchange
         exchanged = time.monotonic()
         while True:
             busy = pool.busy()
@@ -116,43 +116,46 @@ class AsynchronousTrainer(Strategy):
             if alone or time.monotonic() - exchanged >= EXCHANGE_PERIOD:
                 working = bool(pool.busy()) or any(turn.index for turn in self._turns)
                 gains = (
-                    now - then for now, then in zip((self._started, self.steps, self.updates), shared, strict=True)
+                    now - then
+                    for now, then in zip((self._started, self.job.steps, self.job.updates), shared, strict=True)
                 )
-                anyone_working, stops, *totals = self._machines.sum_numbers(working, should_stop(), *gains)
-                self._started, self.steps, self.updates = (int(a + b) for a, b in zip(shared, totals, strict=True))
-                shared, stopped = (self._started, self.steps, self.updates), stopped or bool(stops)
-                self._exchange()
+                anyone_working, stops, *totals = self.job.machines.sum_numbers(working, should_stop(), *gains)
+                self._started, self.job.steps, self.job.updates = (
+                    int(a + b) for a, b in zip(shared, totals, strict=True)
+                )
+                shared, stopped = (self._started, self.job.steps, self.job.updates), stopped or bool(stops)
+                self.exchange.trade()
                 exchanged = time.monotonic()
                 if not anyone_working and (stopped or self._started >= quota):
                     return self._started, stopped
 
     def _assign(self, slot: int, epoch: int) -> None:
-        pool, turn = self._pool, self._turns[slot]
+        pool, turn = self.job.pool, self._turns[slot]
         if turn.index == 0:
             if pool.spent(slot):
-                self._flush([slot])
-            if pool.renew([slot], self._save):
-                self._join(slot)
+                self.exchange.flush([slot])
+            if pool.renew([slot], self.job.save_command):
+                self.exchange.join(slot)
             self._started += 1
             pool.workers[slot].batches += 1
-        update = LocalUpdate(turn.index, None if turn.index else self._shared_state(epoch), self._clock())
-        command, refreshes = self._command(slot, update)
+        update = LocalUpdate(turn.index, None if turn.index else self.job.shared_state(epoch), self.job.clock())
+        command, refreshes = self.exchange.command(slot, update)
         turn.unseen *= not refreshes
         pool.send(slot, command)
 
     def _take(self, slot: int, answer: Stepped | Failure) -> None:
-        turn, rank = self._turns[slot], self._pool.workers[slot].info.rank
+        turn, rank = self._turns[slot], self.job.pool.workers[slot].info.rank
         if isinstance(answer, Failure):
             self._started -= turn.index == 0  # nothing came of its batch, so another worker gets it
             self._turns[slot] = Turn()
             return
-        self._updated(slot)
+        self.exchange.updated(slot)
         self._stat = add_stats([self._stat, answer.stat])
-        self._absorb_sums({SUMS: answer.stat.get(SUMS)})
-        self.steps += int(answer.stat.get("num_steps", 0))
+        self.job.add_sums({SUMS: answer.stat.get(SUMS)})
+        self.job.steps += int(answer.stat.get("num_steps", 0))
         entry: Stat = {}
         if answer.grad_norm is not None and math.isfinite(answer.grad_norm):
-            self.updates += 1
+            self.job.updates += 1
             entry = {
                 "updates": 1,
                 "grad_norm": answer.grad_norm,
@@ -163,7 +166,7 @@ class AsynchronousTrainer(Strategy):
         elif answer.grad_norm is not None:
             entry, turn.finite = {"skipped_updates": 1}, False
         self._counts = add_stats([self._counts, entry])
-        turn.index = (turn.index + 1) % self._master.learner.rounds
+        turn.index = (turn.index + 1) % self.job.master.learner.updates_per_batch
         if turn.index == 0:
-            self._judge_batch(turn.finite)
+            self.job.judge_batch(turn.finite)
             turn.finite = True

@@ -45,12 +45,12 @@ class FlatParameters:
         norm = float(torch.linalg.vector_norm(gradient, dtype=torch.float64))
         if 0 < max_norm < norm:
             gradient.mul_(max_norm / norm)
-        for param, own, touched in zip(self.params, self._shaped(gradient), row[self.size :].tolist(), strict=True):
+        for param, part, touched in zip(self.params, self._shaped(gradient), row[self.size :].tolist(), strict=True):
             # To an optimizer with momentum or decay, zeros are not the same as no gradient.
             if not touched:
                 param.grad = None
             else:  # fused optimizers need a gradient laid out like its parameter
-                param.grad = own.to(param) if param.is_contiguous() else torch.empty_like(param).copy_(own)
+                param.grad = part.to(param) if param.is_contiguous() else torch.empty_like(param).copy_(part)
         return norm
 
     def _shaped(self, vector: Tensor) -> list[Tensor]:

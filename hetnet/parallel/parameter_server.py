@@ -1,13 +1,15 @@
 """Training against a parameter server, which lives in the master. `downpour` and `warehouse` each supply one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from hetnet.parallel.dispatcher import AsynchronousTrainer, LocalUpdate, Stepped
+from hetnet.parallel.dispatcher import Exchange, LocalUpdate, Stepped
+from hetnet.parallel.job import Job
 from hetnet.parallel.shared_memory import Layout
 from hetnet.parallel.worker import Command, Worker
 
@@ -69,52 +71,53 @@ class ReplicaUpdate(Command):
         return stepped
 
 
-class ServerTrainer(AsynchronousTrainer):
+def server_rows(job: Job) -> Layout:
+    rows = (job.config.nprocesses, job.master.flat.size), torch.float64
+    return {"pushes": rows, "answers": rows}
+
+
+class ServerExchange(Exchange):
     """A push is read only once its worker has answered, so it is applied whole and once, or not at all.
 
     On several machines, rank 0's server is the true one. Each other master answers its own workers from a copy,
     passes their pushes on, and takes over what the true server then holds, so no worker waits for the network.
     """
 
-    @abstractmethod
-    def _make_server(self, parameters: Tensor) -> Server: ...
-
-    def _layout(self) -> Layout:
-        rows = (self.config.nprocesses, self._master.flat.size), torch.float64
-        return {"pushes": rows, "answers": rows}
-
-    def _begin(self) -> None:
-        self._exchanged = self._master.flat.read().double().cpu()
-        self._server = self._make_server(self._exchanged)
+    def __init__(self, job: Job, make_server: Callable[[Tensor], Server]) -> None:
+        self.job = job
+        self._exchanged = job.master.flat.read().double().cpu()
+        self.server = make_server(self._exchanged)
         self._answers: dict[int, Answer | None] = {}
-        for slot in range(self.config.nprocesses):
-            self._join(slot)
+        for slot in range(job.config.nprocesses):
+            self.join(slot)
 
-    def _join(self, slot: int) -> None:
-        self._answers[slot] = self._server.join(slot)
+    def join(self, slot: int) -> None:
+        self._answers[slot] = self.server.join(slot)
 
-    def _command(self, slot: int, update: LocalUpdate) -> tuple[Command, bool]:
+    def command(self, slot: int, update: LocalUpdate) -> tuple[Command, bool]:
         answer = self._answers.pop(slot)
         if answer is not None:
-            self._buffers["answers"][slot] = answer.values
-        return ReplicaUpdate(update, answer.kind if answer else None, self._server.wants_push(slot)), answer is not None
+            self.job.buffers["answers"][slot] = answer.values
+        return ReplicaUpdate(update, answer.kind if answer else None, self.server.wants_push(slot)), answer is not None
 
-    def _updated(self, slot: int) -> None:
-        change = self._buffers["pushes"][slot] if self._server.wants_push(slot) else None
-        self._answers[slot] = self._server.report(slot, change)
+    def updated(self, slot: int) -> None:
+        change = self.job.buffers["pushes"][slot] if self.server.wants_push(slot) else None
+        self._answers[slot] = self.server.report(slot, change)
 
-    def _flush(self, slots: list[int]) -> None:
-        for slot in self._pool.ask(dict.fromkeys(slots, Push())):
-            self._server.add(self._buffers["pushes"][slot])
+    def flush(self, slots: list[int]) -> None:
+        for slot in self.job.pool.ask(dict.fromkeys(slots, Push())):
+            self.server.add(self.job.buffers["pushes"][slot])
 
-    def _exchange(self) -> None:
-        machines = self._machines
+    def trade(self) -> None:
+        machines = self.job.machines
         if machines.count == 1:
             return
-        own = self._server.parameters()
-        pushed_elsewhere = machines.sum_into_leader_(torch.zeros_like(own) if machines.leads else own - self._exchanged)
-        self._exchanged = machines.copy_leader_(own + pushed_elsewhere)
-        self._server.add(self._exchanged - own)
+        here = self.server.parameters()
+        pushed_elsewhere = machines.sum_into_leader_(
+            torch.zeros_like(here) if machines.leads else here - self._exchanged
+        )
+        self._exchanged = machines.copy_leader_(here + pushed_elsewhere)
+        self.server.add(self._exchanged - here)
 
-    def _result(self) -> Tensor:
-        return self._server.parameters()
+    def result(self) -> Tensor:
+        return self.server.parameters()

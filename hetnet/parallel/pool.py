@@ -40,22 +40,22 @@ class WorkerSlot:
 
 
 class Pool:
-    """Slots number this machine's workers. If `own` is given, the master works in slot 0 itself."""
+    """Slots number this machine's workers. If `local` is given, the master works in slot 0 itself."""
 
     def __init__(
         self,
         settings: WorkerSettings,
         spec: WorkerSpec,
         first: WorkerInfo,
-        own: Worker | None,
+        local: Worker | None,
         buffers: dict[str, Tensor],
     ) -> None:
-        self.settings, self.own, self.buffers = settings, own, buffers
+        self.settings, self.local, self.buffers = settings, local, buffers
         self.workers = [WorkerSlot(replace(first, rank=first.rank + slot)) for slot in range(settings.nprocesses)]
         self.failures = self.retirements = 0
         self._timeout = settings.worker_timeout or math.inf
-        self._own_command: Command | None = None
-        self._remote = range(own is not None, settings.nprocesses)
+        self._local_command: Command | None = None
+        self._remote = range(local is not None, settings.nprocesses)
         try:
             self._spec = cloudpickle.dumps(spec) if self._remote else b""
         except Exception as error:
@@ -63,7 +63,7 @@ class Pool:
                 f"the trainer's maker or the environment's factory cannot be sent to workers ({error}); "
                 "create such objects inside it"
             ) from error
-        self._watchdog = Watchdog(settings.worker_timeout if own else 0)
+        self._watchdog = Watchdog(settings.worker_timeout if local else 0)
 
     def start(self) -> None:
         """A failure at the first start is no accident, so it ends the run at once."""
@@ -86,7 +86,7 @@ class Pool:
         if worker.process:
             worker.process.send(command)
         else:
-            self._own_command = command
+            self._local_command = command
 
     def wait(self, slots: Iterable[int], seconds: float = TICK) -> dict[int, Any]:
         """What arrives from these busy workers in that time. A failed one is removed, and its answer is a `Failure`."""
@@ -115,7 +115,7 @@ class Pool:
         )
 
     def renew(self, slots: Iterable[int], save: SaveState) -> list[int]:
-        """Between batches: retire the spent among these workers, and fill the empty workers. Returns the new workers."""
+        """Between batches: retire the spent among these workers, and fill the empty slots. Returns the new workers."""
         slots = list(slots)
         saved_states = self.ask({slot: save for slot in slots if self.spent(slot)})
         self._dismiss(saved_states, patience=5)
@@ -174,8 +174,8 @@ class Pool:
 
     def _arrivals(self, slots: list[int], seconds: float) -> list[tuple[int, Reply | Failure]]:
         arrivals: list[tuple[int, Reply | Failure]] = []
-        if self._own_command is not None and 0 in slots:
-            arrivals.append((0, self._run_own()))
+        if self._local_command is not None and 0 in slots:
+            arrivals.append((0, self._run_local()))
         else:
             processes = {slot: process for slot in slots if (process := self.workers[slot].process)}
             began = time.monotonic()
@@ -199,12 +199,12 @@ class Pool:
                 worker.gpu_peak = max(worker.gpu_peak, reply.memory.gpu_peak)
         return arrivals
 
-    def _run_own(self) -> Reply:
-        command, self._own_command = self._own_command, None
-        assert self.own is not None and command is not None
+    def _run_local(self) -> Reply:
+        command, self._local_command = self._local_command, None
+        assert self.local is not None and command is not None
         try:
             with self._watchdog.watching():
-                return self.own.execute(command)
+                return self.local.execute(command)
         except (Exception, SystemExit) as error:
             story = traceback.format_exc().rstrip()
             raise TrainingError(f"worker {self.workers[0].info.rank}, the master itself, failed:\n{story}") from error

@@ -1,7 +1,8 @@
 """What the parallel strategies drive: the trainer protocol, and the hooks that the built-in trainer adds to it."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,12 +25,20 @@ class SharedState(NamedTuple):
     sums: Sums
 
 
+class Gradient(NamedTuple):
+    """What goes with the gradient that one update has left on the parameters."""
+
+    steps: float  # behind it; 0 if there was nothing to learn from
+    stat: Stat
+    finite: bool  # whether its losses were
+
+
 class Learner(ABC):
     """One process's share of the work. The defaults give the plain rule: sum, divide by the steps, step."""
 
     params: list[Tensor]
     optimizer: torch.optim.Optimizer
-    rounds = 1  # updates for each batch
+    updates_per_batch = 1
     max_grad_norm = 0.0  # 0 is no clipping
     default_schedule: str | None = None  # None leaves the optimizer's rate alone
 
@@ -38,12 +47,11 @@ class Learner(ABC):
         """Gather a batch; `stat["num_steps"]` counts it."""
 
     @abstractmethod
-    def compute_grad(self, batch: Any) -> Stat:
-        """Call `backward()` on the batch's summed loss, and return more stats."""
+    def gradients(self, batch: Any, pooled: Stat) -> Iterator[Gradient]:
+        """Call `backward()` for each of the batch's updates in turn. The parameters are stepped between two of them.
 
-    def compute_round(self, batch: Any, index: int, own: Stat, pooled: Stat) -> tuple[float, Stat]:
-        """The gradient of one update, and the steps behind it. `pooled` is the batch's stat over all workers."""
-        return own["num_steps"], self.compute_grad(batch)
+        `pooled` is the stat of `run_batch`, summed over the workers that learn in lockstep.
+        """
 
     def sums(self) -> Sums:
         """Running statistics as sums, so that workers agree on them by adding."""
@@ -58,6 +66,10 @@ class Learner(ABC):
 
     def load_worker_state(self, state: dict[str, Any] | None) -> None:  # noqa: B027
         """With None, start afresh."""
+
+    def upgrade(self, state: dict[str, Any]) -> dict[str, Any]:
+        """A strategy's `state_dict`, perhaps from an earlier release, in today's form."""
+        return state
 
     def close(self) -> None:  # noqa: B027
         """Release environments and the like."""
@@ -83,12 +95,16 @@ class UserLearner(Learner):
         batch, stat = self.trainer.run_batch(epoch)
         if "num_steps" not in stat:
             raise BadInputError('run_batch must return (batch, stat), with the batch\'s size in stat["num_steps"]')
-        return batch, _plain(stat)
+        stat = _plain(stat)
+        return (batch, stat["num_steps"]), stat
 
-    def compute_grad(self, batch: Any) -> Stat:
-        stat = _plain(self.trainer.compute_grad(batch) or {})
+    def gradients(self, batch: Any, pooled: Stat) -> Iterator[Gradient]:
+        users_batch, steps = batch
+        stat = _plain(self.trainer.compute_grad(users_batch) or {})
         stat.pop("num_steps", None)  # run_batch has counted them
-        return stat
+        # The protocol has no other way to say which stats are losses.
+        losses = [value for name, value in stat.items() if "loss" in str(name) and isinstance(value, float)]
+        yield Gradient(steps, stat, all(map(math.isfinite, losses)))
 
 
 def as_learner(trainer: Any) -> Learner:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hetnet.parallel.flat import FlatParameters
 from hetnet.parallel.memory_peaks import MemoryUse, take_memory_use
-from hetnet.parallel.protocol import SharedState, Stat, as_learner
+from hetnet.parallel.protocol import Gradient, SharedState, Stat, as_learner
 from hetnet.parallel.schedules import SCHEDULES, Clock
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import WorkerInfo
@@ -24,12 +24,6 @@ class WorkerSpec(NamedTuple):
     maker: Callable[[], Any]
     seed: int
     schedule: str | None
-
-
-class Gradient(NamedTuple):
-    steps: float
-    stat: Stat
-    finite: bool  # as far as the reported losses show
 
 
 class Reply(NamedTuple):
@@ -61,6 +55,7 @@ class Worker:
         self.version: int | None = None  # of the shared parameters that it last copied
         self.unpushed: Tensor | None = None  # the change that it has made and the server does not have
         self._batch: tuple[Any, Stat] | None = None
+        self._gradients: Iterator[Gradient] = iter(())
 
     def attach(self, buffers: dict[str, Tensor], slot: int) -> None:
         if (expected := len(buffers["parameters"])) != self.flat.size:
@@ -77,14 +72,15 @@ class Worker:
 
     def differentiate(self, index: int, pooled: Stat | None) -> Gradient:
         """Leave the gradient of the batch's `index`-th update on the parameters."""
-        assert self._batch is not None
-        batch, stat = self._batch
-        if index == self.learner.rounds - 1:
-            self._batch = None
+        if index == 0:
+            assert self._batch is not None
+            (batch, stat), self._batch = self._batch, None
+            self._gradients = self.learner.gradients(batch, pooled or stat)
         self.flat.clear_gradients()
-        steps, more = self.learner.compute_round(batch, index, stat, pooled or stat)
-        losses = [value for name, value in more.items() if "loss" in str(name) and isinstance(value, float)]
-        return Gradient(steps, more, all(map(math.isfinite, losses)))
+        gradient = next(self._gradients)
+        if index == self.learner.updates_per_batch - 1:
+            next(self._gradients, None)  # lets the learner finish, and frees the batch
+        return gradient
 
     def step(self, row: Tensor, steps: float, clock: Clock) -> float:
         """One optimizer step on a summed gradient row, unless it is not finite. Returns the gradient's norm."""

@@ -1,7 +1,7 @@
 """Weights that belong to classes. They are keyed by name, so that they load into a team of another size."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Generic, TypeVar, cast
 from urllib.parse import quote
 
 import torch
@@ -24,8 +24,23 @@ class ByClass(nn.Module, Generic[Part]):
     def __iter__(self) -> Iterator[Part]:
         return cast(Iterator[Part], iter(self._modules.values()))
 
+    def __getitem__(self, class_index: int) -> Part:
+        return cast(Part, [*self._modules.values()][class_index])
+
     def forward(self, *inputs: Sequence[object]) -> list[Tensor]:
-        return [part(*own) for part, *own in zip(self, *inputs, strict=True)]
+        return [part(*arguments) for part, *arguments in zip(self, *inputs, strict=True)]
+
+
+class Layers(nn.ModuleList, Generic[Part]):
+    """A `ModuleList` whose items keep their type."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, layers: Sequence[Part]) -> None: ...
+
+        def __getitem__(self, index: int) -> Part: ...  # type: ignore[override]
+
+        def __iter__(self) -> Iterator[Part]: ...
 
 
 def join(parts: Sequence[Tensor], dim: int = 2) -> Tensor:

@@ -21,6 +21,11 @@ class Cell(nn.Module):
     def forward(self, inputs: Tensor, state: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
         return inputs, inputs[-1]
 
+    def step(self, inputs: Tensor, state: Tensor) -> Tensor:
+        """The state after one step of `[envs, agents, size]` inputs."""
+        new_state: Tensor = self(inputs[None], state, inputs.new_ones(1, *inputs.shape[:2], 1))[1]
+        return new_state
+
 
 class GRU(Cell):
     def __init__(self, size: int) -> None:

@@ -1,12 +1,16 @@
 """From flat observations to features."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from hetnet.policies.kernels import linear_tanh
-from hetnet.policies.normalizer import Normalizer
+from hetnet.policies.activations import ACTIVATIONS
+from hetnet.policies.by_class import Layers, join
+from hetnet.policies.normalizer import Measured, Normalizer
 from hetnet.settings.groups import ModelSettings
 from hetnet_envs.spaces import Space, leaves
 
@@ -47,10 +51,37 @@ class ImageEncoder(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Images go through convolutions and the rest through a normalizer; then all of it through linear layers."""
+    """From one agent's flat observation, `[..., numbers]`, to `[..., output_size]`. Each class has its own."""
 
-    def __init__(self, space: Space, settings: ModelSettings, extra_size: int = 0, bias: float = 0.0) -> None:
+    output_size: int
+
+    def __init__(self, space: Space, settings: ModelSettings) -> None:
         super().__init__()
+        self.space = space
+        self.output_size = spaces.flatdim(space)
+
+    def unflatten(self, flat: Tensor) -> Any:
+        """The observation in the form of its space, with the leading axes kept. Discrete values stay one-hot."""
+        return _unflatten(self.space, flat)
+
+    def measure(self, flat: Tensor, present: Tensor | None) -> Iterator[Measured]:
+        """What these observations add to its normalizers."""
+        return iter(())
+
+
+def _unflatten(space: Space, flat: Tensor) -> Any:
+    if isinstance(space, spaces.Dict):
+        return dict(zip(space, _unflatten(spaces.Tuple(space.values()), flat), strict=True))
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_unflatten, space, flat.split([spaces.flatdim(part) for part in space], -1)))
+    return flat.reshape(*flat.shape[:-1], *space.shape) if isinstance(space, spaces.Box | spaces.MultiBinary) else flat
+
+
+class DefaultEncoder(Encoder):
+    """Images go through convolutions, and the rest through a normalizer."""
+
+    def __init__(self, space: Space, settings: ModelSettings) -> None:
+        super().__init__(space, settings)
         parts = list(leaves(space))
         self.sizes = [spaces.flatdim(part) for part in parts]
         self.pictured = [is_image(part) for part in parts]
@@ -60,18 +91,18 @@ class Encoder(nn.Module):
         ]
         self.images = nn.ModuleList(images)
         self.normalizer = Normalizer(scaled) if settings.normalize_observations and any(scaled) else None
-        self.tanh = settings.activation == "tanh"
-        width = len(scaled) + sum(image.size for image in images) + extra_size
-        self.layers = nn.ModuleList(
-            nn.Linear(settings.hid_size if index else width, settings.hid_size)
-            for index in range(settings.encoder_layers)
-        )
-        for layer in self.layers:
-            assert isinstance(layer, nn.Linear)
-            nn.init.orthogonal_(layer.weight, gain=2**0.5)
-            nn.init.constant_(layer.bias, bias)
+        self.output_size = len(scaled) + sum(image.size for image in images)
 
-    def separate(self, flat: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, flat: Tensor) -> Tensor:
+        numbers, images = self._separate(flat)
+        numbers = numbers if self.normalizer is None else self.normalizer(numbers)
+        return join([numbers, *(encoder(image) for encoder, image in zip(self.images, images, strict=True))], -1)
+
+    def measure(self, flat: Tensor, present: Tensor | None) -> Iterator[Measured]:
+        if self.normalizer is not None:
+            yield self.normalizer, self.normalizer.measure(self._separate(flat)[0], present)
+
+    def _separate(self, flat: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The columns that are not images, and the images."""
         if not self.images:
             return flat, []
@@ -79,14 +110,24 @@ class Encoder(nn.Module):
         numbers = torch.cat([flat[..., :0], *(part for part, pictured in parts if not pictured)], -1)
         return numbers, [part for part, pictured in parts if pictured]
 
+
+class Embedding(nn.Module):
+    """An encoder's output, beside `extra_size` more inputs, through `encoder_layers` layers of `hid_size`."""
+
+    def __init__(self, encoder: Encoder, settings: ModelSettings, extra_size: int = 0, bias: float = 0.0) -> None:
+        super().__init__()
+        self.encoder, self.activation = encoder, ACTIVATIONS[settings.activation]
+        widths = [encoder.output_size + extra_size] + [settings.hid_size] * (settings.encoder_layers - 1)
+        layers = [nn.Linear(width, settings.hid_size) for width in widths]
+        for layer in layers:
+            nn.init.orthogonal_(layer.weight, gain=2**0.5)
+            nn.init.constant_(layer.bias, bias)
+        self.layers = Layers(layers)
+
     def forward(self, flat: Tensor, extra: Tensor | None = None) -> Tensor:
-        numbers, images = self.separate(flat)
-        inputs = [numbers if self.normalizer is None else self.normalizer(numbers)]
-        inputs += [encoder(image) for encoder, image in zip(self.images, images, strict=True)]
-        inputs += [] if extra is None else [extra]
+        encoded = self.encoder(flat)
         # As rows: changing a view in place would make autograd copy its gradient.
-        rows = (torch.cat(inputs, -1) if len(inputs) > 1 else inputs[0]).flatten(0, -2)
+        rows = (encoded if extra is None else torch.cat([encoded, extra], -1)).flatten(0, -2)
         for layer in self.layers:
-            assert isinstance(layer, nn.Linear)
-            rows = linear_tanh(rows, layer.weight, layer.bias) if self.tanh else layer(rows).relu_()
+            rows = self.activation.after_linear(rows, layer.weight, layer.bias)
         return torch.unflatten(rows, 0, flat.shape[:-1])

@@ -66,7 +66,7 @@ class ActionHead(nn.Module):
     def sample(self, outputs: Tensor, greedy: bool) -> Tensor:
         greedy = greedy and not self.uniform
         logits, means = self._parts(outputs)
-        columns = [(own.argmax(-1) if greedy else draw(own))[..., None] for own in logits]
+        columns = [(choice.argmax(-1) if greedy else draw(choice))[..., None] for choice in logits]
         if self.log_deviation is not None:
             noise = (
                 2 * torch.rand_like(means) - 1 if self.uniform else torch.randn_like(means) * self.log_deviation.exp()
@@ -78,8 +78,8 @@ class ActionHead(nn.Module):
         """The sample's log probability and the distribution's entropy, each summed over the columns."""
         logits, means = self._parts(outputs)
         log_prob = entropy = outputs.new_zeros(())
-        for column, own in enumerate(logits):
-            log_probs = log_softmax(own)
+        for column, choice in enumerate(logits):
+            log_probs = log_softmax(choice)
             log_prob = log_prob + log_probs.gather(-1, sample[..., column, None].long()).squeeze(-1)
             entropy = entropy - (log_probs.exp() * log_probs).sum(-1)
         if self.log_deviation is not None:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+Measured = tuple["Normalizer", Tensor]  # a normalizer, and what a batch adds to its sums
 LIMIT = 10.0  # deviations; keeps a rare value from swamping the network
 MIN_DEVIATION = 1e-4
 
@@ -32,10 +33,15 @@ class Normalizer(nn.Module):
 
     def set_sums(self, sums: Tensor) -> None:
         self.sums.copy_(sums.view_as(self.sums))
-        count, total, squares = self.sums
+        mean, deviation = self.statistics(self.sums)
+        self.mean.copy_(mean)
+        self.deviation.copy_(deviation)
+
+    def statistics(self, sums: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the deviation that these sums stand for."""
+        count, total, squares = sums
         known = self.scaled & (count > 0)
         mean = total / count
         deviation = (squares / count - mean.square()).clamp(min=0).sqrt()
-        self.mean.copy_(torch.where(known, mean, 0))
         # A column that has never varied says nothing about its scale.
-        self.deviation.copy_(torch.where(known & (deviation > MIN_DEVIATION), deviation, 1))
+        return torch.where(known, mean, 0), torch.where(known & (deviation > MIN_DEVIATION), deviation, 1)

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 
 from gymnasium import spaces
-from torch import Tensor
+from torch import Tensor, nn
 
-from hetnet.policies.network import TeamNetwork
+from hetnet.policies.actor import Actor
 from hetnet.system.errors import BadInputError
 from hetnet_envs.spaces import Space, choices_of, leaves
 from hetnet_envs.team import Team
 
-_STATE_ENCODER = "critic.state."
+ACTOR = "actor."  # where the actor lies among an algorithm's weights
 
 
 def _form(space: Space) -> list[tuple[object, ...]]:
@@ -36,20 +36,22 @@ def _brief(space: Space) -> str:
     return f"Box{space.shape}" if isinstance(space, spaces.Box) else " ".join(str(space).split())
 
 
-def load_weights(network: TeamNetwork, weights: Mapping[str, Tensor], trained: Team) -> None:
-    """Classes that the new team lacks are left out. A global state that has changed size keeps its new encoder."""
-    require_compatible(trained, network.team)
-    own = network.state_dict()
-    old_state, new_state = trained.state_space, network.team.state_space
-    same_state = old_state is not None and new_state is not None and _form(old_state) == _form(new_state)
-    for name, tensor in own.items():
-        if name.startswith(_STATE_ENCODER) and not same_state:
-            continue
+def load_actor(actor: Actor, weights: Mapping[str, Tensor], trained: Team) -> None:
+    """From an algorithm's weights. Classes that the new team lacks are left out."""
+    require_compatible(trained, actor.team)
+    needed = actor.state_dict(prefix=ACTOR)
+    for name, tensor in needed.items():
         if name not in weights or weights[name].shape != tensor.shape:
             found = f"has shape {list(weights[name].shape)}" if name in weights else "is missing"
             raise BadInputError(
                 f"the saved weights do not fit this model: {name} {found}, and {list(tensor.shape)} is needed; "
                 "keep the model settings that they were trained with"
             )
-        own[name] = weights[name]
-    network.load_state_dict(own)
+    actor.load_state_dict({name.removeprefix(ACTOR): weights[name] for name in needed})
+
+
+def load_matching(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Take the tensors that fit. The others, such as a critic's on a global state of another size, stay new."""
+    present = module.state_dict()
+    fitting = {name: saved for name, saved in weights.items() if name in present and present[name].shape == saved.shape}
+    module.load_state_dict(fitting, strict=False)

@@ -12,21 +12,29 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 _SECTIONS = {
     "loss": ("policy_loss", "value_loss", "entropy", "approx_kl", "grad_norm", "lrate"),
     "communication": ("bits_per_agent_step", "link_share"),
-    "progress": ("epoch", "env_steps", "updates", "elapsed_s", "steps_per_s", "episodes"),
+    "progress": ("epoch", "env_steps", "updates", "elapsed_s", "steps_per_s", "episodes", "stopped_early"),
     "health": ("worker_restarts", "worker_retirements", "skipped_updates"),
     "memory": ("cpu_peak_mb", "gpu_peak_mb"),
     "workers": ("worker_updates", "staleness"),
 }
+_WHOLE_SECTIONS = {"eval": "eval", "losses": "loss", "figures": "figures"}
 _SECTION_OF = {name: section for section, names in _SECTIONS.items() for name in names}
 
 
-def _scalars(tag: str, value: Any) -> Iterator[tuple[str, float]]:
+def tagged(line: Mapping[str, Any]) -> dict[str, float | None]:
+    """A metrics line's figures by their TensorBoard tags."""
+    figures = {name: value for name, value in line.items() if name != "time"}
+    tags = {name: _WHOLE_SECTIONS.get(name) or f"{_SECTION_OF.get(name, 'train')}/{name}" for name in figures}
+    return dict(scalar for name, value in figures.items() for scalar in _scalars(tags[name], value))
+
+
+def _scalars(tag: str, value: Any) -> Iterator[tuple[str, float | None]]:
     if isinstance(value, list):
-        value = {f"worker_{rank}": own for rank, own in enumerate(value)}
+        value = {f"worker_{rank}": item for rank, item in enumerate(value)}
     if isinstance(value, dict):
-        for name, own in value.items():
-            yield from _scalars(f"{tag}/{name}", own)
-    elif value is not None:
+        for name, item in value.items():
+            yield from _scalars(f"{tag}/{name}", item)
+    else:
         yield tag, value
 
 
@@ -40,13 +48,8 @@ class EventFile:
         self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
 
     def add_line(self, line: Mapping[str, Any]) -> None:
-        scalars = [
-            scalar
-            for name, value in line.items()
-            if name != "time"
-            for scalar in _scalars(name if name == "eval" else f"{_SECTION_OF.get(name, 'train')}/{name}", value)
-        ]
-        self.add_scalars(dict(scalars), line["env_steps"], line["time"])
+        scalars = {tag: value for tag, value in tagged(line).items() if value is not None}
+        self.add_scalars(scalars, line["env_steps"], line["time"])
 
     def add_scalars(self, scalars: Mapping[str, float], step: int, wall_time: float) -> None:
         summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()])

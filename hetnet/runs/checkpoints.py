@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from hetnet.runs.files import write_whole
+from hetnet.runs.upgrade import upgrade_checkpoint
 from hetnet.settings.config import Config
 from hetnet.system.errors import BadInputError
 from hetnet_envs.team import Team
 
 FORMAT = "hetnet-checkpoint"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BEST = "best.pt"
 
 
@@ -28,7 +29,8 @@ class Checkpoint(NamedTuple):
     team: Team
     weights: dict[str, Tensor]
     training: dict[str, Any]  # the strategy's state_dict
-    progress: dict[str, Any]  # epochs, seconds and counters
+    progress: dict[str, Any]  # epochs, seconds, counters, and the callbacks' states
+    algo_has_head: bool  # the actor ends in the algorithm's own heads, so acting needs its class
 
 
 def checkpoint_folder(run_dir: Path) -> Path:
@@ -74,11 +76,14 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if not isinstance(content, dict) or content["format"] != FORMAT:
             raise ValueError("another format")
         if (version := content["format_version"]) <= FORMAT_VERSION:
+            content = upgrade_checkpoint(content)
             settings = {name: value for name, value in content["settings"].items() if name in Config.model_fields}
             # A file cannot vouch for itself, and its sizes are already resolved.
             settings |= {"trust_code": False, "batch_size": None, "num_epochs": None}
             team = Team.from_data(content["team"])
-            return Checkpoint(settings, team, content["weights"], content["training"], content["progress"])
+            return Checkpoint(
+                settings, team, content["weights"], content["training"], content["progress"], content["algo_has_head"]
+            )
     except Exception as error:  # a damaged file can fail in any way
         raise DamagedCheckpoint(f"{path} is damaged, or is not a hetnet checkpoint") from error
     raise BadInputError(

@@ -13,8 +13,9 @@ from filelock import FileLock, Timeout
 
 from hetnet.runs.board import EventFile
 from hetnet.runs.files import PARTIAL, write_whole
+from hetnet.runs.upgrade import upgrade_settings
 from hetnet.settings.config import Config
-from hetnet.settings.yaml_files import to_yaml
+from hetnet.settings.yaml_files import read_mapping, to_yaml
 from hetnet.system.errors import BadInputError
 
 CONFIG = "config.yaml"
@@ -42,6 +43,15 @@ def new_run_dir(config: Config) -> Path:
             raise BadInputError(f"cannot make {path}: {error.strerror}; give --run_dir") from None
         else:
             return path
+
+
+def read_settings(run_dir: Path) -> dict[str, Any]:
+    return upgrade_settings(read_mapping(run_dir / CONFIG))
+
+
+def latest_with_episodes(lines: list[Line]) -> Line:
+    """Not every epoch has some to report."""
+    return next((line for line in reversed(lines) if line.get("episodes")), lines[-1])
 
 
 def read_metrics(run_dir: Path) -> list[Line]:

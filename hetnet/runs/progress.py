@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 def describe(results: Mapping[str, Any]) -> str:
     """The headline figures of a metrics line or an evaluation."""
     if results["episode_steps"] is None:
-        return "no episode ended"
+        return "no episodes to report yet"
     success = "" if results["success_rate"] is None else f", success {results['success_rate']:.1%}"
     return f"{results['episode_steps']:.2f} steps{success}, return {results['agent_return']:.2f}"
 

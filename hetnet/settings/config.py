@@ -5,21 +5,31 @@ import os
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import PrivateAttr, ValidationError
 
 from hetnet.settings import groups, reference
+from hetnet.settings.plugins import KINDS, name_of
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
 from hetnet.system.errors import BadInputError
 from hetnet.system.resources import machine_count, usable_cpus
 from hetnet_envs.support.errors import explain, refuse_unknown
-from hetnet_envs.support.importing import import_path
 from hetnet_envs.tasks import TASK_OPTIONS, task_options
 
 Settings = dict[str, Any]
 TASK_OPTION_NAMES = tuple(dict.fromkeys(name for task in TASK_OPTIONS.values() for name in task.model_fields))
+_OPTIONS_OF = {"env_name": "env_args", **{setting: f"{setting}_args" for setting in KINDS}}
+_BUILT_IN = {*TASK_OPTIONS, *(name for kind in KINDS.values() for name in kind.built_in)}
 _SET_BY = {"num_envs": "batch_size", "total_steps": "num_epochs"}
+
+
+class Layer(NamedTuple):
+    """Some settings, with their `config` file read, reference flags translated, and task options in `env_args`."""
+
+    settings: Settings
+    from_preset: frozenset[str]  # the names among them that only a preset set
+    fallbacks: Settings  # what reference flags mean for settings that nothing sets
 
 
 class Config(
@@ -27,8 +37,7 @@ class Config(
     groups.WorkerSettings,
     groups.SizeSettings,
     groups.LearningSettings,
-    groups.ChannelSettings,
-    groups.ModelSettings,
+    groups.ActorSettings,
     groups.TaskSettings,
 ):
     """The settings of a run, by their flag names. `config=` names a YAML file or a preset to start from."""
@@ -36,10 +45,11 @@ class Config(
     _given: Settings = PrivateAttr()
     _drew_seed: bool = PrivateAttr()
     _from_preset: frozenset[str] = PrivateAttr()
+    _fallbacks: Settings = PrivateAttr()
 
     def __init__(self, **settings: Any) -> None:
-        given, from_preset = _read_layer(settings)
-        values = _defaults(given) | given
+        given, from_preset, fallbacks = read_layer(settings)
+        values = _defaults(given) | fallbacks | given
         try:
             super().__init__(**values)
             # Checked again once resolved, since a derived size can pass its limit too.
@@ -51,7 +61,7 @@ class Config(
             check_together(self)
         self._given = {name: getattr(self, name) for name in given}
         self._drew_seed = given.get("seed") == -1
-        self._from_preset = from_preset
+        self._from_preset, self._fallbacks = from_preset, fallbacks
 
     def given(self) -> Settings:
         """The settings that were asked for, directly or through a file, without the defaults."""
@@ -59,19 +69,24 @@ class Config(
 
     def replace(self, **changes: Any) -> "Config":
         """A copy with some settings changed. Defaults that depend on them follow."""
-        layer, from_preset = _read_layer(changes)
-        changed = Config(**overlay(self._given, layer))
+        layer, from_preset, fallbacks = read_layer(changes)
+        given, fallbacks = overlay(self._given, layer), self._fallbacks | fallbacks
+        changed = Config(**fallbacks | given)
+        changed._given, changed._fallbacks = {name: changed._given[name] for name in given}, fallbacks
         changed._drew_seed |= self._drew_seed and "seed" not in changes
         changed._from_preset = self._from_preset.difference(layer) | from_preset
         return changed
 
-    def naming(self, env: object = None, model: object = None) -> "Config":
-        """A copy that records an environment or a model that was given as a Python object."""
-        objects = {"env_name": env, "model": model}
-        names = {
-            key: own if isinstance(own, str) else import_path(own) for key, own in objects.items() if own is not None
+    def naming(self, env: object = None, model: object = None, **plugins: Any) -> "Config":
+        """A copy that records an environment and classes that were given as Python objects."""
+        objects = {
+            key: value for key, value in {"env_name": env, "model": model, **plugins}.items() if value is not None
         }
-        changed = {key: name for key, name in names.items() if name != getattr(self, key)}
+        names = {
+            key: [name_of(key, item) for item in value] if key == "callbacks" else name_of(key, value)
+            for key, value in objects.items()
+        }
+        changed = {key: name for key, name in names.items() if name != self._given.get(key)}
         return self.replace(**changed) if changed else self
 
     def saved(self) -> Settings:
@@ -101,48 +116,42 @@ class Config(
 SETTING_NAMES = ("config", *Config.model_fields, *TASK_OPTION_NAMES, *reference.TRANSLATED)
 
 
-def expand(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> Settings:
-    """One layer in plain settings: its `config` file read, reference flags translated, task options in `env_args`."""
-    return _read_layer(settings, parents)[0]
-
-
-def _read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> tuple[Settings, frozenset[str]]:
-    """What `expand` gives, and the names in it that only a preset set."""
+def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> Layer:
     named = {name.replace("-", "_"): value for name, value in settings.items()}
     if len(named) < len(settings):
         raise BadInputError("a setting is given twice, once with - and once with _")
-    defaults, own = reference.translate(named)
-    refuse_unknown(own, SETTING_NAMES, "setting")
-    for name in ("env_args", "model_args", "classes"):
-        if name in own and own[name] is None:  # a heading with nothing under it
-            del own[name]
-        if not isinstance(own.get(name, {}), Mapping):
-            raise BadInputError(f"{name} is {own[name]!r}, but must hold key=value pairs (`key: value` in YAML)")
-    if short := {name: own.pop(name) for name in TASK_OPTION_NAMES if name in own}:
-        for name in short.keys() & own.get("env_args", {}).keys():
+    fallbacks, defaults, stated = reference.translate(named)
+    refuse_unknown(stated, SETTING_NAMES, "setting")
+    for name in (*_OPTIONS_OF.values(), "classes"):
+        if name in stated and stated[name] is None:  # a heading with nothing under it
+            del stated[name]
+        if not isinstance(stated.get(name, {}), Mapping):
+            raise BadInputError(f"{name} is {stated[name]!r}, but must hold key=value pairs (`key: value` in YAML)")
+    if short := {name: stated.pop(name) for name in TASK_OPTION_NAMES if name in stated}:
+        for name in short.keys() & stated.get("env_args", {}).keys():
             raise BadInputError(f"{name} is given twice, alone and in env_args")
-        own["env_args"] = {**own.get("env_args", {}), **short}
-    if "config" not in own:
-        return overlay(defaults, own), frozenset()
-    if not (source := own.pop("config")):
+        stated["env_args"] = {**stated.get("env_args", {}), **short}
+    if "config" not in stated:
+        return Layer(overlay(defaults, stated), frozenset(), fallbacks)
+    if not (source := stated.pop("config")):
         raise BadInputError("config is empty, but must name a YAML file or a preset")
     path = find_file(str(source), beside=parents[-1].parent if parents else Path()).resolve()
     if path in parents:
         raise BadInputError(f"{path} includes itself through config")
-    inherited, from_preset = _read_layer(read_mapping(path), (*parents, path))
+    inherited, from_preset, in_file = read_layer(read_mapping(path), (*parents, path))
     if path.parent == PRESETS.resolve():
         from_preset = frozenset(inherited)
-    layer = overlay(overlay(inherited, defaults), own)
-    return layer, from_preset.intersection(layer).difference(defaults, own)
+    layer = overlay(overlay(inherited, defaults), stated)
+    return Layer(layer, from_preset.intersection(layer).difference(defaults, stated), in_file | fallbacks)
 
 
 def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
-    """Later wins. Options are merged key by key, and dropped when they belong to another environment or model."""
+    """Later wins. Options are merged key by key, and dropped when they belong to another environment or class."""
     merged = {**earlier, **later}
     for size, source in _SET_BY.items():
         if size in later and source not in later:
             merged.pop(source, None)
-    for options, owner in (("env_args", "env_name"), ("model_args", "model")):
+    for owner, options in _OPTIONS_OF.items():
         inherited = earlier.get(options, {})
         if owner in earlier and merged[owner] != earlier[owner]:
             inherited = _still_apply(inherited, str(earlier[owner]), str(merged[owner]))
@@ -152,25 +161,19 @@ def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
 
 
 def _still_apply(options: Settings, old: str, new: str) -> Settings:
-    """The options of one environment or model that carry over to another."""
+    """The options of one environment or class that carry over to another."""
     if old in TASK_OPTIONS and new in TASK_OPTIONS:
         return {key: value for key, value in options.items() if key in TASK_OPTIONS[new].model_fields}
     # Two names of the user's own may well be one thing, and a wrong option is refused while a lost one is not.
-    return {} if {old, new} & {*TASK_OPTIONS, *groups.MODELS} else options
+    return {} if old in TASK_OPTIONS or new in _BUILT_IN else options
 
 
 def _defaults(given: Settings) -> Settings:
-    """The defaults that depend on the machine, the environment or the model."""
-    name, model = str(given.get("env_name", "predator_capture")), given.get("model", "hetnet")
-    defaults: Settings = {}
-    one_round = ["commnet", "ic3net", "tarmac"]
-    if name.startswith("vmas/"):
-        defaults |= groups.VMAS_DEFAULTS
-    elif name not in TASK_OPTIONS:
-        defaults |= groups.OUTSIDE_DEFAULTS
-        one_round.append("hetnet")  # on these small batches, a second round costs time and adds little
-    if model in one_round:
-        defaults["comm_passes"] = 1
+    """The defaults that depend on the machine or the environment."""
+    name = str(given.get("env_name", "predator_capture"))
+    defaults = (
+        {} if name in TASK_OPTIONS else groups.VMAS_DEFAULTS if name.startswith("vmas/") else groups.OUTSIDE_DEFAULTS
+    )
     masters_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return defaults | {"nprocesses": max(1, min(8, usable_cpus() // masters_here))}
 
@@ -202,12 +205,6 @@ def check_together(config: Config) -> None:
     conflicts = {
         f"num_envs is {config.num_envs}, but must be at least {workers}, one copy for each worker": (
             config.num_envs < workers
-        ),
-        f"use_binary is for the model hetnet only, but model is {config.model}": (
-            config.use_binary and config.model != "hetnet"
-        ),
-        f"model_args is for a module:Class model, but model is {config.model}": (
-            config.model_args and config.model in groups.MODELS
         ),
         "lossy_comm needs a finite range, but comm_range is -1; give it a distance": (
             config.lossy_comm and config.comm_range == -1

@@ -61,9 +61,11 @@ def add_setting(group: Any, name: str, field: FieldInfo, help: str | None = None
         shape |= {"nargs": "?", "const": True, "metavar": "false"}
     elif "dict" in str(field.annotation):
         shape = {"nargs": "+", "action": _Pairs, "metavar": "KEY=VALUE"}
+    elif field.annotation == list[str]:
+        shape = {"nargs": "*", "metavar": "NAME"}
     elif field.annotation in (str, str | None):
         shape = {"metavar": "NAME"}
-    default = "" if field.default is None or field.default == {} or field.default is False else f" [{field.default}]"
+    default = "" if field.default in (None, {}, []) or field.default is False else f" [{field.default}]"
     group.add_argument(f"--{name}", default=argparse.SUPPRESS, help=help or f"{field.description}{default}", **shape)
 
 

@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
+from hetnet.settings.best_metric import parse_best_metric
+from hetnet.settings.plugins import KINDS, choices
 from hetnet.system.identity import MAX_COPIES
 from hetnet_envs.support.declared import Declared
 from hetnet_envs.support.errors import suggest
 
-MODELS = ("hetnet", "commnet", "ic3net", "tarmac", "magic", "independent")
 MAX_WIDTH = 4096
 MAX_COUNT = 10**15
 
@@ -30,6 +31,13 @@ def _plain_data(value: Any) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     raise ValueError("must hold only numbers, text, lists and dictionaries; pass other objects from a factory")
+
+
+def _known_plugin(name: str, info: ValidationInfo) -> str:
+    setting_name = str(info.field_name)
+    if name not in (built_in := KINDS[setting_name].built_in) and ":" not in name:
+        raise ValueError(f"must be {choices(setting_name)}{suggest(name, built_in)}")
+    return name
 
 
 class TaskSettings(Declared):
@@ -57,41 +65,34 @@ class TaskSettings(Declared):
 class ModelSettings(Declared):
     """Model"""
 
-    model: str = setting("hetnet", f"{', '.join(MODELS)}, or module:Class")
+    model: str = setting("hetnet", f"the communication method: {choices('model')}")
     model_args: dict[str, Any] = setting({}, "keyword arguments of a module:Class model, as key=value")
+    encoder: str = setting("default", f"what reads an observation first: {choices('encoder')}")
+    encoder_args: dict[str, Any] = setting({}, "keyword arguments of a module:Class encoder")
     hid_size: int = setting(64, "width of encoders, memory and critic", ge=1, le=MAX_WIDTH)
-    encoder_layers: int = setting(1, "layers of each encoder", ge=1, le=16)
+    encoder_layers: int = setting(1, "linear layers after each encoder", ge=1, le=16)
     activation: Literal["relu", "tanh"] = setting("relu", "in encoders and the critic")
     memory: Literal["gru", "lstm", "none"] = setting("gru", "each agent's recurrent cell")
     last_action: bool = setting(True, "give each agent its own last action as an input")
-    comm_passes: int = setting(
-        2,
-        "rounds of messages; unless set, 1 for commnet, ic3net, tarmac, and hetnet on PettingZoo or Gymnasium",
-        ge=1,
-        le=16,
-    )
+    comm_passes: int = setting(2, "rounds of messages in each step", ge=1, le=16)
     num_heads: int = setting(4, "attention heads of hetnet and of the critic's state node", ge=1, le=64)
     head_size: int | None = setting(None, "features of a head; hid_size / num_heads if unset", ge=1, le=MAX_WIDTH)
     residual: bool = setting(True, "skip around each HetGAT layer; if false, the last averages its heads instead")
-    use_binary: bool = setting(False, "hetnet sends bits")
+    use_binary: bool = setting(False, "send each message as msg_dim bits")
     msg_dim: int = setting(16, "bits in a binary message; size of tarmac's keys", ge=1, le=MAX_WIDTH)
     binarizer: Literal["gumbel", "ste"] = setting("gumbel", "straight-through Gumbel-softmax, or a plain threshold")
     comm_action_one: bool = setting(False, "hold ic3net's gates open")
-    critic: Literal["per_agent", "per_class", "centralized", "separate"] = setting(
-        "per_agent", "what gets a value; separate is a network of its own on each agent's observation"
+    comm_divisor: Literal["living", "talkers"] = setting(
+        "living", "commnet and ic3net divide what they hear by the living others in range, or by those heard"
     )
+    critic: str = setting("per_agent", f"what gets a value: {choices('critic')}")
+    critic_args: dict[str, Any] = setting({}, "keyword arguments of a module:Class critic")
     critic_state: bool = setting(False, "the critic also reads the environment's state(), where there is one")
     normalize_observations: bool = setting(False, "scale Box observations by their running mean and deviation")
     random: bool = setting(False, "play uniformly random actions and learn nothing")
 
-    _plain_model_args = field_validator("model_args")(_plain_data)
-
-    @field_validator("model")
-    @classmethod
-    def _known_model(cls, name: str) -> str:
-        if name not in MODELS and ":" not in name:
-            raise ValueError(f"must be {', '.join(MODELS)} or module:Class{suggest(name, MODELS)}")
-        return name
+    _plain_args = field_validator("model_args", "encoder_args", "critic_args")(_plain_data)
+    _known_plugins = field_validator("model", "encoder", "critic")(_known_plugin)
 
 
 class ChannelSettings(Declared):
@@ -111,26 +112,37 @@ class ChannelSettings(Declared):
         return reach
 
 
+class ActorSettings(ChannelSettings, ModelSettings):
+    """All that acting needs."""
+
+
 class LearningSettings(Declared):
     """Learning"""
 
-    algo: Literal["ppo", "a2c"] = setting("ppo", "the policy-gradient algorithm")
+    algo: str = setting("ppo", f"the learning algorithm: {choices('algo')}")
+    algo_args: dict[str, Any] = setting({}, "keyword arguments of a module:Class algorithm")
     optimizer: Literal["adam", "soap", "rmsprop", "sgd"] = setting("adam", "the optimizer")
     lrate: float = setting(3e-3, "learning rate at the start", gt=0, le=100)
     lr_schedule: Literal["constant", "linear", "cosine", "inverse_power"] | None = setting(
         None, "how the rate falls; if unset, linear to 0, and a trainer object of your own keeps its rate"
     )
-    gamma: float = setting(0.9, "discount", ge=0, le=1)
+    gamma: float = setting(
+        0.9, "discount; at 1, a time limit ends the return and the critic reads the time", ge=0, le=1
+    )
     gae_lambda: float = setting(0.9, "lambda of generalized advantage estimation", ge=0, le=1)
     entr: float = setting(0.01, "weight of the entropy bonus", ge=0)
     entr_final: float | None = setting(None, "that weight at the end, reached linearly; entr if unset", ge=0)
     value_coeff: float = setting(0.5, "weight of the value loss", ge=0)
     mean_ratio: float = setting(0.0, "0 learns from each agent's own reward, 1 from the team's mean", ge=0, le=1)
     worst_ratio: float = setting(0.0, "0 learns from that reward, 1 from the team's lowest at each step", ge=0, le=1)
+    comm_cost: float = setting(0.0, "taken from the reward that an agent learns from, for each bit it sends", ge=0)
     clip_ratio: float = setting(0.2, "PPO's clipping range", gt=0)
     ppo_epochs: int = setting(1, "PPO's passes over a batch", ge=1, le=100)
     minibatches: int = setting(4, "PPO's updates in each pass", ge=1, le=1024)
     max_grad_norm: float = setting(1.0, "clip the gradient to this norm; 0 is no clipping", ge=0)
+
+    _plain_algo_args = field_validator("algo_args")(_plain_data)
+    _known_algo = field_validator("algo")(_known_plugin)
 
 
 class SizeSettings(Declared):
@@ -177,15 +189,25 @@ class RunSettings(Declared):
     run_dir: str | None = setting(None, "where the run is written; a new folder under runs/ if unset", min_length=1)
     resume: str | None = setting(None, "a run folder to carry on, or auto for run_dir if it holds a run", min_length=1)
     load: str | None = setting(None, "start from the weights of this checkpoint or run folder", min_length=1)
-    trust_code: bool = setting(False, "import the factory or model class that a checkpoint names")
+    trust_code: bool = setting(False, "import the factory and the classes that a checkpoint names")
+    callbacks: list[str] = setting([], "hetnet.Callback classes, as module:Class")
     save_every: int = setting(10, "epochs between checkpoints; 0 saves only at the end", ge=0)
     keep_checkpoints: int = setting(3, "newest checkpoints to keep, besides the best", ge=1)
     eval_every: int = setting(10, "epochs between evaluations, with one more at the end; 0 for none", ge=0)
     eval_episodes: int = setting(500, "fresh episodes in each evaluation", ge=1, le=10**7)
     eval_max_steps: int = setting(10_000, "cut off an evaluation episode that has not ended by then", ge=1)
-    best_metric: Literal["team_return", "agent_return", "success_rate", "episode_steps"] = setting(
-        "team_return", "picks the best checkpoint: the fewest episode_steps, or the highest of the others"
-    )
+    best_metric: str = setting("team_return", "picks the best checkpoint: any logged figure, as NAME:max or NAME:min")
+
+    @field_validator("best_metric")
+    @classmethod
+    def _has_direction(cls, text: str) -> str:
+        parse_best_metric(text)
+        return text
+
+    @field_validator("callbacks", mode="before")
+    @classmethod
+    def _as_list(cls, names: Any) -> Any:
+        return [] if names is None else [names] if isinstance(names, str) else names
 
     @field_validator("run_dir", "resume", "load", mode="before")
     @classmethod

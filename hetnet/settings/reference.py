@@ -1,10 +1,24 @@
 """The flags of the HetNet and IC3Net reference programs, in terms of this project's settings."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from hetnet.system.errors import BadInputError
 
-MODEL_FLAGS = {"hetgat": "hetnet", "hetgat_a2c": "hetnet", "commnet": "commnet", "ic3net": "ic3net"}
+
+class ModelFlag(NamedTuple):
+    model: str
+    defaults: Mapping[str, Any] = {}
+    on_junction: Mapping[str, Any] = {}
+    fallbacks: Mapping[str, Any] = {}  # unlike defaults, these yield to a settings file
+
+
+MODEL_FLAGS = {
+    "hetgat": ModelFlag("hetnet"),
+    "hetgat_a2c": ModelFlag("hetnet"),
+    "commnet": ModelFlag("commnet", defaults={"mean_ratio": 1.0}, fallbacks={"comm_passes": 1}),
+    "ic3net": ModelFlag("ic3net", on_junction={"comm_action_one": True}, fallbacks={"comm_passes": 1}),
+}
 SWITCHES = {"use_cuda": ("device", "cuda"), "recurrent": ("memory", "lstm")}
 RENAMED = {"detach_gap": "rollout_steps", "rnn_type": "memory"}
 RANGES = {"comm_range_P": "perception", "comm_range_A": "action"}
@@ -49,32 +63,31 @@ REFUSED = {
 }
 
 
-def translate(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The defaults that reference flags bring with them, and `given` in this project's names."""
+def translate(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """The fallbacks and the defaults that reference flags bring with them, and `given` in this project's names."""
     for name in given.keys() & REFUSED:
         raise BadInputError(f"{name} belongs to the reference programs and has no meaning here; {REFUSED[name]}")
     for name in given.keys() & {*MODEL_FLAGS, *SWITCHES}:
         if not isinstance(given[name], bool):
             raise BadInputError(f"{name} is {given[name]!r}, but must be true or false")
-    own = {name: value for name, value in given.items() if name not in TRANSLATED}
+    settings = {name: value for name, value in given.items() if name not in TRANSLATED}
     for old, new in RENAMED.items():
         if old in given:
             if new in given:
                 raise BadInputError(f"{old} is another name for {new}; give only one of them")
-            own[new] = given[old]
+            settings[new] = given[old]
     if "rnn_type" in given:
-        own["memory"] = str(given["rnn_type"]).lower().replace("mlp", "none")
+        settings["memory"] = str(given["rnn_type"]).lower().replace("mlp", "none")
     if ranges := {kind: given[flag] for flag, kind in RANGES.items() if flag in given}:
-        shared = own.get("comm_range", {})
-        own["comm_range"] = (shared if isinstance(shared, dict) else dict.fromkeys(RANGES.values(), shared)) | ranges
+        shared = settings.get("comm_range", {})
+        settings["comm_range"] = (
+            shared if isinstance(shared, dict) else dict.fromkeys(RANGES.values(), shared)
+        ) | ranges
     defaults: dict[str, Any] = dict(pair for flag, pair in SWITCHES.items() if given.get(flag))
-    if models := {model for flag, model in MODEL_FLAGS.items() if given.get(flag)}:
-        if len(chosen := models | {str(own.get("model", min(models)))}) > 1:
-            raise BadInputError(f"the flags choose more than one model: {' and '.join(sorted(chosen))}")
-        own["model"] = models.pop()
-        defaults |= DEFAULTS
-        if own["model"] == "commnet":
-            defaults["mean_ratio"] = 1.0
-        if own["model"] == "ic3net" and own.get("env_name") == "traffic_junction":
-            defaults["comm_action_one"] = True
-    return defaults, own
+    flags = [meaning for flag, meaning in MODEL_FLAGS.items() if given.get(flag)]
+    if not flags:
+        return {}, defaults, settings
+    if len(chosen := {meaning.model for meaning in flags} | {str(settings.setdefault("model", flags[0].model))}) > 1:
+        raise BadInputError(f"the flags choose more than one model: {' and '.join(sorted(chosen))}")
+    on_junction = flags[0].on_junction if settings.get("env_name") == "traffic_junction" else {}
+    return dict(flags[0].fallbacks), {**defaults, **DEFAULTS, **flags[0].defaults, **on_junction}, settings

@@ -33,7 +33,7 @@ class _Loader(yaml.SafeLoader):
             if not pending:
                 return super().construct_document(node)
             if isinstance(inner := pending.pop(), yaml.CollectionNode):
-                pending += [own[1] if isinstance(own, tuple) else own for own in inner.value]
+                pending += [item[1] if isinstance(item, tuple) else item for item in inner.value]
             if len(pending) > MAX_VALUES:
                 break
         raise yaml.MarkedYAMLError(problem=f"it holds more than the limit of {MAX_VALUES:,} values")

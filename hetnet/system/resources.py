@@ -20,8 +20,8 @@ def _cgroup_numbers(controller: str, *files: str) -> Iterator[list[int]]:
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            own = Path(path.lstrip("/"))
-            for level in (own, *own.parents):
+            group = Path(path.lstrip("/"))
+            for level in (group, *group.parents):
                 folder = _CGROUP_ROOT / controllers / level
                 with suppress(OSError, ValueError):  # no such file, or "max" for no limit
                     yield [int(word) for file in files for word in (folder / file).read_text().split()]

@@ -9,19 +9,26 @@ from typing import Any
 
 from hetnet.evaluation.episodes import evaluate_policy
 from hetnet.evaluation.policy import Policy
-from hetnet.learning.tally import results
-from hetnet.learning.trainer import LOSS_TERMS, MOMENTS, Trainer
+from hetnet.learning.tally import TRAFFIC, results
+from hetnet.learning.trainer import FOR_POOLING, SETTLED, Trainer
+from hetnet.learning.updates import HEADLINE_TERMS
+from hetnet.parallel.job import TrainResult
 from hetnet.parallel.protocol import Stat, add_stats
 from hetnet.parallel.schedules import SCHEDULES, Clock
-from hetnet.parallel.strategies.strategy import Strategy, TrainResult
+from hetnet.parallel.strategies.strategy import Strategy
 from hetnet.parallel.worker import snapshot
+from hetnet.policies.heads import ActionHead
 from hetnet.runs import checkpoints
+from hetnet.runs.board import tagged
 from hetnet.runs.checkpoints import Checkpoint
 from hetnet.runs.folder import Line, RunFolder, strict
+from hetnet.settings.best_metric import parse_best_metric
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import derive_seeds
 from hetnet.system.randomness import preserve_rng
 from hetnet.system.resources import MEBIBYTE
+from hetnet.training.best import find_figure
+from hetnet.training.callbacks import Callbacks
 from hetnet_envs.registry import Factory
 
 log = logging.getLogger("hetnet")
@@ -36,10 +43,11 @@ class Progress:
     elapsed_s: float = 0.0
     counters: dict[str, int] = field(default_factory=lambda: dict.fromkeys(COUNTERS, 0))
     unfinished: Stat = field(default_factory=dict)  # the sums of the epoch under way
+    callbacks: dict[str, Any] = field(default_factory=dict)  # their states, as of the checkpoint that was resumed
 
-    def add(self, stretch: TrainResult, incidents: Stat, seconds: float) -> None:
-        stat = {name: value for name, value in stretch.stat.items() if name != MOMENTS}
-        self.unfinished = add_stats([self.unfinished, stat, stretch.counts, incidents, {"seconds": seconds}])
+    def add(self, result: TrainResult, incidents: Stat, seconds: float) -> None:
+        stat = {name: value for name, value in result.stat.items() if name != FOR_POOLING}
+        self.unfinished = add_stats([self.unfinished, stat, result.counts, incidents, {"seconds": seconds}])
 
     def finish_epoch(self) -> Stat:
         sums, self.unfinished = self.unfinished, {}
@@ -50,9 +58,8 @@ class Progress:
 
 def trained_policy(trainer: Trainer, env: Factory | str | None) -> Policy:
     """A copy of the trainer's policy as it stands."""
-    network, config = trainer.network, trainer.config
-    weights = snapshot(network.state_dict())
-    return Policy(config, network.team, weights, type(network.method), str(trainer.device), env or config.env_name)
+    actor, config, weights = trainer.actor, trainer.config, snapshot(trainer.algorithm.state_dict())
+    return Policy(config, actor.team, weights, actor.parts, str(trainer.device), env or config.env_name, actor.progress)
 
 
 class Recorder:
@@ -63,9 +70,11 @@ class Recorder:
         progress: Progress,
         env: Factory | str | None,
         on_epoch: Callable[[Line], object] | None,
+        callbacks: Callbacks,
     ) -> None:
         self.folder, self.trainer, self.progress, self.env, self.on_epoch = folder, trainer, progress, env, on_epoch
-        self.config = trainer.config
+        self.config, self.callbacks = trainer.config, callbacks
+        self._missed_best_metric = False
         self._best: float | None = None
         with suppress(BadInputError):  # there is none yet, or it is damaged and will be replaced
             best = checkpoints.find_checkpoint(folder.path, best=True)
@@ -77,9 +86,14 @@ class Recorder:
         line = self._line(sums, strategy.steps, strategy.updates, peaks)
         try:
             if config.eval_every and (epoch % config.eval_every == 0 or strategy.steps >= config.total_steps):
-                policy, seed = trained_policy(self.trainer, self.env), derive_seeds(config.seed, epoch)[0]
-                line["eval"] = evaluate_policy(policy, config.eval_episodes, seed=seed)
-        finally:  # the epoch was trained, even if its evaluation fails
+                line["eval"] = self._evaluate()
+            with preserve_rng(self.trainer.device):
+                self.callbacks.epoch(line)
+            if self.callbacks.stop_wanted and strategy.steps < config.total_steps:
+                line["stopped_early"] = True
+                if config.eval_every and "eval" not in line:
+                    line["eval"] = self._evaluate()
+        finally:  # the epoch was trained, even if its evaluation or a callback fails
             line = dict(strict(line))
             self.folder.append(line)
         self._keep_if_best(line, strategy.master_state)
@@ -88,19 +102,22 @@ class Recorder:
                 self.on_epoch(line)
         return line
 
+    def _evaluate(self) -> dict[str, Any]:
+        seed = derive_seeds(self.config.seed, self.progress.epoch)[0]
+        return evaluate_policy(trained_policy(self.trainer, self.env), self.config.eval_episodes, seed=seed)
+
     def _line(self, sums: Stat, steps: int, updates: int, peaks: tuple[list[int], list[int]]) -> Line:
         config, progress = self.config, self.progress
         clock = Clock(updates, (steps - sums["num_steps"]) / config.total_steps)
+        scored = sums.get("scored_actions")
         line = {
             "epoch": progress.epoch,
             "env_steps": steps,
             "updates": updates,
             "elapsed_s": progress.elapsed_s,
             "steps_per_s": sums["num_steps"] / sums["seconds"],
-            **results(sums),
-            **{
-                name: sums[name] / sums["scored_actions"] if sums.get("scored_actions") else None for name in LOSS_TERMS
-            },
+            **results(sums.get(SETTLED, {}) | {name: sums.get(name, 0) for name in TRAFFIC}),
+            **{name: sums[name] / scored if scored and name in sums else None for name in HEADLINE_TERMS},
             "grad_norm": sums["grad_norm"] / sums["updates"] if "updates" in sums else None,
             "lrate": config.lrate * SCHEDULES[config.lr_schedule or self.trainer.default_schedule](clock),
             **progress.counters,
@@ -108,18 +125,31 @@ class Recorder:
             "gpu_peak_mb": [round(peak / MEBIBYTE, 1) for peak in peaks[1]],
             "time": time.time(),
         }
+        for family in ("losses", "figures"):
+            if named := sums.get(family):
+                line[family] = {name: it["sum"] / it["count"] if it["count"] else None for name, it in named.items()}
         if "workers" in sums:
             workers = [sums["workers"].get(rank) for rank in range(len(peaks[0]))]
-            line["worker_updates"] = [own["updates"] if own else 0 for own in workers]
-            line["staleness"] = [own["unseen"] / own["updates"] if own else None for own in workers]
+            line["worker_updates"] = [worker["updates"] if worker else 0 for worker in workers]
+            line["staleness"] = [worker["unseen"] / worker["updates"] if worker else None for worker in workers]
         return line
 
     def _keep_if_best(self, line: Line, training_state: Callable[[], dict[str, Any]]) -> None:
-        """By the evaluations; in a run without any, by the epoch's own episodes."""
-        figure = (line.get("eval", {}) if self.config.eval_every else line).get(self.config.best_metric)
+        metric = parse_best_metric(self.config.best_metric)
+        try:
+            figure = find_figure(line, metric.figure, evaluates=bool(self.config.eval_every))
+        except KeyError:
+            figure = None
+            if self._best is None and not self._missed_best_metric:
+                log.warning(
+                    "warning: best_metric names %s, but so far the figures are %s",
+                    metric.figure,
+                    ", ".join(tagged(line)),
+                )
+            self._missed_best_metric = True
         if figure is None:
             return
-        score = -figure if self.config.best_metric == "episode_steps" else figure
+        score = metric.sign * figure
         if self._best is None or score >= self._best:
             checkpoint = self._checkpoint(training_state())
             checkpoint.progress["score"] = score
@@ -141,9 +171,10 @@ class Recorder:
             self.save(strategy.master_state())
 
     def _checkpoint(self, training: dict[str, Any]) -> Checkpoint:
-        network = self.trainer.network
+        actor, weights = self.trainer.actor, snapshot(self.trainer.algorithm.state_dict())
+        progress = asdict(self.progress) | {"callbacks": snapshot(self.callbacks.states())}
         return Checkpoint(
-            self.config.saved(), network.team, snapshot(network.state_dict()), training, asdict(self.progress)
+            self.config.saved(), actor.team, weights, training, progress, actor.parts.head is not ActionHead
         )
 
     def _attempt(self, write: Callable[[], None]) -> bool:

@@ -6,24 +6,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hetnet.runs.checkpoints import Checkpoint, find_checkpoint, newest_checkpoint
-from hetnet.runs.folder import CONFIG, holds_run
+from hetnet.runs.folder import holds_run, read_settings
 from hetnet.settings import groups
-from hetnet.settings.config import Config, Settings, expand, overlay
-from hetnet.settings.yaml_files import read_mapping
+from hetnet.settings.config import Config, Settings, overlay, read_layer
+from hetnet.settings.plugins import KINDS
 from hetnet.system.errors import BadInputError
 
 _FIXED_ON_RESUME = (*groups.TaskSettings.model_fields, *groups.ModelSettings.model_fields, "optimizer", "seed")
 _INHERITED_ON_LOAD = (groups.TaskSettings, groups.ModelSettings, groups.ChannelSettings, groups.LearningSettings)
-# Tuning may change these in a preset, after runs have been made with it.
-_TUNED = {"hid_size", "memory", "comm_passes", "critic_state", "optimizer"}
+# What a preset is of. The rest of it is tuning, which a later release may change after runs have been made with it.
+_PRESETS_SUBJECT = {*groups.TaskSettings.model_fields, "model", "use_binary"}
 
 
 class Plan(NamedTuple):
     config: Config
     resumed: Checkpoint | None = None
     loaded: Checkpoint | None = None
-    trusts_env: bool = True  # false if only a saved file names the environment
-    trusts_model: bool = True
+    untrusted: frozenset[str] = frozenset()  # the settings that only a saved file names, which may import no code
 
 
 def folder_to_resume(config: Config) -> Path | None:
@@ -62,18 +61,22 @@ def plan_new(config: Config) -> Plan:
 def plan_resume(config: Config, run_dir: Path) -> Plan:
     resumed = newest_checkpoint(run_dir, set_aside=True)
     if resumed is None:  # it was stopped before its first checkpoint, so it starts again
-        saved = expand(read_mapping(run_dir / CONFIG)) | {"trust_code": False, "batch_size": None, "num_epochs": None}
+        saved = read_layer(read_settings(run_dir)).settings | {
+            "trust_code": False,
+            "batch_size": None,
+            "num_epochs": None,
+        }
     else:
         saved = resumed.settings
     given = config.given()
     if _retuned(config, saved):
         # Half of each tuning would be neither. What makes it another task or model is still refused below.
-        tuning = config.from_preset - (set(_FIXED_ON_RESUME) - _TUNED)
+        tuning = config.from_preset - _PRESETS_SUBJECT
         given = _without(given, tuning, f"the run in {run_dir} keeps its own")
     if config.drew_seed:
         del given["seed"]
     before, after = Config(**saved), Config(**overlay(saved, given))
-    old, new = (own.saved() | {"env_args": own.all_env_args()} for own in (before, after))
+    old, new = (either.saved() | {"env_args": either.all_env_args()} for either in (before, after))
     for name in _FIXED_ON_RESUME:
         if old[name] != new[name]:
             raise BadInputError(
@@ -85,7 +88,8 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
 
 
 def _retuned(config: Config, saved: Settings) -> set[str]:
-    return {name for name in _TUNED & config.from_preset if name in saved and saved[name] != getattr(config, name)}
+    tuning = config.from_preset.intersection(_FIXED_ON_RESUME) - _PRESETS_SUBJECT
+    return {name for name in tuning if name in saved and saved[name] != getattr(config, name)}
 
 
 def _without(given: Settings, names: Set[str], outcome: str) -> Settings:
@@ -95,5 +99,5 @@ def _without(given: Settings, names: Set[str], outcome: str) -> Settings:
 
 
 def _plan(asked: Config, resolved: Config) -> Plan:
-    given = asked.given()
-    return Plan(resolved, None, None, asked.trust_code or "env_name" in given, asked.trust_code or "model" in given)
+    untrusted = () if asked.trust_code else {"env_name", "callbacks", *KINDS} - asked.given().keys()
+    return Plan(resolved, untrusted=frozenset(untrusted))

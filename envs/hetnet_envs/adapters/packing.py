@@ -38,7 +38,7 @@ def flatten(space: Space, values: Sequence[Any]) -> NDArray[Any]:
     if isinstance(space, spaces.Dict):
         return np.hstack([flatten(part, [value[key] for value in values]) for key, part in space.items()])
     if isinstance(space, spaces.Tuple):
-        return np.hstack([flatten(part, own) for part, *own in zip(space, *values, strict=True)])
+        return np.hstack([flatten(part, column) for part, *column in zip(space, *values, strict=True)])
     array = np.asarray(values)
     if (shape := array.shape[1:]) != space.shape and not math.prod(shape) == math.prod(space.shape or ()) == 1:
         raise ValueError(f"its shape is {shape}, but its space has {space.shape}")
@@ -74,7 +74,7 @@ def _flatten_each(
         return flatten(space, values)
     read = partial(flatten, space)
     return np.vstack(
-        [_read(read, [value], source, own.step) for value, own in zip(values, observed_copies, strict=True)]
+        [_read(read, [value], source, observed.step) for value, observed in zip(values, observed_copies, strict=True)]
     )
 
 
@@ -108,7 +108,8 @@ class Packer:
         envs, classes = len(observed_copies), self.team.classes
         features = [np.zeros((envs, len(k.agents), spaces.flatdim(k.observation_space)), np.float32) for k in classes]
         masks = [
-            np.ones((envs, n, sum(own.choices)), bool) for n, own in zip(self.team.counts, self.layouts, strict=True)
+            np.ones((envs, n, sum(layout.choices)), bool)
+            for n, layout in zip(self.team.counts, self.layouts, strict=True)
         ]
         active, new_life = np.zeros((2, envs, len(self.places)), bool)
         positions = np.full((envs, len(self.places), COORDINATES), np.nan, np.float32)
@@ -118,11 +119,11 @@ class Packer:
                 present_in[agent].append(copy)
         for agent, copies in present_in.items():
             (kind, place, index), source = self.places[str(agent)], f"the observation of {agent}"
-            own, rows = [observed_copies[copy] for copy in copies], np.array(copies)
-            values = [observed.observations[agent] for observed in own]
-            features[kind][rows, place] = _flatten_each(classes[kind].observation_space, values, source, own)
-            active[rows, index], new_life[rows, index] = True, [agent in observed.new_lives for observed in own]
-            for copy, observed, value in zip(copies, own, values, strict=True):
+            chosen, rows = [observed_copies[copy] for copy in copies], np.array(copies)
+            values = [observed.observations[agent] for observed in chosen]
+            features[kind][rows, place] = _flatten_each(classes[kind].observation_space, values, source, chosen)
+            active[rows, index], new_life[rows, index] = True, [agent in observed.new_lives for observed in chosen]
+            for copy, observed, value in zip(copies, chosen, values, strict=True):
                 info = info_of(observed.infos, agent)
                 holder = value if isinstance(value, dict) and "action_mask" in value else info
                 if (mask := holder.get("action_mask")) is not None:
@@ -144,16 +145,16 @@ class Packer:
             return None
         states = np.zeros((len(observed_copies), spaces.flatdim(space)), np.float32)
         if copies := [copy for copy, observed in enumerate(observed_copies) if observed.state is not None]:
-            own, source = (
+            chosen, source = (
                 [observed_copies[copy] for copy in copies],
                 "state(), which --critic_state false leaves unread,",
             )
-            states[copies] = _flatten_each(space, [observed.state for observed in own], source, own)
+            states[copies] = _flatten_each(space, [observed.state for observed in chosen], source, chosen)
         return torch.from_numpy(states)
 
     def unpack(self, actions: Sequence[Tensor], agents: Sequence[Sequence[Any]]) -> list[dict[Any, Any]]:
         """For each copy, the actions of its listed agents as members of their spaces."""
-        columns = [own.tolist() for own in actions]
+        columns = [by_class.tolist() for by_class in actions]
 
         def action(copy: int, agent: Any) -> Any:
             kind, place, _ = self.places[str(agent)]

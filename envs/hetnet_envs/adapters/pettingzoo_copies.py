@@ -178,8 +178,8 @@ class PettingZooCopies(TeamEnv):
     def step(self, actions: Sequence[Tensor]) -> Transition:
         chosen = self.packer.unpack(actions, [copy.env.agents for copy in self.copies])
         # All copies step before any is read: two tight loops are faster than one that does both.
-        raw = [copy.env.step(own) for copy, own in zip(self.copies, chosen, strict=True)]
-        results = [copy.follow(own) for copy, own in zip(self.copies, raw, strict=True)]
+        raw = [copy.env.step(actions_by_agent) for copy, actions_by_agent in zip(self.copies, chosen, strict=True)]
+        results = [copy.follow(result) for copy, result in zip(self.copies, raw, strict=True)]
         final = None
         if any(result.truncated for result in results):  # packed before any restart: an environment may reuse arrays
             final = self.packer.pack([result.final for result in results], self.wants_state)

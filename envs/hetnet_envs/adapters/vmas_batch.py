@@ -57,7 +57,7 @@ class VmasBatch(TeamEnv):
 
     def _observation(self, observed: Mapping[str, Any], restarted: Tensor) -> Observation:
         features = tuple(torch.stack([_flat(observed[name]) for name in kind.agents], 1) for kind in self.team.classes)
-        self._require_finite(torch.cat([own.sum(-1) for own in features], 1), "observation")
+        self._require_finite(torch.cat([seen.sum(-1) for seen in features], 1), "observation")
         positions = torch.stack([self.bodies[name].state.pos for name in self.team.agents], 1)
         return Observation(features, restarted[:, None].expand(-1, len(self.bodies)), positions=positions)
 
@@ -72,7 +72,7 @@ class VmasBatch(TeamEnv):
         return self._observation(self.env.reset(seed=seed), torch.ones_like(self.env.steps, dtype=torch.bool))
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
-        chosen = dict(zip(self.team.agents, (own for kind in actions for own in kind.unbind(1)), strict=True))
+        chosen = dict(zip(self.team.agents, (action for kind in actions for action in kind.unbind(1)), strict=True))
         observed, rewards, solved, out_of_time, _ = self.env.step(chosen)
         reward = torch.stack([rewards[name].reshape(-1) for name in self.team.agents], 1).float()
         self._require_finite(reward, "reward")

@@ -10,14 +10,21 @@ Record = TypeVar("Record")
 
 
 def map_tensors(function: Callable[..., Tensor], record: Record, *others: Record) -> Record:
-    """Apply `function` to matching tensors of named tuples, tuples and lists. None stays None."""
-    if record is None:
-        return record
-    if isinstance(record, Tensor):
-        return cast(Record, function(record, *others))
-    kind: Any = type(record)
-    fields = [map_tensors(function, *group) for group in zip(*cast(Any, (record, *others)), strict=True)]
-    return cast(Record, kind(*fields) if hasattr(kind, "_fields") else kind(fields))
+    """Apply `function` to matching tensors of named tuples, tuples, lists and dictionaries. None stays None."""
+    # Every step comes through here many times, so the plain cases go first and skip `cast`.
+    whole: Any = record
+    if isinstance(whole, Tensor):
+        whole = function(whole, *others)
+    elif isinstance(whole, dict):
+        whole = {key: map_tensors(function, whole[key], *(other[key] for other in cast(Any, others))) for key in whole}
+    elif whole is not None:
+        kind = type(whole)
+        if others:
+            fields = [map_tensors(function, *group) for group in zip(whole, *cast(Any, others), strict=True)]
+        else:
+            fields = [None if field is None else map_tensors(function, field) for field in whole]
+        whole = kind(*fields) if hasattr(kind, "_fields") else kind(fields)
+    return whole  # type: ignore[no-any-return]
 
 
 def concatenate(records: Sequence[Record], dim: int = 0) -> Record:
@@ -30,7 +37,8 @@ def tensors_of(record: object) -> list[Tensor]:
         return []
     if isinstance(record, Tensor):
         return [record]
-    return [tensor for field in cast(Any, record) for tensor in tensors_of(field)]
+    fields = record.values() if isinstance(record, dict) else cast(Any, record)
+    return [tensor for field in fields for tensor in tensors_of(field)]
 
 
 def refill(template: Record, tensors: Sequence[Tensor]) -> Record:

@@ -75,9 +75,9 @@ class GridTeam(Task[World]):
         cells, _ = self.layout(world)
         boards = self._boards(world)
         features = []
-        for own, view in zip(cells.split(self.team.counts, 1), self.views, strict=True):
-            seen = [*view.read(boards, own), view.off_grid[own]] if view else []
-            features.append(torch.cat([one_hot(own, self.grid.size), *seen], -1))
+        for places, view in zip(cells.split(self.team.counts, 1), self.views, strict=True):
+            seen = [*view.read(boards, places), view.off_grid[places]] if view else []
+            features.append(torch.cat([one_hot(places, self.grid.size), *seen], -1))
         return Observation(tuple(features), first_step, positions=self.grid.positions[cells])
 
     def global_state(self, world: World) -> Tensor:
@@ -87,6 +87,6 @@ class GridTeam(Task[World]):
         places = self.grid.positions[self.layout(self.world)[0][0]].tolist()
         return [
             Marker(row, column, kind.name, f"{kind.name[0].upper()}{index}", radius)
-            for kind, radius, own in zip(self.team.classes, self.radii, self.team.slices, strict=True)
-            for index, (row, column) in enumerate(places[own])
+            for kind, radius, members in zip(self.team.classes, self.radii, self.team.slices, strict=True)
+            for index, (row, column) in enumerate(places[members])
         ]

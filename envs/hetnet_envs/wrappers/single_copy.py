@@ -75,7 +75,7 @@ class SingleCopy(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # PettingZo
 
     def _unpack(self, observation: Observation) -> tuple[ByAgent, ByAgent]:
         assert observation.positions is not None
-        features = [own.numpy().copy() for kind in observation.features for own in kind[0]]
+        features = [row.numpy().copy() for kind in observation.features for row in kind[0]]
         infos: ByAgent = {}
         for index, agent in enumerate(self.possible_agents):
             infos[agent] = {"position": tuple(_tidy(x) for x in observation.positions[0, index].tolist())}

@@ -2,7 +2,11 @@
 
 from torch import Tensor
 
-from hetnet.parallel.parameter_server import Answer, Server, ServerTrainer
+from hetnet.parallel.dispatcher import Dispatcher
+from hetnet.parallel.job import Job, ShouldStop, TrainResult
+from hetnet.parallel.parameter_server import Answer, Server, ServerExchange, server_rows
+from hetnet.parallel.shared_memory import Layout
+from hetnet.parallel.strategies.strategy import Strategy
 
 
 class DownpourServer(Server):
@@ -30,8 +34,16 @@ class DownpourServer(Server):
         self._parameters = self._parameters + change  # not in place: answers refer to the old tensor
 
 
-class DownpourTrainer(ServerTrainer):
+class DownpourTrainer(Strategy):
     """Each worker pushes every `config.n_push` updates and pulls every `config.n_pull`."""
+
+    workers_step = True
+
+    def _layout(self, job: Job) -> Layout:
+        return server_rows(job)
+
+    def _train(self, epoch: int, batches: int, should_stop: ShouldStop) -> TrainResult:
+        return Dispatcher(self.job, ServerExchange(self.job, self._make_server)).train(epoch, batches, should_stop)
 
     def _make_server(self, parameters: Tensor) -> Server:
         return DownpourServer(parameters, self.config.n_push, self.config.n_pull)

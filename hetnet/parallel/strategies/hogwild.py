@@ -7,8 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
-from hetnet.parallel.dispatcher import AsynchronousTrainer, LocalUpdate, Stepped
-from hetnet.parallel.strategies.sync import MultiProcessTrainer
+from hetnet.parallel.dispatcher import Dispatcher, Exchange, LocalUpdate, Stepped
+from hetnet.parallel.job import Job, ShouldStop, TrainResult
+from hetnet.parallel.lockstep import gradient_rows, train_in_lockstep
+from hetnet.parallel.shared_memory import Layout
+from hetnet.parallel.strategies.strategy import Strategy
 from hetnet.parallel.worker import Command, Worker
 from hetnet.settings.config import Config
 from hetnet.system.resources import machine_count
@@ -26,22 +29,32 @@ class SharedUpdate(Command):
         return stepped
 
 
-class HogwildTrainer(AsynchronousTrainer):
-    """For several CPU workers on one machine. Elsewhere it says so, and gives a `MultiProcessTrainer`."""
+class SharedParameters(Exchange):
+    def __init__(self, job: Job) -> None:
+        self._parameters = job.buffers["parameters"].copy_(job.master.flat.read())
 
-    def __new__(cls, config: Config, trainer_maker: Callable[[], Any]) -> Any:
-        if config.nprocesses > 1 and config.device == "cpu" and machine_count() == 1:
-            return super().__new__(cls)
-        logging.getLogger("hetnet").warning(
-            "warning: hogwild needs several CPU processes on one machine; training with sync instead"
-        )
-        return MultiProcessTrainer(config, trainer_maker)
-
-    def _begin(self) -> None:
-        self._buffers["parameters"].copy_(self._master.flat.read())
-
-    def _command(self, slot: int, update: LocalUpdate) -> tuple[Command, bool]:
+    def command(self, slot: int, update: LocalUpdate) -> tuple[Command, bool]:
         return SharedUpdate(update), True
 
-    def _result(self) -> Tensor:
-        return self._buffers["parameters"]
+    def result(self) -> Tensor:
+        return self._parameters
+
+
+class HogwildTrainer(Strategy):
+    """For several CPU workers on one machine. Elsewhere it says so, and trains in lockstep."""
+
+    def __init__(self, config: Config, trainer_maker: Callable[[], Any]) -> None:
+        self.workers_step = config.nprocesses > 1 and config.device == "cpu" and machine_count() == 1
+        if not self.workers_step:
+            logging.getLogger("hetnet").warning(
+                "warning: hogwild needs several CPU processes on one machine; training with sync instead"
+            )
+        super().__init__(config, trainer_maker)
+
+    def _layout(self, job: Job) -> Layout:
+        return {} if self.workers_step else gradient_rows(job)
+
+    def _train(self, epoch: int, batches: int, should_stop: ShouldStop) -> TrainResult:
+        if not self.workers_step:
+            return train_in_lockstep(self.job, epoch, batches, should_stop)
+        return Dispatcher(self.job, SharedParameters(self.job)).train(epoch, batches, should_stop)

@@ -1,13 +1,13 @@
 """Warehouse: a parameter server that sums pushes by version, and bounds how stale a worker's version may be."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from hetnet.parallel.parameter_server import Answer, Server, ServerTrainer
-from hetnet.settings.config import Config
+from hetnet.parallel.dispatcher import Dispatcher
+from hetnet.parallel.job import Job, ShouldStop, TrainResult
+from hetnet.parallel.parameter_server import Answer, Server, ServerExchange, server_rows
+from hetnet.parallel.shared_memory import Layout
+from hetnet.parallel.strategies.strategy import Strategy
 
 
 class WarehouseServer(Server):
@@ -57,12 +57,17 @@ class WarehouseServer(Server):
         return Answer("whole", parameters)
 
 
-class WarehouseTrainer(ServerTrainer):
+class WarehouseTrainer(Strategy):
     """The server keeps `config.versions` sums, and averages the replicas every `config.average_every` versions."""
 
-    def __init__(self, config: Config, trainer_maker: Callable[[], Any]) -> None:
-        self._warehouse: WarehouseServer | None = None
-        super().__init__(config, trainer_maker)
+    workers_step = True
+    _warehouse: WarehouseServer | None = None  # the last epoch's, whose versions the next one counts on from
+
+    def _layout(self, job: Job) -> Layout:
+        return server_rows(job)
+
+    def _train(self, epoch: int, batches: int, should_stop: ShouldStop) -> TrainResult:
+        return Dispatcher(self.job, ServerExchange(self.job, self._make_server)).train(epoch, batches, should_stop)
 
     def _make_server(self, parameters: Tensor) -> Server:
         version = self._warehouse.version if self._warehouse else 0

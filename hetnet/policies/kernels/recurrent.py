@@ -13,7 +13,7 @@ class _GRU(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, hidden: Tensor, keep: Tensor, *weights: Tensor) -> Tensor:
         steps, rows, size = len(inputs), *hidden.shape
         (u_gates, u_new), (b_gates, b_new), (w_gates, w_new), (c_gates, c_new) = (
-            own.split_with_sizes([2 * size, size]) for own in weights
+            weight.split_with_sizes([2 * size, size]) for weight in weights
         )
         w_gates, w_new, inputs = w_gates.t(), w_new.t(), inputs.flatten(0, 1)
         # The inputs' share for all steps at once. Each step then adds the memory's share in place.

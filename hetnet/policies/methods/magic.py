@@ -1,29 +1,41 @@
-"""MAGIC (Niu et al., 2021): a scheduler samples who talks to whom, and graph attention runs over that graph."""
+"""MAGIC (Niu et al., 2021): a scheduler samples who listens to whom, and graph attention runs over that graph.
+
+    g_jk ~ Bernoulli(sigmoid(w . ReLU(R h_j + S h_k))), once a step, with g_jj = 1
+    m_k = W z_k, where z starts as h
+    a_jk = g_jk exp(LeakyReLU(u . m_j + v . m_k)), normalized over k
+    z'_j = ELU(sum over k of a_jk m_k)
+
+The paper's scheduler is central. Here S h_k travels with the first message, and each receiver samples its own row.
+"""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu, leaky_relu, linear
 
 from hetnet.policies.attention import Attention
-from hetnet.policies.channel import Channel
+from hetnet.policies.by_class import Layers
+from hetnet.policies.channel.messages import Absorbed, Inbox, Message
 from hetnet.policies.kernels.attention import NEGATIVE_SLOPE
-from hetnet.policies.method import Method
+from hetnet.policies.methods.method import Context, Method
 from hetnet.settings.groups import ModelSettings
 from hetnet_envs.team import Team
 
 
-class Scheduler(nn.Module):
-    """A logit for each ordered pair, from a small network on both agents' hidden states."""
+class Features(NamedTuple):
+    hidden: Tensor  # h
+    as_receiver: Tensor  # R h
+    as_sender: Tensor  # S h
+    latest: Tensor  # m before a round, and z after the last
+    graph: Tensor | None = None  # [batch, agents, neighbours]
 
+
+class Scheduler(nn.Module):
     def __init__(self, size: int) -> None:
         super().__init__()
         self.ends = nn.Linear(size, 2 * max(1, size // 4))
         self.score = nn.Linear(max(1, size // 4), 1)
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        receivers, senders = self.ends(hidden).chunk(2, -1)
-        logits: Tensor = self.score((receivers.unsqueeze(-2) + senders.unsqueeze(-3)).relu())
-        return logits.squeeze(-1)
 
 
 class GraphAttention(nn.Module):
@@ -32,34 +44,57 @@ class GraphAttention(nn.Module):
         self.message = nn.Linear(size, size)
         self.attention = Attention(1, size)
 
-    def forward(self, features: Tensor, graph: Tensor, channel: Channel) -> Tensor:
-        messages, wanted = self.message(features), graph.detach() > 0
-        links = channel.send(messages, wanted)
-        pairs = linear(messages, self.attention.receiver) + linear(messages, self.attention.sender).mT
-        scores = leaky_relu(pairs, NEGATIVE_SLOPE)
-        # Each agent attends to itself too. The graph is a factor and not a mask, so that the scheduler also gets
-        # a gradient from the links that it closed. Otherwise nothing could open them again.
-        itself = torch.eye(links.shape[-1], dtype=torch.bool, device=links.device)
-        gates = torch.where(itself, 1.0, graph * (links | (channel.links & ~wanted)))
-        highest = scores.detach().masked_fill(~(links | itself), -torch.inf).amax(-1, keepdim=True)
-        weights = (scores - highest).clamp(max=0).exp() * gates
-        weights = weights / weights.sum(-1, keepdim=True)
-        channel.show_attention(weights)
-        return elu(weights @ messages)
-
 
 class MAGIC(Method):
-    shared_cell = True
+    shared_calls = True
 
     def __init__(self, team: Team, settings: ModelSettings) -> None:
         super().__init__(team, settings)
         self.scheduler = Scheduler(self.hid_size)
-        self.layers = nn.ModuleList(GraphAttention(self.hid_size) for _ in range(settings.comm_passes))
+        self.layers = Layers([GraphAttention(self.hid_size) for _ in range(self.rounds)])
         self.output_size = 2 * self.hid_size
 
-    def communicate(self, hidden: Tensor, channel: Channel) -> Tensor:
-        graph = channel.binarize(self.scheduler(hidden))
-        message = hidden
-        for layer in self.layers:
-            message = layer(message, graph, channel)
-        return torch.cat([hidden, message], -1)
+    @classmethod
+    def pair_size(cls, settings: ModelSettings) -> int:
+        return settings.hid_size
+
+    def begin(self, hidden: Tensor, context: Context) -> Features:
+        as_receiver, as_sender = self.scheduler.ends(hidden).chunk(2, -1)
+        return Features(hidden, as_receiver, as_sender, self.layers[0].message(hidden))
+
+    def emit(self, features: Features, context: Context) -> Message:
+        return Message(features.latest if context.round else torch.cat([features.latest, features.as_sender], -1))
+
+    def absorb(self, features: Features, inbox: Inbox, context: Context) -> Absorbed:
+        messages, graph, figures = inbox.messages, features.graph, {}
+        if graph is None:
+            messages, as_sender = messages.split([self.hid_size, features.as_sender.shape[-1]], -1)
+            pairs = features.as_receiver.unsqueeze(2) + as_sender
+            graph = context.noise.binarize(self.scheduler.score(pairs.relu()).squeeze(-1)) * inbox.mask
+            figures["neighbours_heeded"] = graph.detach().sum(-1)
+        kept, weights = graph_attention(
+            self.layers[context.round].attention, features.latest, messages, graph * inbox.mask
+        )
+        latest = elu(torch.addcmul(inbox.weighted_sum(weights, messages), kept, features.latest))
+        if context.round + 1 < self.rounds:
+            latest = self.layers[context.round + 1].message(latest)
+        return Absorbed(features._replace(latest=latest, graph=graph), figures=figures, attention=weights)
+
+    def read_out(self, features: Features) -> Tensor:
+        return torch.cat([features.hidden, features.latest], -1)
+
+
+def graph_attention(attention: Attention, mine: Tensor, messages: Tensor, graph: Tensor) -> tuple[Tensor, Tensor]:
+    """a_jj, and the neighbours' a_jk.
+
+    The graph is a factor and not a mask, so that the scheduler also gets a gradient from the links that it closed.
+    Otherwise nothing could open them again.
+    """
+    as_receiver, as_sender = linear(mine, torch.cat([attention.receiver, attention.sender])).chunk(2, -1)
+    for_itself = leaky_relu(as_receiver + as_sender, NEGATIVE_SLOPE)
+    scores = leaky_relu(as_receiver + linear(messages, attention.sender).squeeze(-1), NEGATIVE_SLOPE)
+    with torch.no_grad():
+        highest = scores.masked_fill(graph == 0, -torch.inf).amax(-1, keepdim=True).maximum(for_itself)
+    kept, weights = (for_itself - highest).exp(), (scores - highest).clamp(max=0).exp() * graph
+    total = kept + weights.sum(-1, keepdim=True)
+    return kept / total, weights / total

@@ -107,10 +107,10 @@ class FireCommander(GridTeam[Wildfire]):
             shared = PENALTY * (1 + newly_burning.sum(1)) + PRIZE * drops.put_out.sum(1)
         else:
             shared = PENALTY * burning.sum(1)
-        own = shared[:, None] + PENALTY * drops.false * (kind >= 2)
+        individual = shared[:, None] + PENALTY * drops.false * (kind >= 2)
         if kind == 3:
-            own = torch.where(drops.put_out, PRIZE * drops.on_front, own)
-        return torch.cat([shared[:, None].expand(-1, self.perceivers), own], 1)
+            individual = torch.where(drops.put_out, PRIZE * drops.on_front, individual)
+        return torch.cat([shared[:, None].expand(-1, self.perceivers), individual], 1)
 
     def scene(self) -> Scene:
         burning, doused = self.world.burning[0], self.world.doused[0]

@@ -52,7 +52,7 @@ class ParticleTask(Task[Particles]):
         )
 
     def global_state(self, world: Particles) -> Tensor:
-        return torch.cat([own.flatten(1) for own in self.observe(world, self.steps).features], 1)
+        return torch.cat([seen.flatten(1) for seen in self.observe(world, self.steps).features], 1)
 
     def markers(self, points: Tensor, kinds: list[str]) -> list[Marker]:
         places = ((points[0] + 1.5) / 3 * DRAWN_CELLS - 0.5).clamp(0, DRAWN_CELLS - 1).tolist()

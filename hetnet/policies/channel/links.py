@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from hetnet.settings.groups import ChannelSettings
 from hetnet.system.errors import BadInputError
 from hetnet_envs.interface import Observation
+from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team
 
 _NO_POSITIONS = 'comm_range needs each agent\'s infos[agent]["position"] (up to 3 numbers), which {} does not give'
@@ -18,6 +19,10 @@ class Links(NamedTuple):
     possible: Tensor  # bool: two different agents, both present. Time and envs are 1 where nothing varies
     open: Tensor  # bool: of those, the ones within the sender's range
     loss: Tensor | None  # the chance that a bit flips or a real message is lost
+
+    def at(self, time: int) -> "Links":
+        """Those of one step, with a time axis of 1."""
+        return map_tensors(lambda links: links[time : time + 1] if len(links) > 1 else links, self)
 
 
 def loss_chance(distance: Tensor, reach: Tensor, least: float, at_range: float) -> Tensor:

@@ -1,0 +1,66 @@
+"""The base of all algorithms. The trainer collects a rollout, and an algorithm turns it into updates."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch import Tensor, nn
+
+from hetnet.learning.collector import Rollout
+from hetnet.learning.updates import Update
+from hetnet.policies.actor import Actor
+from hetnet.policies.critics.critic import Critic
+from hetnet.policies.heads import ActionHead
+from hetnet.policies.normalizer import Measured
+from hetnet.settings.config import Config
+
+
+class Algorithm(nn.Module):
+    """It holds the actor and whatever else it trains. All its parameters are optimized, shared and saved.
+
+    For each rollout, a worker calls `prepare`, `statistics`, `standardize` and then `updates`.
+    """
+
+    head: type[ActionHead] = ActionHead  # what the actor ends in, for each class
+    keeps_graph = False  # the rollout's outputs keep their graph, which serves one update
+    reads_state = False  # it needs `observation.state`
+    updates_per_batch = 1  # how many `updates` yields; workers in lockstep must agree on it
+
+    def __init__(self, actor: Actor, make_critic: Callable[[], Critic], settings: Config) -> None:
+        super().__init__()
+        self.actor, self.make_critic, self.settings = actor, make_critic, settings
+
+    @property
+    def progress(self) -> float:
+        """The share of the run's steps that is done."""
+        return self.actor.progress
+
+    def prepare(self, rollout: Rollout) -> Any:
+        """The batch that the calls below get."""
+        return rollout
+
+    def statistics(self, batch: Any) -> Tensor | None:
+        """Sums that are to be added up over all workers."""
+        return None
+
+    def standardize(self, batch: Any, statistics: Any) -> Any:
+        """The batch, in the light of all workers' `statistics`."""
+        return batch
+
+    def updates(self, batch: Any) -> Iterator[Update]:
+        """The optimizer steps after each."""
+        yield self.update(batch)
+
+    def update(self, batch: Any) -> Update:
+        """The losses of a batch under the present weights."""
+        raise NotImplementedError("an algorithm must define update, or updates")
+
+    def measure(self, batch: Any) -> Iterator[Measured]:
+        """What the batch adds to normalizers outside the actor."""
+        return iter(())
+
+    def worker_state(self) -> dict[str, Any]:
+        """Tensors and plain data that belong to this worker alone, such as a buffer, for a resume."""
+        return {}
+
+    def load_worker_state(self, state: dict[str, Any]) -> None:
+        """Not called for a worker that starts afresh."""

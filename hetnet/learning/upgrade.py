@@ -1,0 +1,44 @@
+"""A `Trainer`'s saved state from format 1, in today's form. `runs/upgrade.py` does the rest of a checkpoint."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hetnet.learning.collector import Collector
+from hetnet.parallel.worker import snapshot
+from hetnet_envs.support.records import tensors_of
+
+
+def upgrade_training_state(state: dict[str, Any], params: list[Tensor], collector: Collector) -> dict[str, Any]:
+    """The critics' clock is a new last parameter, and a worker's own state is laid out by part."""
+    if state.get("format_version", 1) > 1:
+        return state
+    state = dict(snapshot(state))
+    clock_index, workers = len(state["params"]), [worker for worker in state["workers"] if worker]
+    state["params"].append(torch.zeros(params[-1].shape))
+    for optimizer in filter(None, [state["optimizer"], *(worker["optimizer"] for worker in workers)]):
+        optimizer["param_groups"][0]["params"].append(clock_index)
+    for worker in workers:
+        worker["learner"] = worker["learner"] and _upgrade_worker(worker["learner"], collector)
+    return state
+
+
+def _upgrade_worker(state: dict[str, Any], collector: Collector) -> dict[str, Any]:
+    *tensors, earned, running = state["tensors"]
+    # The hidden state was one tensor, where it may now be a record of its columns.
+    place = len(tensors) - len(collector.memory.last_actions) - 1
+    parts = tensors_of(collector.memory.hidden)
+    hidden = torch.nn.functional.pad(
+        tensors[place], (0, sum(part.shape[-1] for part in parts) - tensors[place].shape[-1])
+    )
+    tensors[place : place + 1] = hidden.split([part.shape[-1] for part in parts], -1)
+    return {
+        "copies": len(running),
+        "collector": {
+            "env": state["env"],
+            "tensors": [*tensors, running],
+            "unsettled": collector.unsettled.by_age[:1] * 0,
+        },
+        "algorithm": {"earned": earned},
+    }

@@ -1,0 +1,175 @@
+"""The actor: encoders, memory, a communication method and action heads. It needs no critic."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from hetnet.policies.by_class import ByClass, join, split
+from hetnet.policies.channel.binary import BinaryCodec
+from hetnet.policies.channel.extras import Extras
+from hetnet.policies.channel.links import LinkRules
+from hetnet.policies.communication import Account, Communicated, Mode, Steps, communicate
+from hetnet.policies.encoders import Embedding, Encoder
+from hetnet.policies.heads import ActionHead
+from hetnet.policies.methods.method import Method, uses_channel
+from hetnet.policies.normalizer import Measured
+from hetnet.settings.groups import ActorSettings
+from hetnet.settings.plugins import build
+from hetnet.system.errors import BadInputError
+from hetnet_envs.interface import Observation
+from hetnet_envs.spaces import ActionLayout, Space
+from hetnet_envs.support.records import map_tensors
+from hetnet_envs.team import Team
+
+
+class ActorParts(NamedTuple):
+    method: type[Method]
+    encoder: type[Encoder]
+    head: type[ActionHead] = ActionHead
+
+
+class Memory(NamedTuple):
+    """What a team carries from one step to the next."""
+
+    hidden: Any  # the method's: [envs, agents, memory_size], or a record of such
+    last_actions: list[Tensor]  # for each class [envs, agents, features]
+
+
+class Inputs(NamedTuple):
+    """All that is needed to compute a stretch of steps again, given the first hidden state. `[time, envs, ...]`"""
+
+    observation: Observation
+    last_actions: list[Tensor]
+    draws: list[Tensor] | None  # the noise of the method and the links; None draws it afresh
+
+
+class Outputs(NamedTuple):
+    features: list[Tensor]  # for each class [time, envs, agents, features]
+    distributions: list[Tensor]  # for each class, what its action head gives
+    extras: Extras  # the method's own choices, losses and figures, [time, envs, agents]
+
+
+class Decision(NamedTuple):
+    """One step of acting. `samples`, `inputs` and `outputs` have a time axis of 1."""
+
+    actions: list[Tensor]  # for the environment
+    memory: Memory
+    samples: list[Tensor]
+    inputs: Inputs
+    outputs: Outputs
+    account: Account
+
+
+class Actor(nn.Module):
+    progress = 0.0  # the share of the run that is done, for methods that anneal something
+
+    def __init__(self, team: Team, parts: ActorParts, settings: ActorSettings) -> None:
+        super().__init__()
+        self.team, self.parts, self.last_action = team, parts, settings.last_action
+        self.make_encoder: Callable[[Space], Encoder] = lambda space: build(
+            "encoder", parts.encoder, settings, space, settings
+        )
+        self.rules = LinkRules(team, settings)
+        self.encoders = ByClass(
+            team,
+            lambda kind: Embedding(
+                self.make_encoder(kind.observation_space),
+                settings,
+                ActionLayout(kind.action_space).size if settings.last_action else 0,
+            ),
+        )
+        self.method = build("model", parts.method, settings, team, settings)
+        self.heads = ByClass(team, lambda kind: parts.head(kind.action_space, self.method.output_size, settings.random))
+        self._codecs: dict[int, BinaryCodec] = {}
+        if settings.use_binary:
+            self._codecs = {round: BinaryCodec(width, settings) for round, width in self._real_message_widths().items()}
+        self.codecs = nn.ModuleDict({str(round): codec for round, codec in self._codecs.items()})
+
+    def initial_memory(self, num_envs: int) -> Memory:
+        zeros, method = self.rules.reach.new_zeros, self.method
+        hidden = zeros(num_envs, len(self.team.agents), method.memory_size)
+        sizes = [head.size if self.last_action else 0 for head in self.heads]
+        return Memory(
+            hidden if uses_channel(type(method)) else method.initial_memory(hidden),
+            [zeros(num_envs, count, size) for count, size in zip(self.team.counts, sizes, strict=True)],
+        )
+
+    def act(self, observation: Observation, memory: Memory, greedy: bool = False, tracing: bool = False) -> Decision:
+        """Choose actions for one step."""
+        inputs = _one_step(observation, memory)
+        result = self._communicate(inputs, memory.hidden, acting=True, greedy=greedy, tracing=tracing)
+        assert result.account is not None
+        outputs, heads = self._outputs(result, inputs), list(self.heads)
+        samples = [head.sample(given, greedy) for head, given in zip(heads, outputs.distributions, strict=True)]
+        last_actions = memory.last_actions
+        if self.last_action:
+            last_actions = [head.encode(sample[0]) for head, sample in zip(heads, samples, strict=True)]
+        actions = [head.to_env(sample[0]) for head, sample in zip(heads, samples, strict=True)]
+        inputs = inputs._replace(draws=[draw[None] for draw in result.account.draws])
+        return Decision(actions, Memory(result.memory, last_actions), samples, inputs, outputs, result.account)
+
+    def features(self, observation: Observation, memory: Memory) -> list[Tensor]:
+        """Each class's `[1, envs, agents, features]` at a step that is not taken."""
+        return self._communicate(_one_step(observation, memory), memory.hidden).features
+
+    def replay(self, inputs: Inputs, hidden: Any) -> Outputs:
+        """Compute recorded steps again with the present weights."""
+        return self._outputs(self._communicate(inputs, hidden), inputs)
+
+    def score(self, outputs: Outputs, samples: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Each agent's log probability and entropy, with its method's own choices. `[time, envs, agents]`"""
+        scores = [head.score(*pair) for head, *pair in zip(self.heads, outputs.distributions, samples, strict=True)]
+        log_prob, entropy = (join(parts) for parts in zip(*scores, strict=True))
+        if outputs.extras.log_prob is None or outputs.extras.entropy is None:
+            return log_prob, entropy
+        return log_prob + outputs.extras.log_prob, entropy + outputs.extras.entropy
+
+    def measure(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
+        """What these steps add to the normalizers."""
+        for embedding, flat, present in zip(self.encoders, observation.features, split(active, self.team), strict=True):
+            yield from embedding.encoder.measure(flat, present)
+
+    def _communicate(self, inputs: Inputs, hidden: Any, **mode: bool) -> Communicated:
+        observation = inputs.observation
+        keep = (~observation.new_life).to(self.rules.reach)[..., None]
+        last_actions: Sequence[Tensor | None] = [None] * len(inputs.last_actions)
+        if self.last_action:
+            last_actions = [last * kept for last, kept in zip(inputs.last_actions, split(keep, self.team), strict=True)]
+        encoded = self.encoders(observation.features, last_actions)
+        steps = Steps(observation.features, encoded, keep, self.rules(observation), inputs.draws)
+        return communicate(
+            self.method, self._codecs, steps, hidden, Mode(self.rules.complete(observation), self.progress, **mode)
+        )
+
+    def _outputs(self, result: Communicated, inputs: Inputs) -> Outputs:
+        size = self.method.output_size
+        for features, count in zip(result.features, self.team.counts, strict=True):
+            if features.shape[2:] != (count, size):
+                raise BadInputError(
+                    f"{type(self.method).__name__} ends with features of shape {list(features.shape[2:])} for a class "
+                    f"of {count}, but they must be [agents, output_size], with its output_size of {size}"
+                )
+        masks = inputs.observation.action_masks or [None] * len(result.features)
+        return Outputs(result.features, self.heads(result.features, masks), result.extras)
+
+    @torch.no_grad()
+    def _real_message_widths(self) -> dict[int, int]:
+        """By round, found by one trial step."""
+        if uses_channel(type(self.method)):
+            raise BadInputError(
+                f"use_binary needs a method with emit and absorb, but {type(self.method).__name__} uses a channel"
+            )
+        sizes = [(len(kind.agents), spaces.flatdim(kind.observation_space)) for kind in self.team.classes]
+        new_life = torch.ones(1, len(self.team.agents), dtype=torch.bool)
+        blank = Observation(
+            tuple(torch.zeros(1, *size) for size in sizes), new_life, positions=new_life[..., None] * 0.0
+        )
+        trace = self.act(blank, self.initial_memory(1), tracing=True).account.trace
+        return {round: sent.shape[-1] for round, (sent, _) in enumerate(trace) if sent.dtype != torch.bool}
+
+
+def _one_step(observation: Observation, memory: Memory) -> Inputs:
+    return map_tensors(lambda now: now[None], Inputs(observation, memory.last_actions, None))

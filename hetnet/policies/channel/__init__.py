@@ -1,0 +1,1 @@
+"""What lies between one agent's `emit` and another's `absorb`: messages, links, noise and their accounts."""

@@ -1,0 +1,41 @@
+"""One value for each agent, from a network of its own on that agent's observation, as in IPPO and MAPPO."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor, nn
+
+from hetnet.policies.by_class import ByClass, join, split
+from hetnet.policies.critics.critic import StateCritic
+from hetnet.policies.critics.value_head import Clock, ValueHead
+from hetnet.policies.encoders import Embedding
+from hetnet.policies.normalizer import Measured
+from hetnet_envs.interface import Observation
+
+
+class SeparateCritic(StateCritic):
+    reads_features = False
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        team, settings, size = self.team, self.settings, self.settings.hid_size
+        # With no bias, a constant observation, which normalizes to 0, would leave every ReLU dead for good.
+        self.encoders = ByClass(
+            team, lambda kind: Embedding(self.make_encoder(kind.observation_space), settings, bias=0.1)
+        )
+        self.heads: ByClass[Any] = ByClass(
+            team, lambda _: ValueHead(size, self.state_size, settings) if self.reads_state else nn.Linear(size, 1)
+        )
+        self.clock = Clock(self.heads[0].width if self.reads_state else size, settings)
+
+    def forward(self, features: list[Tensor], observation: Observation, elapsed: Tensor) -> Tensor:
+        by_class, gain = zip(self.heads, self.encoders(observation.features), strict=True), self.clock(elapsed)
+        if self.reads_state:
+            [state] = self.state_features(observation)
+            return join([head(hidden, state, gain) for head, hidden in by_class])
+        return join([head(hidden if gain is None else hidden * gain) for head, hidden in by_class]).squeeze(-1)
+
+    def measure(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
+        yield from super().measure(observation, active)
+        for embedding, flat, present in zip(self.encoders, observation.features, split(active, self.team), strict=True):
+            yield from embedding.encoder.measure(flat, present)

@@ -1,0 +1,93 @@
+"""The parts that a setting names: a built-in one by its name, or a user's as `module:Class`.
+
+Classes are named and not imported, so that `--help` can list them without loading torch.
+"""
+
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import Any, NamedTuple, TypeVar
+
+from hetnet.system.errors import BadInputError
+from hetnet_envs.support.importing import import_object, import_path
+
+Part = TypeVar("Part")
+
+
+class Kind(NamedTuple):
+    package: str
+    base: str  # `module:Class` in that package, like the built-in ones
+    built_in: Mapping[str, str]
+
+
+KINDS = {
+    "model": Kind(
+        "hetnet.policies.methods",
+        "method:Method",
+        {
+            "hetnet": "hetnet:HetNet",
+            "commnet": "commnet:CommNet",
+            "ic3net": "ic3net:IC3Net",
+            "tarmac": "tarmac:TarMAC",
+            "magic": "magic:MAGIC",
+            "independent": "independent:Independent",
+        },
+    ),
+    "algo": Kind("hetnet.learning.algorithms", "algorithm:Algorithm", {"ppo": "ppo:PPO", "a2c": "a2c:A2C"}),
+    "critic": Kind(
+        "hetnet.policies.critics",
+        "critic:Critic",
+        {
+            "per_agent": "per_agent:PerAgentCritic",
+            "per_class": "per_class:PerClassCritic",
+            "centralized": "centralized:CentralizedCritic",
+            "separate": "separate:SeparateCritic",
+        },
+    ),
+    "encoder": Kind("hetnet.policies", "encoders:Encoder", {"default": "encoders:DefaultEncoder"}),
+}
+CALLBACKS = Kind("hetnet.training", "callbacks:Callback", {})
+
+
+def choices(setting: str) -> str:
+    return f"{', '.join(KINDS[setting].built_in)}, or module:Class"
+
+
+def name_of(setting: str, given: object) -> str:
+    """How a run records what it was handed for that setting."""
+    if isinstance(given, str):
+        return given
+    path, kind = import_path(given), KINDS.get(setting, CALLBACKS)
+    return next((name for name, home in kind.built_in.items() if f"{kind.package}.{home}" == path), path)
+
+
+def users_own(settings: Any) -> list[str]:
+    """The settings that name a class of the user's."""
+    named = [setting for setting, kind in KINDS.items() if getattr(settings, setting) not in kind.built_in]
+    return [*named, "callbacks"] if settings.callbacks else named
+
+
+def find_plugin(setting: str, given: str | type, trust_code: bool = True) -> Any:
+    """The class behind a name. `module:Class` is imported only with `trust_code`."""
+    kind = KINDS.get(setting, CALLBACKS)
+    if isinstance(given, str) and given in kind.built_in:
+        return resolve_name(f"{kind.package}.{kind.built_in[given]}")
+    if isinstance(given, str) and not trust_code:
+        raise BadInputError(
+            f"the run names {given} for {setting}, and importing that runs its code; name it again with --{setting} "
+            f"({setting}= in Python), or pass --trust_code"
+        )
+    found, base = import_object(given) if isinstance(given, str) else given, resolve_name(f"{kind.package}.{kind.base}")
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise BadInputError(f"{setting} is {given!r}, but must be a subclass of hetnet.{base.__name__}")
+    return found
+
+
+def build(setting: str, plugin: type[Part], settings: Any, *arguments: Any) -> Part:
+    """Make a part, with the keywords in the setting's `_args`."""
+    keywords = getattr(settings, f"{setting}_args")
+    try:
+        return plugin(*arguments, **keywords)
+    except TypeError as error:
+        if not keywords:
+            raise
+        raise BadInputError(f"{getattr(settings, setting)} refuses {setting}_args {keywords}: {error}") from error
