@@ -1,107 +1,235 @@
-"""Kill or freeze workers, and kill the master, at random moments of one run; then check what is left.
+"""Inject faults at random moments of two runs; then check what is left.
 
-python benchmarks/soak.py
+    python benchmarks/soak.py [--faults 1000]
+
+The first run is on a built-in task, and gets the faults after which the docs promise the same weights bit for bit. The
+second is on an outside simulator, and also gets those that cost a batch or an evaluation.
 """
 
 import argparse
 import contextlib
 import json
+import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import psutil
+import torch
 
+from hetnet.runs.checkpoints import checkpoint_folder, find_checkpoint, numbered_checkpoints
 from hetnet.runs.folder import read_metrics
 
-WORKER_TIMEOUT = 2
+# By how often each is drawn. Those that end a launch are rare, since a launch takes seconds.
+HARMLESS = {"fork server killed": 1, "job suspended": 30, "output lost": 1, "no room for a checkpoint": 30}
+ENDING = {"SIGINT": 1, "SIGTERM": 1, "SIGHUP": 1, "SIGUSR1": 1, "master killed": 1, "master killed while saving": 1}
+ENDING |= {"disk full": 1, "checkpoint damaged": 1, "stray copy": 1}
+COSTLY = {"worker killed": 60, "worker frozen": 4, "simulator raises": 30, "simulator exits": 30, "simulator hangs": 4}
+COSTLY |= {"evaluation raises": 30, "evaluation exits": 30, "evaluation hangs in close": 4}
+COSTLY |= {"SIGTERM during a replacement": 1, "only the best left": 1}
+FLAGS = "--run_dir run --resume auto --nprocesses 3 --num_envs 6 --rollout_steps 4 --hid_size 8 --epoch_size 2"
+FLAGS += " --minibatches 1 --save_every 1 --lr_schedule constant --max_restarts 100000 --eval_episodes 1"
+EXACT = "--max_steps 6 --eval_every 5"
+ROUGH = "--env_name soak_run:Simulator --eval_every 1 --entr_final 0.01"
+MARK = "SOAK_FOLDER"
 
 
-def running(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def workers_of(master: int) -> list[psutil.Process]:
-    """They are the children of the master's fork server."""
-    return [worker for child in psutil.Process(master).children() for worker in child.children() if running(worker)]
-
-
-def wait_until(condition: Callable[[], object], seconds: float, what: str, pause: float = 0.01) -> None:
-    deadline = time.monotonic() + seconds
+def wait_until(condition: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + 200
     while not condition():
         if time.monotonic() > deadline:
-            raise TimeoutError(f"after {seconds} s: {what}")
-        time.sleep(pause)
+            raise TimeoutError(what)
+        time.sleep(0.01)
 
 
-def soak(run_dir: Path, flags: Sequence[str], worker_hits: int, master_kills: int, seed: int = 0) -> dict[str, float]:
-    """Raises if a resume fails, a process outlives its master by 5 seconds, or the metrics have a gap or a repeat."""
-    rng, counts = (
-        random.Random(seed),
-        {"workers_killed": 0, "workers_frozen": 0, "masters_killed": 0, "during_saves": 0},
-    )
-    command = [sys.executable, "-m", "hetnet.train", "--run_dir", str(run_dir), "--resume", "auto", "--save_every", "1"]
-    command += ["--worker_timeout", str(WORKER_TIMEOUT), "--max_restarts", "1000", *flags]
-    slowest_exit = 0.0
-
-    def await_progress(master: subprocess.Popen[bytes]) -> None:
-        def stamp() -> float:
-            return max((line["time"] for line in read_metrics(run_dir)), default=0.0)
-
-        since = time.time()
-        wait_until(lambda: stamp() > since or master.poll() is not None, 120, "the run makes no progress")
-        if master.poll() is not None:
-            raise RuntimeError(f"the run ended early, with status {master.returncode}")
-
-    for launch in range(master_kills):
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as master:
-            try:
-                await_progress(master)
-                for _ in range(launch, worker_hits, master_kills):
-                    time.sleep(rng.random() / 4)
-                    victim, freeze = rng.choice(workers_of(master.pid)), rng.random() < 0.3
-                    victim.send_signal(signal.SIGSTOP if freeze else signal.SIGKILL)
-                    counts["workers_frozen" if freeze else "workers_killed"] += 1
-                    wait_until(lambda frozen=victim: not running(frozen), 120, "a frozen worker was not ended")
-                    await_progress(master)
-                    await_progress(master)  # the first line may be older than the new worker, whose start may take long
-                family = psutil.Process(master.pid).children(recursive=True)
-                if launch % 2:
-                    time.sleep(rng.random() / 2)
-                else:
-                    wait_until(lambda: any(run_dir.glob("checkpoints/.*partial")), 60, "no save began", pause=0)
-            finally:
-                master.kill()
-        killed = time.monotonic()
-        wait_until(lambda members=family: not any(map(running, members)), 5, "processes outlive their master")
-        slowest_exit = max(slowest_exit, time.monotonic() - killed)
-        counts["masters_killed"] += 1
-        counts["during_saves"] += any(run_dir.glob("checkpoints/.*partial"))
-        if leftovers := list(Path("/dev/shm").glob(f"torch_{master.pid}_*")):
-            raise RuntimeError(f"shared memory is left: {leftovers}")
-    return counts | {"slowest_exit_s": round(slowest_exit, 2)} | finish(run_dir, command)
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise RuntimeError(otherwise)
 
 
-def finish(run_dir: Path, command: Sequence[str]) -> dict[str, float]:
-    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-    lines = read_metrics(run_dir)
-    if [line["epoch"] for line in lines] != list(range(1, len(lines) + 1)):
-        raise RuntimeError("metrics.jsonl has a gap or a repeated line")
-    return {name: lines[-1].get("eval", lines[-1])[name] for name in ("episode_steps", "success_rate")}
+class Victim:
+    """One run, through all its launches."""
+
+    def __init__(self, folder: Path, flags: str, rng: random.Random) -> None:
+        self.folder, self.flags, self.rng = folder.absolute(), flags, rng
+        self.run, self.orders = self.folder / "run", self.folder / "orders"
+        self.orders.mkdir(parents=True)
+        self.master: subprocess.Popen[bytes] | None = None
+
+    def launch(self, total_steps: int = 10**9) -> None:
+        here = Path(__file__).parent
+        command = [sys.executable, here / "soak_run.py", "train", *f"{self.flags} --total_steps {total_steps}".split()]
+        self.reading = threading.Event()
+        self.reading.set()
+        self.spent: set[str] = set()  # the faults that a launch can have only once
+        self.master = subprocess.Popen(
+            command,
+            cwd=self.folder,
+            env=os.environ | {MARK: str(self.folder), "PYTHONPATH": os.pathsep.join([str(here), *sys.path])},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        threading.Thread(target=self._log, args=(self.master.stdout, self.reading), daemon=True).start()
+
+    def _log(self, output, reading: threading.Event) -> None:
+        with output, (self.folder / "log").open("ab") as log:
+            while reading.is_set() and (line := output.readline()):
+                log.write(line * (not line.startswith((b"epoch", b"a new episode"))))
+
+    def family(self) -> list[psutil.Process]:
+        members = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                members += [process] * (process.environ().get(MARK) == str(self.folder))
+        return members
+
+    def helpers(self) -> tuple[list[psutil.Process], list[psutil.Process]]:
+        """The fork server, if it lives, and the workers. Only workers have the shared memory."""
+        servers, workers = [], []
+        for process in self.family():
+            with contextlib.suppress(psutil.Error, OSError):
+                if "forkserver" in " ".join(process.cmdline()):
+                    trains = "memfd:hetnet" in Path(f"/proc/{process.pid}/maps").read_text()
+                    (workers if trains else servers).append(process)
+        return [process for process in servers if process.pid in {it.pid for it in self.children()}], workers
+
+    def children(self) -> list[psutil.Process]:
+        return psutil.Process(self.master.pid).children()
+
+    def await_checkpoints(self, count: int = 2) -> None:
+        """The first may be older than the fault."""
+        for _ in range(count):
+            before = numbered_checkpoints(self.run)[:1]
+            wait_until(
+                lambda old=before: numbered_checkpoints(self.run)[:1] > old or self.master.poll() is not None,
+                "the run makes no progress",
+            )
+            require(self.master.poll() is None, f"the run ended, with status {self.master.returncode}")
+
+    def order(self, fault: str) -> None:
+        (self.orders / fault).touch()
+        wait_until(lambda: not (self.orders / fault).exists(), f"{fault} never happened")
+
+    def signal_all(self, number: int) -> None:
+        """As Slurm does, but the master first."""
+        for process in [psutil.Process(self.master.pid), *(it for it in self.family() if it.pid != self.master.pid)]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    def ended(self, status: int) -> None:
+        found, self.master = self.master.wait(200), None
+        require(found == status, f"the status is {found}, not {status}")
+        wait_until(lambda: not self.family(), "processes outlive their master")
+        saved, lines = find_checkpoint(self.run).progress["epoch"], len(read_metrics(self.run))
+        # A kill may cost the epoch under way, and one more if its save had failed.
+        require(lines - saved in ((0,) if status in (0, 129, 130, 138, 143) else (0, 1, 2)), "work is lost")
+
+    def inject(self, fault: str) -> None:
+        if self.master and fault in self.spent:
+            self._end("SIGTERM")
+        if self.master is None:
+            self.launch()
+            self.await_checkpoints(3)
+        time.sleep(self.rng.random() / 20)
+        if fault in ENDING or fault in ("SIGTERM during a replacement", "only the best left"):
+            self._end(fault)
+            return
+        if fault.startswith("worker"):
+            self.rng.choice(self.helpers()[1]).send_signal(signal.SIGKILL if "killed" in fault else signal.SIGSTOP)
+        elif fault == "fork server killed":
+            self.helpers()[0][0].kill()
+        elif fault == "job suspended":
+            self.signal_all(signal.SIGSTOP)
+            time.sleep(self.rng.random() / 10)
+            self.signal_all(signal.SIGCONT)
+        elif fault == "output lost":
+            self.reading.clear()
+        else:
+            self.order(fault)
+        self.spent |= {fault} & {"fork server killed", "output lost"}
+        self.await_checkpoints()
+
+    def _end(self, fault: str) -> None:
+        if fault == "disk full":
+            (self.orders / fault).touch()
+            wait_until(lambda: self.master.poll() is not None or (self.orders / fault).touch(), "it goes on")
+            (self.orders / fault).unlink(missing_ok=True)
+            self.ended(1)
+        elif fault.startswith("master killed"):
+            if "saving" in fault:
+                self.order(fault)
+            self.master.kill()
+            self.ended(-signal.SIGKILL)
+        else:
+            if "replacement" in fault:
+                self.helpers()[1][0].kill()
+                self.order("slow restart")
+            number = getattr(signal, fault.split()[0], signal.SIGTERM)
+            self.signal_all(number)
+            self.ended(128 + number)
+        newest, *older = numbered_checkpoints(self.run)
+        if fault == "checkpoint damaged":
+            newest.write_bytes(newest.read_bytes()[:1000])
+        if fault == "stray copy":
+            shutil.copy(older[-1], checkpoint_folder(self.run) / "step_64.pt")
+        for path in [newest, *older] if fault == "only the best left" else []:
+            path.unlink()
+
+    def finish(self, total_steps: int | None = None) -> int:
+        if self.master:
+            self._end("SIGTERM")
+        total_steps = total_steps or read_metrics(self.run)[-1]["env_steps"] + 480
+        self.launch(total_steps)
+        self.ended(0)
+        epochs = [line["epoch"] for line in read_metrics(self.run)]
+        require(epochs == list(range(1, len(epochs) + 1)), "metrics.jsonl has a gap or a repeated line")
+        return total_steps
+
+
+def soak(folder: Path, exact: bool, faults: Sequence[str], worker_timeout: float = 300) -> Counter[str]:
+    """Raises if the run is lost, a status is wrong, anything is left behind, or an exact run differs."""
+    flags, shared_memory = f"{FLAGS} {EXACT if exact else ROUGH}", set(Path("/dev/shm").glob("torch*"))
+    victim = Victim(folder, f"{flags} --worker_timeout {worker_timeout}", random.Random(0))
+    try:
+        for index, fault in enumerate(faults):
+            print(index, fault, file=sys.stderr)
+            victim.inject(fault)
+        total_steps = victim.finish()
+    finally:
+        if victim.master:
+            victim.master.kill()
+    require(set(Path("/dev/shm").glob("torch*")) <= shared_memory, "shared memory is left")
+    if exact:
+        unbroken = Victim(folder / "unbroken", f"{flags} --save_every 0", random.Random(0))
+        unbroken.finish(total_steps)
+        torch.testing.assert_close(*(find_checkpoint(it.run).weights for it in (victim, unbroken)), atol=0, rtol=0)
+        losses = [[line["policy_loss"] for line in read_metrics(it.run)] for it in (victim, unbroken)]
+        require(losses[0] == losses[1], "the metrics differ from an unbroken run's")
+    return Counter(faults)
+
+
+def draw(weights: dict[str, int], count: int) -> list[str]:
+    """Each kind at least once."""
+    rng = random.Random(0)
+    faults = [*weights, *rng.choices(list(weights), list(weights.values()), k=max(0, count - len(weights)))]
+    return rng.sample(faults, len(faults))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--worker_hits", type=int, default=50)
-    parser.add_argument("--master_kills", type=int, default=20)
-    given, more = parser.parse_known_args()
-    default_task = ["--nprocesses", "3", "--epoch_size", "1", "--eval_every", "1000", "--eval_episodes", "2000"]
-    with tempfile.TemporaryDirectory() as folder:
-        print(json.dumps(soak(Path(folder), default_task + more, given.worker_hits, given.master_kills)))
+    parser.add_argument("--faults", type=int, default=1000)
+    total = parser.parse_args().faults
+    for exact, kinds, share in ((True, HARMLESS | ENDING, 0.2), (False, HARMLESS | ENDING | COSTLY, 0.8)):
+        folder = Path(tempfile.mkdtemp())  # kept if the soak fails
+        print(f"in {folder}", file=sys.stderr)
+        print(json.dumps(soak(folder, exact, draw(kinds, round(share * total)), 300 if exact else 3)), flush=True)
+        shutil.rmtree(folder)

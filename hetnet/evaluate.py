@@ -3,27 +3,27 @@
 import json
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from hetnet.settings.flags import Parser, add_settings, add_task_options
-from hetnet.settings.groups import ChannelSettings, RunSettings, TaskSettings
-from hetnet.settings.yaml_files import parse_value
+from hetnet.settings.groups import ChannelSettings, RunSettings, TaskSettings, WorkerSettings
+from hetnet.settings.yaml_files import parse_number
 from hetnet.system.commands import run_command
 from hetnet.system.errors import BadInputError
+from hetnet.system.output import output_to_stderr
 
 
 def make_parser() -> Parser:
     parser = Parser("evaluate", __doc__, "%(prog)s RUN_DIR_OR_CHECKPOINT [--flag value ...]")
     parser.add_argument("run", help="a run folder, which means its newest checkpoint, or a .pt file")
     parser.add_argument("--best", action="store_true", help="take the run folder's best checkpoint")
-    parser.add_argument("--episodes", type=parse_value, default=1000, metavar="N", help="episodes to play [1000]")
-    parser.add_argument("--seed", type=parse_value, default=0, metavar="N", help="seed of the episodes [0]")
+    parser.add_argument("--episodes", type=parse_number, default=1000, metavar="N", help="episodes to play [1000]")
+    parser.add_argument("--seed", type=parse_number, default=0, metavar="N", help="seed of the episodes [0]")
     parser.add_argument("--greedy", action="store_true", help="take the likeliest actions instead of sampling")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--video", type=Path, metavar="OUT.gif", help="record a few more episodes, with their links")
-    parser.add_argument("--video_episodes", type=parse_value, default=3, metavar="N", help="episodes to record [3]")
+    parser.add_argument("--video_episodes", type=parse_number, default=3, metavar="N", help="episodes to record [3]")
     parser.add_argument("--dump", type=Path, metavar="OUT.npz", help="save each step's actions, messages and more")
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N [cpu]")
     parser.add_argument("--model", metavar="MODULE:CLASS", help="the run's own model class, to import it")
@@ -32,6 +32,7 @@ def make_parser() -> Parser:
     parser.add_argument("--trust_code", action="store_true", help="import the factory and classes that the run names")
     changeable = {**TaskSettings.model_fields, **ChannelSettings.model_fields}
     changeable["eval_max_steps"] = RunSettings.model_fields["eval_max_steps"]
+    changeable["worker_timeout"] = WorkerSettings.model_fields["worker_timeout"]
     add_settings(parser, "What may differ from training", changeable.items())
     add_task_options(parser)
     return parser
@@ -47,6 +48,7 @@ def _evaluate(given: dict[str, Any]) -> dict[str, Any]:
     video, dump, seed, greedy = (given.pop(name) for name in ("video", "dump", "seed", "greedy"))
     _require_output("video", video, ".gif")
     _require_output("dump", dump, ".npz")
+    video, dump = (path and path.absolute() for path in (video, dump))  # an environment may change the current folder
 
     # Only now, since they load torch.
     import torch
@@ -69,7 +71,7 @@ def _evaluate(given: dict[str, Any]) -> dict[str, Any]:
 def main(words: Sequence[str]) -> int:
     given = vars(make_parser().read(words))
     as_json = given.pop("json")
-    with redirect_stdout(sys.stderr):  # what an environment prints must not end up in the JSON
+    with output_to_stderr():  # what an environment prints must not end up in the JSON
         summary = _evaluate(given)
     if as_json:
         print(json.dumps(summary))

@@ -1,5 +1,6 @@
 """Turn finished runs into a table and figures, with 95% intervals over seeds."""
 
+import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,11 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument("--out", type=Path, default=Path("report"), metavar="DIR", help="where to write [report]")
     parser.add_argument("--metric", choices=METRICS, help="what the figures show; by default the task's own measure")
     given = parser.read(words)
-    comparisons = compare(find_runs(given.runs))
+    runs, unfinished = find_runs(given.runs)
+    comparisons, repeats = compare(runs)
+    left_out = unfinished + repeats
+    for folder, reason in left_out:
+        logging.getLogger("hetnet").warning("warning: leaving out %s, which %s", folder, reason)
 
     # Only now, since SciPy and Matplotlib are slow to load.
     from hetnet.experiments import plots, statistics, tables
@@ -27,12 +32,12 @@ def main(words: Sequence[str]) -> int:
         given.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise BadInputError(f"out is {given.out}, but that folder cannot be made: {error.strerror}") from None
-    tables.write_tables(comparisons, given.out)
+    tables.write_tables(comparisons, left_out, given.out)
     for index, comparison in enumerate(comparisons):
         evaluations = [run.figures for group in comparison.groups for run in group.runs]
         metric = given.metric or statistics.headline_metric(comparison.groups[0].runs[0].config.env_name, evaluations)
         plots.write_plots(comparison, metric, given.out / plots.file_stem(index, comparison))
-    print(f"{tables.markdown(comparisons)}\nTables and figures are in {given.out}")
+    print(f"{tables.markdown(comparisons, left_out)}\nTables and figures are in {given.out}")
     return 0
 
 

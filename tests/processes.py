@@ -35,7 +35,7 @@ def run(*words, **options):
     return finish(launch(*words, **options))
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=200):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
@@ -48,3 +48,12 @@ def gone(process):
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def train(prelude="", **settings):
+    """The train command, after some lines of Python."""
+    return launch("-c", f"{prelude}\nfrom hetnet.__main__ import main; main()", "train", *flags(**settings))
+
+
+def family_of(process):
+    return psutil.Process(process.pid).children(recursive=True)

@@ -2,7 +2,8 @@ import itertools
 import math
 import os
 import random
-import time
+import tempfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ import torch
 import hetnet
 from hetnet.parallel.strategies.downpour import DownpourServer
 from hetnet.parallel.strategies.warehouse import WarehouseServer
-from processes import TINY
+from processes import TINY, wait_for
 from toy_trainers import Counter, Regression, plain_training
 
 SERVED = [hetnet.DownpourTrainer, hetnet.WarehouseTrainer]
@@ -94,28 +95,31 @@ def test_batches_go_to_free_workers_and_a_killed_one_costs_none(strategy, caplog
         info = hetnet.worker_info()
         if (info.rank, info.restarts, epoch) == (1, 0, 1):
             os._exit(1)
-        time.sleep(0.5 if info.rank == 2 else 0.002)
+        if epoch == 2 and info.rank == 2:  # its one batch lasts until the others have had the rest
+            wait_for(lambda: len(list(Path().glob("batch*"))) == 29)
+        elif epoch == 2:
+            os.close(tempfile.mkstemp(prefix="batch", dir=".")[0])
 
     with strategy(hetnet.Config(nprocesses=3, epoch_size=10), lambda: Counter(trouble)) as trainer:
         stats = [trainer.train_batch(epoch)[0] for epoch in range(3)]
     assert [stat["num_steps"] for stat in stats] == [30] * 3 and "worker 1 exited" in caplog.text
-    assert stats[2]["by_rank"][2] < 5 < stats[2]["by_rank"][1]
+    assert stats[2]["by_rank"][2] == 1
 
 
 def test_a_hogwild_write_does_not_reach_a_backward_pass_under_way():
     class Watching(Counter):
-        def compute_grad(self, batch):
-            before = self.params[0].detach().clone()
-            time.sleep(0.01 * (1 + 4 * self.info.rank))
-            super().compute_grad(batch)
-            return {
-                "disturbed": int(not torch.equal(before, self.params[0])),
-                "saw_others": int(before[1 - self.info.rank] < 0),
-            }
+        batches = 0
 
-    with hetnet.HogwildTrainer(hetnet.Config(nprocesses=2, epoch_size=15), Watching) as trainer:
-        stat = trainer.train_batch(0)[0]
-    assert stat["disturbed"] == 0 and stat["saw_others"] > 0
+        def compute_grad(self, batch):
+            before, self.batches = self.params[0].detach().clone(), self.batches + 1
+            Path(f"rank{self.info.rank}_batch{self.batches}").touch()
+            # Worker 0 finishes a batch, and so writes, while worker 1 is in the middle of its first.
+            wait_for(Path("rank0_batch2" if self.info.rank else "rank1_batch1").exists)
+            super().compute_grad(batch)
+            return {"disturbed": int(not torch.equal(before, self.params[0]))}
+
+    with hetnet.HogwildTrainer(hetnet.Config(nprocesses=2, epoch_size=2), Watching) as trainer:
+        assert trainer.train_batch(0)[0]["disturbed"] == 0 and trainer.trainer.params[0].all()
 
 
 @pytest.mark.parametrize(

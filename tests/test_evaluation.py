@@ -12,6 +12,7 @@ from hetnet import evaluate
 from hetnet.evaluation.episodes import open_evaluation, play_episodes
 from networks import scramble
 from processes import TINY
+from processes import run as run_process
 from toy_envs import Constant
 
 
@@ -143,3 +144,10 @@ def test_a_model_class_is_imported_only_when_named_again():
     with pytest.raises(hetnet.BadInputError, match="trust_code"):
         hetnet.load_policy(run.dir)
     assert hetnet.load_policy(run.dir, model="my_model:Quiet").team == hetnet.load_policy(run.dir, trust_code=True).team
+
+
+def test_native_prints_stay_out_of_the_json():
+    hetnet.fit(env="toy_envs:Constant", **TINY, total_steps=1, run_dir="run")
+    result = run_process("-m", "hetnet.evaluate", "run", "--env_name", "simulators:Native", "--episodes", 1, "--json")
+    assert json.loads(result.stdout)["team_return"] == 5
+    assert set(result.stderr.split()) == {"written", "buffered", "child", "unloading"}

@@ -151,6 +151,16 @@ def test_value_targets_are_scaled_by_the_rewards_that_are_learned_from(mixing):
             strategy.train_batch(0)
 
 
+def test_a_new_critics_outputs_do_not_reach_the_first_targets():
+    targets = []
+    for scale in (0.1, 10):
+        torch.manual_seed(0)
+        trainer = hetnet.Trainer(hetnet.Config(**TINY))
+        scramble(trainer.algorithm.critic, scale)
+        targets.append(trainer.run_batch(0)[0].returns)
+    torch.testing.assert_close(*targets)
+
+
 def test_each_bit_costs_its_sender_in_learning_but_not_in_the_logs():
     figures = []
     for cost in (0, 0.001):
@@ -175,6 +185,7 @@ def test_the_first_figures_are_not_those_of_the_lucky_episodes(settings):
 def test_deaths_and_late_joins_on_and_off_a_rollouts_boundary(rollout_steps):
     config = hetnet.Config(**TINY | {"num_envs": 1, "rollout_steps": rollout_steps}, gamma=0.5, gae_lambda=0)
     trainer = hetnet.Trainer(config, lambda: Relay(length=5))
+    trainer.algorithm.value_scale.scales[0].sums[:, 0] = torch.tensor([1.0, 0, 1])  # a mean of 0 and a deviation of 1
     trainer.network.critic.register_forward_hook(
         lambda _, inputs, value: inputs[1].features[0][..., 0] + 10
     )  # 10 + time

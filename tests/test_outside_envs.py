@@ -60,7 +60,7 @@ def test_every_space_serves_for_observations_and_actions(space):
     assert space.contains(hetnet.load_policy(run.dir).act({"agent_0": space.sample()})["agent_0"])
 
 
-@pytest.mark.parametrize("shape", [(7, 7, 3), (3, 20, 12), (84, 84), (64, 64, 1)])
+@pytest.mark.parametrize("shape", [(16, 16, 3), (3, 20, 17), (84, 84), (64, 64, 1)])
 def test_images_go_through_convolutions(shape):
     space = spaces.Dict(view=spaces.Box(0, 255, shape, np.uint8), speed=BOX)
     trainer = hetnet.Trainer(hetnet.Config(**SMALL), lambda: AnySpaces(space, BOX))

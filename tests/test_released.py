@@ -12,6 +12,7 @@ from hetnet.experiments.grid import read_trials
 from hetnet.learning.assembly import assemble, find_plugins
 from hetnet.runs.checkpoints import find_checkpoint
 from hetnet.training.fit import STRATEGIES
+from hetnet_envs.support.records import map_tensors
 from networks import value_of
 from processes import TESTS, run
 
@@ -68,7 +69,7 @@ def test_old_parameters_normalizers_and_episodes_under_way_land_where_they_belon
         strategy.load_state_dict(saved)
         weights, now = strategy.trainer.algorithm.state_dict(), strategy.state_dict()
     assert not weights.pop("critic.clock.weight").any()
-    torch.testing.assert_close(weights, checkpoint.weights, atol=0, rtol=0)
+    torch.testing.assert_close(*map_tensors(torch.Tensor.float, [weights, checkpoint.weights]), atol=0, rtol=0)
     torch.testing.assert_close(now["optimizer"]["state"], saved["optimizer"]["state"], atol=0, rtol=0)
     for then, worker in zip(saved["workers"], now["workers"], strict=True):
         if then["learner"]:

@@ -68,3 +68,16 @@ def test_users_text_stays_text():
     assert r"\$\textbackslash{}bad\{ a$|$b $<$i$>$ 5\%" in Path("out/table.tex").read_text()
     write_csv(Path("cells.csv"), [{"@a": "=1+1", "b": -1.5, "c": "-x", "d": None}])
     assert Path("cells.csv").read_text() == "'@a,b,c,d\n'=1+1,-1.5,'-x,\n"
+
+
+def test_a_grid_over_how_runs_are_watched_keeps_every_trial(capsys):
+    for seed in (0, 1):
+        for metric in ("team_return", "episode_steps"):
+            made_up_run(f"{metric}{seed}", 8, seed=seed, best_metric=metric)
+    Path("runs/broken").mkdir()
+    Path("runs/broken/log.txt").touch()
+    Path("runs/broken/result.json").write_text('{"status": "failed", "cause": "exit status 2"}')
+    report.main(["runs", "--out", "out"])
+    table = Path("out/table.md").read_text()
+    assert "(best_metric=team_return) | 2 |" in table and "(best_metric=episode_steps) | 2 |" in table
+    assert "runs/broken has failed (exit status 2)" in table

@@ -1,4 +1,3 @@
-import errno
 import json
 import os
 import pickle
@@ -9,7 +8,6 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import hetnet
-from hetnet.runs import files
 from hetnet.runs.checkpoints import find_checkpoint, numbered_checkpoints
 from hetnet.runs.folder import read_metrics
 from processes import TINY
@@ -114,25 +112,6 @@ def test_other_files_are_refused_and_never_unpickled(write, message):
     with pytest.raises(hetnet.BadInputError, match=message):
         hetnet.load_policy("file.pt")
     assert not Path("ran").exists()
-
-
-def test_a_full_disk_leaves_earlier_checkpoints_intact(monkeypatch, caplog):
-    def fill_disk(line):
-        real = files.os.fsync
-
-        def fsync(descriptor):
-            if "checkpoints" in str(Path(f"/proc/self/fd/{descriptor}").resolve()):
-                raise OSError(errno.ENOSPC, "No space left on device")
-            real(descriptor)
-
-        if line["epoch"] == 2:
-            monkeypatch.setattr(files.os, "fsync", fsync)
-
-    config = hetnet.Config(**TINY, num_epochs=3, save_every=1, keep_checkpoints=1, run_dir="run")
-    with pytest.raises(hetnet.TrainingError, match="could not be written"):
-        hetnet.fit(config, on_epoch=fill_disk)
-    assert "No space left" in caplog.text and find_checkpoint("run").progress["epoch"] == 1
-    assert not list(Path("run/checkpoints").glob(".*"))
 
 
 def test_the_best_checkpoint_follows_its_metric():

@@ -1,16 +1,24 @@
 import shlex
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 import hetnet
+import hetnet_envs
 from hetnet import train
+from hetnet.__main__ import dispatch
+from hetnet.runs.checkpoints import find_checkpoint
+from hetnet.runs.folder import read_settings
 from hetnet.settings.flags import training_parser
 from hetnet.settings.plugins import KINDS
-from hetnet.settings.yaml_files import PRESETS
+from hetnet.settings.yaml_files import PRESETS, to_yaml
 from hetnet.system import resources
 from hetnet.system.commands import run_command
+from hetnet.training.announcing import Announcer
 from processes import TINY, run
+from toy_envs import Constant
 
 COMMON = "--num_epochs 2000 --hid_size 128 --dim 5"
 HETGAT = "--nprocesses 4 --detach_gap 5 --lrate 0.0001 --hetgat --hetgat_a2c"
@@ -70,7 +78,7 @@ def test_yaml_as_people_type_it(encoding):
         ("--config f.yaml", "seed: 1\ndim: 4\nseed: 2", "line 3: seed is given twice"),
         ("--config f.yaml", "dim: 4\nenv_args: {dim: 5}", "dim is given twice"),
         ("--config f.yaml", "lrate:0.1", "space after the colon"),
-        ("--config f.yaml", "seed: yes", "seed is True"),
+        ("--config f.yaml", "seed: yes", "seed is 'yes'"),
         ("--config f.yaml", "lrate: 0,1", "lrate is '0,1'"),
         ("--config f.yaml", "config: f.yaml", "includes itself"),
         ("--config f.yaml", "a: &a [1, 1]\nenv_args: {b: [*a, *a]}\nc: !!python/name:os.system", "line 3"),
@@ -142,6 +150,59 @@ def test_every_method_has_the_same_rounds_unless_a_reference_flag_names_it(env_n
     assert parse("--ic3net").replace(seed=1).comm_passes == 1
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        *((text, text) for text in ("NO", "no", "On", "y", "007", "01.5", "1_2", "12:30", "2026-01-02", "0x1F", "=")),
+        *(("false", False), ("True", True), ("0", 0), ("0.5", 0.5), ("1e3", 1000), ("10_000", 10_000), ("'7'", "7")),
+        ("[NO, 007, 7]", ["NO", "007", 7]),
+    ],
+)
+def test_text_stays_text_on_the_command_line_in_files_and_when_saved(typed, meant):
+    Path("typed.yaml").write_text(f"env_name: a:b\nenv_args:\n  x: {typed}")
+    configs = [parse(f"--env_name a:b --env_args {shlex.quote(f'x={typed}')}"), parse("--config typed.yaml")]
+    Path("saved.yaml").write_text(to_yaml(configs[0].saved()))
+    for config in (*configs, parse("--config saved.yaml")):
+        assert repr(config.env_args["x"]) == repr(meant)
+
+
+def test_a_word_is_a_truth_value_or_a_number_where_one_is_needed(caplog):
+    def factory(terminate=True, level: int = 0, country="SE", **others):
+        made.append((terminate, level, country, others))
+        return Constant()
+
+    made, config = [], parse("--residual no --seed 007 --hetgat yes")
+    assert (config.residual, config.seed, config.algo) == (False, 7, "a2c")
+    hetnet.check_env(factory, 1, env_args={"terminate": "no", "level": "007", "country": "no", "lights": "off"})
+    assert made[0] == (False, 7, "no", {"lights": "off"}) and "lights is the text 'off'" in caplog.text
+
+
+def test_no_stays_false_for_a_packages_environment():
+    lake = hetnet_envs.make("FrozenLake-v1", options=parse("--env_name a:b --env_args is_slippery=No").env_args)
+    assert len(lake.copies[0].env.env.unwrapped.P[0][0]) == 1  # the outcomes of one action
+    team = hetnet.check_env("mpe2.simple_spread_v4", 1, env_args={"continuous_actions": "off"})
+    assert team.classes[0].action_space.n == 5
+
+
+def test_a_run_reads_its_own_settings_at_any_size():
+    options = {"map": list(range(10**6, 10**6 + 110_000))}
+    run = hetnet.fit(env=lambda map: Constant(), **TINY, total_steps=1, env_args=options)
+    assert read_settings(run.dir)["env_args"] == options
+
+
+@pytest.mark.parametrize("name", ["-x", "auto", "~x", "it's $HOME"])
+def test_every_printed_command_can_be_pasted(name, capsys):
+    hetnet.fit(**TINY | {"eval_episodes": 1}, run_dir=Path.cwd() / "first", max_minutes=1e-9, total_steps=64)
+    Path("first").rename(name)
+    Announcer(hetnet.Config(), Path(name)).end([], finished=False)
+    view, *commands = (shlex.split(line.rpartition(": ")[2]) for line in capsys.readouterr().out.splitlines()[-3:])
+    assert shutil.which(view[0]) and Path(view[2]).samefile(name) and not view[2].startswith(("-", "~"))
+    for program, _, module, *words in commands:
+        assert Path(shutil.which(program)).parent == Path(sys.executable).parent
+        assert dispatch([module.removeprefix("hetnet."), *words, "--eval_max_steps", "2"]) == 0
+    assert find_checkpoint(Path.cwd() / name).training["steps"] == 64
+
+
 def test_more_reference_flags():
     config = parse("--commnet --gamma 0.5 --comm_range_P 2 --comm_range_A -1 --use_cuda --seed -1")
     assert (config.mean_ratio, config.gamma, config.device) == (1, 0.5, "cuda")
@@ -155,8 +216,6 @@ def test_every_preset_trains_and_its_saved_settings_repeat_it(preset):
 
 
 def test_options_for_a_factory_need_no_env_name():
-    from toy_envs import Constant
-
     run = hetnet.fit(hetnet.Config(**TINY, total_steps=64, env_args={"terminate": True}), env=Constant)
     assert run.config.env_args == {"terminate": True} and run.config.normalize_observations
 

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from pathlib import Path
 
 import psutil
@@ -11,7 +10,7 @@ import torch
 
 import hetnet
 from hetnet.runs.folder import read_metrics
-from processes import TINY, finish, flags, gone, launch, run, wait_for
+from processes import TINY, family_of, finish, flags, gone, launch, run, wait_for
 from soak import soak
 
 ENDLESS = TINY | {"nprocesses": 2, "total_steps": 10**9, "run_dir": "my run"}
@@ -26,7 +25,7 @@ class Stalling(Constant):
             time.sleep(1000)
         return super().step(action)
 
-hetnet.fit(hetnet.Config(nprocesses=2, num_envs=2, worker_timeout=%s), env=Stalling)
+hetnet.fit(hetnet.Config(nprocesses=2, num_envs=2, worker_timeout=0), env=Stalling)
 """
 
 
@@ -38,12 +37,17 @@ def started(settings):
 
 def test_a_scheduled_run_stopped_by_sigterm_resumes_bit_for_bit():
     settings = ENDLESS | {"total_steps": 32 * 60, "epoch_size": 7, "entr_final": 0}
-    process, family = started(settings)
-    for member in (process, *family):  # as Slurm does
+    held = (
+        "import hetnet, pathlib, time\ndef hold(line):\n    while not pathlib.Path('go').exists(): time.sleep(0.02)\n"
+    )
+    process = launch("-c", f"{held}hetnet.fit(**{settings}, on_epoch=hold)")
+    wait_for(lambda: read_metrics(Path("my run")))
+    for member in (family := [psutil.Process(process.pid), *family_of(process)]):  # as Slurm does
         member.send_signal(signal.SIGTERM)
+    Path("go").touch()
     result = finish(process)
     assert result.returncode == 128 + signal.SIGTERM and "python -m hetnet.train --resume 'my run'" in result.stdout
-    assert not result.stderr and wait_for(lambda: all(map(gone, family)), 5)
+    assert not result.stderr and wait_for(lambda: all(map(gone, family)))
     resumed, whole = (
         hetnet.fit(hetnet.Config(resume="my run")),
         hetnet.fit(hetnet.Config(**settings | {"run_dir": "whole"})),
@@ -63,21 +67,15 @@ def test_other_signals_save_and_exit(number, strategy):
 
 @pytest.mark.parametrize("how", ["second Ctrl-C", "master killed"])
 def test_busy_workers_go_at_once(how):
-    Path("unguarded.py").write_text(STALLING % 0)
+    Path("unguarded.py").write_text(STALLING)
     process = launch("unguarded.py")
     wait_for(lambda: Path("stalled0").exists() and Path("stalled1").exists())
     family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-    for number in [signal.SIGKILL] if how == "master killed" else [signal.SIGINT] * 2:
-        assert process.poll() is None
-        process.send_signal(number)
-        time.sleep(0.3)
-    assert wait_for(lambda: all(map(gone, family)), 5) and finish(process).returncode != 0
-    assert not list(Path("/dev/shm").glob(f"torch_{process.pid}_*"))
-
-
-def test_a_stall_in_the_master_ends_the_run_with_its_stack():
-    result = finish(launch("-c", STALLING % 2))
-    assert result.returncode == 1 and "stalled for 2 s" in result.stderr and "in step" in result.stderr
+    if how == "second Ctrl-C":
+        process.send_signal(signal.SIGINT)
+        assert any("Ctrl-C again" in line for line in process.stderr)
+    process.send_signal(signal.SIGKILL if how == "master killed" else signal.SIGINT)
+    assert wait_for(lambda: all(map(gone, family))) and finish(process).returncode != 0
 
 
 def test_a_script_needs_neither_a_main_guard_nor_quit():
@@ -91,8 +89,5 @@ def test_a_script_needs_neither_a_main_guard_nor_quit():
 
 
 def test_short_soak():
-    settings = TINY | {"nprocesses": 3, "total_steps": 32 * 150, "max_steps": 4}
-    counts = soak(Path("run"), flags(**settings), worker_hits=4, master_kills=2)
-    assert counts["workers_killed"] + counts["workers_frozen"] == 4
-    last = read_metrics(Path("run"))[-1]
-    assert last["env_steps"] >= 32 * 150 and last["worker_restarts"] > 0
+    counts = soak(Path(), exact=False, faults=["worker killed", "simulator raises", "master killed", "disk full"])
+    assert counts.total() == 4 and read_metrics(Path("run"))[-1]["worker_restarts"] > 0

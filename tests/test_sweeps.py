@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.plugins.hparams import metadata
 
 import hetnet
-from hetnet import sweep
+from hetnet import report, sweep
 from hetnet.experiments.grid import SWEEP_PRESETS, read_trials
 from hetnet.experiments.slots import Slots
 from processes import TINY, finish, gone, launch, wait_for
@@ -35,7 +35,7 @@ def test_a_sweep_that_is_killed_and_started_again_gives_the_same_figures():
     family = psutil.Process(process.pid).children(recursive=True)
     process.kill()
     finish(process)
-    assert wait_for(lambda: all(map(gone, family)), 5) and {row["status"] for row in table("killed")} != {"done"}
+    assert wait_for(lambda: all(map(gone, family))) and {row["status"] for row in table("killed")} != {"done"}
     logs = {log: log.read_text() for log in Path("killed").glob("*hetnet_seed0*/log.txt")}
     assert sweep.main([file, "--run_dir", "killed"]) == 0
     assert logs and all(log.read_text() == text for log, text in logs.items())  # a finished trial is not run again
@@ -126,3 +126,17 @@ def test_slots_share_out_cores_and_gpus():
 
 def test_a_grid_may_vary_how_trials_are_run():
     assert [trial.config.nprocesses for trial in read_trials({"grid": {"nprocesses": [1, 2]}})] == [1, 2]
+
+
+def test_a_trial_gets_exactly_what_a_direct_run_gets():
+    Path("recording.py").write_text(
+        "import toy_envs\ndef make(**options):\n    print('got', options)\n    return toy_envs.Constant()"
+    )
+    options = {"table": {1: 2, "1": (3, [4]), (5, 6): None}, "country": "NO", "map": "007", "size": 1.0}
+    base = TINY | {"env_name": "recording:make", "total_steps": 32, "eval_episodes": 1}
+    assert hetnet.run_sweep({"base": base, "grid": {"env_args": [options]}}, "out")[0]["status"] == "done"
+    [folder] = Path("out").glob("*seed0*")
+    assert f"got {options}" in (folder / "log.txt").read_text() and report.main(["out"]) == 0
+    assert hetnet.Config(config=folder / "config.yaml").env_args == options
+    alike = [{"x": value} for value in ((1, 2), [1, 2], {1: 2}, {"1": 2})]
+    assert len(read_trials({"base": base, "grid": {"env_args": alike}})) == 4

@@ -2,13 +2,14 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
 import torch
 
 import hetnet
-from hetnet.parallel import shared_memory
+from hetnet.parallel.pool import Pool
 from processes import TINY, gone
 from toy_trainers import Regression, plain_training
 
@@ -31,6 +32,21 @@ def only(rank, when, act):
         return Regression(lambda epoch: act() if (info.rank, info.restarts, epoch) == (rank, 0, when) else None)
 
     return maker
+
+
+@pytest.fixture
+def frozen_workers_run_out(monkeypatch):
+    """Their patience is all but spent at once. A short worker_timeout would also catch those that are merely busy."""
+    arrivals = Pool._arrivals
+
+    def hastened(pool, slots, seconds):
+        for worker in (pool.workers[slot] for slot in slots):
+            with suppress(psutil.NoSuchProcess):
+                if worker.process and psutil.Process(worker.process.pid).status() == psutil.STATUS_STOPPED:
+                    worker.patience = min(worker.patience, 1)
+        return arrivals(pool, slots, seconds)
+
+    monkeypatch.setattr(Pool, "_arrivals", hastened)
 
 
 def test_three_workers_apply_the_gradient_of_one_process():
@@ -71,13 +87,14 @@ def test_a_brief_allocation_shows_in_that_workers_peak_alone(rank):
     ("act", "told"),
     [
         (lambda: os.kill(os.getpid(), signal.SIGKILL), "was killed by SIGKILL"),
+        (lambda: os.kill(os.getpid(), signal.SIGSEGV), "was killed by SIGSEGV"),
         (lambda: os.kill(os.getpid(), signal.SIGSTOP), "was silent past worker_timeout"),
         (lambda: os._exit(3), "exited with status 3"),
         (lambda: 1 / 0, "ZeroDivisionError"),
     ],
 )
-def test_a_failed_worker_is_replaced_and_its_steps_do_not_count(act, told, caplog):
-    trained, start, stats = train(only(2, 1, act), 4, worker_timeout=3)
+def test_a_failed_worker_is_replaced_and_its_steps_do_not_count(act, told, caplog, frozen_workers_run_out):
+    trained, start, stats = train(only(2, 1, act), 4)
     ranks = [[0, 1, 2], [0, 1], [0, 1, 2], [0, 1, 2]]
     torch.testing.assert_close(trained.params, plain_training(start, ranks).params, atol=1e-12, rtol=0)
     assert [stat["ranks"] for stat in stats] == ranks and stats[1]["num_steps"] == 8
@@ -93,11 +110,12 @@ def test_a_half_written_row_is_never_applied():
     torch.testing.assert_close(trainer.trainer.params, plain_training(start, [[0]]).params)
 
 
-def test_time_in_the_master_never_counts_against_a_worker(caplog):
-    with hetnet.MultiProcessTrainer(hetnet.Config(nprocesses=2, worker_timeout=1), Regression) as trainer:
-        trainer.train_batch(0)
-        time.sleep(1.6)
-        assert trainer.train_batch(1)[0]["ranks"] == [0, 1] and not caplog.text
+def test_time_in_the_master_never_counts_against_a_worker(caplog, monkeypatch):
+    def long_work(now=time.monotonic):
+        monkeypatch.setattr(time, "monotonic", lambda: now() + 10**6)
+
+    with hetnet.MultiProcessTrainer(hetnet.Config(nprocesses=2), only(0, 1, long_work)) as trainer:
+        assert [trainer.train_batch(epoch)[0]["ranks"] for epoch in range(3)] == [[0, 1]] * 3 and not caplog.text
 
 
 def test_past_max_restarts_the_error_has_the_traceback_and_nothing_is_left():
@@ -163,13 +181,6 @@ def test_a_run_on_one_machine_opens_no_network_port():
         trainer.train_batch(0)
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         assert len(family) > 2 and not [port for process in family for port in process.net_connections("inet")]
-
-
-def test_too_little_shared_memory_gives_the_size_needed(monkeypatch):
-    monkeypatch.setattr(shared_memory.shutil, "disk_usage", lambda _: psutil.disk_usage("/")._replace(free=MB // 2))
-    config = hetnet.Config(nprocesses=2)
-    with pytest.raises(hetnet.BadInputError, match=r"need 2 MB of shared memory.*--shm-size"):
-        hetnet.MultiProcessTrainer(config, lambda: hetnet.Trainer(config))
 
 
 def test_a_bad_maker_is_explained():

@@ -21,6 +21,12 @@ class Observation(NamedTuple):
     action_masks: tuple[Tensor, ...] | None = None  # for each class [envs, agents, choices] bool, True if allowed
     positions: Tensor | None = None  # [envs, agents, coordinates], for the channel's range
     state: Tensor | None = None  # [envs, features], for the critic alone
+    remainders: tuple[Tensor | None, ...] | None = None  # for each class, what float32 features lack of the values
+
+    def exact(self) -> list[Tensor]:
+        """Each class's features; in float64 where it has remainders."""
+        pairs = zip(self.features, self.remainders or [None] * len(self.features), strict=True)
+        return [features if rest is None else features.double() + rest for features, rest in pairs]
 
 
 class Transition(NamedTuple):

@@ -3,9 +3,13 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
+from operator import attrgetter
+from pathlib import Path
 from pkgutil import resolve_name
+from types import ModuleType
 from typing import Any
 
 import gymnasium
@@ -15,11 +19,20 @@ from pettingzoo.env_registry.exceptions import FailedToImport, PettingZooRegistr
 from pettingzoo.utils.conversions import aec_to_parallel
 
 from hetnet_envs.adapters.gymnasium_team import GymnasiumTeam, is_team
+from hetnet_envs.adapters.opened_copies import OpenedCopies
 from hetnet_envs.adapters.pettingzoo_copies import PettingZooCopies
 from hetnet_envs.adapters.vmas_batch import VmasBatch
 from hetnet_envs.interface import TeamEnv
 from hetnet_envs.support.errors import BadInputError, refuse_unknown, suggest
-from hetnet_envs.support.importing import import_module, import_object, import_path, search_current_folder
+from hetnet_envs.support.importing import (
+    import_file,
+    import_module,
+    import_object,
+    import_path,
+    is_vmas_scenario,
+    search_current_folder,
+)
+from hetnet_envs.support.options import as_declared
 from hetnet_envs.tasks import TASKS, task_options
 from hetnet_envs.tasks.task import Task
 from hetnet_envs.wrappers.single_copy import SingleCopy
@@ -59,33 +72,63 @@ def make(
 ) -> TeamEnv:
     """`num_envs` copies of whatever `env` names or makes. Without `trust_code`, a name imports no module of its own."""
     device, options = torch.device(device), dict(options or {})
-    if isinstance(env, str):
-        if names_code(env) and not trust_code:
-            raise BadInputError(
-                f"the environment is {env}, and importing that runs its code; name it again with --env_name "
-                "(env= in Python), or pass --trust_code"
-            )
-        if env in TASKS:
-            if classes:
-                raise BadInputError(f"classes is for outside environments, but {env} has its own")
-            return _make_task(env, options, num_envs, device)
-        if env.startswith("vmas/"):
-            return VmasBatch(env.removeprefix("vmas/"), options, num_envs, device, classes)
-    elif not callable(env):
-        raise BadInputError("env must be a function that makes an environment, since training needs many copies")
-    name, factory = (env, find_factory(env, trust_code)) if isinstance(env, str) else (import_path(env), env)
-    if "num_envs" in inspect.signature(factory).parameters:
+    name, source = env if isinstance(env, str) else import_path(env), load(env, trust_code)
+    if name in TASKS:
+        if classes:
+            raise BadInputError(f"classes is for outside environments, but {name} has its own")
+        return _make_task(name, options, num_envs, device)
+    if isinstance(source, str) or is_vmas_scenario(source):
+        return VmasBatch(source if isinstance(source, str) else source(), options, num_envs, device, classes)
+    options = as_declared(_declaration(source), options, unsaid_are_flags=isinstance(env, str) and not names_code(env))
+    if "num_envs" in inspect.signature(source).parameters:
         options |= {"num_envs": num_envs, "device": device}
-    build = partial(_build, name, factory, options)
-    first = build()
-    if isinstance(first, TeamEnv):
-        if first.num_envs != num_envs:
-            raise BadInputError(
-                f"{name} makes a TeamEnv, so it must take num_envs and device and make that many copies"
-            )
-        return first
-    adapt = _adapter(name, first)
-    return PettingZooCopies(adapt(first), lambda: adapt(build()), num_envs, device, classes)
+    opened = OpenedCopies(name)
+    try:
+        first = opened.add(_build(name, source, options))
+        if is_vmas_scenario(type(first)):
+            return VmasBatch(first, {}, num_envs, device, classes)
+        if isinstance(first, TeamEnv):
+            if first.num_envs != num_envs:
+                raise BadInputError(
+                    f"{name} makes a TeamEnv, so it must take num_envs and device and make that many copies"
+                )
+            return first
+        adapt = _adapter(name, first)
+        others = (adapt(opened.add(_build(name, source, options))) for _ in range(num_envs - 1))
+        return PettingZooCopies(adapt(first), others, device, classes, opened.close)
+    except BaseException:
+        with suppress(Exception):  # the first error is the one to tell
+            opened.close()
+        raise
+
+
+def _declaration(factory: Factory) -> Factory:
+    """What declares the options: for a Gymnasium id, the class behind it."""
+    if isinstance(factory, partial) and factory.func is gymnasium.make:
+        with suppress(gymnasium.error.Error, ImportError):
+            entry = gymnasium.spec(factory.args[0].rpartition(":")[2]).entry_point
+            return resolve_name(entry) if isinstance(entry, str) else entry or factory
+    return factory
+
+
+def load(env: str | Factory, trust_code: bool = True) -> Factory | str:
+    """What makes the environment, with its code imported. A built-in task or one of VMAS's own stays a name."""
+    if not isinstance(env, str):
+        if not callable(env):
+            raise BadInputError("env must be a function that makes an environment, since training needs many copies")
+        return env
+    if names_code(env) and not trust_code:
+        raise BadInputError(
+            f"the environment is {env}, and importing that runs its code; name it again with --env_name "
+            "(env= in Python), or pass --trust_code"
+        )
+    name = env.removeprefix("vmas/")
+    if name.endswith(".py"):
+        scenario: Factory | None = getattr(import_file(Path(name).expanduser()), "Scenario", None)
+        if scenario is None or not is_vmas_scenario(scenario):
+            raise BadInputError(f"{name} must define a VMAS class named Scenario; name anything else as module:factory")
+        return scenario
+    return name if env in TASKS or (name != env and ":" not in name) else find_factory(name, trust_code)
 
 
 def _build(name: str, factory: Factory, options: Mapping[str, Any]) -> Any:
@@ -103,17 +146,23 @@ def _build(name: str, factory: Factory, options: Mapping[str, Any]) -> Any:
 
 def _adapter(name: str, env: Any) -> Callable[[Any], Any]:
     """What turns environments like `env` into PettingZoo parallel ones."""
-    if isinstance(env, gymnasium.Env):
+    # A class may inherit from both libraries. PettingZoo's spaces are methods, which take an agent.
+    if isinstance(env, gymnasium.Env) and isinstance(getattr(env, "action_space", None), gymnasium.Space):
         return partial(GymnasiumTeam, team=is_team(env))
+    if isinstance(env, gymnasium.Wrapper) and isinstance(env.unwrapped, pettingzoo.ParallelEnv):
+        return attrgetter("unwrapped")
     if isinstance(env, pettingzoo.AECEnv):
         if not env.metadata.get("is_parallelizable"):
             raise _turn_based(name)
         return partial(aec_to_parallel)
-    if not isinstance(env, pettingzoo.ParallelEnv):
-        raise BadInputError(
-            f"{name} made a {type(env).__name__}, not a pettingzoo.ParallelEnv, gymnasium.Env or hetnet_envs.TeamEnv"
-        )
-    return lambda same: same
+    if isinstance(env, pettingzoo.ParallelEnv):
+        return lambda same: same
+    if isinstance(env, gymnasium.Env):
+        raise BadInputError(f"{name} made a {type(env).__name__} with no Gymnasium space as its action_space")
+    raise BadInputError(
+        f"{name} made a {type(env).__name__}, not a pettingzoo.ParallelEnv, gymnasium.Env, VMAS scenario or "
+        "hetnet_envs.TeamEnv"
+    )
 
 
 def _turn_based(name: str) -> BadInputError:
@@ -144,7 +193,8 @@ def find_factory(name: str, trust_code: bool = True) -> Factory:
     if colon:
         import_module(module_name)
         if "<" in attribute or all(part.isidentifier() for part in attribute.split(".")):
-            factory: Factory = import_object(name)
+            found = import_object(name)
+            factory: Factory | None = getattr(found, "parallel_env", None) if isinstance(found, ModuleType) else found
             if not callable(factory):
                 raise BadInputError(f"{name} must be a function or class that makes an environment")
             return factory

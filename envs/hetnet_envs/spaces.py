@@ -39,6 +39,19 @@ def choices_of(leaf: Space) -> list[int]:
     return [2] * spaces.flatdim(leaf) if isinstance(leaf, spaces.MultiBinary) else []
 
 
+def is_wide(space: Space) -> bool:
+    """Whether it holds numbers with more digits than float32 has."""
+    return any(isinstance(leaf, spaces.Box) and not np.can_cast(leaf.dtype, np.float32) for leaf in leaves(space))
+
+
+def _bound(bound: np.generic) -> float:
+    """An integer Box with no bounds holds its type's limits in their place."""
+    if isinstance(bound, np.integer) and bound.itemsize >= 4 and bound:
+        limits = np.iinfo(bound.dtype)
+        return {limits.min: -np.inf, limits.max: np.inf}.get(int(bound), float(bound))
+    return float(bound.item())
+
+
 class ActionLayout:
     """An action as columns: first each discrete choice as an index from 0, then each Box number in its own units."""
 
@@ -46,13 +59,18 @@ class ActionLayout:
         self.space = space
         self.choices = [options for leaf in leaves(space) for options in choices_of(leaf)]
         boxes = [leaf for leaf in leaves(space) if isinstance(leaf, spaces.Box)]
-        self.low = [float(bound) for box in boxes for bound in box.low.flat]
-        self.high = [float(bound) for box in boxes for bound in box.high.flat]
+        self.low = [_bound(bound) for box in boxes for bound in box.low.flat]
+        self.high = [_bound(bound) for box in boxes for bound in box.high.flat]
         self.size = sum(self.choices) + len(self.low)  # with each choice spread over its options
 
     def to_action(self, columns: list[float]) -> Any:
         """The member of the space that one agent's columns stand for."""
         return _build_action(self.space, iter(columns), iter(columns[len(self.choices) :]))
+
+    def first_allowed(self, mask: Any) -> Any:
+        """The action with each choice's first option that the mask allows, and each number as near 0 as it may be."""
+        allowed = np.split(self.flatten_mask(mask), np.cumsum(self.choices))[:-1]
+        return self.to_action([*(float(options.argmax()) for options in allowed), *[0.0] * len(self.low)])
 
     def flatten_mask(self, mask: Any) -> NDArray[np.bool_]:
         """A mask in the form that `space.sample` takes, or already flat, as one flag for each option."""
@@ -74,7 +92,8 @@ def _build_action(space: Space, indices: Iterator[float], numbers: Iterator[floa
     values = np.fromiter(source, np.float64, int(np.prod(shape))).reshape(shape)
     if isinstance(space, spaces.Box):
         # Clipped again here: a float32 bound can lie just outside a float64 one.
-        values = np.clip(values if space.dtype.kind == "f" else values.round(), space.low, space.high)
+        values = values if space.dtype.kind == "f" else values.round().clip(-(2**62), 2**62)
+        values = np.clip(values, space.low, space.high)
     elif isinstance(space, spaces.MultiDiscrete):
         values = values + space.start
     return np.asarray(values, dtype=space.dtype)

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from hetnet.evaluation.opening import one_copy_in_a_process, opened
 from hetnet.evaluation.policy import Policy
 from hetnet.learning.tally import EpisodeTally, results, step_traffic
 from hetnet.policies.actor import Actor, Decision
@@ -15,13 +16,13 @@ from hetnet.settings.config import Config, read_layer
 from hetnet.settings.groups import ChannelSettings
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import derive_seeds
-from hetnet.system.randomness import preserve_rng
 from hetnet_envs.interface import TeamEnv
-from hetnet_envs.registry import Factory, make
+from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import refuse_unknown
-from hetnet_envs.tasks import TASK_OPTIONS
+from hetnet_envs.support.pulse import pulse
+from hetnet_envs.tasks import is_batched
 
-MAY_DIFFER = ("env_args", "classes", "eval_max_steps", *ChannelSettings.model_fields)
+MAY_DIFFER = ("env_args", "classes", "eval_max_steps", "worker_timeout", *ChannelSettings.model_fields)
 MAX_EPISODES = 10**7
 BATCHED_COPIES, LOOPED_COPIES = 500, 16
 
@@ -60,13 +61,11 @@ def open_evaluation(
     refuse_unknown(changes, MAY_DIFFER, "evaluation setting")
     named = env or policy.trusted_env
     config: Config = Config(**policy.config.saved()).naming(named).replace(**changes)
-    batched = config.env_name in TASK_OPTIONS or config.env_name.startswith("vmas/")
-    copies = min(episodes, max_copies, *([] if batched else [LOOPED_COPIES, config.num_envs]))
-    with preserve_rng(policy.device):
-        source, trusted = named or config.env_name, named is not None
-        made = make(source, copies, policy.device, options=config.env_args, classes=config.classes, trust_code=trusted)
-        with closing(made):
-            yield EvalSetup(made, policy.actor_for(made.team, config), policy.device, config.eval_max_steps)
+    if not is_batched(config.env_name):
+        max_copies = 1 if one_copy_in_a_process(config) else min(max_copies, LOOPED_COPIES, config.num_envs)
+    source, copies = named or config.env_name, min(episodes, max_copies)
+    with opened("the evaluation", config, source, copies, named is not None, policy.device) as made:
+        yield EvalSetup(made, policy.actor_for(made.team, config), policy.device, config.eval_max_steps)
 
 
 @torch.no_grad()
@@ -92,6 +91,7 @@ def play_episodes(
             if watch:
                 watch(EvalStep(first, step, counted, decision))
             transition = env.step(decision.actions)
+            pulse()
             rows = torch.where(counted[:, None], tally.add(transition), rows)
             traffic = traffic + counted.double() @ step_traffic(decision.account.traffic, observation)
             observation, memory, counted = transition.observation, decision.memory, counted & ~transition.done

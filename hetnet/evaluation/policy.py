@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from hetnet.policies.actor import Actor, ActorParts
@@ -18,6 +17,7 @@ from hetnet.settings.config import Config
 from hetnet.settings.plugins import find_plugin
 from hetnet.system.devices import worker_device
 from hetnet.system.errors import BadInputError
+from hetnet.system.randomness import PrivateStreams
 from hetnet_envs.adapters.packing import CopyObservation, Packer, info_of
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import EnvironmentFault
@@ -44,7 +44,7 @@ class Policy:
 
     def actor_for(self, team: Team, config: Config) -> Actor:
         """The trained actor, for a team of any size and under the channel of `config`."""
-        with torch.random.fork_rng(devices=[]):  # first weights draw from the caller's random stream
+        with PrivateStreams():  # first weights draw from the caller's random stream
             actor = Actor(team, self._parts, config)
         load_actor(actor, self._weights, self.team)
         actor.progress = self._progress

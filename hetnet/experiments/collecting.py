@@ -1,13 +1,12 @@
 """Finding finished runs, and grouping them by task and by method so that only seeds are ever pooled."""
 
-import json
 import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hetnet.experiments.grid import describe_settings
-from hetnet.experiments.outcomes import figures, read_outcome
+from hetnet.experiments.grid import describe_settings, fingerprint
+from hetnet.experiments.outcomes import LOG, OUTCOME, figures, is_trial, read_outcome
 from hetnet.runs.folder import CONFIG, METRICS, Line, latest_with_episodes, read_metrics, read_settings
 from hetnet.settings.config import Config, Settings
 from hetnet.settings.groups import OPERATIONAL
@@ -43,32 +42,40 @@ class Comparison(NamedTuple):
     groups: list[Group]
 
 
-def find_runs(sources: Iterable[str | Path]) -> list[FinishedRun]:
+class LeftOut(NamedTuple):
+    folder: Path
+    reason: str
+
+
+def find_runs(sources: Iterable[str | Path]) -> tuple[list[FinishedRun], list[LeftOut]]:
     folders: dict[Path, Path] = {}
     for source in map(Path, sources):
-        found = sorted(path.parent for path in source.rglob(METRICS) if path.with_name(CONFIG).exists())
+        found = {path.parent for path in source.rglob(METRICS) if path.with_name(CONFIG).exists()}
+        found |= {path.parent for path in source.rglob(OUTCOME) if path.with_name(LOG).exists()}  # it may have failed
         if not found:
             raise BadInputError(f"{source} is not a run folder, and holds none")
-        folders |= {folder.resolve(): folder for folder in found}
-    runs = [run for folder in folders.values() if (run := _read(folder))]
+        folders |= {folder.resolve(): folder for folder in sorted(found)}
+    read = [_read(folder) for folder in folders.values()]
+    runs = [run for run in read if isinstance(run, FinishedRun)]
     if not runs:
         raise BadInputError("none of these runs has finished")
-    return runs
+    return runs, [run for run in read if isinstance(run, LeftOut)]
 
 
-def _read(folder: Path) -> FinishedRun | None:
+def _read(folder: Path) -> FinishedRun | LeftOut:
+    lines, outcome = read_metrics(folder), read_outcome(folder)
+    unfinished = LeftOut(folder, f"has failed ({outcome['cause']})" if outcome.get("cause") else "has not finished")
+    if not (folder / CONFIG).exists():
+        return unfinished
     try:
         config = Config(**read_settings(folder))
     except BadInputError as error:
         raise BadInputError(f"in {folder}: {error}") from None
-    lines, outcome = read_metrics(folder), read_outcome(folder)
     extended = lines and lines[-1]["env_steps"] > outcome.get("env_steps", 0)  # resumed by hand after its sweep
     evaluation = None if extended else outcome.get("evaluation")
-    if not evaluation and not (
-        lines and (lines[-1]["env_steps"] >= config.total_steps or lines[-1].get("stopped_early"))
-    ):
-        log.warning("warning: leaving out %s, which has not finished", folder)
-        return None
+    ended = lines and (lines[-1]["env_steps"] >= config.total_steps or lines[-1].get("stopped_early"))
+    if not (evaluation or ended):
+        return unfinished
     evaluation = evaluation or lines[-1].get("eval")
     return FinishedRun(folder, config, lines, figures(evaluation or latest_with_episodes(lines)), bool(evaluation))
 
@@ -76,11 +83,11 @@ def _read(folder: Path) -> FinishedRun | None:
 def _partition(runs: Sequence[FinishedRun], keys: Sequence[Settings]) -> list[tuple[Settings, list[FinishedRun]]]:
     parts: dict[str, tuple[Settings, list[FinishedRun]]] = {}
     for run, key in zip(runs, keys, strict=True):
-        parts.setdefault(json.dumps(key, sort_keys=True), (key, []))[1].append(run)
+        parts.setdefault(fingerprint(key), (key, []))[1].append(run)
     return list(parts.values())
 
 
-def compare(runs: Sequence[FinishedRun]) -> list[Comparison]:
+def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], list[LeftOut]]:
     comparisons = []
     for _, members in _partition(runs, [{run.config.env_name: run.config.all_env_args()} for run in runs]):
         config = members[0].config
@@ -89,11 +96,27 @@ def compare(runs: Sequence[FinishedRun]) -> list[Comparison]:
                 "warning: runs on %s are taken for one task; a named factory would tell them apart", config.env_name
             )
         task = f"{config.env_name} ({describe_settings(config.env_args)})" if config.env_args else config.env_name
-        methods = _partition(members, [_method(run.config) for run in members])
+        varied = _varied_on_purpose(members)
+        methods = _partition(members, [_method(run.config) | run.config.model_dump(include=varied) for run in members])
         every = [settings for settings, _ in methods]
         groups = [Group(_label(settings, every), _one_for_each_seed(seeds)) for settings, seeds in methods]
         comparisons.append(Comparison(task, sorted(groups, key=lambda group: _order(group.runs[0].config))))
-    return comparisons
+    kept = {run.folder for comparison in comparisons for group in comparison.groups for run in group.runs}
+    repeats = [run for run in runs if run.folder not in kept]
+    return comparisons, [LeftOut(run.folder, f"repeats the seed {run.config.seed} of a like run") for run in repeats]
+
+
+def _varied_on_purpose(runs: Sequence[FinishedRun]) -> set[str]:
+    """The settings that are otherwise passed over, but alone tell two runs of one seed apart.
+
+    Outside a sweep, another number of workers or another device is only another try.
+    """
+    varied = set()
+    for _, alike in _partition(runs, [_method(run.config) | {"seed": run.config.seed} for run in runs]):
+        names = {*OPERATIONAL, "eval_episodes", "batch_size", "num_epochs"} - {"run_dir", "resume", "trust_code"}
+        names -= set() if all(is_trial(run.folder) for run in alike) else {"nprocesses", "device"}
+        varied |= {name for name in names if len({getattr(run.config, name) for run in alike}) > 1}
+    return varied
 
 
 def _method(config: Config) -> Settings:
@@ -126,6 +149,5 @@ def _label(settings: Settings, every: list[Settings]) -> str:
 def _one_for_each_seed(runs: list[FinishedRun]) -> list[FinishedRun]:
     by_seed: dict[int, FinishedRun] = {}
     for run in runs:
-        if (first := by_seed.setdefault(run.config.seed, run)) is not run:
-            log.warning("warning: leaving out %s, which repeats the seed of %s", run.folder, first.folder)
+        by_seed.setdefault(run.config.seed, run)
     return list(by_seed.values())

@@ -32,7 +32,7 @@ class Trial(NamedTuple):
         varied = {name.replace("-", "_") for name in self.varied}
         left_out = self.implied.union(OPERATIONAL) - varied
         asked = {name: value for name, value in self.config.given().items() if name not in left_out}
-        return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:10]
+        return hashlib.sha256(fingerprint(asked).encode()).hexdigest()[:10]
 
     @property
     def label(self) -> str:
@@ -43,12 +43,28 @@ class Trial(NamedTuple):
         return existing.get(self.key, sweep_dir / f"{words}_seed{self.config.seed}_{self.key}")
 
 
+def fingerprint(settings: Mapping[str, Any]) -> str:
+    """Equal for equal settings alone. JSON by itself would confuse a tuple with a list, and a key with its text."""
+
+    def distinct(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key if isinstance(key, str) else f"\0{key!r}": distinct(item) for key, item in value.items()}
+        if isinstance(value, tuple):
+            return {"\0tuple": list(map(distinct, value))}
+        return list(map(distinct, value)) if isinstance(value, list) else value
+
+    return json.dumps(distinct(dict(settings)), sort_keys=True)
+
+
 def describe_settings(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={as_text(value)}" for name, value in settings.items())
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    try:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    except TypeError:  # a tuple as a key, or a NumPy number
+        return str(value)
 
 
 def read_trials(sweep: str | Path | Mapping[str, Any]) -> list[Trial]:

@@ -7,9 +7,13 @@ from typing import Any
 
 from hetnet.runs.files import write_whole
 
-ORDER = "trial.json"  # the settings that the trial is to run
+ORDER = "trial.yaml"  # the settings that the trial is to run
 OUTCOME = "result.json"  # status, slot, device, seconds, and the evaluation or the cause of failure
 LOG = "log.txt"
+
+
+def is_trial(folder: Path) -> bool:
+    return (folder / OUTCOME).exists()
 
 
 def read_outcome(folder: Path) -> dict[str, Any]:

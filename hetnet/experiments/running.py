@@ -1,6 +1,5 @@
 """A trial's process, from its start to its recorded outcome."""
 
-import json
 import os
 import signal
 import subprocess
@@ -13,13 +12,14 @@ from hetnet.experiments.grid import Trial
 from hetnet.experiments.outcomes import LOG, ORDER, read_outcome, update_outcome
 from hetnet.experiments.slots import Slot
 from hetnet.runs.files import write_whole
+from hetnet.settings.yaml_files import to_yaml
 
 
 class RunningTrial:
     def __init__(self, trial: Trial, folder: Path, slot: Slot) -> None:
         self.trial, self.folder, self.slot = trial, folder, slot
         folder.mkdir(exist_ok=True)
-        write_whole(folder / ORDER, json.dumps(trial.config.given() | {"device": slot.device}, indent=1).encode())
+        write_whole(folder / ORDER, to_yaml(trial.config.given() | {"device": slot.device}).encode())
         self._earlier_seconds = read_outcome(folder).get("seconds", 0.0)
         update_outcome(folder, status="unfinished", slot=slot.number, device=slot.device, cause=None)
         self._began = time.monotonic()
@@ -29,7 +29,7 @@ class RunningTrial:
         with (folder / LOG).open("ab") as log:
             self._log_start = log.tell()
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "hetnet.experiments.trial", str(folder)],
+                [sys.executable, "-m", "hetnet.experiments.trial", str(folder.absolute())],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -1,7 +1,6 @@
 """`run_sweep`: check every trial, then keep the slots full until all are done."""
 
 import re
-import shlex
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -13,7 +12,7 @@ from rich.console import Console
 from rich.live import Live
 
 from hetnet.experiments.grid import Trial, read_trials
-from hetnet.experiments.outcomes import LOG, ORDER, read_outcome
+from hetnet.experiments.outcomes import LOG, is_trial, read_outcome
 from hetnet.experiments.running import RunningTrial
 from hetnet.experiments.slots import Slots
 from hetnet.experiments.sweep_results import Row, SweepResults, live_table
@@ -21,16 +20,20 @@ from hetnet.learning.assembly import find_plugins
 from hetnet.runs.folder import holds_run, lock_folder
 from hetnet.runs.stopping import StopRequest
 from hetnet.settings.plugins import find_plugin, users_own
+from hetnet.system.commands import path_word, program_word
 from hetnet.system.devices import require_device
 from hetnet.system.errors import BadInputError, RunStopped
+from hetnet.system.output import forgiving_output
 from hetnet.system.resources import usable_cpus
+from hetnet.system.user_code import keeping_folder, user_code
 from hetnet.training.checks import check_run
 from hetnet.training.resume import plan_new
-from hetnet_envs.registry import find_factory, names_code
+from hetnet_envs.registry import load, names_code
 
 POLL_SECONDS = 0.05
 
 
+@forgiving_output()
 def run_sweep(
     sweep: str | Path | Mapping[str, Any],
     run_dir: str | Path | None = None,
@@ -53,8 +56,9 @@ def run_sweep(
         raise BadInputError(f"run_dir is {sweep_dir}, which holds a single run; give the sweep a folder of its own")
     listed = read_trials(sweep)
     for trial in {trial.label: trial for trial in listed}.values():
-        _check(trial)
-    existing = {order.parent.name.rpartition("_")[2]: order.parent for order in sweep_dir.glob(f"*/{ORDER}")}
+        with keeping_folder(), user_code("checking a trial", trial.config.worker_timeout, starting=True):
+            _check(trial)
+    existing = {folder.name.rpartition("_")[2]: folder for folder in sweep_dir.glob("*") if is_trial(folder)}
     results = SweepResults(sweep_dir, {trial.folder(sweep_dir, existing): trial for trial in listed})
     mine = list(results.trials)[index::shards]
     if dry_run:
@@ -72,8 +76,8 @@ def run_sweep(
         rows = results.write_table()
         lock.release()
     Console().print(results.closing_table(rows))
-    folder_word = shlex.quote(str(sweep_dir))
-    print(f"Results: {sweep_dir / 'results.csv'}\nReport:  python -m hetnet.report {folder_word} --out report")
+    print(f"Results: {sweep_dir / 'results.csv'}")
+    print(f"Report:  {program_word('python')} -m hetnet.report {path_word(sweep_dir)} --out report")
     if stop.signal:
         print("Stopped. The same command carries the sweep on.")
         raise RunStopped(stop.signal)
@@ -101,7 +105,7 @@ def _check(trial: Trial) -> None:
         for callback in config.callbacks:
             find_plugin("callbacks", callback)
         if names_code(config.env_name) and "env_name" not in plan.untrusted:
-            find_factory(config.env_name)
+            load(config.env_name)
     except BadInputError as error:
         raise BadInputError(f"in the trial {trial.label}: {error}") from None
 

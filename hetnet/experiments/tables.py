@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hetnet.experiments.collecting import Comparison, Group
+from hetnet.experiments.collecting import Comparison, Group, LeftOut
 from hetnet.experiments.spreadsheets import write_csv
 from hetnet.experiments.statistics import IQM_SEEDS, Estimate, interquartile_estimate, mean_estimate
 
@@ -50,7 +50,7 @@ def _note(comparisons: Sequence[Comparison]) -> str:
     return note
 
 
-def markdown(comparisons: Sequence[Comparison]) -> str:
+def markdown(comparisons: Sequence[Comparison], left_out: Sequence[LeftOut]) -> str:
     def plain(text: str) -> str:
         return re.sub(r"[\\`*<>|&$~]|\](?=[(\[])|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
 
@@ -59,7 +59,10 @@ def markdown(comparisons: Sequence[Comparison]) -> str:
         head, *rows = ([plain(cell) for cell in row] for row in _grid(comparison))
         lines += [f"### {plain(comparison.task)}", ""]
         lines += [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)] + [""]
-    return "\n".join([*lines, _note(comparisons), ""])
+    lines += [_note(comparisons), ""]
+    if left_out:
+        lines += ["### Left out", "", *(f"- {plain(f'{folder} {reason}')}" for folder, reason in left_out), ""]
+    return "\n".join(lines)
 
 
 def latex(comparisons: Sequence[Comparison]) -> str:
@@ -89,7 +92,7 @@ def _csv_rows(comparisons: Sequence[Comparison]) -> list[dict[str, Any]]:
     return rows
 
 
-def write_tables(comparisons: Sequence[Comparison], out: Path) -> None:
-    (out / "table.md").write_text(markdown(comparisons), encoding="utf-8")
+def write_tables(comparisons: Sequence[Comparison], left_out: Sequence[LeftOut], out: Path) -> None:
+    (out / "table.md").write_text(markdown(comparisons, left_out), encoding="utf-8")
     (out / "table.tex").write_text(latex(comparisons), encoding="utf-8")
     write_csv(out / "table.csv", _csv_rows(comparisons))

@@ -1,6 +1,5 @@
 """One trial of a sweep, as a process: train or resume, then evaluate."""
 
-import json
 import os
 import sys
 import threading
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import hetnet
 from hetnet.experiments.outcomes import ORDER, update_outcome
+from hetnet.settings.yaml_files import read_mapping
 from hetnet.system.commands import run_command
 
 
@@ -21,7 +21,7 @@ def _die_with_sweep() -> None:
 def main(words: Sequence[str]) -> int:
     threading.Thread(target=_die_with_sweep, daemon=True).start()
     folder = Path(words[0])
-    config = hetnet.Config(**json.loads((folder / ORDER).read_bytes()), run_dir=folder, resume="auto")
+    config = hetnet.Config(**read_mapping(folder / ORDER, any_size=True), run_dir=folder, resume="auto")
     run = hetnet.fit(config)
     evaluation = hetnet.evaluate_policy(run.policy, config.eval_episodes, seed=config.seed)
     update_outcome(

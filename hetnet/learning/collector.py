@@ -12,6 +12,7 @@ from hetnet.policies.actor import Actor, Inputs, Memory, Outputs
 from hetnet.policies.channel.extras import Extras
 from hetnet.settings.groups import LearningSettings
 from hetnet_envs.interface import Observation, TeamEnv
+from hetnet_envs.support.pulse import pulse
 from hetnet_envs.support.records import concatenate, map_tensors, refill, tensors_of
 
 
@@ -57,6 +58,7 @@ class Collector:
         for time in range(steps):
             decision, elapsed = self.actor.act(self.observation, self.memory), self.tally.elapsed()
             transition, account = self.env.step(decision.actions), decision.account
+            pulse()
             reward = (
                 transition.reward - settings.comm_cost * account.traffic.bits
                 if settings.comm_cost

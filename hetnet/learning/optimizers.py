@@ -2,14 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from torch import Tensor, optim
 
 from hetnet.learning.soap import Soap
 
-OPTIMIZERS: dict[str, Callable[[list[Tensor], float], optim.Optimizer]] = {
-    "adam": partial(optim.Adam, fused=True),
-    "soap": Soap,
-    "rmsprop": partial(optim.RMSprop, alpha=0.97, eps=1e-6, foreach=True),  # the reference programs' values
-    "sgd": optim.SGD,
+
+class Choice(NamedTuple):
+    make: Callable[[list[Tensor], float], optim.Optimizer]
+    state_size: int  # about how many numbers it keeps for each parameter
+
+
+OPTIMIZERS = {
+    "adam": Choice(partial(optim.Adam, fused=True), 2),
+    "soap": Choice(Soap, 4),
+    "rmsprop": Choice(partial(optim.RMSprop, alpha=0.97, eps=1e-6, foreach=True), 2),  # the reference programs' values
+    "sgd": Choice(optim.SGD, 0),
 }

@@ -15,18 +15,20 @@ class RunningSums:
         self.normalizers = [module for module in network.modules() if isinstance(module, Normalizer)]
 
     def read(self) -> Sums:
-        return _vector([normalizer.sums for normalizer in self.normalizers])
+        """All the sums, then all the origins, to which nothing is ever added."""
+        return _vector([*(it.sums for it in self.normalizers), *(it.origin for it in self.normalizers)])
 
     def write(self, sums: Sums) -> None:
-        parts = torch.tensor(sums).split([normalizer.sums.numel() for normalizer in self.normalizers])
-        for normalizer, part in zip(self.normalizers, parts, strict=True):
-            normalizer.set_sums(part)
+        sizes = [len(normalizer.origin) for normalizer in self.normalizers]
+        parts = torch.tensor(sums).split([3 * size for size in sizes] + sizes)
+        for index, normalizer in enumerate(self.normalizers):
+            normalizer.set_sums(parts[index], parts[len(sizes) + index])
 
     def added(self, measured: Iterable[Measured]) -> Sums:
         totals = {normalizer: torch.zeros_like(normalizer.sums) for normalizer in self.normalizers}
         for normalizer, sums in measured:
             totals[normalizer] += sums
-        return _vector(list(totals.values()))
+        return _vector([*totals.values(), *(torch.zeros_like(it.origin) for it in self.normalizers)])
 
 
 def _vector(tensors: list[Tensor]) -> Sums:

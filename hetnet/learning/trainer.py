@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from hetnet.learning.algorithms.algorithm import Algorithm
-from hetnet.learning.assembly import assemble, find_plugins
+from hetnet.learning.assembly import Plugins, assemble, find_plugins
 from hetnet.learning.collector import Collector
 from hetnet.learning.optimizers import OPTIMIZERS
 from hetnet.learning.running_sums import RunningSums
@@ -23,6 +23,7 @@ from hetnet.system.devices import worker_device
 from hetnet.system.identity import first_copy_seed, worker_info
 from hetnet.system.resources import retain_freed_memory
 from hetnet_envs.registry import Factory, make
+from hetnet_envs.support.records import map_tensors
 
 FOR_POOLING = "for_pooling"  # the key under which a batch's stat carries what its updates need from all workers
 SETTLED = "settled_episodes"
@@ -49,16 +50,33 @@ class Trainer(Learner):
         self.device = worker_device(config.device)
         copies = len(worker_info().share(config.num_envs))
         self.env = make(env or config.env_name, copies, self.device, options=config.env_args, classes=config.classes)
+        try:
+            self._build(plugins)
+        except BaseException:
+            self.env.close()
+            raise
+
+    def _build(self, plugins: Plugins) -> None:
+        config = self.config
         self.algorithm = assemble(self.env.team, plugins, config).to(self.device)
         self.actor = self.algorithm.actor
         self.env.wants_state = self.algorithm.reads_state
         self.params = list(self.algorithm.parameters())
-        self.optimizer = OPTIMIZERS[config.optimizer](self.params, config.lrate)
+        self.optimizer = OPTIMIZERS[config.optimizer].make(self.params, config.lrate)
         self.max_grad_norm = config.max_grad_norm
         self.updates_per_batch = self.algorithm.updates_per_batch
         self.collector = Collector(self.env, self.actor, self.device, config)
         self._sums = RunningSums(self.algorithm)
         self.load_worker_state(None)
+        self._centre_normalizers()
+
+    def _centre_normalizers(self) -> None:
+        """On a first observation. Every worker then takes on the master's origins, with its sums."""
+        first = map_tensors(lambda now: now[None, :1], self.collector.observation)
+        present = torch.ones_like(first.new_life) if first.active is None else first.active
+        measured = [*self.actor.measure(first, present), *self.algorithm.measure_observations(first, present)]
+        for normalizer, (count, total, _) in measured:
+            normalizer.origin.copy_(total / count.clamp(min=1))
 
     @property
     def network(self) -> Algorithm:
@@ -72,7 +90,8 @@ class Trainer(Learner):
             rollout, stat = self.collector.collect_rollout(self.config.rollout_steps)
             batch = algorithm.prepare(rollout)
         statistics = algorithm.statistics(batch)
-        measured = chain(self.actor.measure(rollout.inputs.observation, rollout.active), algorithm.measure(batch))
+        seen = rollout.inputs.observation, rollout.active
+        measured = chain(self.actor.measure(*seen), algorithm.measure_observations(*seen), algorithm.measure(batch))
         return batch, {
             "num_steps": self.env.num_envs * self.config.rollout_steps,
             **stat,

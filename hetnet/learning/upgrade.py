@@ -11,11 +11,12 @@ from hetnet_envs.support.records import tensors_of
 
 
 def upgrade_training_state(state: dict[str, Any], params: list[Tensor], collector: Collector) -> dict[str, Any]:
-    """The critics' clock is a new last parameter, and a worker's own state is laid out by part."""
+    """The critics' clock is a new last parameter, normalizers have origins, and a worker's state is split by part."""
     if state.get("format_version", 1) > 1:
         return state
     state = dict(snapshot(state))
     clock_index, workers = len(state["params"]), [worker for worker in state["workers"] if worker]
+    state["sums"] = torch.nn.functional.pad(state["sums"], (0, len(state["sums"]) // 3))
     state["params"].append(torch.zeros(params[-1].shape))
     for optimizer in filter(None, [state["optimizer"], *(worker["optimizer"] for worker in workers)]):
         optimizer["param_groups"][0]["params"].append(clock_index)

@@ -36,3 +36,8 @@ class ValueScale(nn.Module):
         by_agent = [torch.stack(pair).expand(2, count) for pair, count in zip(pairs, counts, strict=True)]
         mean, deviation = torch.cat(by_agent, 1).float()
         return mean, deviation
+
+    def known(self) -> Tensor:
+        """For each agent, whether any of its rewards have been counted."""
+        scales = [self.scale] * len(self.team.classes) if self.shared else self.scales
+        return torch.cat([it.sums[0].expand(count) for it, count in zip(scales, self.team.counts, strict=True)]) > 0

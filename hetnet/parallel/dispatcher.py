@@ -136,6 +136,8 @@ class Dispatcher:
                 self.exchange.flush([slot])
             if pool.renew([slot], self.job.save_command):
                 self.exchange.join(slot)
+            if slot not in pool.present():
+                return
             self._started += 1
             pool.workers[slot].batches += 1
         update = LocalUpdate(turn.index, None if turn.index else self.job.shared_state(epoch), self.job.clock())

@@ -2,22 +2,28 @@
 
 import atexit
 import logging
+import os
+import socket
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import torch
 
+from hetnet.parallel.launching import fork_server
 from hetnet.parallel.machines import Machines
-from hetnet.parallel.pool import Pool
-from hetnet.parallel.process import start_fork_server
+from hetnet.parallel.pool import LocalWorker, Pool
 from hetnet.parallel.protocol import SUMS, SharedState, Stat
 from hetnet.parallel.schedules import Clock
-from hetnet.parallel.shared_memory import Layout, allocate
+from hetnet.parallel.shared_memory import Buffers, Layout
 from hetnet.parallel.worker import SaveState, Worker, WorkerSpec
 from hetnet.settings.config import Config
+from hetnet.system.devices import one_thread
 from hetnet.system.errors import BadInputError, TrainingError
-from hetnet.system.identity import WorkerInfo, set_worker_info
+from hetnet.system.identity import WorkerInfo
+from hetnet.system.randomness import PrivateStreams, announce_identity
+from hetnet.system.user_code import close_quietly, user_code
 
 MAX_BAD_BATCHES = 10  # in a row, with a gradient or loss that is not finite
 ShouldStop = Callable[[], bool]
@@ -29,6 +35,17 @@ class TrainResult(NamedTuple):
     stat: Stat  # the learners' own
     counts: Stat  # the strategy's: batches, updates, gradient norms
     stopped: bool
+
+
+def worker_infos(machines: Machines, count: int) -> list[WorkerInfo]:
+    """For this master's workers. Masters that share GPUs take theirs first, since NCCL needs one for each."""
+    homes = machines.gather((socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES")))
+    home = homes[machines.rank]
+    place, sharing = homes[: machines.rank].count(home), homes.count(home)
+    return [
+        WorkerInfo(machines.rank * count + slot, machines.count * count, gpu_turn=place + slot * sharing)
+        for slot in range(count)
+    ]
 
 
 class Job:
@@ -53,29 +70,38 @@ class Job:
         takes_share = not recycles and not (workers_step and config.nprocesses > 1)
         self.has_subprocesses = config.nprocesses > 1 or not takes_share
         if self.has_subprocesses:
-            start_fork_server()
+            fork_server()
         self.machines = machines = Machines()
         on_close(machines.close)
         if len(counts := set(machines.gather(config.nprocesses))) > 1:
             raise BadInputError(f"nprocesses must be the same on every machine, but they have {sorted(counts)}")
-        on_close(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
-        on_close(set_worker_info, WorkerInfo())
+        self._cleanup.enter_context(one_thread())
+        infos = worker_infos(machines, config.nprocesses)
+        self.folder = Path.cwd()  # for subprocesses to start in, wherever an environment may move the master
+        on_close(announce_identity, WorkerInfo())
+        announce_identity(infos[0])
 
-        first = WorkerInfo(machines.rank * config.nprocesses, machines.count * config.nprocesses)
-        self.master = master = Worker(spec, first)
-        on_close(master.learner.close)
-        self.sums = master.learner.sums()
+        if config.device != "cpu" and torch.cuda.is_available():
+            torch.cuda.init()  # or the caller's generators there could not be set aside
+        self.streams = PrivateStreams()
+        with self.streams, user_code("making the trainer", config.worker_timeout, starting=True):
+            self.master = master = Worker(spec, infos[0])
+        on_close(self._close_learner)
+        self.sums = machines.copy_leader_(torch.tensor(master.learner.sums())).numpy()
         master.flat.write(machines.copy_leader_(master.flat.read()))
-        shapes = {"parameters": ((master.flat.size,), master.flat.dtype), **layout(self)}
-        self.buffers = allocate(shapes, shared=self.has_subprocesses)
+        self.buffers = Buffers({"parameters": ((master.flat.size,), master.flat.dtype), **layout(self)})
+        on_close(self.buffers.close)
         master.attach(self.buffers, 0)
-        self.pool = Pool(config, spec, first, master if takes_share else None, self.buffers)
+        local = LocalWorker(master, self.streams) if takes_share else None
+        self.pool = Pool(config, spec, infos, local, self.buffers, self.folder)
         on_close(self.pool.close)
-        # Ahead of multiprocessing's own exit hook, which would wait for the workers for ever.
-        atexit.register(self.close)
+        atexit.register(self.close)  # so that a script which never quits still closes its environments
         on_close(atexit.unregister, self.close)
         self.pool.start()
+
+    def _close_learner(self) -> None:
+        with self.streams:
+            close_quietly(self.master.learner.close, self.config.worker_timeout)
 
     def close(self) -> None:
         self.closed = True

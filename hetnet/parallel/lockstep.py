@@ -9,6 +9,7 @@ from hetnet.parallel.job import Job, ShouldStop, TrainResult
 from hetnet.parallel.protocol import SUMS, Gradient, SharedState, Stat, add_stats
 from hetnet.parallel.shared_memory import Layout
 from hetnet.parallel.worker import Command, Worker
+from hetnet.system.user_code import user_code
 
 
 def _catch_up(worker: Worker, version: int) -> None:
@@ -98,7 +99,9 @@ def _update(job: Job, gradients: dict[int, Gradient]) -> Stat:
     )
     if not steps:
         return {}
-    if bad_losses or not math.isfinite(norm := job.master.step(total, steps, job.clock())):
+    with job.streams, user_code("the optimizer's step", job.config.worker_timeout, yields_to_stop=False):
+        norm = math.nan if bad_losses else job.master.step(total, steps, job.clock())
+    if not math.isfinite(norm):
         return {"skipped_updates": 1}
     job.updates += 1
     _publish(job)

@@ -3,26 +3,29 @@
 import logging
 import math
 import time
-import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import cloudpickle
-from torch import Tensor
 
 from hetnet.parallel.process import MultiProcessWorker
-from hetnet.parallel.watchdog import Watchdog
+from hetnet.parallel.shared_memory import Buffers
 from hetnet.parallel.worker import Command, LoadState, Reply, SaveState, Worker, WorkerSpec
 from hetnet.parallel.worker_main import Failure
 from hetnet.settings.groups import WorkerSettings
 from hetnet.system.errors import BadInputError, TrainingError
 from hetnet.system.identity import WorkerInfo
+from hetnet.system.randomness import PrivateStreams
 from hetnet.system.resources import MEBIBYTE
+from hetnet.system.user_code import describe_failure, user_code
+from hetnet.system.watchdog import hurried, longest_wait
 
 log = logging.getLogger("hetnet")
 LEAST_START_TIMEOUT = 60.0  # a start imports libraries and builds environments, so it may outlast any batch
+CLOSING_TIME = 30.0  # for a worker that is leaving to close its environments, unless worker_timeout is less
 TICK = 0.5
 
 
@@ -33,10 +36,16 @@ class WorkerSlot:
     info: WorkerInfo
     process: MultiProcessWorker | None = None
     patience: float | None = None  # seconds left for the reply that it owes
+    starting: bool = False
     batches: int = 0  # of the present process
     resident: int = 0
     cpu_peak: int = 0
     gpu_peak: int = 0
+
+
+class LocalWorker(NamedTuple):
+    worker: Worker
+    streams: PrivateStreams
 
 
 class Pool:
@@ -46,12 +55,13 @@ class Pool:
         self,
         settings: WorkerSettings,
         spec: WorkerSpec,
-        first: WorkerInfo,
-        local: Worker | None,
-        buffers: dict[str, Tensor],
+        infos: Sequence[WorkerInfo],
+        local: LocalWorker | None,
+        buffers: Buffers,
+        folder: Path,
     ) -> None:
-        self.settings, self.local, self.buffers = settings, local, buffers
-        self.workers = [WorkerSlot(replace(first, rank=first.rank + slot)) for slot in range(settings.nprocesses)]
+        self.settings, self.local, self.buffers, self._folder = settings, local, buffers, folder
+        self.workers = [WorkerSlot(info) for info in infos]
         self.failures = self.retirements = 0
         self._timeout = settings.worker_timeout or math.inf
         self._local_command: Command | None = None
@@ -63,7 +73,6 @@ class Pool:
                 f"the trainer's maker or the environment's factory cannot be sent to workers ({error}); "
                 "create such objects inside it"
             ) from error
-        self._watchdog = Watchdog(settings.worker_timeout if local else 0)
 
     def start(self) -> None:
         """A failure at the first start is no accident, so it ends the run at once."""
@@ -115,13 +124,17 @@ class Pool:
         )
 
     def renew(self, slots: Iterable[int], save: SaveState) -> list[int]:
-        """Between batches: retire the spent among these workers, and fill the empty slots. Returns the new workers."""
-        slots = list(slots)
+        """Between batches: retire the spent among these workers, and fill the empty slots. Returns the new workers.
+
+        A run that is stopping starts no worker, so slots may stay empty.
+        """
+        slots = [] if hurried() else list(slots)
         saved_states = self.ask({slot: save for slot in slots if self.spent(slot)})
-        self._dismiss(saved_states, patience=5)
+        self._dismiss(saved_states, patience=CLOSING_TIME)
         self.retirements += len(saved_states)
         renewed = [slot for slot in slots if slot not in self.present()]
-        while empty := [slot for slot in renewed if slot not in self.present()]:
+        empty = renewed
+        while empty:
             for slot in empty:
                 self.workers[slot].info = replace(
                     self.workers[slot].info, restarts=self.workers[slot].info.restarts + 1
@@ -129,6 +142,7 @@ class Pool:
                 self._launch(slot)
             successors = [slot for slot in self._answers(empty) if slot in saved_states]
             self.ask({slot: LoadState(self.workers[slot].info.restarts, saved_states.pop(slot)) for slot in successors})
+            empty = [slot for slot in renewed if slot not in self.present() and not hurried()]
         return renewed
 
     def take_peaks(self) -> list[tuple[int, int]]:
@@ -139,27 +153,32 @@ class Pool:
         return peaks
 
     def close(self) -> None:
-        self._watchdog.close()
         self._dismiss(self.busy(), patience=0)
-        self._dismiss(self._remote, patience=2)
+        self._dismiss(self._remote, patience=CLOSING_TIME)
 
     def _launch(self, slot: int) -> None:
         worker = self.workers[slot]
-        worker.process = MultiProcessWorker(self._spec, worker.info, self.buffers, slot, self.settings.worker_timeout)
-        worker.patience, worker.batches = max(self._timeout, LEAST_START_TIMEOUT), 0
+        worker.process = MultiProcessWorker(
+            self._spec, worker.info, self.buffers, slot, self.settings.worker_timeout, self._folder
+        )
+        worker.patience, worker.batches, worker.starting = max(self._timeout, LEAST_START_TIMEOUT), 0, True
 
     def _dismiss(self, slots: Iterable[int], patience: float) -> None:
         leaving = [(worker, worker.process) for slot in slots if (worker := self.workers[slot]).process]
         for _, process in leaving if patience else []:
-            process.send(None)
+            process.send(None)  # asks it to leave
+        deadline = time.monotonic() + min(patience, self._timeout, longest_wait())
         for worker, process in leaving:
-            process.stop(patience)
+            process.stop(max(0.0, deadline - time.monotonic()))
             worker.process = worker.patience = None
 
     def _fail(self, slot: int, failure: Failure) -> None:
-        self._dismiss([slot], patience=0)
-        self.failures += 1
+        self._dismiss([slot], patience=CLOSING_TIME if failure.leaving else 0)
         story = f"worker {self.workers[slot].info.rank} {failure.cause}"
+        if hurried():  # the signal that stops the job has probably ended its simulators too
+            log.warning("warning: while stopping, %s", story)
+            return
+        self.failures += 1
         if self.failures > self.settings.max_restarts:
             raise TrainingError(f"more workers failed than max_restarts ({self.settings.max_restarts}) allows; {story}")
         log.warning(
@@ -183,16 +202,21 @@ class Pool:
             # Only the master's waiting counts against a worker: not its other work, nor a suspended job.
             waited = min(time.monotonic() - began, seconds)
             for slot, process in processes.items():
-                patience = self.workers[slot].patience = (self.workers[slot].patience or 0) - waited
+                worker = self.workers[slot]
+                longest = longest_wait() if worker.starting else math.inf
+                worker.patience = min(worker.patience or 0, longest) - waited
                 if process.fileno() in ready:
                     arrivals.append((slot, process.receive()))
                 elif not ready and not process.alive():  # a child of its own may be holding the pipe open
                     arrivals.append((slot, process.death()))
-                elif patience <= 0:
+                elif worker.patience <= 0 and worker.starting:
+                    culprit = "it" if process.pid else "the fork server"
+                    arrivals.append((slot, Failure(f"did not start in time (worker_timeout): {culprit} is silent")))
+                elif worker.patience <= 0:
                     arrivals.append((slot, Failure(f"was silent past worker_timeout ({self._timeout:g} s)")))
         for slot, reply in arrivals:
             worker = self.workers[slot]
-            worker.patience = None
+            worker.patience, worker.starting = None, False
             if isinstance(reply, Reply):
                 worker.resident = reply.memory.resident
                 worker.cpu_peak = max(worker.cpu_peak, reply.memory.cpu_peak)
@@ -202,9 +226,9 @@ class Pool:
     def _run_local(self) -> Reply:
         command, self._local_command = self._local_command, None
         assert self.local is not None and command is not None
+        what = f"worker {self.workers[0].info.rank}, the master itself,"
         try:
-            with self._watchdog.watching():
-                return self.local.execute(command)
-        except (Exception, SystemExit) as error:
-            story = traceback.format_exc().rstrip()
-            raise TrainingError(f"worker {self.workers[0].info.rank}, the master itself, failed:\n{story}") from error
+            with self.local.streams, user_code(what, self.settings.worker_timeout, yields_to_stop=False):
+                return self.local.worker.execute(command)
+        except Exception as error:
+            raise TrainingError(describe_failure(what, error)) from error

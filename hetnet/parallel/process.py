@@ -1,76 +1,59 @@
-"""`MultiProcessWorker`: the master's handle on one worker subprocess."""
+"""The master's handle on one subprocess, and `MultiProcessWorker`, the kind that trains."""
 
-import multiprocessing
 import os
 import pickle
 import signal
 import socket
 import struct
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from multiprocessing import forkserver, util
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
-from types import ModuleType
+from pathlib import Path
+from typing import Any
 
 import psutil
-from torch import Tensor
 
-from hetnet.parallel.worker import Command, Reply
+from hetnet.parallel.forkserver import Launch, Request
+from hetnet.parallel.launching import fork_server, private_pipe
+from hetnet.parallel.shared_memory import Buffers, memory_file
 from hetnet.parallel.worker_main import Failure, serve
+from hetnet.system import sweeper
+from hetnet.system.children import new_mark
 from hetnet.system.identity import WorkerInfo
+from hetnet.system.output import STANDARD_ERROR, STANDARD_OUTPUT
 
-# Imported once in the fork server and shared by all workers. Making an optimizer imports torch._dynamo.
-_PRELOAD = ["torch", "torch._dynamo", "hetnet.parallel.worker_main", "hetnet.learning.trainer"]
-_CONTEXT = multiprocessing.get_context("forkserver")
-
-
-@contextmanager
-def _hidden_main() -> Iterator[None]:
-    """Keep children from running the user's script again. They need nothing from it: makers travel by value."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
+DYING_TIME = 10.0  # seconds that the kernel may need to end a large process
 
 
-def start_fork_server() -> None:
-    """Returns at once, so that the server's imports overlap the master's own set-up."""
-    _CONTEXT.set_forkserver_preload(_PRELOAD)
-    # NumPy's BLAS sizes its thread pool on import.
-    limits = {name: "1" for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS") if name not in os.environ}
-    os.environ.update(limits)
-    try:
-        with _hidden_main():
-            forkserver.ensure_running()
-    finally:
-        for name in limits:
-            del os.environ[name]
+class Subprocess:
+    """Runs `target(pipe, shared_memory)` in `folder`. It and all that it starts end with the master."""
 
+    def __init__(
+        self, target: Callable[[Connection, int], None], timeout: float, folder: Path, shared_memory: int | None = None
+    ) -> None:
+        self._server, self._mark = fork_server(), new_mark()
+        self._known: dict[str, int] = {}
+        (self._pipe, pipe), (self._lifeline, lifeline), (self._status, status) = (private_pipe() for _ in range(3))
+        # A subprocess that freezes halfway through a message must not hang the master.
+        with socket.socket(fileno=os.dup(self.fileno())) as near:
+            near.setblocking(True)
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                near.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(timeout), int(timeout % 1 * 1e6)))
+        with memory_file() as launch, pipe, lifeline, status:
+            environment = {**os.environ, sweeper.MARK: self._mark}
+            pickle.dump(Launch(target, environment, str(folder), sys.path, sys.argv), launch)
+            launch.seek(0)
+            ends = launch.fileno(), pipe.fileno(), lifeline.fileno(), status.fileno()
+            memory = launch.fileno() if shared_memory is None else shared_memory
+            self._server.request(Request(*ends, memory, STANDARD_OUTPUT, STANDARD_ERROR))
 
-class MultiProcessWorker:
-    """A subprocess that builds a trainer and obeys commands from a pipe. The trainers start and replace these."""
-
-    def __init__(self, spec: bytes, info: WorkerInfo, buffers: dict[str, Tensor], slot: int, timeout: float) -> None:
-        start_fork_server()
-        near, far = socket.socketpair()
-        # A worker that freezes halfway through a message must not hang the master.
-        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-            near.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(timeout), int(timeout % 1 * 1e6)))
-        self._pipe = Connection(near.detach())
-        far_lifeline, self._lifeline = _CONTEXT.Pipe(duplex=False)
-        util.register_after_fork(self._lifeline, Connection.close)  # a fork of the master must not keep it open
-        with Connection(far.detach()) as far_pipe, far_lifeline, _hidden_main():
-            # Not a daemon, since some environments start processes of their own.
-            self._process = _CONTEXT.Process(
-                target=serve,
-                args=(far_pipe, far_lifeline, spec, info, buffers, slot, dict(os.environ)),
-                name=f"hetnet-worker-{info.rank}",
-            )
-            self._process.start()
-        assert self._process.pid is not None
-        self.pid = self._process.pid
+    @property
+    def pid(self) -> int | None:
+        """None until it has started."""
+        return self._learn("pid")
 
     def fileno(self) -> int:
         return self._pipe.fileno()
@@ -78,45 +61,67 @@ class MultiProcessWorker:
     def alive(self) -> bool:
         """Asks the system, since the fork server that would report a death may itself have been killed."""
         try:
-            return psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+            return self.pid is None or psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return False
 
-    def send(self, command: Command | None) -> None:
-        """None asks the worker to leave. A worker that cannot be reached shows as a failure in `receive`."""
+    def send(self, message: object) -> None:
+        """One that cannot be reached shows as a failure in `receive`."""
         try:
-            self._pipe.send_bytes(pickle.dumps(command))
+            self._pipe.send_bytes(pickle.dumps(message))
         except OSError:
             self._kill()
 
-    def receive(self) -> Reply | Failure:
+    def receive(self) -> Any:
         try:
-            reply: Reply | Failure = pickle.loads(self._pipe.recv_bytes())
+            return pickle.loads(self._pipe.recv_bytes())
         except (EOFError, OSError):
             return self.death()
-        return reply
 
     def death(self) -> Failure:
-        self._process.join(1)
-        code = self._process.exitcode
+        code = self._learn("exit", patience=DYING_TIME if self.pid is None or not self.alive() else 1)
+        if code is None and self.pid is None:
+            return Failure("could not be started, since the fork server has ended")
         if code is None:
-            return Failure("stopped in the middle of a message")
+            return Failure("stopped in the middle of a message" if self.alive() else "has ended")
+        if code >= 0:
+            return Failure(f"exited with status {code}")
         if code == -signal.SIGKILL:
             return Failure("was killed by SIGKILL (the kernel sends that when memory runs out)")
-        return Failure(f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}")
+        return Failure(f"was killed by {next((it.name for it in signal.Signals if it == -code), f'signal {-code}')}")
 
     def stop(self, patience: float = 0.0) -> None:
         """Give it `patience` seconds to leave, then kill it and its children. It can write nothing after this."""
         with suppress(OSError):
             self._pipe.poll(patience)
+        if self.pid is None:  # the server has not answered, so the next start gets a new one
+            self._server.kill()
         self._kill()
-        self._process.join(10)
-        self._pipe.close()
-        self._lifeline.close()
-        if self._process.exitcode is not None:
-            self._process.close()
+        deadline = time.monotonic() + DYING_TIME
+        while self.pid is not None and self.alive() and time.monotonic() < deadline:
+            time.sleep(0.002)
+        for end in (self._pipe, self._lifeline, self._status):
+            end.close()
+        sweeper.end_families(sweeper.marked(self._mark))
 
     def _kill(self) -> None:
-        self._process.kill()
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
+        if self.pid is not None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+
+    def _learn(self, fact: str, patience: float = 0.0) -> int | None:
+        with suppress(EOFError, OSError):
+            while fact not in self._known and self._status.poll(patience):
+                name, number = self._status.recv()
+                self._known[name] = number
+        return self._known.get(fact)
+
+
+class MultiProcessWorker(Subprocess):
+    """A subprocess that builds a trainer and obeys commands from a pipe. The trainers start and replace these."""
+
+    def __init__(
+        self, spec: bytes, info: WorkerInfo, buffers: Buffers, slot: int, timeout: float, folder: Path | None = None
+    ) -> None:
+        target = partial(serve, spec=spec, info=info, layout=buffers.layout, slot=slot)
+        super().__init__(target, timeout, folder or Path.cwd(), buffers.fileno())

@@ -1,28 +1,44 @@
 """The shared memory through which tensors pass between the master and its workers."""
 
 import math
-import shutil
+import mmap
+import os
+import tempfile
 from collections.abc import Mapping
-from pathlib import Path
+from typing import IO
 
 import torch
 from torch import Tensor
 
-from hetnet.system.errors import BadInputError
-from hetnet.system.resources import MEBIBYTE
-
-SHARED_MEMORY = Path("/dev/shm")
 Layout = Mapping[str, tuple[tuple[int, ...], torch.dtype]]
+ALIGNMENT = 64
 
 
-def allocate(layout: Layout, shared: bool) -> dict[str, Tensor]:
-    """Zeroed tensors that last for the whole run. torch unlinks their files at once, so none can be left behind."""
-    needed = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.values())
-    if shared and SHARED_MEMORY.is_dir() and needed > (free := shutil.disk_usage(SHARED_MEMORY).free):
-        size = math.ceil(needed / MEBIBYTE)
-        raise BadInputError(
-            f"the workers need {size} MB of shared memory, but {SHARED_MEMORY} has {free // MEBIBYTE} MB free; "
-            f"enlarge it (docker run --shm-size={size + 64}m) or lower nprocesses"
-        )
-    tensors = {name: torch.zeros(shape, dtype=dtype) for name, (shape, dtype) in layout.items()}
-    return {name: tensor.share_memory_() for name, tensor in tensors.items()} if shared else tensors
+def memory_file() -> IO[bytes]:
+    """It has no name, so it cannot be left behind, and on Linux the size of /dev/shm does not limit it."""
+    return os.fdopen(os.memfd_create("hetnet"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+
+
+def map_buffers(layout: Layout, file: int) -> dict[str, Tensor]:
+    sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in layout.values()]
+    padded = [(size // ALIGNMENT + 1) * ALIGNMENT for size in sizes]
+    os.ftruncate(file, sum(padded))
+    parts = torch.frombuffer(mmap.mmap(file, sum(padded)), dtype=torch.uint8).split(padded)
+    return {
+        name: part[:size].view(dtype).view(shape)
+        for (name, (shape, dtype)), part, size in zip(layout.items(), parts, sizes, strict=True)
+    }
+
+
+class Buffers(dict[str, Tensor]):
+    """Zeroed tensors that last for the whole run."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self._file = layout, memory_file()
+        super().__init__(map_buffers(layout, self.fileno()))
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def close(self) -> None:
+        self._file.close()

@@ -129,7 +129,7 @@ class Actor(nn.Module):
 
     def measure(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
         """What these steps add to the normalizers."""
-        for embedding, flat, present in zip(self.encoders, observation.features, split(active, self.team), strict=True):
+        for embedding, flat, present in zip(self.encoders, observation.exact(), split(active, self.team), strict=True):
             yield from embedding.encoder.measure(flat, present)
 
     def _communicate(self, inputs: Inputs, hidden: Any, **mode: bool) -> Communicated:
@@ -138,7 +138,7 @@ class Actor(nn.Module):
         last_actions: Sequence[Tensor | None] = [None] * len(inputs.last_actions)
         if self.last_action:
             last_actions = [last * kept for last, kept in zip(inputs.last_actions, split(keep, self.team), strict=True)]
-        encoded = self.encoders(observation.features, last_actions)
+        encoded = self.encoders(observation.exact(), last_actions)
         steps = Steps(observation.features, encoded, keep, self.rules(observation), inputs.draws)
         return communicate(
             self.method, self._codecs, steps, hidden, Mode(self.rules.complete(observation), self.progress, **mode)

@@ -17,26 +17,28 @@ from hetnet_envs.spaces import Space, leaves
 MAX_IMAGE_CHANNELS = 32
 
 
-def is_image(space: Space) -> bool:
-    """A Box with two sides of at least 5: with a short channel axis first or last, or in bytes with none."""
+def is_image(space: Space, min_side: int) -> bool:
+    """A Box with two sides of at least `min_side`: with a short channel axis first or last, or in bytes with none."""
     if not isinstance(space, spaces.Box):
         return False
     sides = sorted(space.shape)
     if len(sides) == 2:
-        return space.dtype == np.uint8 and sides[0] >= 5
-    return len(sides) == 3 and sides[1] >= 5 and min(space.shape[0], space.shape[2]) <= MAX_IMAGE_CHANNELS
+        return space.dtype == np.uint8 and sides[0] >= min_side
+    return len(sides) == 3 and sides[1] >= min_side and min(space.shape[0], space.shape[2]) <= MAX_IMAGE_CHANNELS
 
 
 class ImageEncoder(nn.Module):
     """Strided convolutions until the picture is at most 5 x 5."""
 
-    def __init__(self, space: spaces.Box) -> None:
+    def __init__(self, space: spaces.Box, normalized: bool = False) -> None:
         super().__init__()
         self.shape = space.shape if len(space.shape) == 3 else (*space.shape, 1)
         self.channels_last = self.shape[2] <= self.shape[0]
         brightest = float(np.abs([space.low, space.high], dtype=float).max())
         self.scale = 1 / brightest if 1 < brightest < 2**16 else 1.0  # a larger bound stands for none
         channels, *sides = np.roll(self.shape, 1).tolist() if self.channels_last else self.shape
+        # Bounds say little: a grid of small codes may well declare 255.
+        self.normalizer = Normalizer([True] * channels) if normalized else None
         self.layers = nn.Sequential()
         while not self.layers or max(sides) > 5:
             width, stride = (32 if self.layers else 16), (4 if min(sides) > 48 else 2)
@@ -45,15 +47,30 @@ class ImageEncoder(nn.Module):
         self.size = channels * sides[0] * sides[1]
 
     def forward(self, flat: Tensor) -> Tensor:
-        images = flat.reshape(-1, *self.shape) * self.scale
-        features: Tensor = self.layers(images.permute(0, 3, 1, 2) if self.channels_last else images)
+        pixels = self._pixels(flat)
+        # Squashed and not clipped, since in a sparse grid every code is many deviations from the mean.
+        pixels = pixels.float() * self.scale if self.normalizer is None else self.normalizer.standardize(pixels).asinh()
+        features: Tensor = self.layers(pixels.permute(0, 3, 1, 2))
         return features.reshape(*flat.shape[:-1], self.size)
+
+    def measure(self, flat: Tensor, present: Tensor | None) -> Iterator[Measured]:
+        if self.normalizer is not None:
+            pixels = self._pixels(flat) if present is None else self._pixels(flat)[present.flatten() > 0]
+            # In parts, since the sums are taken in float64.
+            for part in pixels.split(max(1, 2**22 // flat.shape[-1])):
+                yield self.normalizer, self.normalizer.measure(part)
+
+    def _pixels(self, flat: Tensor) -> Tensor:
+        """`[images, rows, columns, channels]`"""
+        images = flat.reshape(-1, *self.shape)
+        return images if self.channels_last else images.permute(0, 2, 3, 1)
 
 
 class Encoder(nn.Module):
     """From one agent's flat observation, `[..., numbers]`, to `[..., output_size]`. Each class has its own."""
 
     output_size: int
+    takes_float64 = False  # where the space has more digits than float32 holds; otherwise it always gets float32
 
     def __init__(self, space: Space, settings: ModelSettings) -> None:
         super().__init__()
@@ -80,27 +97,34 @@ def _unflatten(space: Space, flat: Tensor) -> Any:
 class DefaultEncoder(Encoder):
     """Images go through convolutions, and the rest through a normalizer."""
 
+    takes_float64 = True
+
     def __init__(self, space: Space, settings: ModelSettings) -> None:
         super().__init__(space, settings)
         parts = list(leaves(space))
         self.sizes = [spaces.flatdim(part) for part in parts]
-        self.pictured = [is_image(part) for part in parts]
-        images = [ImageEncoder(part) for part in parts if isinstance(part, spaces.Box) and is_image(part)]
-        scaled = [
-            isinstance(part, spaces.Box) for part in parts if not is_image(part) for _ in range(spaces.flatdim(part))
-        ]
-        self.images = nn.ModuleList(images)
+        self.pictured = [is_image(part, settings.image_min_side) for part in parts]
+        images, scaled = [], []
+        for part, pictured in zip(parts, self.pictured, strict=True):
+            if pictured and isinstance(part, spaces.Box):
+                images.append(ImageEncoder(part, settings.normalize_images))
+            else:
+                scaled += [isinstance(part, spaces.Box)] * spaces.flatdim(part)
+        self.images = Layers(images)
         self.normalizer = Normalizer(scaled) if settings.normalize_observations and any(scaled) else None
         self.output_size = len(scaled) + sum(image.size for image in images)
 
     def forward(self, flat: Tensor) -> Tensor:
         numbers, images = self._separate(flat)
-        numbers = numbers if self.normalizer is None else self.normalizer(numbers)
+        numbers = numbers.float() if self.normalizer is None else self.normalizer(numbers)
         return join([numbers, *(encoder(image) for encoder, image in zip(self.images, images, strict=True))], -1)
 
     def measure(self, flat: Tensor, present: Tensor | None) -> Iterator[Measured]:
+        numbers, images = self._separate(flat)
         if self.normalizer is not None:
-            yield self.normalizer, self.normalizer.measure(self._separate(flat)[0], present)
+            yield self.normalizer, self.normalizer.measure(numbers, present)
+        for encoder, image in zip(self.images, images, strict=True):
+            yield from encoder.measure(image, present)
 
     def _separate(self, flat: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The columns that are not images, and the images."""
@@ -125,7 +149,7 @@ class Embedding(nn.Module):
         self.layers = Layers(layers)
 
     def forward(self, flat: Tensor, extra: Tensor | None = None) -> Tensor:
-        encoded = self.encoder(flat)
+        encoded = self.encoder(flat if self.encoder.takes_float64 else flat.float())
         # As rows: changing a view in place would make autograd copy its gradient.
         rows = (encoded if extra is None else torch.cat([encoded, extra], -1)).flatten(0, -2)
         for layer in self.layers:

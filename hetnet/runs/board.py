@@ -1,13 +1,16 @@
 """TensorBoard's event file. It is a view of `metrics.jsonl`, and is written again from it when a run resumes."""
 
+import io
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
+
+from hetnet.runs.files import write_whole
 
 _SECTIONS = {
     "loss": ("policy_loss", "value_loss", "entropy", "approx_kl", "grad_norm", "lrate"),
@@ -41,11 +44,18 @@ def _scalars(tag: str, value: Any) -> Iterator[tuple[str, float | None]]:
 class EventFile:
     """Writes at once and in the caller's thread, so a full disk is an error and never a hang."""
 
-    def __init__(self, folder: Path, suffix: str = "hetnet") -> None:
-        for old in folder.glob(f"events.out.tfevents.*.{suffix}"):
-            old.unlink()
-        self._writer = RecordWriter((folder / f"events.out.tfevents.{time.time():.6f}.{suffix}").open("wb"))
+    def __init__(self, folder: Path, suffix: str = "hetnet", lines: Iterable[Mapping[str, Any]] = ()) -> None:
+        """It takes the place of the folder's earlier files with that suffix, once it holds `lines` and is safe."""
+        earlier, start = list(folder.glob(f"events.out.tfevents.*.{suffix}")), io.BytesIO()
+        self._writer = RecordWriter(start)
         self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
+        for line in lines:
+            self.add_line(line)
+        path = folder / f"events.out.tfevents.{time.time():.6f}.{suffix}"
+        write_whole(path, start.getvalue(), partial_name=suffix)  # TensorBoard reads any file named for events
+        self._writer = RecordWriter(path.open("ab"))
+        for old in earlier:
+            old.unlink()
 
     def add_line(self, line: Mapping[str, Any]) -> None:
         scalars = {tag: value for tag, value in tagged(line).items() if value is not None}

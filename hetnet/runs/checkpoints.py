@@ -2,7 +2,9 @@
 
 import io
 import logging
+import re
 import zipfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,11 +12,13 @@ import torch
 from torch import Tensor
 
 from hetnet.runs.files import write_whole
+from hetnet.runs.plain_data import from_plain, to_plain
 from hetnet.runs.upgrade import upgrade_checkpoint
 from hetnet.settings.config import Config
 from hetnet.system.errors import BadInputError
 from hetnet_envs.team import Team
 
+log = logging.getLogger("hetnet")
 FORMAT = "hetnet-checkpoint"
 FORMAT_VERSION = 2
 BEST = "best.pt"
@@ -42,22 +46,24 @@ def numbered_path(run_dir: Path, steps: int) -> Path:
 
 
 def numbered_checkpoints(run_dir: Path) -> list[Path]:
-    """Newest first."""
-    return sorted(checkpoint_folder(run_dir).glob("step_*[0-9].pt"), reverse=True)
+    """Newest first. A file of any other name is the user's, and is never pruned."""
+    files = checkpoint_folder(run_dir).glob("step_*.pt")
+    return sorted((path for path in files if re.fullmatch(r"step_[0-9]{16}", path.stem)), reverse=True)
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     content = io.BytesIO()
-    fields = checkpoint._asdict() | {"team": checkpoint.team.to_data()}
+    fields = to_plain(checkpoint._asdict() | {"team": checkpoint.team.to_data()}, "the checkpoint")
     torch.save({"format": FORMAT, "format_version": FORMAT_VERSION, **fields}, content)
     path.parent.mkdir(exist_ok=True)
-    write_whole(path, content.getvalue())
+    write_whole(path, content.getbuffer())
 
 
 def save_numbered(run_dir: Path, checkpoint: Checkpoint, keep: int) -> None:
     """Older ones go only once the new one is safely there."""
-    write_checkpoint(numbered_path(run_dir, checkpoint.training["steps"]), checkpoint)
-    for old in numbered_checkpoints(run_dir)[keep:]:
+    newest = numbered_path(run_dir, checkpoint.training["steps"])
+    write_checkpoint(newest, checkpoint)
+    for old in [path for path in numbered_checkpoints(run_dir) if path <= newest][keep:]:
         old.unlink()
 
 
@@ -76,7 +82,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if not isinstance(content, dict) or content["format"] != FORMAT:
             raise ValueError("another format")
         if (version := content["format_version"]) <= FORMAT_VERSION:
-            content = upgrade_checkpoint(content)
+            content = upgrade_checkpoint(from_plain(content))
             settings = {name: value for name, value in content["settings"].items() if name in Config.model_fields}
             # A file cannot vouch for itself, and its sizes are already resolved.
             settings |= {"trust_code": False, "batch_size": None, "num_epochs": None}
@@ -92,22 +98,33 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def newest_checkpoint(run_dir: Path, set_aside: bool = False) -> Checkpoint | None:
-    """The newest that is intact. With `set_aside`, damaged newer ones are renamed so that they are not tried again."""
-    damaged = []
-    for path in numbered_checkpoints(run_dir):
-        try:
-            checkpoint = read_checkpoint(path)
-        except DamagedCheckpoint:
-            damaged.append(path)
-            continue
-        for bad in damaged:
-            logging.getLogger("hetnet").warning("warning: %s is damaged; falling back to %s", bad, path.name)
-            if set_aside:
-                bad.rename(bad.with_suffix(".damaged"))
-        return checkpoint
-    if damaged:
-        raise DamagedCheckpoint(f"every checkpoint in {checkpoint_folder(run_dir)} is damaged")
-    return None
+    """The newest numbered one that is intact, or else the furthest of the others, such as the best.
+
+    With `set_aside`, damaged newer ones are renamed so that they are not tried again.
+    """
+    numbered, damaged = numbered_checkpoints(run_dir), []
+
+    def intact(paths: Iterable[Path]) -> Iterator[tuple[Path, Checkpoint]]:
+        for path in paths:
+            try:
+                yield path, read_checkpoint(path)
+            except DamagedCheckpoint:
+                damaged.append(path)
+
+    others = intact(sorted(set(checkpoint_folder(run_dir).glob("*.pt")).difference(numbered)))
+    found = next(intact(numbered), None) or max(others, key=lambda pair: pair[1].training["steps"], default=None)
+    if found is None:
+        if damaged:
+            raise DamagedCheckpoint(f"every checkpoint in {checkpoint_folder(run_dir)} is damaged")
+        return None
+    path, checkpoint = found
+    for bad in damaged:
+        log.warning("warning: %s is damaged; falling back to %s", bad, path.name)
+        if set_aside and bad in numbered:
+            bad.rename(bad.with_suffix(".damaged"))
+    if not numbered:
+        log.warning("warning: %s has no numbered checkpoint; taking %s", run_dir, path.name)
+    return checkpoint
 
 
 def find_checkpoint(source: str | Path, best: bool = False) -> Checkpoint:

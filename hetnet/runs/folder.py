@@ -5,7 +5,8 @@ import math
 import os
 import re
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,11 @@ from hetnet.runs.files import PARTIAL, write_whole
 from hetnet.runs.upgrade import upgrade_settings
 from hetnet.settings.config import Config
 from hetnet.settings.yaml_files import read_mapping, to_yaml
-from hetnet.system.errors import BadInputError
+from hetnet.system.errors import BadInputError, UnsavedError, why_not_written
 
 CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
+DROPPED = "metrics_dropped.jsonl"
 Line = dict[str, Any]
 
 
@@ -40,13 +42,13 @@ def new_run_dir(config: Config) -> Path:
             attempt += 1
             path = path.with_name(f"{stem}_{attempt}")
         except OSError as error:
-            raise BadInputError(f"cannot make {path}: {error.strerror}; give --run_dir") from None
+            raise BadInputError(f"cannot make {path}: {why_not_written(error)}; give --run_dir") from None
         else:
             return path
 
 
 def read_settings(run_dir: Path) -> dict[str, Any]:
-    return upgrade_settings(read_mapping(run_dir / CONFIG))
+    return upgrade_settings(read_mapping(run_dir / CONFIG, any_size=True))
 
 
 def latest_with_episodes(lines: list[Line]) -> Line:
@@ -82,7 +84,7 @@ def lock_folder(path: Path, name: str = ".lock") -> FileLock:
     except Timeout:
         raise BadInputError(f"another process is already running in {path}") from None
     except OSError as error:
-        raise BadInputError(f"run_dir is {path}, but that folder cannot be written: {error.strerror}") from None
+        raise BadInputError(f"run_dir is {path}, but that folder cannot be written: {why_not_written(error)}") from None
     return lock
 
 
@@ -90,34 +92,53 @@ class RunFolder:
     """Holds the folder's lock from its making until `close`."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path.absolute()  # an environment may change the current folder
         self.metrics: list[Line] = []
+        self.metrics_lost = False
         self._open = ExitStack()
         self._open.callback(lock_folder(path).release)
 
     def begin(self, config: Config, epochs_done: int) -> None:
-        """Lines past `epochs_done` are dropped: the checkpoint does not hold their work, so it will be done again."""
+        """Lines past `epochs_done` are set aside: the checkpoint does not hold their work, so it is done again."""
+        with self._writing():
+            self._begin(config, epochs_done)
+
+    def _begin(self, config: Config, epochs_done: int) -> None:
         for leftover in [*self.path.glob(f".*{PARTIAL}"), *self.path.glob(f"checkpoints/.*{PARTIAL}")]:
             leftover.unlink()
         write_whole(self.path / CONFIG, to_yaml(config.saved()).encode())
-        self.metrics = [line for line in read_metrics(self.path) if line["epoch"] <= epochs_done]
+        lines = read_metrics(self.path)
+        self.metrics = [line for line in lines if line["epoch"] <= epochs_done]
+        if dropped := lines[len(self.metrics) :]:
+            _append(self.path / DROPPED, dropped)
         write_whole(self.path / METRICS, b"".join(map(_encode, self.metrics)))
-        self._board = EventFile(self.path)
+        self._board = EventFile(self.path, lines=self.metrics)
         self._open.callback(self._board.close)
-        for line in self.metrics:
-            self._board.add_line(line)
 
     def append(self, line: Line) -> None:
-        with (self.path / METRICS).open("ab") as file:
-            file.write(_encode(line))
-            file.flush()
-            os.fsync(file.fileno())  # a checkpoint that follows must not outlast its line
-        self.metrics.append(line)
-        self._board.add_line(line)
+        with self._writing():
+            _append(self.path / METRICS, [line])
+            self.metrics.append(line)
+            self._board.add_line(line)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.metrics_lost = True
+            raise UnsavedError(f"cannot write in {self.path}: {why_not_written(error)}") from None
 
     def close(self) -> None:
         with suppress(OSError):  # on a full disk, which has been reported
             self._open.close()
+
+
+def _append(path: Path, lines: list[Line]) -> None:
+    with path.open("ab") as file:
+        file.write(b"".join(map(_encode, lines)))
+        file.flush()
+        os.fsync(file.fileno())  # a checkpoint that follows must not outlast its line
 
 
 def _encode(line: Line) -> bytes:

@@ -25,7 +25,7 @@ class Display:
             TimeRemainingColumn(compact=True),
             TextColumn("left {task.description}", markup=False),
             console=Console(),
-            disable=not sys.stdout.isatty(),
+            disable=not (sys.stdout and sys.stdout.isatty()),
             refresh_per_second=2,
         )
         self._task = self._bar.add_task("", total=total_steps, completed=steps_done)

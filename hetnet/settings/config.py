@@ -15,7 +15,7 @@ from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
 from hetnet.system.errors import BadInputError
 from hetnet.system.resources import machine_count, usable_cpus
 from hetnet_envs.support.errors import explain, refuse_unknown
-from hetnet_envs.tasks import TASK_OPTIONS, task_options
+from hetnet_envs.tasks import TASK_OPTIONS, is_batched, task_options
 
 Settings = dict[str, Any]
 TASK_OPTION_NAMES = tuple(dict.fromkeys(name for task in TASK_OPTIONS.values() for name in task.model_fields))
@@ -171,9 +171,7 @@ def _still_apply(options: Settings, old: str, new: str) -> Settings:
 def _defaults(given: Settings) -> Settings:
     """The defaults that depend on the machine or the environment."""
     name = str(given.get("env_name", "predator_capture"))
-    defaults = (
-        {} if name in TASK_OPTIONS else groups.VMAS_DEFAULTS if name.startswith("vmas/") else groups.OUTSIDE_DEFAULTS
-    )
+    defaults = {} if name in TASK_OPTIONS else groups.VMAS_DEFAULTS if is_batched(name) else groups.OUTSIDE_DEFAULTS
     masters_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return defaults | {"nprocesses": max(1, min(8, usable_cpus() // masters_here))}
 

@@ -89,6 +89,10 @@ class ModelSettings(Declared):
     critic_args: dict[str, Any] = setting({}, "keyword arguments of a module:Class critic")
     critic_state: bool = setting(False, "the critic also reads the environment's state(), where there is one")
     normalize_observations: bool = setting(False, "scale Box observations by their running mean and deviation")
+    image_min_side: int = setting(
+        16, "a Box with two sides this long goes through convolutions; a smaller is flat", ge=1
+    )
+    normalize_images: bool = setting(True, "scale each channel by its running statistics, and not by the Box's bounds")
     random: bool = setting(False, "play uniformly random actions and learn nothing")
 
     _plain_args = field_validator("model_args", "encoder_args", "critic_args")(_plain_data)

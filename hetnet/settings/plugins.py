@@ -8,7 +8,8 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple, TypeVar
 
 from hetnet.system.errors import BadInputError
-from hetnet_envs.support.importing import import_object, import_path
+from hetnet_envs.support.importing import import_object, import_path, is_vmas_scenario
+from hetnet_envs.support.options import as_declared
 
 Part = TypeVar("Part")
 
@@ -56,6 +57,8 @@ def name_of(setting: str, given: object) -> str:
     """How a run records what it was handed for that setting."""
     if isinstance(given, str):
         return given
+    if is_vmas_scenario(given):  # by that prefix it gets VMAS's defaults
+        return f"vmas/{import_path(given)}"
     path, kind = import_path(given), KINDS.get(setting, CALLBACKS)
     return next((name for name, home in kind.built_in.items() if f"{kind.package}.{home}" == path), path)
 
@@ -86,7 +89,7 @@ def build(setting: str, plugin: type[Part], settings: Any, *arguments: Any) -> P
     """Make a part, with the keywords in the setting's `_args`."""
     keywords = getattr(settings, f"{setting}_args")
     try:
-        return plugin(*arguments, **keywords)
+        return plugin(*arguments, **as_declared(plugin, keywords))
     except TypeError as error:
         if not keywords:
             raise

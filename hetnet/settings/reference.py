@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hetnet.system.errors import BadInputError
+from hetnet_envs.support.options import TRUTH_WORDS
 
 
 class ModelFlag(NamedTuple):
@@ -67,7 +68,9 @@ def translate(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any], di
     """The fallbacks and the defaults that reference flags bring with them, and `given` in this project's names."""
     for name in given.keys() & REFUSED:
         raise BadInputError(f"{name} belongs to the reference programs and has no meaning here; {REFUSED[name]}")
+    given = dict(given)
     for name in given.keys() & {*MODEL_FLAGS, *SWITCHES}:
+        given[name] = TRUTH_WORDS.get(str(given[name]).lower(), given[name])
         if not isinstance(given[name], bool):
             raise BadInputError(f"{name} is {given[name]!r}, but must be true or false")
     settings = {name: value for name, value in given.items() if name not in TRANSLATED}

@@ -1,4 +1,7 @@
-"""Which device a worker computes on."""
+"""Which device a worker computes on, and with how many threads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -20,5 +23,16 @@ def worker_device(name: str) -> torch.device:
     """Plain `cuda` deals the workers out over the visible GPUs."""
     require_device(name)
     if name == "cuda":
-        return torch.device("cuda", worker_info().rank % torch.cuda.device_count())
+        return torch.device("cuda", worker_info().gpu_turn % torch.cuda.device_count())
     return torch.device(name)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Workers are the parallelism. More threads also hang in a fork of a process that has used them, as a pool's is."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -11,6 +11,7 @@ class WorkerInfo:
     rank: int = 0  # over all machines, from 0
     count: int = 1  # workers on all machines
     restarts: int = 0  # times this rank has been started before: after a failure, a retirement or a resume
+    gpu_turn: int = 0  # its place in the order in which this computer's GPUs are dealt out
 
     def share(self, total: int) -> range:
         """This worker's part of `total` things."""

@@ -1,14 +1,24 @@
 """The global random streams of torch, NumPy and Python, seeded and saved together."""
 
+import os
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
 from typing import Any
 
 import numpy as np
 import torch
 
-from hetnet.system.identity import WorkerInfo, derive_seeds, set_worker_info
+from hetnet.system.identity import WorkerInfo, derive_seeds, set_worker_info, worker_info
+
+_turn = threading.RLock()
+
+
+def _free_turn() -> None:
+    global _turn
+    _turn = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_free_turn)
 
 
 def seed_worker(info: WorkerInfo, seed: int) -> None:
@@ -38,11 +48,38 @@ def set_random_state(state: dict[str, Any], device: torch.device) -> None:
     random.setstate(state["python"])
 
 
-@contextmanager
-def preserve_rng(device: torch.device) -> Iterator[None]:
-    """Whatever is drawn or seeded inside leaves the streams as they were: the master's are also worker 0's."""
-    state = random_state(device)
-    try:
-        yield
-    finally:
-        set_random_state(state, device)
+class PrivateStreams:
+    """Global streams and a worker's identity that are in force only inside `with`, and carry on from one to the next.
+
+    They start as the caller's, which nothing inside can change. Threads take turns, since they share the globals.
+    """
+
+    def __init__(self) -> None:
+        self._inner: tuple[Any, ...] | None = None
+
+    def __enter__(self) -> None:
+        self._turn = _turn
+        self._turn.acquire()
+        self._outer = _swap(self._inner)
+
+    def __exit__(self, *_: object) -> None:
+        self._inner = _swap(self._outer)
+        self._turn.release()
+
+
+def _swap(new: tuple[Any, ...] | None) -> tuple[Any, ...]:
+    on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    old = worker_info(), torch.get_rng_state(), on_gpus, np.random.get_state(legacy=False), random.getstate()
+    if new is not None:
+        set_worker_info(new[0])
+        torch.set_rng_state(new[1])
+        torch.cuda.set_rng_state_all(new[2])
+        np.random.set_state(new[3])
+        random.setstate(new[4])
+    return old
+
+
+def announce_identity(info: WorkerInfo) -> None:
+    """For the user's own code between turns, such as a script that saves on rank 0 alone."""
+    with _turn:
+        set_worker_info(info)

@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import platform
+import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,18 +14,23 @@ import psutil
 MEBIBYTE = 2**20
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_MEMORY_FILES = (("memory.max", "memory.current", ""), ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"))
 
 
-def _cgroup_numbers(controller: str, *files: str) -> Iterator[list[int]]:
-    """The numbers in `files`, for this process's cgroup and each one above it that sets them."""
+def _cgroup_folders(controller: str) -> Iterator[Path]:
+    """This process's cgroup, and each one above it."""
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))
-            for level in (group, *group.parents):
-                folder = _CGROUP_ROOT / controllers / level
-                with suppress(OSError, ValueError):  # no such file, or "max" for no limit
-                    yield [int(word) for file in files for word in (folder / file).read_text().split()]
+            yield from (_CGROUP_ROOT / controllers / level for level in (group, *group.parents))
+
+
+def _cgroup_numbers(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in `files`, for each cgroup that sets them."""
+    for folder in _cgroup_folders(controller):
+        with suppress(OSError, ValueError):  # no such file, or "max" for no limit
+            yield [int(word) for file in files for word in (folder / file).read_text().split()]
 
 
 def usable_cpus() -> int:
@@ -34,9 +40,24 @@ def usable_cpus() -> int:
 
 
 def usable_memory() -> int:
-    """Bytes."""
-    limits = [*_cgroup_numbers("memory", "memory.max"), *_cgroup_numbers("memory", "memory.limit_in_bytes")]
-    return min([psutil.virtual_memory().available, *(limit for (limit,) in limits)])
+    """Bytes that are still free to all of this job's processes together."""
+    free = [psutil.virtual_memory().available]
+    for folder in _cgroup_folders("memory"):
+        for *files, prefix in _MEMORY_FILES:
+            with suppress(OSError, ValueError):
+                limit, used = (int((folder / file).read_text()) for file in files)
+                figures = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+                cache = sum(int(figures.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
+                free.append(limit - used + cache)  # the kernel gives cached files up when it must
+    return max(0, min(free))
+
+
+def usable_address_space() -> float:
+    """Bytes that this one process may still map under `ulimit -v` and `ulimit -d`."""
+    used = psutil.Process().memory_info()
+    limits = {resource.RLIMIT_AS: used.vms, resource.RLIMIT_DATA: getattr(used, "data", 0)}
+    rooms = [limit - size for kind, size in limits.items() if (limit := resource.getrlimit(kind)[0]) >= 0]
+    return max(0, min(rooms, default=math.inf))
 
 
 def machine_count() -> int:

@@ -1,12 +1,16 @@
 """Callbacks: a user's code that watches a run, adds figures to it, and may stop it."""
 
+import logging
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from hetnet.runs.folder import Line
+from hetnet.runs.plain_data import to_plain
 from hetnet.settings.plugins import find_plugin
 from hetnet.system.errors import BadInputError
+from hetnet.system.user_code import describe_failure, user_code
 
 if TYPE_CHECKING:
     from hetnet.parallel.strategies.strategy import Strategy
@@ -90,20 +94,35 @@ class Callbacks:
 
     def start(self, states: dict[str, Any]) -> None:
         for key, callback in self._by_key.items():
-            if states.get(key):
-                callback.load_state_dict(states[key])
-            callback.on_start(self._run)
+            with self._calling(callback, starting=True):
+                if states.get(key):
+                    callback.load_state_dict(states[key])
+                callback.on_start(self._run)
+        to_plain(self.states(), "the callbacks' state_dict()")
 
     def epoch(self, line: Line) -> None:
         """Adds their figures to the line."""
         for callback in self._by_key.values():
-            callback.on_epoch(self._run, line)
+            with self._calling(callback):
+                callback.on_epoch(self._run, line)
             if self._run._figures:
                 line["figures"], self._run._figures = line.get("figures", {}) | self._run._figures, {}
 
     def end(self) -> None:
         for callback in self._by_key.values():
-            callback.on_end(self._run)
+            with self._calling(callback):
+                callback.on_end(self._run)
 
     def states(self) -> dict[str, Any]:
-        return {key: callback.state_dict() for key, callback in self._by_key.items()}
+        """One that cannot give its state must not cost the checkpoint."""
+        states = {}
+        for key, callback in self._by_key.items():
+            try:
+                with self._calling(callback):
+                    states[key] = callback.state_dict()
+            except Exception as error:
+                logging.getLogger("hetnet").warning("warning: %s", describe_failure(f"{key}'s state_dict", error))
+        return states
+
+    def _calling(self, callback: Callback, starting: bool = False) -> AbstractContextManager[None]:
+        return user_code(f"the callback {type(callback).__name__}", self._run.config.worker_timeout, starting)

@@ -1,29 +1,32 @@
 """What is checked before any worker starts or any folder is made."""
 
-from contextlib import closing
 from typing import Any
 
 import torch
 from gymnasium import spaces
 
+from hetnet.evaluation.opening import one_copy_in_a_process, opened
 from hetnet.learning.algorithms.algorithm import Algorithm
 from hetnet.learning.assembly import assemble, find_plugins
 from hetnet.policies.transfer import load_actor
+from hetnet.runs.plain_data import to_plain
 from hetnet.settings.config import Config, check_together
 from hetnet.settings.plugins import name_of
 from hetnet.system.devices import require_device
 from hetnet.system.errors import BadInputError
-from hetnet.training.memory_estimate import require_memory
+from hetnet.system.user_code import user_code
+from hetnet.training.memory_estimate import require_memory, require_memory_for_task
 from hetnet.training.plugin_checks import blaming, check_networks, check_updates
 from hetnet.training.resume import Plan
 from hetnet_envs.interface import Observation, TeamEnv, Transition
-from hetnet_envs.registry import Factory, make
+from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import EnvironmentFault
+from hetnet_envs.support.pulse import pulse
 from hetnet_envs.team import Team
 
 
 def check_env(env: Factory | str, steps: int = 200, **settings: Any) -> Team:
-    """Play `steps` untrained steps of two copies, and raise whatever training would. Returns the team it found.
+    """Play `steps` untrained steps, and raise whatever training would. Returns the team it found.
 
     `settings` are those of `Config`, such as `env_args`, `classes` and `comm_range`.
     """
@@ -34,15 +37,15 @@ def check_run(plan: Plan, env: Factory | str | None = None, steps: int = 1, **cl
     config = plan.config
     check_together(config)
     require_device(config.device)
-    plugins = find_plugins(config, plan.untrusted, **classes)
+    with user_code("importing the run's classes", config.worker_timeout, starting=True):
+        plugins = find_plugins(config, plan.untrusted, **classes)
+    require_memory_for_task(config)
     source, trusted = env or config.env_name, "env_name" not in plan.untrusted
-    with (
-        torch.random.fork_rng(devices=[]),
-        closing(make(source, 2, options=config.env_args, classes=config.classes, trust_code=trusted)) as copies,
-    ):
+    with opened("checking the run", config, source, 1 if one_copy_in_a_process(config) else 2, trusted) as copies:
         require_memory(config, copies.team, plugins)
         with blaming(config, plugins, "cannot be built"):
             algorithm = assemble(copies.team, plugins, config)
+        require_memory(config, copies.team, plugins, algorithm)
         if start := plan.resumed or plan.loaded:
             load_actor(algorithm.actor, start.weights, start.team)
         copies.wants_state = algorithm.reads_state
@@ -54,6 +57,10 @@ def check_run(plan: Plan, env: Factory | str | None = None, steps: int = 1, **cl
             check_updates(algorithm, plugins, copies)
         except EnvironmentFault as error:
             raise BadInputError(str(error)) from error
+        to_plain(copies.team.to_data(), "the team")
+        to_plain(copies.state_dict(), "the environment's state_dict()")
+        to_plain(algorithm.state_dict(), "the networks' state_dict()")
+        to_plain(algorithm.worker_state(), "the algorithm's worker_state()")
         return copies.team
 
 
@@ -63,6 +70,7 @@ def _play(env: TeamEnv, algorithm: Algorithm, observation: Observation, steps: i
     for step in range(1, steps + 1):
         decision = algorithm.actor.act(observation, memory)
         transition = env.step(decision.actions)
+        pulse()
         observation, memory = transition.observation, decision.memory
         _require_shapes(env, observation, step, transition)
 

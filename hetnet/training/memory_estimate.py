@@ -1,21 +1,77 @@
 """Refusing a run that cannot fit in memory, before anything large is made."""
 
+import math
+from typing import NamedTuple
+
 import torch
 from gymnasium import spaces
+from torch import nn
 
-from hetnet.learning.assembly import Plugins
+from hetnet.evaluation.episodes import BATCHED_COPIES, LOOPED_COPIES
+from hetnet.learning.assembly import Plugins, assemble, find_plugins
+from hetnet.learning.optimizers import OPTIMIZERS
 from hetnet.policies.critics.critic import MAX_STATE_SIZE
 from hetnet.settings.config import Config
+from hetnet.settings.plugins import KINDS, users_own
 from hetnet.system.errors import BadInputError
-from hetnet.system.resources import machine_count, usable_memory
+from hetnet.system.resources import machine_count, usable_address_space, usable_memory
+from hetnet_envs.tasks import TASKS, is_batched, task_options
 from hetnet_envs.team import Team
 
 GIGABYTE = 2**30
 PROCESS_BYTES = 60 * 2**20  # of a worker, beyond what it shares with the fork server
+MASTER_BYTES = 200 * 2**20  # of the libraries and threads that the master has yet to load
 
 
-def rollout_bytes(config: Config, team: Team, plugins: Plugins) -> float:
-    """An estimate for one machine: what is recorded for a batch, and the graph of one update."""
+class Need(NamedTuple):
+    what: str
+    remedy: str  # the settings that it grows with
+    in_each_worker: float = 0.0
+    in_master: float = 0.0  # beside its share as a worker
+
+
+def require_memory_for_task(config: Config) -> None:
+    """Before the task is built."""
+    _require(config, [_tables(config)])
+
+
+def require_memory(config: Config, team: Team, plugins: Plugins, networks: nn.Module | None = None) -> None:
+    """Until there are `networks`, their size is estimated."""
+    weights = sum(4 * param.numel() for param in (networks or _empty_networks(config, team)).parameters())
+    per_step, recorded = _step_bytes(config, team, plugins)
+    steps = math.ceil(config.num_envs / (config.nprocesses * machine_count())) * config.rollout_steps
+    in_graph = 1 if plugins.algo.keeps_graph else max(1 / config.minibatches, 1 / config.rollout_steps)
+    evaluated = min(config.eval_episodes, BATCHED_COPIES if is_batched(config.env_name) else LOOPED_COPIES)
+    state, lockstep = OPTIMIZERS[config.optimizer].state_size, config.strategy == "sync"
+    # A worker has the weights, their gradient, and both as flat vectors. The master also has the shared rows, the
+    # optimizer's state, and a checkpoint in the making.
+    in_worker = 4 if lockstep else 10 + state
+    in_master = config.nprocesses * (1 if lockstep else 4 + 2 * state) + state + 2 * (1 + state)
+    needs = [
+        _tables(config),
+        Need("the networks", "hid_size or comm_passes", weights * in_worker, weights * in_master),
+        Need("the rollouts", "num_envs or rollout_steps", steps * (recorded + per_step * in_graph)),
+        Need("evaluation", "eval_episodes", in_master=evaluated * per_step / 2 if config.eval_every else 0),
+    ]
+    _require(config, needs)
+
+
+def _tables(config: Config) -> Need:
+    size = task_options(config.env_name, config.env_args).table_bytes() if config.env_name in TASKS else 0
+    return Need("the task's tables", "dim or vision", size, size if config.eval_every else 0)
+
+
+def _empty_networks(config: Config, team: Team) -> nn.Module:
+    """On the meta device, which holds no data. Plain parts stand in for a user's, which may not work there."""
+    plain = {name: Config.model_fields[name].default for name in KINDS} | {"model": "independent"}
+    stand_ins = {name: plain[name] for name in users_own(config) if name in plain}
+    config = config.replace(**stand_ins, **{f"{name}_args": {} for name in stand_ins}, lossy_comm=False)
+    with torch.device("meta"):
+        return assemble(team, find_plugins(config), config)
+
+
+def _step_bytes(config: Config, team: Team, plugins: Plugins) -> tuple[int, int]:
+    """For one step of one copy: its graph, and what is recorded of it."""
     agents, width = len(team.agents), max(config.hid_size, config.num_heads * (config.head_size or 0))
     observed = sum(len(kind.agents) * spaces.flatdim(kind.observation_space) for kind in team.classes)
     if team.state_space is not None and config.critic_state and spaces.flatdim(team.state_space) <= MAX_STATE_SIZE:
@@ -23,21 +79,26 @@ def rollout_bytes(config: Config, team: Team, plugins: Plugins) -> float:
     pair_size = width if config.use_binary and config.lossy_comm else plugins.model.pair_size(config)
     pairs = agents * agents * pair_size * config.comm_passes
     graph = agents * width * (16 + 5 * config.comm_passes) + pairs + 2 * observed
-    recorded = 3 * observed + 4 * agents * width
-    in_graph = 1 if plugins.algo.keeps_graph else 1 / config.minibatches
-    return 4 * config.batch_steps / machine_count() * (recorded + graph * max(in_graph, 1 / config.rollout_steps))
+    return 4 * graph, 4 * (3 * observed + 4 * agents * width)
 
 
-def require_memory(config: Config, team: Team, plugins: Plugins) -> None:
-    needed, place = rollout_bytes(config, team, plugins), "of memory"
-    if config.device == "cpu":
-        needed, available = needed + config.nprocesses * PROCESS_BYTES, usable_memory()
-    else:
-        gpus = min(config.nprocesses, torch.cuda.device_count()) if config.device == "cuda" else 1
-        available, place = gpus * torch.cuda.get_device_properties(config.device).total_memory, "of GPU memory"
-    if needed > available:
+def _require(config: Config, needs: list[Need]) -> None:
+    workers = config.nprocesses
+    if config.device != "cpu":
+        gpus = min(workers, torch.cuda.device_count()) if config.device == "cuda" else 1
+        room = gpus * torch.cuda.get_device_properties(config.device).total_memory
+        _compare([need._replace(in_master=0) for need in needs], workers, room, "of GPU memory")
+        return
+    needs = [*needs, Need("the processes", "nprocesses", PROCESS_BYTES, MASTER_BYTES)]
+    _compare(needs, 1, usable_address_space(), "in one process under ulimit")
+    _compare(needs, workers, usable_memory(), "of memory")
+
+
+def _compare(needs: list[Need], workers: int, available: float, place: str) -> None:
+    sizes = {need: workers * need.in_each_worker + need.in_master for need in needs}
+    if (total := sum(sizes.values())) > available:
+        largest = max(sizes, key=sizes.__getitem__)
         raise BadInputError(
-            f"num_envs {config.num_envs:,} by rollout_steps {config.rollout_steps:,}, with {len(team.agents)} agents "
-            f"and {config.nprocesses} workers, needs about {needed / GIGABYTE:,.1f} GB {place}, but "
-            f"{available / GIGABYTE:,.1f} GB is available; lower one of them"
+            f"the run needs about {total / GIGABYTE:,.1f} GB {place}, but {available / GIGABYTE:,.1f} GB is available; "
+            f"{sizes[largest] / GIGABYTE:,.1f} GB of it is for {largest.what}, so lower {largest.remedy}"
         )

@@ -203,6 +203,7 @@ def _made_up(team: Team, real: Observation, seed: int) -> Observation:
     like = map_tensors(lambda now: now[:1].expand(STEPS, COPIES, *now.shape[1:]), real)
     return like._replace(
         features=tuple(sample(kind.observation_space, len(kind.agents)) for kind in team.classes),
+        remainders=None,
         new_life=(torch.arange(STEPS) == 0)[:, None, None].expand_as(like.new_life),
         active=map_tensors(torch.ones_like, like.active),
         positions=map_tensors(torch.zeros_like, like.positions),

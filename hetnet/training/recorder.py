@@ -1,14 +1,14 @@
 """What rank 0 does with each epoch: make its metrics line, evaluate, save, and show it."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
-from hetnet.evaluation.episodes import evaluate_policy
-from hetnet.evaluation.policy import Policy
 from hetnet.learning.tally import TRAFFIC, results
 from hetnet.learning.trainer import FOR_POOLING, SETTLED, Trainer
 from hetnet.learning.updates import HEADLINE_TERMS
@@ -22,14 +22,14 @@ from hetnet.runs import checkpoints
 from hetnet.runs.board import tagged
 from hetnet.runs.checkpoints import Checkpoint
 from hetnet.runs.folder import Line, RunFolder, strict
+from hetnet.runs.plain_data import UnsavableError
 from hetnet.settings.best_metric import parse_best_metric
-from hetnet.system.errors import BadInputError
-from hetnet.system.identity import derive_seeds
-from hetnet.system.randomness import preserve_rng
+from hetnet.system.errors import BadInputError, why_not_written
 from hetnet.system.resources import MEBIBYTE
+from hetnet.system.watchdog import watching
 from hetnet.training.best import find_figure
 from hetnet.training.callbacks import Callbacks
-from hetnet_envs.registry import Factory
+from hetnet.training.evaluating import Evaluator
 
 log = logging.getLogger("hetnet")
 COUNTERS = ("worker_restarts", "worker_retirements", "skipped_updates")
@@ -56,24 +56,19 @@ class Progress:
         return sums
 
 
-def trained_policy(trainer: Trainer, env: Factory | str | None) -> Policy:
-    """A copy of the trainer's policy as it stands."""
-    actor, config, weights = trainer.actor, trainer.config, snapshot(trainer.algorithm.state_dict())
-    return Policy(config, actor.team, weights, actor.parts, str(trainer.device), env or config.env_name, actor.progress)
-
-
 class Recorder:
     def __init__(
         self,
         folder: RunFolder,
         trainer: Trainer,
         progress: Progress,
-        env: Factory | str | None,
+        evaluator: Evaluator,
         on_epoch: Callable[[Line], object] | None,
         callbacks: Callbacks,
     ) -> None:
-        self.folder, self.trainer, self.progress, self.env, self.on_epoch = folder, trainer, progress, env, on_epoch
-        self.config, self.callbacks = trainer.config, callbacks
+        self.folder, self.trainer, self.progress, self.on_epoch = folder, trainer, progress, on_epoch
+        self.config, self.evaluator, self.callbacks = trainer.config, evaluator, callbacks
+        self.why_unsaved = ""
         self._missed_best_metric = False
         self._best: float | None = None
         with suppress(BadInputError):  # there is none yet, or it is damaged and will be replaced
@@ -86,25 +81,22 @@ class Recorder:
         line = self._line(sums, strategy.steps, strategy.updates, peaks)
         try:
             if config.eval_every and (epoch % config.eval_every == 0 or strategy.steps >= config.total_steps):
-                line["eval"] = self._evaluate()
-            with preserve_rng(self.trainer.device):
-                self.callbacks.epoch(line)
+                line |= self.evaluator.evaluate(epoch)
+            self.callbacks.epoch(line)
             if self.callbacks.stop_wanted and strategy.steps < config.total_steps:
                 line["stopped_early"] = True
                 if config.eval_every and "eval" not in line:
-                    line["eval"] = self._evaluate()
-        finally:  # the epoch was trained, even if its evaluation or a callback fails
+                    line |= self.evaluator.evaluate(epoch)
+        finally:  # the epoch was trained, even if a callback fails
             line = dict(strict(line))
             self.folder.append(line)
-        self._keep_if_best(line, strategy.master_state)
+        # The workers' states let a resume from the best be exact, but the other machines are not here to give theirs.
+        self._keep_if_best(line, strategy.state_dict if strategy.job.machines.count == 1 else strategy.master_state)
         if self.on_epoch:
-            with preserve_rng(self.trainer.device):
+            # It may take as long as it likes, until a stop is wanted.
+            with watching("on_epoch", math.inf if config.worker_timeout else 0):
                 self.on_epoch(line)
         return line
-
-    def _evaluate(self) -> dict[str, Any]:
-        seed = derive_seeds(self.config.seed, self.progress.epoch)[0]
-        return evaluate_policy(trained_policy(self.trainer, self.env), self.config.eval_episodes, seed=seed)
 
     def _line(self, sums: Stat, steps: int, updates: int, peaks: tuple[list[int], list[int]]) -> Line:
         config, progress = self.config, self.progress
@@ -154,20 +146,20 @@ class Recorder:
             checkpoint = self._checkpoint(training_state())
             checkpoint.progress["score"] = score
             path = checkpoints.checkpoint_folder(self.folder.path) / checkpoints.BEST
-            if self._attempt(lambda: checkpoints.write_checkpoint(path, checkpoint)):
+            if self._attempt(partial(checkpoints.write_checkpoint, path), checkpoint):
                 self._best = score
 
     def save(self, training: dict[str, Any]) -> bool:
         """Whether it worked. A disk that is full for a while need not cost the run."""
-        checkpoint = self._checkpoint(training)
-        return self._attempt(
-            lambda: checkpoints.save_numbered(self.folder.path, checkpoint, self.config.keep_checkpoints)
-        )
+        write = partial(checkpoints.save_numbered, self.folder.path, keep=self.config.keep_checkpoints)
+        return self._attempt(write, self._checkpoint(training))
 
     def save_after_failure(self, strategy: Strategy) -> None:
         """The last good parameters, without the workers' own state, unless a checkpoint with it is as new."""
         path = checkpoints.numbered_path(self.folder.path, strategy.steps)
-        if not path.exists() and not strategy.diverged:
+        # Nor may a checkpoint outlast an epoch's line, which a full disk can have kept out.
+        logged = not self.folder.metrics_lost
+        if logged and not path.exists() and not strategy.diverged:
             self.save(strategy.master_state())
 
     def _checkpoint(self, training: dict[str, Any]) -> Checkpoint:
@@ -177,10 +169,18 @@ class Recorder:
             self.config.saved(), actor.team, weights, training, progress, actor.parts.head is not ActionHead
         )
 
-    def _attempt(self, write: Callable[[], None]) -> bool:
+    def _attempt(self, write: Callable[[Checkpoint], None], checkpoint: Checkpoint) -> bool:
         try:
-            write()
+            try:
+                write(checkpoint)
+            except UnsavableError as error:  # a state that passed the check at the start has changed its form
+                log.warning("warning: saving without the workers' and the callbacks' states: %s", error)
+                checkpoint.training["workers"], checkpoint.progress["callbacks"] = [], {}
+                write(checkpoint)
         except OSError as error:
-            log.warning("warning: could not save in %s (%s); earlier checkpoints are intact", self.folder.path, error)
+            self.why_unsaved = why_not_written(error)
+            log.warning(
+                "warning: could not save in %s: %s; earlier checkpoints are intact", self.folder.path, self.why_unsaved
+            )
             return False
         return True

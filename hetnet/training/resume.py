@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hetnet.runs.checkpoints import Checkpoint, find_checkpoint, newest_checkpoint
-from hetnet.runs.folder import holds_run, read_settings
+from hetnet.runs.folder import holds_run, read_metrics, read_settings
 from hetnet.settings import groups
 from hetnet.settings.config import Config, Settings, overlay, read_layer
 from hetnet.settings.plugins import KINDS
@@ -61,6 +61,7 @@ def plan_new(config: Config) -> Plan:
 def plan_resume(config: Config, run_dir: Path) -> Plan:
     resumed = newest_checkpoint(run_dir, set_aside=True)
     if resumed is None:  # it was stopped before its first checkpoint, so it starts again
+        _require_young(run_dir)
         saved = read_layer(read_settings(run_dir)).settings | {
             "trust_code": False,
             "batch_size": None,
@@ -85,6 +86,15 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
             )
     loaded = find_checkpoint(after.load) if resumed is None and after.load else None
     return _plan(config, after)._replace(resumed=resumed, loaded=loaded)
+
+
+def _require_young(run_dir: Path) -> None:
+    epochs = len(read_metrics(run_dir))
+    if 0 < Config(**read_settings(run_dir)).save_every < epochs:
+        raise BadInputError(
+            f"the run in {run_dir} has {epochs} epochs of metrics, but its checkpoints are gone; put one back in its "
+            "checkpoints folder, or start a new run in another folder"
+        )
 
 
 def _retuned(config: Config, saved: Settings) -> set[str]:

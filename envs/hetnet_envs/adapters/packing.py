@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hetnet_envs.interface import Observation
-from hetnet_envs.spaces import ActionLayout, Space
+from hetnet_envs.spaces import ActionLayout, Space, is_wide
 from hetnet_envs.support.errors import EnvironmentFault
 from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team
@@ -44,8 +44,8 @@ def flatten(space: Space, values: Sequence[Any]) -> NDArray[Any]:
         raise ValueError(f"its shape is {shape}, but its space has {space.shape}")
     if not isinstance(space, spaces.Box | spaces.MultiBinary):
         return np.array([_one_hot(space, value) for value in values])
-    rows = np.asarray(array, np.float32).reshape(len(values), -1)
-    if not np.isfinite(rows).all():
+    rows = np.asarray(array, np.float64 if is_wide(space) else np.float32).reshape(len(values), -1)
+    if not (np.abs(rows) <= np.finfo(np.float32).max).all():
         raise ValueError("it holds NaN or infinity")
     return rows
 
@@ -96,6 +96,10 @@ class Packer:
         self.team = team
         self.device = device
         self.layouts = [ActionLayout(kind.action_space) for kind in team.classes]
+        observed = [(len(kind.agents), kind.observation_space) for kind in team.classes]
+        self._forms = [
+            ((count, spaces.flatdim(space)), np.float64 if is_wide(space) else np.float32) for count, space in observed
+        ]
         # An agent's class, its place in that class, and its place in the team.
         self.places = {
             agent: (index, place, team.slices[index].start + place)
@@ -106,7 +110,7 @@ class Packer:
     def pack(self, observed_copies: Sequence[CopyObservation], wants_state: bool = False) -> Observation:
         """One observation for all copies. An agent with no position gets NaN there."""
         envs, classes = len(observed_copies), self.team.classes
-        features = [np.zeros((envs, len(k.agents), spaces.flatdim(k.observation_space)), np.float32) for k in classes]
+        features = [np.zeros((envs, *shape), dtype) for shape, dtype in self._forms]
         masks = [
             np.ones((envs, n, sum(layout.choices)), bool)
             for n, layout in zip(self.team.counts, self.layouts, strict=True)
@@ -130,13 +134,17 @@ class Packer:
                     masks[kind][copy, place] = _read(self.layouts[kind].flatten_mask, mask, source, observed.step)
                 if "position" in info:
                     positions[copy, index] = _coordinates(info["position"])
+        exact = list(map(torch.from_numpy, features))
+        rounded = tuple(values.float() for values in exact)
+        remainders = tuple(None if a is b else (a - b).float() for a, b in zip(exact, rounded, strict=True))
         packed = Observation(
-            tuple(map(torch.from_numpy, features)),
+            rounded,
             torch.from_numpy(new_life),
             torch.from_numpy(active),
             tuple(map(torch.from_numpy, masks)),
             torch.from_numpy(positions),
             self._states(observed_copies) if wants_state else None,
+            remainders if any(rest is not None for rest in remainders) else None,
         )
         return map_tensors(lambda tensor: tensor.to(self.device), packed)
 

@@ -1,7 +1,7 @@
 """Copies of a PettingZoo parallel environment, stepped one after another."""
 
 import math
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -11,10 +11,12 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hetnet_envs.adapters.mask_methods import mask_reader, with_masks
 from hetnet_envs.adapters.packing import CopyObservation, Packer, info_of
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.spaces import Space, require_supported
 from hetnet_envs.support.errors import BadInputError, EnvironmentFault
+from hetnet_envs.support.pulse import pulse
 from hetnet_envs.team import Team, find_classes
 
 _NOTHING = CopyObservation({}, {}, set(), 0)
@@ -39,6 +41,7 @@ class Copy:
     def __init__(self, env: Any) -> None:
         self.env = env
         self.wants_state = False
+        self._read_masks = mask_reader(env, env.possible_agents, env.action_space)
 
     def reset(self, seed: int | None) -> None:
         result = self.env.reset(seed=seed)
@@ -46,7 +49,7 @@ class Copy:
             raise EnvironmentFault("reset() must return (observations, infos)")
         observations, infos = result[0], result[1] or {}
         present, new_lives, _ = self._lives({}, set(), observations, infos, 0)
-        self.observed = CopyObservation(present, infos, new_lives, 0, self._state())
+        self.observed = CopyObservation(present, self._masked(infos, present), new_lives, 0, self._state())
 
     def follow(self, result: Any) -> Result:
         """Take in what the environment's `step` returned."""
@@ -65,7 +68,7 @@ class Copy:
             if info_of(infos, agent).get("active", True) and not info_of(infos, agent).get("new_life")
         }
         state = self._state() if playing else self._last_state() if truncated else None
-        self.observed = CopyObservation(present, infos, new_lives, step, state)
+        self.observed = CopyObservation(present, self._masked(infos, present), new_lives, step, state)
         final = _NOTHING
         if truncated:
             final = self.observed._replace(observations=present | {agent: observations[agent] for agent in truncated})
@@ -92,6 +95,9 @@ class Copy:
                 raise EnvironmentFault(f"{agent} is in agents at step {step}, but has no observation")
             present[agent] = observations[agent]
         return present, new_lives, playing
+
+    def _masked(self, infos: Mapping[Any, Any], present: Mapping[Any, Any]) -> Mapping[Any, Any]:
+        return with_masks(infos, self._read_masks(list(present))) if self._read_masks and present else infos
 
     def _state(self) -> Any:
         return self.env.state() if self.wants_state else None
@@ -143,11 +149,13 @@ class PettingZooCopies(TeamEnv):
     def __init__(
         self,
         first: Any,
-        make_another: Callable[[], Any],
-        num_envs: int,
+        others: Iterable[Any],
         device: torch.device,
         classes: Mapping[str, Sequence[str]] | None,
+        close_all: Callable[[], None],
     ) -> None:
+        """`others` are made only once `first` has proved usable."""
+        self._close_all = close_all
         if not getattr(first, "possible_agents", None):
             raise BadInputError(
                 "the environment has no possible_agents; list there every agent that can ever appear, "
@@ -161,18 +169,17 @@ class PettingZooCopies(TeamEnv):
             classes,
         )
         self.team = Team(found, _state_space(first))
-        self.num_envs = num_envs
         self.packer = Packer(self.team, device)
         self.agents = sorted(first.possible_agents, key=lambda agent: self.packer.places[str(agent)][2])
-        self.copies = [Copy(first), *(Copy(make_another()) for _ in range(num_envs - 1))]
-        if len({id(getattr(copy.env, "unwrapped", copy.env)) for copy in self.copies}) < num_envs:
-            raise BadInputError("the environment's factory returns the same object twice; make a new one on each call")
+        self.copies = [Copy(first), *map(Copy, others)]
+        self.num_envs = len(self.copies)
         self.reports_success = False
 
     def reset(self, seed: int) -> Observation:
         for index, copy in enumerate(self.copies):
             copy.wants_state = self.wants_state
             copy.reset(seed + index)
+            pulse()
         return self.packer.pack([copy.observed for copy in self.copies], self.wants_state)
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
@@ -213,5 +220,4 @@ class PettingZooCopies(TeamEnv):
         return np.array(env.render(), np.uint8)
 
     def close(self) -> None:
-        for copy in self.copies:
-            copy.env.close()
+        self._close_all()

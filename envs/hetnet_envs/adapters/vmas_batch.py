@@ -1,6 +1,8 @@
 """A VMAS scenario, which is batched already and stays on its device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.spaces import Space
 from hetnet_envs.support.errors import EnvironmentFault, refuse_unknown
 from hetnet_envs.support.importing import import_module
+from hetnet_envs.support.options import as_declared
 from hetnet_envs.team import Team, find_classes
 
 DEFAULT_MAX_STEPS = 100  # VMAS has no limit of its own, and many scenarios never end
@@ -36,17 +39,22 @@ def _flat(observed: Any) -> Tensor:
 class VmasBatch(TeamEnv):
     def __init__(
         self,
-        scenario: str,
+        scenario: Any,
         options: Mapping[str, Any],
         num_envs: int,
         device: torch.device,
         classes: Mapping[str, Sequence[str]] | None,
     ) -> None:
+        """`scenario` is one of VMAS's own by its name, or an instance of its `BaseScenario`."""
         vmas = import_module("vmas")
-        # VMAS would also run a Python file given as the scenario, which a shared checkpoint must not be able to ask.
-        refuse_unknown([scenario], [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios], "VMAS scenario")
+        if isinstance(scenario, str):
+            refuse_unknown([scenario], [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios], "VMAS scenario")
+        options = as_declared(vmas.make_env, options, unsaid_are_flags=isinstance(scenario, str))
         options = {"max_steps": DEFAULT_MAX_STEPS, "clamp_actions": True, **options}
-        self.env = vmas.make_env(scenario, num_envs, device, dict_spaces=True, terminated_truncated=True, **options)
+        self._shared_streams = vmas.simulator.environment.Environment.vmas_random_state
+        self._streams = [torch.Generator().get_state(), np.random.RandomState(0).get_state(), Random(0).getstate()]
+        with self._own_streams():
+            self.env = vmas.make_env(scenario, num_envs, device, dict_spaces=True, terminated_truncated=True, **options)
         self.num_envs = num_envs
         self.bodies = {agent.name: agent for agent in self.env.agents}
         found = {
@@ -54,6 +62,15 @@ class VmasBatch(TeamEnv):
             for name in self.bodies
         }
         self.team = Team(find_classes(found, classes))
+
+    @contextmanager
+    def _own_streams(self) -> Iterator[None]:
+        """VMAS keeps one set of random streams for all its environments, so an evaluation would change training's."""
+        others, self._shared_streams[:] = self._shared_streams[:], self._streams
+        try:
+            yield
+        finally:
+            self._streams, self._shared_streams[:] = self._shared_streams[:], others
 
     def _observation(self, observed: Mapping[str, Any], restarted: Tensor) -> Observation:
         features = tuple(torch.stack([_flat(observed[name]) for name in kind.agents], 1) for kind in self.team.classes)
@@ -69,9 +86,14 @@ class VmasBatch(TeamEnv):
             )
 
     def reset(self, seed: int) -> Observation:
-        return self._observation(self.env.reset(seed=seed), torch.ones_like(self.env.steps, dtype=torch.bool))
+        with self._own_streams():
+            return self._observation(self.env.reset(seed=seed), torch.ones_like(self.env.steps, dtype=torch.bool))
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
+        with self._own_streams():
+            return self._step(actions)
+
+    def _step(self, actions: Sequence[Tensor]) -> Transition:
         chosen = dict(zip(self.team.agents, (action for kind in actions for action in kind.unbind(1)), strict=True))
         observed, rewards, solved, out_of_time, _ = self.env.step(chosen)
         reward = torch.stack([rewards[name].reshape(-1) for name in self.team.agents], 1).float()

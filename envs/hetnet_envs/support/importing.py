@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -38,9 +39,36 @@ def import_module(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
+        parent, _, last = name.rpartition(".")
+        # `from package import thing` also finds a module that the package only imports.
+        if error.name == name and isinstance(found := getattr(sys.modules.get(parent), last, None), ModuleType):
+            return found
         raise BadInputError(
             f"cannot import {name}: {error}; install its package with pip, or run from the folder that holds it"
         ) from error
+
+
+def import_file(path: Path) -> ModuleType:
+    """A Python file by its path, which may import its neighbours."""
+    if not path.is_file():
+        raise BadInputError(f"there is no file {path}")
+    folder, name = str(path.parent.absolute()), f"_file_{path.absolute()}".replace(".", "_")
+    if name not in sys.modules:
+        sys.path += [] if folder in sys.path else [folder]
+        spec = spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        sys.modules[name] = module_from_spec(spec)  # first, since a dataclass looks its module up there
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def is_vmas_scenario(kind: object) -> bool:
+    """Whether it is a subclass of VMAS's `BaseScenario`, told without importing VMAS."""
+    return any(base.__module__ == "vmas.simulator.scenario" for base in getattr(kind, "__mro__", ()))
 
 
 def import_object(path: str) -> Any:

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from hetnet_envs.support.declared import Declared
 from hetnet_envs.support.errors import explain, refuse_unknown
 from hetnet_envs.tasks.fire_commander.options import FireCommanderOptions
 from hetnet_envs.tasks.grid_options import GridTeamOptions
+from hetnet_envs.tasks.options import TaskOptions
 from hetnet_envs.tasks.particles.options import ParticleOptions, SpreadOptions
 from hetnet_envs.tasks.predator_capture.options import PredatorPreyOptions
 from hetnet_envs.tasks.traffic_junction.options import TrafficJunctionOptions
 
 
 class TaskEntry(NamedTuple):
-    options: type[Declared]
+    options: type[TaskOptions]
     rules: str  # under this package: what makes the task from its options, the number of copies and a device
 
 
@@ -33,7 +33,7 @@ TASKS = {
 TASK_OPTIONS = {name: entry.options for name, entry in TASKS.items()}
 
 
-def task_options(task: str, given: Mapping[str, Any]) -> Declared:
+def task_options(task: str, given: Mapping[str, Any]) -> TaskOptions:
     """Check `given` against what the task declares, and fill in its defaults."""
     declared = TASK_OPTIONS[task]
     refuse_unknown(given, declared.model_fields, f"{task} option")
@@ -41,3 +41,8 @@ def task_options(task: str, given: Mapping[str, Any]) -> Declared:
         return declared(**given)
     except ValidationError as error:
         raise explain(error, declared, given) from None
+
+
+def is_batched(env_name: str) -> bool:
+    """Whether the name is known to step all its copies at once."""
+    return env_name in TASKS or env_name.startswith("vmas/") or env_name.endswith(".py")

@@ -4,14 +4,17 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from hetnet_envs.support.declared import Declared
-from hetnet_envs.tasks.limits import MAX_AGENTS, MAX_DIM, MAX_STEPS
+from hetnet_envs.tasks.limits import MAX_AGENTS, MAX_DIM, MAX_STEPS, view_table_bytes
+from hetnet_envs.tasks.options import TaskOptions
 
 
-class GridOptions(Declared):
+class GridOptions(TaskOptions):
     dim: int = Field(5, ge=2, le=MAX_DIM, description="side of the grid")
     vision: int = Field(2, ge=0, le=MAX_DIM, description="radius of the square that an agent sees")
     max_steps: int = Field(80, ge=1, le=MAX_STEPS, description="steps after which an episode is truncated")
+
+    def table_bytes(self) -> int:
+        return view_table_bytes(self.dim, self.vision)
 
     def _require_room(self, agents: int, targets: int) -> Self:
         if agents + targets > self.dim**2:
@@ -26,6 +29,9 @@ class GridTeamOptions(GridOptions):
     nfriendly_P: int = Field(2, ge=0, le=MAX_AGENTS, description="number of perception agents")
     nfriendly_A: int = Field(1, ge=0, le=MAX_AGENTS, description="number of action agents")
     A_vision: int = Field(-1, ge=-1, le=MAX_DIM, description="vision of the action agents; -1 is blind")
+
+    def table_bytes(self) -> int:
+        return super().table_bytes() + view_table_bytes(self.dim, self.A_vision)
 
     @property
     def targets(self) -> int:

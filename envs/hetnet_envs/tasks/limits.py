@@ -3,3 +3,8 @@
 MAX_DIM = 64
 MAX_AGENTS = 512
 MAX_STEPS = 1_000_000
+
+
+def view_table_bytes(dim: int, radius: int) -> int:
+    """The most that `FieldOfView` holds while it is built."""
+    return 36 * dim**2 * (2 * radius + 1) ** 2 if radius >= 0 else 0

@@ -120,8 +120,7 @@ class ActorCritic(Algorithm):
         return batch._replace(advantage=advantage, returns=(batch.returns - return_mean) / return_deviation)
 
     def measure(self, batch: Batch) -> Iterator[Measured]:
-        yield from self.critic.measure(batch.inputs.observation, batch.active)
-        yield from self.value_scale.measure(self._moments(batch.earned, batch.active))
+        return self.value_scale.measure(self._moments(batch.earned, batch.active))
 
     def worker_state(self) -> dict[str, Any]:
         return {"earned": self._earned}
@@ -136,6 +135,8 @@ class ActorCritic(Algorithm):
     def _advantages(self, rollout: Rollout, reward: Tensor, scaled_value: Tensor) -> tuple[Tensor, Tensor]:
         """The advantages and the value targets, in the reward's units."""
         mean, deviation = self.value_scale.units()
+        # Before any reward has been seen, the critic's outputs have no units, and must not leak into its targets.
+        deviation = deviation * self.value_scale.known()
         value, envs = mean + deviation * scaled_value, reward.shape[1]
         observation, memory, elapsed = rollout.beyond
         features = self.actor.features(observation, memory) if self.critic.reads_features else []

@@ -12,6 +12,7 @@ from hetnet.policies.critics.critic import Critic
 from hetnet.policies.heads import ActionHead
 from hetnet.policies.normalizer import Measured
 from hetnet.settings.config import Config
+from hetnet_envs.interface import Observation
 
 
 class Algorithm(nn.Module):
@@ -54,8 +55,14 @@ class Algorithm(nn.Module):
         """The losses of a batch under the present weights."""
         raise NotImplementedError("an algorithm must define update, or updates")
 
+    def measure_observations(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
+        """What these steps add to the normalizers of its critics."""
+        for critic in self.modules():
+            if isinstance(critic, Critic):
+                yield from critic.measure(observation, active)
+
     def measure(self, batch: Any) -> Iterator[Measured]:
-        """What the batch adds to normalizers outside the actor."""
+        """What the batch adds to any other normalizers of its own."""
         return iter(())
 
     def worker_state(self) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class SeparateCritic(StateCritic):
         self.clock = Clock(self.heads[0].width if self.reads_state else size, settings)
 
     def forward(self, features: list[Tensor], observation: Observation, elapsed: Tensor) -> Tensor:
-        by_class, gain = zip(self.heads, self.encoders(observation.features), strict=True), self.clock(elapsed)
+        by_class, gain = zip(self.heads, self.encoders(observation.exact()), strict=True), self.clock(elapsed)
         if self.reads_state:
             [state] = self.state_features(observation)
             return join([head(hidden, state, gain) for head, hidden in by_class])
@@ -37,5 +37,5 @@ class SeparateCritic(StateCritic):
 
     def measure(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
         yield from super().measure(observation, active)
-        for embedding, flat, present in zip(self.encoders, observation.features, split(active, self.team), strict=True):
+        for embedding, flat, present in zip(self.encoders, observation.exact(), split(active, self.team), strict=True):
             yield from embedding.encoder.measure(flat, present)

@@ -2,11 +2,11 @@
 
 from pydantic import Field
 
-from hetnet_envs.support.declared import Declared
 from hetnet_envs.tasks.limits import MAX_AGENTS, MAX_STEPS
+from hetnet_envs.tasks.options import TaskOptions
 
 
-class ParticleOptions(Declared):
+class ParticleOptions(TaskOptions):
     max_steps: int = Field(25, ge=1, le=MAX_STEPS, description="length of an episode")
 
 

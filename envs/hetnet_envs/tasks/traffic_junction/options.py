@@ -4,8 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hetnet_envs.support.declared import Declared
-from hetnet_envs.tasks.limits import MAX_AGENTS, MAX_DIM, MAX_STEPS
+from hetnet_envs.tasks.limits import MAX_AGENTS, MAX_DIM, MAX_STEPS, view_table_bytes
+from hetnet_envs.tasks.options import TaskOptions
 
 _JUNCTIONS = {
     "easy": {"dim": 6, "nagents": 5, "max_steps": 20, "add_rate_min": 0.1, "add_rate_max": 0.3},
@@ -14,7 +14,7 @@ _JUNCTIONS = {
 }
 
 
-class TrafficJunctionOptions(Declared):
+class TrafficJunctionOptions(TaskOptions):
     difficulty: Literal["easy", "medium", "hard"] = Field("easy", description="the roads, and the other defaults")
     dim: int = Field(6, ge=4, le=MAX_DIM, description="side of the grid (one more on easy)")
     vision: int = Field(1, ge=0, le=MAX_DIM, description="radius of the square that a car sees")
@@ -24,6 +24,9 @@ class TrafficJunctionOptions(Declared):
     add_rate_max: float = Field(0.3, ge=0, le=1, description="that chance from curr_end on, and in evaluation")
     curr_start: int = Field(0, ge=0, description="epoch at which the rate starts to rise")
     curr_end: int = Field(0, ge=0, description="epoch at which the rate reaches add_rate_max")
+
+    def table_bytes(self) -> int:
+        return view_table_bytes(self.dim + 1, self.vision)
 
     @model_validator(mode="before")
     @classmethod

@@ -1,0 +1,55 @@
+"""Calling a user's code in the master process, where a hang, an exit or a stray child would otherwise cost the run."""
+
+import logging
+import os
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from hetnet.system.children import adopting
+from hetnet.system.errors import RunStopped, TrainingError
+from hetnet.system.watchdog import Stalled, watching
+
+LEAST_START_TIMEOUT = 30.0  # a start imports libraries and launches simulators, so it may outlast any batch
+
+
+@contextmanager
+def user_code(what: str, timeout: float, starting: bool = False, yields_to_stop: bool = True) -> Iterator[None]:
+    """A stall or a `sys.exit` inside becomes a `TrainingError`, and processes started inside end with this one."""
+    timeout = max(timeout, LEAST_START_TIMEOUT) if starting and timeout else timeout
+    try:
+        with adopting(thorough=starting), watching(what, timeout, yields_to_stop):
+            yield
+    except RunStopped:
+        raise
+    except (Stalled, SystemExit) as error:
+        story = str(error) if isinstance(error, Stalled) else f"{what} called sys.exit({error.code!r})"
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name != "_interrupt"]
+        raise TrainingError(f"{story}, here:\n{''.join(traceback.format_list(frames[-4:])).rstrip()}") from None
+
+
+def close_quietly(close: Callable[[], None], timeout: float) -> None:
+    """The work is done by now, so a fault here is only a warning."""
+    try:
+        with user_code("closing the environment", timeout):
+            close()
+    except Exception as error:
+        logging.getLogger("hetnet").warning("warning: %s", describe_failure("closing the environment", error))
+
+
+def describe_failure(what: str, error: Exception) -> str:
+    if isinstance(error, TrainingError):
+        return str(error)
+    return f"{what} failed:\n{''.join(traceback.format_exception(error)).rstrip()}"
+
+
+@contextmanager
+def keeping_folder() -> Iterator[Path]:
+    """The current folder, which comes back afterwards if an environment has changed it."""
+    folder = Path.cwd()
+    try:
+        yield folder
+    finally:
+        with suppress(FileNotFoundError):
+            os.chdir(folder)

@@ -1,0 +1,70 @@
+"""The loop of epochs, and saving on every way out of it."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+
+from hetnet.parallel.strategies.strategy import Strategy
+from hetnet.runs.progress import Display
+from hetnet.runs.stopping import StopRequest
+from hetnet.system import watchdog
+from hetnet.system.errors import TrainingError, UnsavedError
+from hetnet.training.recorder import Progress, Recorder
+
+
+def train_and_record(strategy: Strategy, recorder: Recorder, stop: StopRequest) -> None:
+    """On rank 0."""
+    with ExitStack() as stack:
+        save = partial(recorder.save_after_failure, strategy)
+        watchdog.last_words.append(save)
+        stack.callback(watchdog.last_words.remove, save)
+        display = stack.enter_context(closing(Display(strategy.config.total_steps, strategy.steps)))
+
+        def should_stop() -> bool:
+            display.show_steps(strategy.steps)
+            return stop.wanted()
+
+        try:
+            train_epochs(strategy, recorder.progress, should_stop, recorder, display)
+        except KeyboardInterrupt:  # a second Ctrl-C exits at once
+            raise
+        except BaseException as error:
+            save()
+            if isinstance(error, watchdog.Stalled):
+                raise TrainingError(str(error)) from None
+            raise
+
+
+def train_epochs(
+    strategy: Strategy,
+    progress: Progress,
+    should_stop: Callable[[], bool],
+    recorder: Recorder | None = None,
+    display: Display | None = None,
+) -> None:
+    config = strategy.config
+    began = time.monotonic() - progress.elapsed_s
+    over = strategy.steps >= config.total_steps
+    while not over:
+        in_epoch = config.epoch_size - math.floor(progress.unfinished.get("batches", 0))
+        batches = max(1, min(in_epoch, math.ceil((config.total_steps - strategy.steps) / config.batch_steps)))
+        call_began = time.monotonic()
+        result = strategy.train(progress.epoch, batches, should_stop)
+        progress.add(result, strategy.take_incidents(), time.monotonic() - call_began)
+        progress.elapsed_s = time.monotonic() - began
+        finished = strategy.steps >= config.total_steps
+        if finished or progress.unfinished["batches"] >= config.epoch_size:
+            sums, peaks = progress.finish_epoch(), strategy.take_peaks()
+            if recorder and display:
+                display.show_epoch(recorder.record(sums, peaks, strategy))
+        # Asked again, since a stop may have come during an evaluation.
+        called_off = should_stop() or bool(recorder and recorder.callbacks.stop_wanted)
+        over = finished or result.stopped or any(strategy.job.machines.gather(called_off))
+        if over or (config.save_every and progress.epoch % config.save_every == 0):
+            state = strategy.state_dict()
+            # While gradients are not finite, a save would only push a good checkpoint out.
+            if recorder and (over or not strategy.diverged) and not recorder.save(state) and over:
+                folder = recorder.folder.path
+                raise UnsavedError(f"the last checkpoint could not be written in {folder}: {recorder.why_unsaved}")
