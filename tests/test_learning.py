@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import hetnet
 from hetnet.learning import losses
-from hetnet.learning.returns import discounted_so_far, generalized_advantages, mix_rewards
+from hetnet.learning.returns import discounted_so_far, generalized_advantages, mix_rewards, time_baseline
 from hetnet.parallel.protocol import SUMS, SharedState
 from hetnet.policies.heads import ActionHead
 from networks import scramble
@@ -137,7 +137,19 @@ def test_with_no_discount_the_time_limit_ends_the_return_and_the_critic_reads_th
             trainer.train_batch(0)
         batch, _ = trainer.trainer.run_batch(0)
     assert batch.returns[:, 0, 0].tolist() == pytest.approx([5, 4, 3, 2, 1])
-    assert batch.advantage.abs().max() < 0.3  # every step looks alike, but for the time
+    mean, deviation = trainer.trainer.algorithm.value_scale.units()
+    # Every step looks alike, but for the time.
+    torch.testing.assert_close(mean + deviation * batch.scores.value, batch.returns, atol=0.3, rtol=0)
+
+
+def test_the_time_baseline_equals_a_plain_loop():
+    advantage, active, elapsed = torch.randn(3, 9, 2), (torch.rand(3, 9, 2) < 0.7).float(), torch.randint(4, (3, 9))
+    found, steps = time_baseline(advantage, active, elapsed), [(t, env) for t in range(3) for env in range(9)]
+    for step in steps:
+        for agent in range(2):
+            alike = [it for it in steps if it != step and elapsed[it] == elapsed[step] and active[it][agent]]
+            expected = sum(advantage[it][agent].item() for it in alike) / (len(alike) + 4)
+            assert found[step][agent].item() == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("mixing", [{"mean_ratio": 1}, {"worst_ratio": 1}, {"critic": "centralized"}, {"comm_cost": 1}])

@@ -46,6 +46,18 @@ def generalized_advantages(
     return advantage
 
 
+def time_baseline(advantage: Tensor, active: Tensor, elapsed: Tensor, prior: float = 4.0) -> Tensor:
+    """The mean advantage of that agent's other steps at the same `[time, envs]` elapsed time, shrunk if few.
+
+    No action changes it, so subtracting it adds no bias. It removes what a critic has yet to learn of the time left.
+    """
+    times, index = elapsed.flatten().unique(return_inverse=True)
+    samples = torch.stack([advantage * active, active], -1).flatten(0, 1)
+    totals = samples.new_zeros(len(times), *samples.shape[1:]).index_add_(0, index, samples)
+    total, count = (totals[index] - samples).unbind(-1)
+    return (total / (count + prior)).view_as(advantage)
+
+
 def discounted_so_far(reward: Tensor, new_life: Tensor, before: Tensor, gamma: float) -> Tensor:
     """G_t = r_t + gamma G_t-1 within each life, where `before` is G of the step before the first.
 

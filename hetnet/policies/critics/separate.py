@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from hetnet.policies.by_class import ByClass, join, split
 from hetnet.policies.critics.critic import StateCritic
-from hetnet.policies.critics.value_head import Clock, ValueHead
+from hetnet.policies.critics.value_head import Clock, ValueHead, value_layer
 from hetnet.policies.encoders import Embedding
 from hetnet.policies.normalizer import Measured
 from hetnet_envs.interface import Observation
@@ -24,7 +24,8 @@ class SeparateCritic(StateCritic):
             team, lambda kind: Embedding(self.make_encoder(kind.observation_space), settings, bias=0.1)
         )
         self.heads: ByClass[Any] = ByClass(
-            team, lambda _: ValueHead(size, self.state_size, settings) if self.reads_state else nn.Linear(size, 1)
+            team,
+            lambda _: ValueHead(size, self.state_size, settings) if self.reads_state else value_layer(size, settings),
         )
         self.clock = Clock(self.heads[0].width if self.reads_state else size, settings)
 

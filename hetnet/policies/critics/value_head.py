@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from hetnet.policies.activations import ACTIVATIONS
 from hetnet.settings.config import Config
-from hetnet.settings.groups import ModelSettings
 
 TIME_SCALES = 6  # of 1, 4, 16, ... steps
 
@@ -27,16 +26,25 @@ class Clock(nn.Module):
         return 1 + (-elapsed[..., None, None] / scales).exp().to(self.weight) @ self.weight
 
 
+def value_layer(width: int, settings: Config) -> nn.Linear:
+    layer = nn.Linear(width, 1)
+    if settings.gamma == 1:
+        # A value then stands for a whole episode's rewards, so random first values would drown those of a rollout.
+        nn.init.zeros_(layer.weight)
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
 class ValueHead(nn.Module):
     """One hidden layer on the team's context, beside an agent's own features if `own_size` is not 0."""
 
-    def __init__(self, own_size: int, context_size: int, settings: ModelSettings) -> None:
+    def __init__(self, own_size: int, context_size: int, settings: Config) -> None:
         super().__init__()
         self.activation = ACTIVATIONS[settings.activation]
         self.width = max(settings.hid_size // 2, min(settings.hid_size, 16))
         self.own = nn.Linear(own_size, self.width, bias=False) if own_size else None
         self.context = nn.Linear(context_size, self.width)
-        self.value = nn.Linear(self.width, 1)
+        self.value = value_layer(self.width, settings)
 
     def forward(self, features: Tensor, context: Tensor, gain: Tensor | None) -> Tensor:
         shared = self.context(context)
