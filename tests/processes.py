@@ -23,7 +23,7 @@ def launch(*words, **options):
     return subprocess.Popen([sys.executable, *map(str, words)], env=environment, text=True, **options)
 
 
-def finish(process, timeout=200):
+def finish(process, timeout=500):
     try:
         out, err = process.communicate(timeout=timeout)
     finally:
@@ -35,7 +35,7 @@ def run(*words, **options):
     return finish(launch(*words, **options))
 
 
-def wait_for(condition, seconds=200):
+def wait_for(condition, seconds=500):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"

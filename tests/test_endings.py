@@ -171,8 +171,11 @@ def test_the_children_of_all_environments_end_with_a_killed_master():
     logged(process)
     children = [psutil.Process(int(pid)) for pid in Path("pids").read_text().split()]
     assert len(children) == 3 * 5 and not any(map(gone, children))
+    for member in (family := family_of(process)):
+        if "forkserver" in " ".join(member.cmdline()):  # even frozen ones
+            member.suspend()
     process.kill()
-    assert wait_for(lambda: all(map(gone, children)))
+    assert wait_for(lambda: all(map(gone, children + family)))
     finish(process)
 
 

@@ -124,7 +124,7 @@ def test_truncation_bootstraps_and_termination_does_not(terminate):
 @pytest.mark.parametrize("algo", ["a2c", "ppo"])
 @pytest.mark.parametrize("critic", ["per_agent", "separate"])
 def test_with_no_discount_a_late_2_beats_an_early_1(algo, critic):
-    sizes = {"num_envs": 32, "rollout_steps": 8, "hid_size": 16, "total_steps": 30_000}
+    sizes = {"num_envs": 32, "rollout_steps": 8, "hid_size": 16, "total_steps": 16_000}
     run = hetnet.fit(hetnet.Config(**TINY | sizes, algo=algo, critic=critic, gamma=1, lrate=0.01), env=Patience)
     assert hetnet.evaluate_policy(run.policy, 64)["team_return"] > 1.9
 

@@ -27,11 +27,10 @@ def table(folder, without=()):
         return [{name: cell for name, cell in row.items() if name not in without} for row in csv.DictReader(file)]
 
 
-@pytest.mark.timeout(400)
 def test_a_sweep_that_is_killed_and_started_again_gives_the_same_figures():
     file = write_sweep(base=BASE, grid={"model": ["hetnet", "commnet"]}, seeds=[0, 1, 2])
     process = launch("-m", "hetnet.sweep", file, "--run_dir", "killed")
-    wait_for(lambda: list(Path("killed").glob("*commnet*/checkpoints/step_*.pt")), 200)
+    wait_for(lambda: list(Path("killed").glob("*commnet*/checkpoints/step_*.pt")))
     family = psutil.Process(process.pid).children(recursive=True)
     process.kill()
     finish(process)

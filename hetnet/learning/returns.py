@@ -46,6 +46,15 @@ def generalized_advantages(
     return advantage
 
 
+def centred_on_return_to_go(earned: Tensor, reward: Tensor, active: Tensor, elapsed: Tensor) -> Tensor:
+    """With no discount, a reward at step t is part of t + 1 returns, so the mean return is that of (t + 1) r_t.
+
+    Centred on what has been earned so far, a new critic would take a late reward for a small one.
+    """
+    gap = ((elapsed[..., None] + 1) * reward - earned) * active
+    return earned + gap.sum((0, 1)) / active.sum((0, 1)).clamp(min=1)
+
+
 def time_baseline(advantage: Tensor, active: Tensor, elapsed: Tensor, prior: float = 4.0) -> Tensor:
     """The mean advantage of that agent's other steps at the same `[time, envs]` elapsed time, shrunk if few.
 

@@ -97,7 +97,7 @@ def _live(request: Request) -> NoReturn:
         sys.path[:], sys.argv[:] = launch.path, launch.arguments
         with forgiving_output():
             launch.target(Connection(request.pipe), request.shared_memory)
-        os._exit(0)
+        os.killpg(0, signal.SIGKILL)  # the master may be gone, and the lifeline is about to close with this process
     except BaseException:
         traceback.print_exc()
     finally:

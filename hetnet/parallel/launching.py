@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, Pipe
 from weakref import WeakSet
 
 from hetnet.system.children import start_helper
@@ -24,9 +24,16 @@ def private_pipe() -> tuple[Connection, Connection]:
     return near, far
 
 
+def lifeline() -> tuple[Connection, Connection]:
+    """As `private_pipe`, but no socket, whose closing sends no signal while a thread is waiting on it."""
+    far, near = Pipe(duplex=False)
+    _private_ends.add(near)
+    return near, far
+
+
 class ForkServer:
     def __init__(self) -> None:
-        (self._control, far_control), (self._lifeline, far_lifeline) = private_pipe(), private_pipe()
+        (self._control, far_control), (self._lifeline, far_lifeline) = private_pipe(), lifeline()
         files = far_control.fileno(), far_lifeline.fileno()
         # NumPy's BLAS sizes its thread pool on import.
         environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ}

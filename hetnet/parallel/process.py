@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 from hetnet.parallel.forkserver import Launch, Request
-from hetnet.parallel.launching import fork_server, private_pipe
+from hetnet.parallel.launching import fork_server, lifeline, private_pipe
 from hetnet.parallel.shared_memory import Buffers, memory_file
 from hetnet.parallel.worker_main import Failure, serve
 from hetnet.system import sweeper
@@ -36,17 +36,18 @@ class Subprocess:
     ) -> None:
         self._server, self._mark = fork_server(), new_mark()
         self._known: dict[str, int] = {}
-        (self._pipe, pipe), (self._lifeline, lifeline), (self._status, status) = (private_pipe() for _ in range(3))
+        (self._pipe, pipe), (self._status, status) = private_pipe(), private_pipe()
+        self._lifeline, far_lifeline = lifeline()
         # A subprocess that freezes halfway through a message must not hang the master.
         with socket.socket(fileno=os.dup(self.fileno())) as near:
             near.setblocking(True)
             for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
                 near.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(timeout), int(timeout % 1 * 1e6)))
-        with memory_file() as launch, pipe, lifeline, status:
+        with memory_file() as launch, pipe, far_lifeline, status:
             environment = {**os.environ, sweeper.MARK: self._mark}
             pickle.dump(Launch(target, environment, str(folder), sys.path, sys.argv), launch)
             launch.seek(0)
-            ends = launch.fileno(), pipe.fileno(), lifeline.fileno(), status.fileno()
+            ends = launch.fileno(), pipe.fileno(), far_lifeline.fileno(), status.fileno()
             memory = launch.fileno() if shared_memory is None else shared_memory
             self._server.request(Request(*ends, memory, STANDARD_OUTPUT, STANDARD_ERROR))
 

@@ -9,7 +9,13 @@ from torch import Tensor
 from hetnet.learning.algorithms.algorithm import Algorithm
 from hetnet.learning.collector import Rollout
 from hetnet.learning.losses import value_loss
-from hetnet.learning.returns import discounted_so_far, generalized_advantages, mean_reward, time_baseline
+from hetnet.learning.returns import (
+    centred_on_return_to_go,
+    discounted_so_far,
+    generalized_advantages,
+    mean_reward,
+    time_baseline,
+)
 from hetnet.learning.updates import Update
 from hetnet.learning.value_scale import ValueScale
 from hetnet.policies.actor import Inputs, Outputs
@@ -88,11 +94,12 @@ class ActorCritic(Algorithm):
             for group in {"agent": [], "class": self.actor.team.slices, "team": [slice(None)]}[self.critic.value_of]:
                 reward[..., group] = mean_reward(reward[..., group], rollout.active[..., group])
             advantage, returns = self._advantages(rollout, reward, scores.value)
-            if self.settings.gamma == 1:
-                advantage = advantage - time_baseline(advantage, rollout.active, rollout.elapsed)
             new_life = rollout.inputs.observation.new_life
             earned = discounted_so_far(reward, new_life, self._earned.to(reward), self.settings.gamma)
             self._earned = earned[-1].nan_to_num(0, 0, 0)
+            if self.settings.gamma == 1:
+                advantage = advantage - time_baseline(advantage, rollout.active, rollout.elapsed)
+                earned = centred_on_return_to_go(earned, reward, rollout.active, rollout.elapsed)
         first_hidden = map_tensors(lambda hidden: hidden[None], rollout.first_hidden)
         return Batch(
             rollout.inputs,
