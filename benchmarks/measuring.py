@@ -32,11 +32,15 @@ def training(**settings: object) -> hetnet.MultiProcessTrainer:
     return hetnet.MultiProcessTrainer(config, lambda: hetnet.Trainer(config))
 
 
-def training_speed(seconds: float = 3.0, **settings: object) -> float:
+def speed_of(trainer: hetnet.MultiProcessTrainer, seconds: float) -> float:
     """Whole-training steps a second, after two batches of warming up."""
+    trainer.train_batch(0), trainer.train_batch(0)
+    return per_second(lambda: trainer.train_batch(0)[0]["num_steps"], seconds)
+
+
+def training_speed(seconds: float = 3.0, **settings: object) -> float:
     with training(**settings) as trainer:
-        trainer.train_batch(0), trainer.train_batch(0)
-        return per_second(lambda: trainer.train_batch(0)[0]["num_steps"], seconds)
+        return speed_of(trainer, seconds)
 
 
 def alternate(measures: Mapping[str, Callable[[], float]], repeats: int = 3) -> dict[str, float]:

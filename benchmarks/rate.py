@@ -1,39 +1,43 @@
-"""Whole-training steps a second in one process, for each GFLOP/s of the core."""
+"""Whole-training steps a second in one process, for each GFLOP/s of the core. Words pick cases by their names."""
 
+import sys
+from contextlib import ExitStack
 from functools import partial
 
-import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from measuring import A2C, alternate, gflops, training, training_speed
+from hetnet import native
+from measuring import A2C, alternate, gflops, speed_of, training
 
-# JaxMARL's IPPO: no messages, separate actor and critic, four epochs of four minibatches.
-IPPO = {"env_name": "simple_spread", "model": "independent", "critic": "separate", "last_action": False}
-IPPO |= {"ppo_epochs": 4, "minibatches": 4, "num_envs": 512, "rollout_steps": 16}
-TANH = IPPO | {"memory": "none", "encoder_layers": 2, "activation": "tanh"}
+# As JaxMARL's IPPO and rl-tools' PPO: no messages, no memory, and a 2 x 64 critic apart from the 2 x 64 actor.
+PLAIN = {"model": "independent", "critic": "separate", "last_action": False, "memory": "none", "encoder_layers": 2}
+IPPO = PLAIN | {"env_name": "simple_spread", "activation": "tanh", "ppo_epochs": 4, "minibatches": 4}
+PENDULUM = PLAIN | {"env_name": "pendulum:Pendulums", "normalize_observations": True, "ppo_epochs": 2, "minibatches": 16}
 CASES = {
-    "HetNet, A2C": A2C,
-    "HetNet, A2C, 2,048 copies": A2C | {"num_envs": 2048},
-    "HetNet, default PPO": {},
-    "IPPO, 2 x 64 tanh": TANH,
-    "IPPO, 2 x 64 tanh, 1,024 copies": TANH | {"num_envs": 1024},
-    "IPPO, GRU 128": IPPO | {"hid_size": 128, "critic": "per_agent", "num_envs": 256},
+    "HetNet, A2C, pcp": A2C | {"vision": 0},
+    "HetNet, A2C, pcp, bf16": A2C | {"vision": 0, "precision": "bf16"},
+    "HetNet, A2C, the default task": A2C,
+    "HetNet, PPO, the default task": {},
+    "IPPO, 512 x 16": IPPO | {"num_envs": 512, "rollout_steps": 16},
+    "IPPO, 16 x 128": IPPO | {"num_envs": 16, "rollout_steps": 128},
+    "PPO, pendulum": PENDULUM | {"num_envs": 256, "rollout_steps": 16},
 }
 
 
 def flops_per_step(settings: dict[str, object]) -> float:
-    # Torch's counter leaves out products that add in place.
-    in_place = {torch.ops.aten.addmm_: lambda _, left, right, **__: 2 * left[0] * left[1] * right[1]}
-    with training(**settings) as trainer, FlopCounterMode(display=False, custom_mapping=in_place) as counter:
+    """Of the matrix products, counted on the twins."""
+    with native.using("off"), training(**settings) as trainer, FlopCounterMode(display=False) as counter:
         steps = trainer.train_batch(0)[0]["num_steps"]
     return counter.get_total_flops() / steps
 
 
 if __name__ == "__main__":
-    measures = {"core": gflops} | {name: partial(training_speed, 1.5, **case) for name, case in CASES.items()}
-    speeds = alternate(measures, repeats=5)
-    core = speeds.pop("core")
-    print(f"core: {core:.1f} GFLOP/s")
+    cases = {name: case for name, case in CASES.items() if all(word in name for word in sys.argv[1:])}
+    with ExitStack() as stack:
+        trainers = {name: stack.enter_context(training(**case)) for name, case in cases.items()}
+        speeds = alternate({"core": gflops} | {name: partial(speed_of, it, 1) for name, it in trainers.items()}, 7)
+    core, library = speeds.pop("core"), native.loaded()
+    print(f"core: {core:.1f} GFLOP/s; kernels: {library and library.name}")
     for name, speed in speeds.items():
-        share = speed * flops_per_step(CASES[name]) / (core * 1e9)
+        share = speed * flops_per_step(cases[name]) / (core * 1e9)
         print(f"{name}: {speed:,.0f} steps/s, rate {speed / core:.0f}, {share:.0%} of the core's matrix speed")

@@ -68,15 +68,6 @@ def test_bits_that_reach_each_receiver_apart_are_heard_as_if_shared(counts):
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("masked", [False, True])
-def test_attention_for_one_receiver_shared_by_all_graphs_has_true_gradients(masked):
-    inputs = [
-        torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((1, 1, 6), (5, 3, 6), (2, 2, 3))
-    ]
-    links = torch.rand(5, 1, 3) < 0.6 if masked else None
-    assert torch.autograd.gradcheck(lambda *own: kernels.attend(*own, links)[0], inputs)
-
-
 def test_lone_senders_of_different_classes_add_up():
     method = one_layer(make_team(1, 1, 1), hid_size=1, num_heads=1, head_size=1)
     for param in method.parameters():
@@ -86,30 +77,17 @@ def test_lone_senders_of_different_classes_add_up():
 
 
 @pytest.mark.parametrize("steps", [1, 5])
-def test_the_gru_kernel_equals_torchs_cell(steps):
-    cell = torch.nn.GRUCell(3, 4).double()
-    inputs, start = (torch.randn(*shape, dtype=torch.float64, requires_grad=True) for shape in ((steps, 6, 3), (6, 4)))
+@pytest.mark.parametrize(("ours", "kind"), [(kernels.gru, torch.nn.GRUCell), (kernels.lstm, torch.nn.LSTMCell)])
+def test_the_cells_equal_torchs(steps, ours, kind):
+    cell, parts = kind(3, 4).double(), 1 if kind is torch.nn.GRUCell else 2
+    inputs, start = (torch.randn(*shape).double().requires_grad_() for shape in ((steps, 6, 3), (6, 4 * parts)))
     keep = (torch.rand(steps, 6, 1) < 0.7).double()
-    hidden, outputs = start, []
+    state, states = start, []
     for now, kept in zip(inputs, keep, strict=True):
-        outputs.append(hidden := cell(now, hidden * kept))
-    expected = torch.stack(outputs)
-    found = kernels.gru(inputs, start, keep, cell.weight_ih, cell.bias_ih, cell.weight_hh, cell.bias_hh)
+        state = cell(now, state * kept) if parts == 1 else torch.cat(cell(now, (state * kept).chunk(2, 1)), 1)
+        states.append(state)
+    expected = torch.stack(states)
+    found = ours(inputs, start, keep, cell.weight_ih, cell.bias_ih, cell.weight_hh, cell.bias_hh)
     torch.testing.assert_close(found, expected)
     leaves = [inputs, start, *cell.parameters()]
     torch.testing.assert_close(*(torch.autograd.grad(own.sin().sum(), leaves) for own in (found, expected)))
-
-
-@pytest.mark.parametrize(
-    ("fast", "plain"),
-    [
-        (lambda x: kernels.linear_tanh(5 * x[0], x[1], x[2, :, 0]), lambda x: (5 * x[0] @ x[1].T + x[2, :, 0]).tanh()),
-        (kernels.log_softmax, lambda x: x.log_softmax(-1)),
-        (lambda x: kernels.softmax(x, -2), lambda x: x.softmax(-2)),
-        (lambda x: kernels.narrow_linear(x, x[1], x[2, :, 0]), lambda x: x @ x[1].T + x[2, :, 0]),
-    ],
-)
-def test_the_small_kernels_equal_their_plain_forms(fast, plain):
-    x = torch.randn(4, 3, 5, dtype=torch.float64, requires_grad=True)
-    torch.testing.assert_close(fast(x), plain(x))
-    torch.testing.assert_close(*(torch.autograd.grad(own(x).sin().sum(), x) for own in (fast, plain)))

@@ -67,8 +67,8 @@ def test_the_pettingzoo_form_tells_which_slots_hold_new_cars():
 
 def test_the_curriculum_rises_in_a_straight_line_and_only_in_training():
     env = hetnet_envs.make("traffic_junction", options={"curr_start": 10, "curr_end": 30})
-    rates = [env.add_rate]
+    rates = [float(env.add_rate)]
     for epoch in (0, 10, 15, 30, 99):
         env.set_epoch(epoch)
-        rates.append(env.add_rate)
+        rates.append(float(env.add_rate))
     assert rates == pytest.approx([0.3, 0.1, 0.1, 0.15, 0.3, 0.3])

@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from hetnet.policies.actor import Actor, ActorParts
+from hetnet import native
+from hetnet.policies.actor import Actor, ActorParts, Memory, can_record
 from hetnet.policies.encoders import Encoder
 from hetnet.policies.heads import ActionHead
 from hetnet.policies.methods.method import Method
@@ -19,8 +21,10 @@ from hetnet.system.devices import worker_device
 from hetnet.system.errors import BadInputError
 from hetnet.system.randomness import PrivateStreams
 from hetnet_envs.adapters.packing import CopyObservation, Packer, info_of
+from hetnet_envs.interface import Observation
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import EnvironmentFault
+from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team, name_prefix
 
 
@@ -71,12 +75,23 @@ class Policy:
             observation = self._packer.pack([CopyObservation(present, infos, new_lives, self._step)])
         except EnvironmentFault as error:
             raise BadInputError(str(error)) from None
-        decision = self._actor.act(observation, self._memory, greedy)
-        self._memory, self._present, self._step = decision.memory, set(present), self._step + 1
-        return self._packer.unpack(decision.actions, [list(observations)])[0]
+        actions, self._memory = self._decide(observation, bool(greedy))
+        self._present, self._step = set(present), self._step + 1
+        return self._packer.unpack(actions, [list(observations)])[0]
+
+    def _decide(self, observation: Observation, greedy: bool) -> tuple[list[Tensor], Memory]:
+        def decide(observation: Observation, memory: Memory) -> tuple[list[Tensor], Memory]:
+            return self._actor.act(observation, memory, greedy)[:2]
+
+        if not self._replays:
+            return decide(observation, self._memory)
+        with torch.inference_mode(False):  # or the program's tensors could be refilled in that mode alone
+            actions, memory = self._programs.run(greedy, decide, observation, self._memory)
+        return actions, map_tensors(Tensor.clone, memory)
 
     def _acting_for(self, team: Team) -> None:
         self._actor, self._packer = self.actor_for(team, self.config), Packer(team, self.device)
+        self._programs, self._replays = native.Programs(), can_record(self._actor)
         self.reset()
 
     def _admit(self, strangers: list[str]) -> None:

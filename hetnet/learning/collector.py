@@ -1,23 +1,25 @@
 """Playing a fixed number of steps in every copy. Episodes and memory carry on from one rollout to the next."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from hetnet.learning.returns import mix_rewards
-from hetnet.learning.tally import EpisodeTally, Unsettled, step_traffic
+from hetnet.learning.tally import EpisodeTally, Unsettled, step_row, step_traffic
+from hetnet.native import is_recordable, on_host
 from hetnet.parallel.protocol import Stat
 from hetnet.policies.actor import Actor, Inputs, Memory, Outputs
-from hetnet.policies.channel.extras import Extras
 from hetnet.settings.groups import LearningSettings
-from hetnet_envs.interface import Observation, TeamEnv
+from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.support.pulse import pulse
 from hetnet_envs.support.records import concatenate, map_tensors, refill, tensors_of
+from hetnet_envs.tasks.task import Task
 
 
 class Situation(NamedTuple):
-    """Where some copies stand, ahead of a step."""
+    """Where the copies stand, ahead of a step."""
 
     observation: Observation
     memory: Memory
@@ -36,14 +38,25 @@ class Rollout(NamedTuple):
     reward: Tensor  # to learn from: less the cost of messages, and mixed within the team
     terminated: Tensor
     truncated: Tensor
-    cut_off: Tensor  # [cuts, 2]: each (time, copy) at which some agent was truncated
-    beyond: Situation  # [envs + cuts, ...]: where each copy stands now, then where each cut was made
+    finals: list[Situation]  # for each step, where it led before any restart
+    most_cuts: int | None  # the most steps of one copy that can have truncated an agent; None if there is no telling
+    after: Situation  # where the next rollout starts
     chose_within_step: bool  # choices of the method's own have shaped the features of their step
+
+
+class Counts(NamedTuple):
+    """What a rollout adds to the logs, still on its device."""
+
+    episodes: Tensor  # [time, envs, columns]: the tally's row where an episode ended, and 0 elsewhere
+    traffic: Tensor
+    figures: dict[str, Tensor]  # the method's: each one's sum and count
 
 
 class Collector:
     def __init__(self, env: TeamEnv, actor: Actor, device: torch.device, settings: LearningSettings) -> None:
         self.env, self.actor, self.device, self.settings = env, actor, device, settings
+        self.task = env if isinstance(env, Task) and is_recordable(env) else None
+        actor.rules.checks_positions = self.task is None
 
     def reset(self, seed: int) -> None:
         self.observation = self.env.reset(seed)
@@ -51,24 +64,22 @@ class Collector:
         self.tally = EpisodeTally(self.env, self.device)
         self.unsettled = Unsettled(self.tally)
 
-    def collect_rollout(self, steps: int) -> tuple[Rollout, Stat]:
+    def collect_rollout(self, steps: int) -> tuple[Rollout, Counts]:
         """With gradients enabled, the rollout's outputs keep their graph."""
         settings, first_hidden, chose_within_step = self.settings, self.memory.hidden, False
-        records, finals, ended, traffic = [], {}, [], []
-        for time in range(steps):
+        records, finals, ended, traffic = [], [], [], []
+        for _ in range(steps):
             decision, elapsed = self.actor.act(self.observation, self.memory), self.tally.elapsed()
-            transition, account = self.env.step(decision.actions), decision.account
+            actions, account = decision.actions, decision.account
+            transition, row = self._step(actions) if self.task else on_host(self._step_outside, actions)
             pulse()
-            reward = (
-                transition.reward - settings.comm_cost * account.traffic.bits
-                if settings.comm_cost
-                else transition.reward
-            )
+            reward = transition.reward
+            if settings.comm_cost:
+                reward = reward - settings.comm_cost * account.traffic.bits
             outcome = [now[None] for now in (elapsed, reward, transition.terminated, transition.truncated)]
             records.append((decision.inputs, decision.outputs, decision.samples, outcome))
-            if transition.final is not None:
-                finals[time] = Situation(transition.final, decision.memory, elapsed + 1)
-            ended.append(self.tally.add(transition) * transition.done[:, None])
+            finals.append(Situation(transition.final or transition.observation, decision.memory, elapsed + 1))
+            ended.append(self.tally.add_step(row, transition.done) * transition.done[:, None])
             traffic.append(step_traffic(account.traffic, self.observation))
             chose_within_step |= account.chose_within_step
             self.observation, self.memory = transition.observation, decision.memory
@@ -77,9 +88,9 @@ class Collector:
         inputs, outputs, samples, (elapsed, reward, terminated, truncated) = concatenate(records)
         active = torch.ones_like(reward) if inputs.observation.active is None else inputs.observation.active.float()
         reward = mix_rewards(reward, active, settings.mean_ratio, settings.worst_ratio)
+        most_cuts = math.ceil(steps / self.task.max_steps) if self.task else None
         if settings.gamma == 1:  # with no discount, a return that ran on past the time limit would have no end
-            terminated, truncated = terminated | truncated, torch.zeros_like(truncated)
-        cut_off = truncated.any(-1).nonzero()
+            terminated, truncated, most_cuts = terminated | truncated, torch.zeros_like(truncated), 0
         rollout = Rollout(
             inputs,
             first_hidden,
@@ -90,24 +101,46 @@ class Collector:
             reward,
             terminated,
             truncated,
-            cut_off,
-            self._beyond(cut_off, finals),
+            finals,
+            most_cuts,
+            Situation(self.observation, self.memory, self.tally.elapsed()),
             chose_within_step,
         )
-        episodes = torch.stack(ended)
-        self.unsettled.add(episodes)
-        stat = self.tally.sums(episodes.sum((0, 1)), torch.cat(traffic).sum(0))
-        return rollout, {**stat, "figures": _figure_sums(outputs.extras, active)}
+        figures = {
+            name: (torch.stack([total, outputs.extras.figure_counts[name]]) * active).sum((1, 2, 3))
+            for name, total in outputs.extras.figures.items()
+        }
+        return rollout, Counts(torch.stack(ended), torch.cat(traffic).sum(0), figures)
 
-    @torch.no_grad()
-    def _beyond(self, cut_off: Tensor, finals: dict[int, Situation]) -> Situation:
-        parts = [Situation(self.observation, self.memory, self.tally.elapsed())]
-        times, sizes = cut_off[:, 0].unique_consecutive(return_counts=True)
-        for time, copies in zip(times.tolist(), cut_off[:, 1].split(sizes.tolist()), strict=False):
-            if time not in finals:
-                raise RuntimeError(f"{type(self.env).__name__}.step truncated an agent but gave no `final` observation")
-            parts.append(map_tensors(lambda whole, rows=copies: whole[rows], finals[time]))
-        return concatenate(parts) if len(parts) > 1 else parts[0]
+    def count(self, counts: Counts) -> Stat:
+        """Once for each rollout."""
+        self.unsettled.add(counts.episodes)
+        figures = {name: dict(zip(("sum", "count"), it.tolist(), strict=True)) for name, it in counts.figures.items()}
+        return {**self.tally.sums(counts.episodes.sum((0, 1)), counts.traffic), "figures": figures}
+
+    def _step(self, actions: list[Tensor]) -> tuple[Transition, Tensor]:
+        transition = self.env.step(actions)
+        return transition, step_row(transition)
+
+    def _step_outside(self, actions: list[Tensor]) -> tuple[Transition, Tensor]:
+        """With the same fields at every step, whichever of the optional ones the environment gives."""
+        transition, row = self._step([chosen.clone() for chosen in actions])
+        observation, final = transition.observation, transition.final
+        if final is None and self.settings.gamma != 1 and transition.truncated.any():
+            raise RuntimeError(f"{type(self.env).__name__}.step truncated an agent but gave no `final` observation")
+        final = observation if final is None else map_tensors(lambda _, last: last, observation, final)
+        return transition._replace(final=final, success=None, counts=None, arrival_reward=None), row
+
+    @property
+    def carried(self) -> tuple[Any, ...]:
+        """The tensors that one rollout leaves to the next."""
+        return self.observation, self.memory, self.tally.running, self.task and (self.task.world, self.task.steps)
+
+    @carried.setter
+    def carried(self, tensors: tuple[Any, ...]) -> None:
+        self.observation, self.memory, self.tally.running, of_task = tensors
+        if self.task:
+            self.task.world, self.task.steps = of_task
 
     def state_dict(self) -> dict[str, Any] | None:
         if (env := self.env.state_dict()) is None:
@@ -120,10 +153,3 @@ class Collector:
         template = self.observation, self.memory, self.tally.running
         self.observation, self.memory, self.tally.running = refill(template, state["tensors"])
         self.unsettled.by_age = state["unsettled"].to(self.device)
-
-
-def _figure_sums(extras: Extras, active: Tensor) -> Stat:
-    return {
-        name: {"sum": float((total * active).sum()), "count": float((extras.figure_counts[name] * active).sum())}
-        for name, total in extras.figures.items()
-    }

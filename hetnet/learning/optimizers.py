@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor, optim
 
+from hetnet.learning.kernels import Adam
 from hetnet.learning.soap import Soap
 
 
@@ -15,7 +16,7 @@ class Choice(NamedTuple):
 
 
 OPTIMIZERS = {
-    "adam": Choice(partial(optim.Adam, fused=True), 2),
+    "adam": Choice(Adam, 2),
     "soap": Choice(Soap, 4),
     "rmsprop": Choice(partial(optim.RMSprop, alpha=0.97, eps=1e-6, foreach=True), 2),  # the reference programs' values
     "sgd": Choice(optim.SGD, 0),

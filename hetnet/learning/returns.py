@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from hetnet.learning.kernels import sum_backward, sum_forward
+
 
 def mean_reward(reward: Tensor, active: Tensor) -> Tensor:
     """The mean over the agents that acted, `[time, envs, 1]`."""
@@ -39,11 +41,8 @@ def generalized_advantages(
     V(s_t+1) is 0 after a termination. After a truncation, `next_value` must be that of the true final observation.
     Either one ends the sum.
     """
-    advantage = reward + gamma * next_value * ~terminated - value
-    carry = gamma * gae_lambda * ~(terminated | truncated)
-    for time in reversed(range(len(reward) - 1)):
-        advantage[time] += carry[time] * advantage[time + 1]
-    return advantage
+    delta = reward + gamma * next_value * ~terminated - value
+    return sum_backward(delta, carry=gamma * gae_lambda * ~(terminated | truncated))
 
 
 def centred_on_return_to_go(earned: Tensor, reward: Tensor, active: Tensor, elapsed: Tensor) -> Tensor:
@@ -60,9 +59,10 @@ def time_baseline(advantage: Tensor, active: Tensor, elapsed: Tensor, prior: flo
 
     No action changes it, so subtracting it adds no bias. It removes what a critic has yet to learn of the time left.
     """
-    times, index = elapsed.flatten().unique(return_inverse=True)
+    times = elapsed.flatten()
+    index = torch.searchsorted(times.sort().values, times)  # alike for equal times; unlike `unique`, of a fixed size
     samples = torch.stack([advantage * active, active], -1).flatten(0, 1)
-    totals = samples.new_zeros(len(times), *samples.shape[1:]).index_add_(0, index, samples)
+    totals = torch.zeros_like(samples).index_add_(0, index, samples)
     total, count = (totals[index] - samples).unbind(-1)
     return (total / (count + prior)).view_as(advantage)
 
@@ -73,7 +73,4 @@ def discounted_so_far(reward: Tensor, new_life: Tensor, before: Tensor, gamma: f
     Value targets are normalized by the statistics of G. Their own would feed back, since a target holds the critic's
     output times that very scale, and can then grow a thousandfold within a few batches.
     """
-    totals = [before]
-    for now, fresh in zip(reward, new_life, strict=True):
-        totals.append(now + gamma * totals[-1].masked_fill(fresh, 0))
-    return torch.stack(totals[1:])
+    return sum_forward(reward, gamma * ~new_life, before)

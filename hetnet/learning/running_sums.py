@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +15,9 @@ class RunningSums:
 
     def read(self) -> Sums:
         """All the sums, then all the origins, to which nothing is ever added."""
-        return _vector([*(it.sums for it in self.normalizers), *(it.origin for it in self.normalizers)])
+        return _vector([*(it.sums for it in self.normalizers), *(it.origin for it in self.normalizers)]).numpy(
+            force=True
+        )
 
     def write(self, sums: Sums) -> None:
         sizes = [len(normalizer.origin) for normalizer in self.normalizers]
@@ -24,12 +25,12 @@ class RunningSums:
         for index, normalizer in enumerate(self.normalizers):
             normalizer.set_sums(parts[index], parts[len(sizes) + index])
 
-    def added(self, measured: Iterable[Measured]) -> Sums:
+    def added(self, measured: Iterable[Measured]) -> Tensor:
         totals = {normalizer: torch.zeros_like(normalizer.sums) for normalizer in self.normalizers}
         for normalizer, sums in measured:
             totals[normalizer] += sums
         return _vector([*totals.values(), *(torch.zeros_like(it.origin) for it in self.normalizers)])
 
 
-def _vector(tensors: list[Tensor]) -> Sums:
-    return np.asarray(torch.cat([tensor.flatten() for tensor in tensors]).cpu()) if tensors else np.zeros(0)
+def _vector(tensors: list[Tensor]) -> Tensor:
+    return torch.cat([tensor.flatten() for tensor in tensors]) if tensors else torch.zeros(0, dtype=torch.float64)

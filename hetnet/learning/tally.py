@@ -13,6 +13,16 @@ TRAFFIC = ("bits_sent", "links_used", "links_possible", "agent_steps")
 LONGEST_WAIT = 10_000  # steps; an episode that runs longer may never end, so the others' figures stop waiting for it
 
 
+def step_row(transition: Transition) -> Tensor:
+    """`[envs, columns]`: one episode, whether it is judged, its success, one step, the rewards, the task's counts."""
+    reward, success, counts = transition.reward, transition.success, transition.counts
+    if transition.arrival_reward is not None:
+        reward = reward + transition.arrival_reward
+    ones = torch.ones_like(reward[:, :1])
+    verdict = [ones * 0, ones * 0] if success is None else [ones, success[:, None]]
+    return torch.cat([ones, *verdict, ones, reward, *([] if counts is None else [counts])], 1)
+
+
 class EpisodeTally:
     """The running totals of each copy's episode: its steps, each agent's return, and the task's counts."""
 
@@ -27,16 +37,12 @@ class EpisodeTally:
 
     def add(self, transition: Transition) -> Tensor:
         """Count one step. Returns each copy's row, `[envs, columns]`, as if its episode ended here."""
-        reward, success = transition.reward, transition.success
-        if transition.arrival_reward is not None:
-            reward = reward + transition.arrival_reward
-        ones = torch.ones_like(reward[:, :1])
-        totals = self.running + torch.cat(
-            [ones, reward, *([] if transition.counts is None else [transition.counts])], 1
-        )
-        self.running = totals.masked_fill(transition.done[:, None], 0)
-        verdict = [ones * 0, ones * 0] if success is None else [ones, success[:, None]]
-        return torch.cat([ones, *verdict, totals], 1)
+        return self.add_step(step_row(transition), transition.done)
+
+    def add_step(self, row: Tensor, done: Tensor) -> Tensor:
+        totals = self.running + row[:, 3:]
+        self.running = totals.masked_fill(done[:, None], 0)
+        return torch.cat([row[:, :3], totals], 1)
 
     def named(self, rows: Tensor) -> dict[str, Tensor]:
         """The columns of rows from `add`, or of their sum."""

@@ -1,23 +1,28 @@
 """`Trainer`: one worker's environments, networks and optimizer. It collects, and its algorithm learns."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
+from hetnet import native
 from hetnet.learning.algorithms.algorithm import Algorithm
 from hetnet.learning.assembly import Plugins, assemble, find_plugins
-from hetnet.learning.collector import Collector
+from hetnet.learning.collector import Collector, Counts
 from hetnet.learning.optimizers import OPTIMIZERS
+from hetnet.learning.recordable import fingerprint, may_record
 from hetnet.learning.running_sums import RunningSums
-from hetnet.learning.updates import Update, total_loss
+from hetnet.learning.updates import Totals, Update, total_loss
 from hetnet.learning.upgrade import upgrade_training_state
-from hetnet.parallel.protocol import SUMS, Gradient, Learner, SharedState, Stat, Sums
+from hetnet.parallel.flat import FlatParameters
+from hetnet.parallel.protocol import SUMS, Collected, Gradient, Learner, SharedState, Stat, Sums
 from hetnet.policies.critics.critic import Critic
 from hetnet.policies.encoders import Encoder
 from hetnet.policies.methods.method import Method
+from hetnet.policies.precision import set_precision
 from hetnet.settings.config import Config
 from hetnet.system.devices import worker_device
 from hetnet.system.identity import first_copy_seed, worker_info
@@ -27,6 +32,15 @@ from hetnet_envs.support.records import map_tensors
 
 FOR_POOLING = "for_pooling"  # the key under which a batch's stat carries what its updates need from all workers
 SETTLED = "settled_episodes"
+
+
+class Played(NamedTuple):
+    """A batch, and all that is to be read of it on the host."""
+
+    batch: Any
+    counts: Counts
+    statistics: Tensor | None
+    added_sums: Tensor
 
 
 class Trainer(Learner):
@@ -60,6 +74,7 @@ class Trainer(Learner):
         config = self.config
         self.algorithm = assemble(self.env.team, plugins, config).to(self.device)
         self.actor = self.algorithm.actor
+        self.precision = set_precision(self.algorithm, config.precision, self.device)
         self.env.wants_state = self.algorithm.reads_state
         self.params = list(self.algorithm.parameters())
         self.optimizer = OPTIMIZERS[config.optimizer].make(self.params, config.lrate)
@@ -67,6 +82,7 @@ class Trainer(Learner):
         self.updates_per_batch = self.algorithm.updates_per_batch
         self.collector = Collector(self.env, self.actor, self.device, config)
         self._sums = RunningSums(self.algorithm)
+        self._programs, self._fingerprint = native.Programs(), list[Any]()
         self.load_worker_state(None)
         self._centre_normalizers()
 
@@ -83,48 +99,98 @@ class Trainer(Learner):
         """The module that holds every weight."""
         return self.algorithm
 
+    @property
+    def replays(self) -> bool:
+        """Whether workers record a batch once and replay it. A subclass's own code must run every time."""
+        overridden = type(self) is not Trainer or vars(self).keys() & vars(Trainer).keys()
+        return not overridden and may_record(self.algorithm)
+
     def run_batch(self, epoch: int) -> tuple[Any, Stat]:
-        algorithm = self.algorithm
         self.env.set_epoch(epoch)
-        with torch.set_grad_enabled(algorithm.keeps_graph):
-            rollout, stat = self.collector.collect_rollout(self.config.rollout_steps)
-            batch = algorithm.prepare(rollout)
-        statistics = algorithm.statistics(batch)
-        seen = rollout.inputs.observation, rollout.active
-        measured = chain(self.actor.measure(*seen), algorithm.measure_observations(*seen), algorithm.measure(batch))
-        return batch, {
-            "num_steps": self.env.num_envs * self.config.rollout_steps,
-            **stat,
-            SUMS: self._sums.added(measured),
-            FOR_POOLING: {
-                "statistics": None if statistics is None else statistics.numpy(force=True),
-                "oldest_running": [self.collector.unsettled.oldest_running()],
-            },
-        }
+        played = self._play()
+        return played.batch, self._stat(played)
 
     def gradients(self, batch: Any, pooled: Stat) -> Iterator[Gradient]:
-        statistics, oldest_running = pooled[FOR_POOLING]["statistics"], max(pooled[FOR_POOLING]["oldest_running"])
-        batch = self.algorithm.standardize(batch, None if statistics is None else torch.tensor(statistics))
-        episodes = {SETTLED: self.collector.unsettled.settle(oldest_running)}
-        for update in self.algorithm.updates(batch):
-            gradient = self._backward(update)
-            yield gradient._replace(stat=gradient.stat | episodes)
-            episodes = {}
+        batch = self.algorithm.standardize(batch, _pooled_statistics(pooled))
+        return self._reported(map(self._backward, self.algorithm.updates(batch)), pooled)
 
     def compute_grad(self, batch: Any) -> Stat:
         """The gradient of the whole batch, standardized over this worker alone."""
         statistics = self.algorithm.statistics(batch)
         self.collector.unsettled.settle(self.collector.unsettled.oldest_running())
         batch = self.algorithm.standardize(batch, None if statistics is None else statistics.cpu())
-        return self._backward(self.algorithm.update(batch)).stat
+        return self._backward(self.algorithm.update(batch)).gradient().stat
 
-    def _backward(self, update: Update) -> Gradient:
+    def collect(self, epoch: int, flat: FlatParameters) -> Collected:
+        """`run_batch` and `gradients` as programs: one plays, one standardizes, and one makes each update."""
+        present = [id(flat), *fingerprint(self.algorithm, self.collector)]
+        if present != self._fingerprint or len(self._programs) != 2 + self.updates_per_batch:
+            self._programs, self._fingerprint = native.Programs(), present
+            if not self.replays:
+                return super().collect(epoch, flat)
+        self.env.set_epoch(epoch)
+        played, carried = self._programs.run("play", self._play_from, self._carried())
+        self._carry(carried)
+        return Collected(self._stat(played), partial(self._replayed_gradients, played.batch, flat))
+
+    def _replayed_gradients(self, batch: Any, flat: FlatParameters, pooled: Stat) -> Iterator[Gradient]:
+        run, algorithm = self._programs.run, self.algorithm
+        batch = run("standardize", partial(algorithm.standardize, batch), _pooled_statistics(pooled))
+        updates = algorithm.updates(batch)
+
+        def next_update() -> Totals:
+            flat.clear_gradients()
+            totals = self._backward(next(updates))
+            flat.gather_gradients()
+            return totals
+
+        return self._reported((run(index, next_update) for index in range(self.updates_per_batch)), pooled)
+
+    def _carried(self) -> tuple[Any, ...]:
+        return self.collector.carried, self.algorithm.worker_state()
+
+    def _carry(self, carried: tuple[Any, ...]) -> None:
+        self.collector.carried = carried[0]
+        self.algorithm.load_worker_state(carried[1])
+
+    def _play_from(self, carried: tuple[Any, ...]) -> tuple[Played, tuple[Any, ...]]:
+        self._carry(carried)
+        return self._play(), map_tensors(Tensor.clone, self._carried())
+
+    def _play(self) -> Played:
+        algorithm = self.algorithm
+        with torch.set_grad_enabled(algorithm.keeps_graph):
+            rollout, counts = self.collector.collect_rollout(self.config.rollout_steps)
+            batch = algorithm.prepare(rollout)
+        seen = rollout.inputs.observation, rollout.active
+        measured = chain(self.actor.measure(*seen), algorithm.measure_observations(*seen), algorithm.measure(batch))
+        return Played(batch, counts, algorithm.statistics(batch), self._sums.added(measured))
+
+    def _stat(self, played: Played) -> Stat:
+        statistics, added_sums = map_tensors(Tensor.clone, (played.statistics, played.added_sums))  # a replay refills
+        return {
+            "num_steps": self.env.num_envs * self.config.rollout_steps,
+            **self.collector.count(played.counts),
+            SUMS: added_sums.numpy(force=True),
+            FOR_POOLING: {
+                "statistics": None if statistics is None else statistics.numpy(force=True),
+                "oldest_running": [self.collector.unsettled.oldest_running()],
+            },
+        }
+
+    def _backward(self, update: Update) -> Totals:
         if not update.steps:
-            return Gradient(0, {}, finite=True)
-        loss, stat = total_loss(update)
+            return Totals(0, [], [], update.active)
+        loss, totals = total_loss(update)
         if not self.config.random:
             loss.backward()
-        return Gradient(update.steps, stat, math.isfinite(loss.item()))
+        return totals
+
+    def _reported(self, updates: Iterable[Totals], pooled: Stat) -> Iterator[Gradient]:
+        episodes = {SETTLED: self.collector.unsettled.settle(max(pooled[FOR_POOLING]["oldest_running"]))}
+        for gradient in map(Totals.gradient, updates):
+            yield gradient._replace(stat=gradient.stat | episodes)
+            episodes = {}
 
     def sums(self) -> Sums:
         return self._sums.read()
@@ -142,6 +208,7 @@ class Trainer(Learner):
 
     def load_worker_state(self, state: dict[str, Any] | None) -> None:
         self.collector.reset(first_copy_seed(self.config.seed, worker_info(), self.config.num_envs))
+        self.algorithm.reset(self.env.num_envs)
         if state is not None and state["copies"] == self.env.num_envs:
             if state["collector"] is not None:
                 self.collector.load_state_dict(state["collector"])
@@ -153,3 +220,8 @@ class Trainer(Learner):
 
     def close(self) -> None:
         self.env.close()
+
+
+def _pooled_statistics(pooled: Stat) -> Tensor | None:
+    statistics = pooled[FOR_POOLING]["statistics"]
+    return None if statistics is None else torch.tensor(statistics)

@@ -1,12 +1,13 @@
 """`Update`: what an algorithm asks of one optimizer step, and the loss and logs that follow from it."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from hetnet.parallel.protocol import Stat
+from hetnet.parallel.protocol import Gradient, Stat
 from hetnet.policies.channel.messages import NOTHING
 
 HEADLINE_TERMS = ("policy_loss", "value_loss", "entropy", "approx_kl")  # these have keys of their own in the metrics
@@ -17,7 +18,7 @@ class Update(NamedTuple):
 
     losses: Mapping[str, Tensor]
     active: Tensor  # 1 where an agent acted; the rest is left out
-    weights: Mapping[str, float] = NOTHING  # of the losses, 1 unless given; logs show them unweighted
+    weights: Mapping[str, Tensor | float] = NOTHING  # of the losses, 1 unless given; logs show them unweighted
     figures: Mapping[str, Tensor | float] = NOTHING  # only logged
 
     @property
@@ -25,7 +26,28 @@ class Update(NamedTuple):
         return self.active.shape[0] * self.active.shape[1]
 
 
-def total_loss(update: Update) -> tuple[Tensor, Stat]:
+class Totals(NamedTuple):
+    """An update's terms, summed over its steps and still on their device."""
+
+    steps: int
+    losses: list[str]
+    figures: list[str]
+    sums: Tensor  # of each loss, of each figure, of the actions that were scored, and the total loss
+
+    def gradient(self) -> Gradient:
+        if not self.steps:
+            return Gradient(0, {}, finite=True)
+        *totals, count, loss = self.sums.tolist()
+        stat: Stat = {"scored_actions": count, "losses": {}, "figures": {}}
+        for index, (name, total) in enumerate(zip(self.losses + self.figures, totals, strict=True)):
+            if name in HEADLINE_TERMS:
+                stat[name] = total
+            else:
+                stat["losses" if index < len(self.losses) else "figures"][name] = {"sum": total, "count": count}
+        return Gradient(self.steps, stat, math.isfinite(loss))
+
+
+def total_loss(update: Update) -> tuple[Tensor, Totals]:
     """Summed over steps but averaged over the team, so that a gradient's size does not grow with the team's."""
     active = update.active
     terms = [*update.losses.items(), *update.figures.items()]
@@ -37,13 +59,8 @@ def total_loss(update: Update) -> tuple[Tensor, Stat]:
             raise ValueError(
                 f"{name} has the shape {list(value.shape)}, but must be [time, envs, agents] or one number"
             )
-    sums = (torch.stack([*(value.expand_as(active) for value in values), active]) * active).sum((1, 2, 3))
-    weights = sums.new_tensor([update.weights.get(name, 1.0) for name in update.losses])
-    *totals, count = sums.tolist()
-    stat: Stat = {"scored_actions": count, "losses": {}, "figures": {}}
-    for index, ((name, _), total) in enumerate(zip(terms, totals, strict=True)):
-        if name in HEADLINE_TERMS:
-            stat[name] = total
-        else:
-            stat["losses" if index < len(update.losses) else "figures"][name] = {"sum": total, "count": count}
-    return sums[: len(weights)] @ weights / active.shape[2], stat
+    sums = [(value * active).sum() for value in values]
+    weighted = [update.weights.get(name, 1.0) * total for name, total in zip(update.losses, sums, strict=False)]
+    loss = sum(weighted, active.new_zeros(())) / active.shape[2]
+    logged = torch.stack([*sums, active.sum(), loss]).detach()
+    return loss, Totals(update.steps, list(update.losses), list(update.figures), logged)

@@ -37,7 +37,7 @@ class LocalUpdate:
         before = worker.flat.read().double()
         gradient, norm = worker.differentiate(self.index, None), None
         if gradient.steps:
-            norm = worker.step(worker.flat.gradient_row(), gradient.steps, self.clock) if gradient.finite else math.nan
+            norm = worker.step(gradient.steps, self.clock) if gradient.finite else math.nan
             stat = add_stats([stat, gradient.stat]) if math.isfinite(norm) else stat
         return Stepped(stat, norm), (worker.flat.read().double() - before).cpu()
 

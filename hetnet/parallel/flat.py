@@ -1,14 +1,26 @@
 """A list of parameters as one flat vector."""
 
-from functools import reduce
+from functools import cached_property, reduce
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from hetnet import native
+
+
+def clip_gradient(gradient: Tensor, steps: float, max_norm: float) -> float:
+    """Divide a vector by `steps` and clip it, in place. Returns the norm between the two."""
+    if native.serves(gradient) and gradient.is_contiguous():
+        native.call("clip_gradient", len(gradient), steps, max_norm, gradient, found := native.Table(np.zeros(1)))
+        return float(found.array[0])
+    norm = float(torch.linalg.vector_norm(gradient.div_(steps), dtype=torch.float64))
+    if 0 < max_norm < norm:
+        gradient.mul_(max_norm / norm)
+    return norm
+
 
 class FlatParameters:
-    """A gradient row holds the flat gradient, then one flag for each parameter that says whether it got any."""
-
     def __init__(self, params: list[Tensor]) -> None:
         self.params = params
         self.sizes = [param.numel() for param in params]
@@ -16,6 +28,9 @@ class FlatParameters:
         self.row_size = self.size + len(params)
         self.dtype = reduce(torch.promote_types, (param.dtype for param in params), torch.float32)
         self.device = params[0].device
+        # The flat gradient, then one flag for each parameter that says whether it got any.
+        self.row = torch.zeros(self.row_size, dtype=self.dtype, device=self.device)
+        self._written: tuple[Tensor, list[Tensor]] | None = None
 
     @torch.no_grad()
     def read(self) -> Tensor:
@@ -23,35 +38,37 @@ class FlatParameters:
 
     @torch.no_grad()
     def write(self, vector: Tensor) -> None:
-        torch._foreach_copy_(self.params, self._shaped(vector.to(self.device)))
+        vector = vector.to(self.device)
+        if self._written is None or self._written[0] is not vector:  # it is mostly the shared buffer, time after time
+            self._written = vector, self._shaped(vector)
+        torch._foreach_copy_(self.params, self._written[1])
 
     def clear_gradients(self) -> None:
         for param in self.params:
             param.grad = None
 
-    def gradient_row(self) -> Tensor:
-        """Read afresh each time: `zero_grad` and `backward` replace the tensors behind `.grad`."""
-        zero = torch.zeros(1, dtype=self.dtype, device=self.device)
-        parts = [
-            zero.expand(size) if param.grad is None else param.grad.detach().to_dense().reshape(-1)
-            for param, size in zip(self.params, self.sizes, strict=True)
-        ]
-        touched = torch.tensor([param.grad is not None for param in self.params], dtype=self.dtype, device=self.device)
-        return torch.cat([*parts, touched])
+    @torch.no_grad()
+    def gather_gradients(self) -> None:
+        """Move the parameters' gradients into the row."""
+        for param, part in zip(self.params, self._gradients, strict=True):
+            part.zero_() if param.grad is None else part.copy_(param.grad.to_dense())
+        self.row[self.size :] = torch.tensor([param.grad is not None for param in self.params])
+        self.clear_gradients()
 
-    def set_gradients(self, row: Tensor, steps: float, max_norm: float) -> float:
+    def set_gradients(self, steps: float, max_norm: float) -> float:
         """Divide the row by `steps`, clip it, and make it the parameters' gradients. Returns the unclipped norm."""
-        gradient = row[: self.size].div_(steps)
-        norm = float(torch.linalg.vector_norm(gradient, dtype=torch.float64))
-        if 0 < max_norm < norm:
-            gradient.mul_(max_norm / norm)
-        for param, part, touched in zip(self.params, self._shaped(gradient), row[self.size :].tolist(), strict=True):
+        norm = clip_gradient(self.row[: self.size], steps, max_norm)
+        for param, part, touched in zip(self.params, self._gradients, self.row[self.size :].tolist(), strict=True):
             # To an optimizer with momentum or decay, zeros are not the same as no gradient.
             if not touched:
                 param.grad = None
-            else:  # fused optimizers need a gradient laid out like its parameter
+            elif param.grad is not part:  # fused optimizers need a gradient laid out like its parameter
                 param.grad = part.to(param) if param.is_contiguous() else torch.empty_like(param).copy_(part)
         return norm
+
+    @cached_property
+    def _gradients(self) -> list[Tensor]:
+        return self._shaped(self.row[: self.size])
 
     def _shaped(self, vector: Tensor) -> list[Tensor]:
         return [part.view(param.shape) for part, param in zip(vector.split(self.sizes), self.params, strict=True)]

@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import torch
-
 from hetnet.parallel.job import Job, ShouldStop, TrainResult
 from hetnet.parallel.protocol import SUMS, Gradient, SharedState, Stat, add_stats
 from hetnet.parallel.shared_memory import Layout
@@ -40,7 +38,7 @@ class Differentiate(Command):
         _catch_up(worker, self.version)
         gradient = worker.differentiate(self.index, self.pooled)
         if worker.slot != self.master_slot:
-            worker.buffers["gradients"][worker.slot].copy_(worker.flat.gradient_row())
+            worker.buffers["gradients"][worker.slot].copy_(worker.flat.row)
         return gradient
 
 
@@ -88,7 +86,7 @@ def _batch(job: Job, epoch: int) -> tuple[Stat, Stat]:
 def _update(job: Job, gradients: dict[int, Gradient]) -> Stat:
     """Only rows whose workers have answered are read, so a half-written one never is."""
     flat, takes_share = job.master.flat, job.pool.local is not None
-    total = flat.gradient_row() if takes_share else torch.zeros(flat.row_size, dtype=flat.dtype, device=flat.device)
+    total = flat.row if takes_share else flat.row.zero_()
     for slot, gradient in gradients.items():
         if gradient.steps and not (takes_share and slot == 0):
             total += job.buffers["gradients"][slot].to(flat.device)
@@ -100,7 +98,7 @@ def _update(job: Job, gradients: dict[int, Gradient]) -> Stat:
     if not steps:
         return {}
     with job.streams, user_code("the optimizer's step", job.config.worker_timeout, yields_to_stop=False):
-        norm = math.nan if bad_losses else job.master.step(total, steps, job.clock())
+        norm = math.nan if bad_losses else job.master.step(steps, job.clock())
     if not math.isfinite(norm):
         return {"skipped_updates": 1}
     job.updates += 1

@@ -217,7 +217,7 @@ class Pool:
         for slot, reply in arrivals:
             worker = self.workers[slot]
             worker.patience, worker.starting = None, False
-            if isinstance(reply, Reply):
+            if isinstance(reply, Reply) and reply.memory:
                 worker.resident = reply.memory.resident
                 worker.cpu_peak = max(worker.cpu_peak, reply.memory.cpu_peak)
                 worker.gpu_peak = max(worker.gpu_peak, reply.memory.gpu_peak)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hetnet.parallel.flat import FlatParameters
 from hetnet.system.errors import BadInputError
 
 Stat = dict[str, Any]
@@ -33,6 +34,13 @@ class Gradient(NamedTuple):
     finite: bool  # whether its losses were
 
 
+class Collected(NamedTuple):
+    """A batch that is yet to be learned from."""
+
+    stat: Stat
+    gradients: Callable[[Stat], Iterator[Gradient]]  # of the pooled stat; it leaves each in the flat gradient row
+
+
 class Learner(ABC):
     """One process's share of the work. The defaults give the plain rule: sum, divide by the steps, step."""
 
@@ -52,6 +60,19 @@ class Learner(ABC):
 
         `pooled` is the stat of `run_batch`, summed over the workers that learn in lockstep.
         """
+
+    def collect(self, epoch: int, flat: FlatParameters) -> Collected:
+        """What a worker calls. Nobody else sees this batch, so a learner may take a faster way to the same end."""
+        batch, stat = self.run_batch(epoch)
+
+        def gathered(pooled: Stat) -> Iterator[Gradient]:
+            flat.clear_gradients()
+            for gradient in self.gradients(batch, pooled):
+                flat.gather_gradients()
+                yield gradient
+                flat.clear_gradients()
+
+        return Collected(stat, gathered)
 
     def sums(self) -> Sums:
         """Running statistics as sums, so that workers agree on them by adding."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hetnet.parallel.flat import FlatParameters
 from hetnet.parallel.memory_peaks import MemoryUse, take_memory_use
-from hetnet.parallel.protocol import Gradient, SharedState, Stat, as_learner
+from hetnet.parallel.protocol import Collected, Gradient, SharedState, Stat, as_learner
 from hetnet.parallel.schedules import SCHEDULES, Clock
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import WorkerInfo
@@ -28,7 +28,7 @@ class WorkerSpec(NamedTuple):
 
 class Reply(NamedTuple):
     value: Any
-    memory: MemoryUse
+    memory: MemoryUse | None
 
 
 class Command(ABC):
@@ -54,8 +54,8 @@ class Worker:
         )
         self.version: int | None = None  # of the shared parameters that it last copied
         self.unpushed: Tensor | None = None  # the change that it has made and the server does not have
-        self._batch: tuple[Any, Stat] | None = None
-        self._gradients: Iterator[Gradient] = iter(())
+        self._collected: Collected | None = None
+        self._gradients: Iterator[Gradient] | None = None
 
     def attach(self, buffers: dict[str, Tensor], slot: int) -> None:
         if (expected := len(buffers["parameters"])) != self.flat.size:
@@ -63,28 +63,29 @@ class Worker:
         self.buffers, self.slot = buffers, slot
 
     def execute(self, command: Command) -> Reply:
-        return Reply(command.run(self), take_memory_use())
+        value = command.run(self)
+        return Reply(value, None if self._gradients else take_memory_use())  # a peak keeps until the batch's end
 
     def collect(self, shared_state: SharedState) -> Stat:
         self.learner.adopt(shared_state)
-        self._batch = self.learner.run_batch(shared_state.epoch)
-        return dict(self._batch[1])
+        self._collected = self.learner.collect(shared_state.epoch, self.flat)
+        return dict(self._collected.stat)
 
     def differentiate(self, index: int, pooled: Stat | None) -> Gradient:
-        """Leave the gradient of the batch's `index`-th update on the parameters."""
+        """Leave the gradient of the batch's `index`-th update in the flat row."""
         if index == 0:
-            assert self._batch is not None
-            (batch, stat), self._batch = self._batch, None
-            self._gradients = self.learner.gradients(batch, pooled or stat)
-        self.flat.clear_gradients()
+            assert self._collected is not None
+            self._gradients, self._collected = self._collected.gradients(pooled or self._collected.stat), None
+        assert self._gradients is not None
         gradient = next(self._gradients)
         if index == self.learner.updates_per_batch - 1:
             next(self._gradients, None)  # lets the learner finish, and frees the batch
+            self._gradients = None
         return gradient
 
-    def step(self, row: Tensor, steps: float, clock: Clock) -> float:
-        """One optimizer step on a summed gradient row, unless it is not finite. Returns the gradient's norm."""
-        norm = self.flat.set_gradients(row, steps, self.learner.max_grad_norm)
+    def step(self, steps: float, clock: Clock) -> float:
+        """One optimizer step on the summed gradient in the flat row, unless it is not finite. Returns its norm."""
+        norm = self.flat.set_gradients(steps, self.learner.max_grad_norm)
         if math.isfinite(norm):
             if self.schedule:
                 for group, rate in zip(self.learner.optimizer.param_groups, self.first_rates, strict=True):

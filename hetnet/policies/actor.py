@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from hetnet import native
 from hetnet.policies.by_class import ByClass, join, split
 from hetnet.policies.channel.binary import BinaryCodec
 from hetnet.policies.channel.extras import Extras
@@ -169,6 +170,15 @@ class Actor(nn.Module):
         )
         trace = self.act(blank, self.initial_memory(1), tracing=True).account.trace
         return {round: sent.shape[-1] for round, (sent, _) in enumerate(trace) if sent.dtype != torch.bool}
+
+
+def can_record(network: nn.Module, *other_kinds: type) -> bool:
+    """Whether the kernels serve it, no hook would be passed over, and each part that a user may replace allows it."""
+    modules, kinds = list(network.modules()), (Method, Encoder, ActionHead, *other_kinds)
+    if any(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks for module in modules):
+        return False
+    replaceable = [module for module in modules if isinstance(module, kinds)]
+    return native.serves(*network.parameters()) and all(map(native.is_recordable, replaceable))
 
 
 def _one_step(observation: Observation, memory: Memory) -> Inputs:

@@ -24,10 +24,10 @@ class Attention(nn.Module):
             if mask is None:
                 return messages.squeeze(2), None
             return messages.squeeze(2) * mask, mask[..., None].expand(-1, -1, -1, len(self.sender))
-        vectors = torch.stack([self.receiver, self.sender])
+        vectors = self.receiver, self.sender
         if messages.shape[1] == 1:
-            return kernels.attend(receivers, messages.squeeze(1), vectors, mask)
+            return kernels.attend(receivers, messages.squeeze(1), *vectors, mask)
         # Each receiver has a list of its own, so it is a graph by itself.
         lists = None if mask is None else mask.expand(messages.shape[:3]).flatten(0, 1)[:, None]
-        heard, weights = kernels.attend(receivers.flatten(0, 1)[:, None], messages.flatten(0, 1), vectors, lists)
+        heard, weights = kernels.attend(receivers.flatten(0, 1)[:, None], messages.flatten(0, 1), *vectors, lists)
         return heard.view(receivers.shape), weights.reshape(*messages.shape[:3], -1)

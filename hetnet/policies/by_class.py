@@ -50,3 +50,9 @@ def join(parts: Sequence[Tensor], dim: int = 2) -> Tensor:
 
 def split(whole: Tensor, team: Team, dim: int = 2) -> list[Tensor]:
     return [whole] if len(team.classes) == 1 else list(whole.split(team.counts, dim))
+
+
+def by_agent(by_class: Tensor, team: Team) -> Tensor:
+    """From `[..., classes]` to `[..., agents]`."""
+    columns = zip(by_class.split(1, -1), team.counts, strict=True)
+    return join([column.expand(*column.shape[:-1], count) for column, count in columns], -1)

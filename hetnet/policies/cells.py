@@ -5,6 +5,8 @@ Each takes `inputs` `[time, envs, agents, size]`, `state` `[envs, agents, state_
 state, whose first `size` features are the last output.
 """
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +15,8 @@ from hetnet.policies import kernels
 
 class Cell(nn.Module):
     """No memory: the output is the input."""
+
+    bfloat16_factors = False  # `--precision` sets it
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -25,6 +29,14 @@ class Cell(nn.Module):
         """The state after one step of `[envs, agents, size]` inputs."""
         new_state: Tensor = self(inputs[None], state, inputs.new_ones(1, *inputs.shape[:2], 1))[1]
         return new_state
+
+    def _run(
+        self, cell: Callable[..., Tensor], weights: Sequence[Tensor], inputs: Tensor, state: Tensor, keep: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Every state, and the last."""
+        rows = inputs.flatten(1, 2), state.flatten(0, 1), keep.flatten(1, 2)
+        states = cell(*rows, *weights, bfloat16=self.bfloat16_factors).view(len(inputs), *state.shape)
+        return states, states[-1] if len(states) > 1 else states.squeeze(0)  # a squeeze has the cheaper gradient
 
 
 class GRU(Cell):
@@ -40,10 +52,7 @@ class GRU(Cell):
 
     def forward(self, inputs: Tensor, state: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
         weights = self.input.weight, self.input.bias, self.recurrent.weight, self.recurrent.bias
-        outputs = kernels.gru(inputs.flatten(1, 2), state.flatten(0, 1), keep.flatten(1, 2), *weights).view(
-            inputs.shape
-        )
-        return outputs, outputs[-1] if len(outputs) > 1 else outputs.squeeze(0)
+        return self._run(kernels.gru, weights, inputs, state, keep)
 
 
 class LSTM(Cell):
@@ -52,12 +61,9 @@ class LSTM(Cell):
         self.cell = nn.LSTMCell(size, size)
 
     def forward(self, inputs: Tensor, state: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
-        hidden, carry = state.flatten(0, 1).chunk(2, -1)
-        outputs = []
-        for now, kept in zip(inputs.flatten(1, 2), keep.flatten(1, 2), strict=True):
-            hidden, carry = self.cell(now, (hidden * kept, carry * kept))
-            outputs.append(hidden)
-        return torch.stack(outputs).view(inputs.shape), torch.cat([hidden, carry], -1).view(state.shape)
+        weights = self.cell.weight_ih, self.cell.bias_ih, self.cell.weight_hh, self.cell.bias_hh
+        states, last = self._run(kernels.lstm, weights, inputs, state, keep)
+        return states[..., : self.cell.hidden_size], last
 
 
 CELLS: dict[str, type[Cell]] = {"gru": GRU, "lstm": LSTM, "none": Cell}

@@ -8,8 +8,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from hetnet.policies.activations import ACTIVATIONS
 from hetnet.policies.by_class import Layers, join
+from hetnet.policies.kernels import Activation, Linear
 from hetnet.policies.normalizer import Measured, Normalizer
 from hetnet.settings.groups import ModelSettings
 from hetnet_envs.spaces import Space, leaves
@@ -114,6 +114,10 @@ class DefaultEncoder(Encoder):
         self.normalizer = Normalizer(scaled) if settings.normalize_observations and any(scaled) else None
         self.output_size = len(scaled) + sum(image.size for image in images)
 
+    @property
+    def recordable(self) -> bool:
+        return not self.images  # their statistics take a varying number of rows, and convolutions gain nothing
+
     def forward(self, flat: Tensor) -> Tensor:
         numbers, images = self._separate(flat)
         numbers = numbers.float() if self.normalizer is None else self.normalizer(numbers)
@@ -140,9 +144,9 @@ class Embedding(nn.Module):
 
     def __init__(self, encoder: Encoder, settings: ModelSettings, extra_size: int = 0, bias: float = 0.0) -> None:
         super().__init__()
-        self.encoder, self.activation = encoder, ACTIVATIONS[settings.activation]
+        self.encoder, self.activation = encoder, Activation[settings.activation]
         widths = [encoder.output_size + extra_size] + [settings.hid_size] * (settings.encoder_layers - 1)
-        layers = [nn.Linear(width, settings.hid_size) for width in widths]
+        layers = [Linear(width, settings.hid_size) for width in widths]
         for layer in layers:
             nn.init.orthogonal_(layer.weight, gain=2**0.5)
             nn.init.constant_(layer.bias, bias)
@@ -150,8 +154,7 @@ class Embedding(nn.Module):
 
     def forward(self, flat: Tensor, extra: Tensor | None = None) -> Tensor:
         encoded = self.encoder(flat if self.encoder.takes_float64 else flat.float())
-        # As rows: changing a view in place would make autograd copy its gradient.
-        rows = (encoded if extra is None else torch.cat([encoded, extra], -1)).flatten(0, -2)
+        features: Tensor = encoded if extra is None else torch.cat([encoded, extra], -1)
         for layer in self.layers:
-            rows = self.activation.after_linear(rows, layer.weight, layer.bias)
-        return torch.unflatten(rows, 0, flat.shape[:-1])
+            features = layer(features, self.activation)
+        return features

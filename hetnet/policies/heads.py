@@ -3,29 +3,20 @@
 A sample has the columns of `ActionLayout`, with its Box numbers still unclipped and scaled so that the bounds are ±1.
 """
 
-import math
-
 import torch
 from torch import Tensor, nn
 
 from hetnet.policies.by_class import join
-from hetnet.policies.kernels import log_softmax, narrow_linear
+from hetnet.policies.kernels import Linear, draw, score_categorical, score_gaussian
 from hetnet_envs.spaces import ActionLayout, Space
 from hetnet_envs.support.records import one_hot
 
 FORBIDDEN = -1e9  # finite, so that a mask of all zeros gives a uniform choice and no NaN
 HUGE = 1e30  # a bound beyond this stands for no bound
-LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
-
-
-def draw(logits: Tensor) -> Tensor:
-    """A sample of the categorical: how many of the cumulative probabilities a uniform number reaches."""
-    cumulative = logits.movedim(-1, 0).softmax(0).cumsum(0)
-    total = cumulative[-1]  # not quite 1; a number beyond it would pick a forbidden last choice
-    return (cumulative <= torch.rand_like(total).mul_(total)).sum(0)
 
 
 class ActionHead(nn.Module):
+    recordable = True
     low: Tensor
     high: Tensor
     centre: Tensor
@@ -36,7 +27,7 @@ class ActionHead(nn.Module):
         layout = ActionLayout(space)
         self.choices, self.numbers, self.uniform = layout.choices, len(layout.low), uniform
         self.size = layout.size
-        self.linear = nn.Linear(feature_size, self.size)
+        self.linear = Linear(feature_size, self.size, exact=True)
         # Small, so that the first policy is close to uniform.
         nn.init.orthogonal_(self.linear.weight, gain=0.01)
         nn.init.zeros_(self.linear.bias)
@@ -50,7 +41,7 @@ class ActionHead(nn.Module):
 
     def forward(self, features: Tensor, mask: Tensor | None) -> Tensor:
         """The distribution's parameters: every choice's logits, then the means."""
-        outputs = narrow_linear(features, self.linear.weight, self.linear.bias)
+        outputs: Tensor = self.linear(features)
         outputs = outputs * 0 if self.uniform else outputs
         if mask is None or not self.choices:
             return outputs
@@ -59,6 +50,8 @@ class ActionHead(nn.Module):
     def _parts(self, outputs: Tensor) -> tuple[list[Tensor], Tensor]:
         if len(self.choices) == 1 and not self.numbers:
             return [outputs], outputs[..., :0]
+        if not self.choices:
+            return [], outputs
         *logits, means = outputs.split([*self.choices, self.numbers], -1)
         return logits, means
 
@@ -77,16 +70,11 @@ class ActionHead(nn.Module):
     def score(self, outputs: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:
         """The sample's log probability and the distribution's entropy, each summed over the columns."""
         logits, means = self._parts(outputs)
-        log_prob = entropy = outputs.new_zeros(())
-        for column, choice in enumerate(logits):
-            log_probs = log_softmax(choice)
-            log_prob = log_prob + log_probs.gather(-1, sample[..., column, None].long()).squeeze(-1)
-            entropy = entropy - (log_probs.exp() * log_probs).sum(-1)
+        scores = [score_categorical(choice, sample[..., column]) for column, choice in enumerate(logits)]
         if self.log_deviation is not None:
-            distance = (sample[..., len(logits) :] - means) / self.log_deviation.exp()
-            log_prob = log_prob - (distance.square() / 2 + self.log_deviation + LOG_SQRT_2PI).sum(-1)
-            entropy = entropy + (0.5 + self.log_deviation + LOG_SQRT_2PI).sum()
-        return log_prob, entropy.expand_as(log_prob)
+            scores.append(score_gaussian(means, self.log_deviation, sample[..., len(logits) :]))
+        log_prob, entropy = (sum(others, first) for first, *others in zip(*scores, strict=True))
+        return log_prob, entropy
 
     def to_env(self, sample: Tensor) -> Tensor:
         """Box numbers in their own units and within their bounds."""

@@ -144,6 +144,9 @@ class LearningSettings(Declared):
     ppo_epochs: int = setting(1, "PPO's passes over a batch", ge=1, le=100)
     minibatches: int = setting(4, "PPO's updates in each pass", ge=1, le=1024)
     max_grad_norm: float = setting(1.0, "clip the gradient to this norm; 0 is no clipping", ge=0)
+    precision: Literal["fp32", "bf16", "auto"] = setting(
+        "fp32", "of the factors in hidden layers' products; auto is bf16 where the CPU has instructions for it"
+    )
 
     _plain_algo_args = field_validator("algo_args")(_plain_data)
     _known_algo = field_validator("algo")(_known_plugin)

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
+from hetnet.system.output import STANDARD_ERROR
 from hetnet_envs.support.pulse import PULSES, pulse
 
-STANDARD_ERROR = 2
 INTERRUPT = signal.SIGURG  # ignored by default, and all but unused
 TICK = 0.25
 GRACE = 10.0  # seconds of patience once a stop is wanted, or once the call has had to be interrupted

@@ -32,7 +32,7 @@ class RunControl:
     @property
     def progress(self) -> float:
         """The share of the run's steps that is done."""
-        return min(1.0, self.steps / self.config.total_steps)
+        return self._strategy.job.clock().progress
 
     def log(self, name: str, value: SupportsFloat) -> None:
         """Add a figure to this epoch's metrics line and to TensorBoard."""

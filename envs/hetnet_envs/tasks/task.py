@@ -96,9 +96,8 @@ class Task(TeamEnv, Generic[World]):
         terminated = solved[:, None].expand_as(outcome.reward)
         if outcome.departed is not None:
             terminated = terminated | outcome.departed
-        # On a GPU, asking whether any copy is out of time would cost more than observing twice.
-        final = self.observation() if self.device.type != "cpu" or out_of_time.any() else None
-        done = solved | out_of_time
+        # Asking whether any copy is out of time would make the step depend on the data.
+        final, done = self.observation(), solved | out_of_time
         self._before_restart = self.world, self.steps
         # Starts are drawn for every copy, so that one copy's ending does not shift another's random numbers.
         self.world = map_tensors(

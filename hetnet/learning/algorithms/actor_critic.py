@@ -1,13 +1,14 @@
 """What A2C and PPO share: a critic, generalized advantages, and the value and entropy terms of the loss."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from hetnet.learning.algorithms.algorithm import Algorithm
-from hetnet.learning.collector import Rollout
+from hetnet.learning.collector import Rollout, Situation
 from hetnet.learning.losses import value_loss
 from hetnet.learning.returns import (
     centred_on_return_to_go,
@@ -18,10 +19,11 @@ from hetnet.learning.returns import (
 )
 from hetnet.learning.updates import Update
 from hetnet.learning.value_scale import ValueScale
+from hetnet.native import on_host
 from hetnet.policies.actor import Inputs, Outputs
-from hetnet.policies.by_class import split
+from hetnet.policies.by_class import by_agent, split
 from hetnet.policies.normalizer import Measured
-from hetnet_envs.support.records import map_tensors
+from hetnet_envs.support.records import concatenate, map_tensors
 
 # Of the returns' deviation. Once a task is solved, advantages are mostly noise, which must not be blown up to size 1.
 LEAST_ADVANTAGE_SCALE = 0.1
@@ -61,6 +63,9 @@ class ActorCritic(Algorithm):
         self.value_scale = ValueScale(self.actor.team, shared=self.critic.value_of == "team")
         self._earned = torch.zeros(())
 
+    def reset(self, num_envs: int) -> None:
+        self._earned = torch.zeros(num_envs, len(self.actor.team.agents))
+
     def policy_loss(self, batch: Batch, scores: Scores) -> Tensor:
         raise NotImplementedError
 
@@ -80,11 +85,9 @@ class ActorCritic(Algorithm):
         }
 
     def update(self, batch: Batch) -> Update:
-        settings, scores = self.settings, self.score(batch)
-        final_entr = settings.entr if settings.entr_final is None else settings.entr_final
-        entr = settings.entr + self.progress * (final_entr - settings.entr)
+        scores = self.score(batch)
         drift = (scores.log_prob - batch.scores.log_prob).detach().square() / 2
-        weights = {"value_loss": settings.value_coeff, "entropy": -entr}
+        weights: dict[str, Any] = {"value_loss": self.settings.value_coeff, "entropy": on_host(self._entropy_weight)}
         return Update(self.losses(batch, scores), batch.active, weights, {"approx_kl": drift})
 
     def prepare(self, rollout: Rollout) -> Batch:
@@ -121,8 +124,7 @@ class ActorCritic(Algorithm):
         (count, total, squares), earned_moments = statistics
         mean = total / count.clamp(min=1)
         deviation = (squares / count.clamp(min=1) - mean.square()).clamp(min=0).sqrt()
-        by_agent = torch.stack([mean, deviation]).repeat_interleave(torch.tensor(self.actor.team.counts), 1)
-        shift, scale = by_agent.to(batch.advantage)
+        shift, scale = by_agent(torch.stack([mean, deviation]), self.actor.team).to(batch.advantage)
         # With this batch counted in, or the first large rewards of a run would meet a scale that has not seen any.
         return_mean, return_deviation = self.value_scale.units(earned_moments)
         advantage = (batch.advantage - shift) / scale.maximum(LEAST_ADVANTAGE_SCALE * return_deviation)
@@ -137,6 +139,10 @@ class ActorCritic(Algorithm):
     def load_worker_state(self, state: dict[str, Any]) -> None:
         self._earned = state["earned"]
 
+    def _entropy_weight(self) -> Tensor:
+        first, last = self.settings.entr, self.settings.entr_final
+        return torch.tensor(-first if last is None else -first - self.progress * (last - first))
+
     def _scores(self, outputs: Outputs, steps: Rollout | Batch) -> Scores:
         value = self.critic(outputs.features, steps.inputs.observation, steps.elapsed)
         return Scores(*self.actor.score(outputs, steps.samples), value, outputs.extras.losses)
@@ -146,14 +152,10 @@ class ActorCritic(Algorithm):
         mean, deviation = self.value_scale.units()
         # Before any reward has been seen, the critic's outputs have no units, and must not leak into its targets.
         deviation = deviation * self.value_scale.known()
-        value, envs = mean + deviation * scaled_value, reward.shape[1]
-        observation, memory, elapsed = rollout.beyond
-        features = self.actor.features(observation, memory) if self.critic.reads_features else []
-        beyond = self.critic(features, map_tensors(lambda now: now[None], observation), elapsed[None])[0]
-        beyond = mean + deviation * beyond
-        next_value = torch.cat([value[1:], beyond[None, :envs]])
-        cuts = tuple(rollout.cut_off.unbind(1))
-        next_value[cuts] = torch.where(rollout.truncated[cuts], beyond[envs:], next_value[cuts])
+        next_value = torch.cat([scaled_value[1:], self._value(rollout.after)[None]])
+        cuts = next_value, rollout.truncated, rollout.finals, rollout.most_cuts
+        next_value = on_host(self._value_cuts, *cuts) if rollout.most_cuts is None else self._value_cuts(*cuts)
+        value, next_value = mean + deviation * scaled_value, mean + deviation * next_value
         advantage = generalized_advantages(
             reward,
             value,
@@ -172,8 +174,28 @@ class ActorCritic(Algorithm):
         baseline = self.critic(fresh.features, rollout.inputs.observation, rollout.elapsed)
         return returns - (mean + deviation * baseline), returns
 
+    def _value(self, situation: Situation) -> Tensor:
+        observation, memory, elapsed = situation
+        features = self.actor.features(observation, memory) if self.critic.reads_features else []
+        values: Tensor = self.critic(features, map_tensors(lambda now: now[None], observation), elapsed[None])
+        return values[0]
+
+    @torch.no_grad()
+    def _value_cuts(self, next_value: Tensor, truncated: Tensor, finals: list[Situation], most: int | None) -> Tensor:
+        """Where a life was cut off, the value of its final observation: every copy's first cut, then its second."""
+        steps, envs, _ = truncated.shape
+        cuts_so_far = truncated.any(-1).cumsum(0)
+        if not (most := int(cuts_so_far.max()) if most is None else most):
+            return next_value
+        by_row, copies = concatenate(finals), torch.arange(envs, device=truncated.device)
+        for cut in range(1, most + 1):
+            rows = (cuts_so_far < cut).sum(0).clamp(max=steps - 1) * envs + copies
+            value = self._value(map_tensors(itemgetter(rows), by_row))
+            next_value = torch.where(truncated & (cuts_so_far == cut)[..., None], value, next_value)
+        return next_value
+
     def _moments(self, values: Tensor, active: Tensor) -> Tensor:
         """`[3, classes]`: each class's count, sum and sum of squares."""
         values = values.double()
-        by_agent = torch.stack([active, active * values, active * values.square()]).sum((1, 2))
-        return torch.stack([members.sum(1) for members in split(by_agent, self.actor.team, 1)], 1)
+        sums = torch.stack([active, active * values, active * values.square()]).sum((1, 2))
+        return torch.stack([members.sum(1) for members in split(sums, self.actor.team, 1)], 1)

@@ -35,6 +35,9 @@ class Algorithm(nn.Module):
         """The share of the run's steps that is done."""
         return self.actor.progress
 
+    def reset(self, num_envs: int) -> None:
+        """This worker's copies are about to start afresh."""
+
     def prepare(self, rollout: Rollout) -> Any:
         """The batch that the calls below get."""
         return rollout

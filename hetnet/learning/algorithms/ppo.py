@@ -7,17 +7,19 @@ import torch
 from torch import Tensor
 
 from hetnet.learning.algorithms.actor_critic import ActorCritic, Batch, Scores
-from hetnet.learning.losses import clipped_surrogate_loss
+from hetnet.learning.kernels import clipped_surrogate
 from hetnet.learning.updates import Update
 
 
 class PPO(ActorCritic):
+    recordable = True
+
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         self.updates_per_batch = self.settings.ppo_epochs * self.settings.minibatches
 
     def policy_loss(self, batch: Batch, scores: Scores) -> Tensor:
-        return clipped_surrogate_loss(scores.log_prob, batch.scores.log_prob, batch.advantage, self.settings.clip_ratio)
+        return clipped_surrogate(scores.log_prob, batch.scores.log_prob, batch.advantage, self.settings.clip_ratio)
 
     def updates(self, batch: Batch) -> Iterator[Update]:
         """A minibatch is a choice of copies, so that memory runs through each one's steps in order."""

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from hetnet.policies.channel.messages import Message
 from hetnet.policies.channel.noise import Noise
+from hetnet.policies.kernels import Linear
 from hetnet.settings.groups import ModelSettings
 
 
@@ -13,8 +14,8 @@ class BinaryCodec(nn.Module):
     def __init__(self, width: int, settings: ModelSettings) -> None:
         super().__init__()
         self.noisy = settings.binarizer == "gumbel"
-        self.to_bits = nn.Linear(width, settings.msg_dim)
-        self.from_bits = nn.Linear(settings.msg_dim, width)
+        self.to_bits = Linear(width, settings.msg_dim)
+        self.from_bits = Linear(settings.msg_dim, width)
 
     def encode(self, message: Message, noise: Noise) -> Message:
         parts = [noise.binarize(self.to_bits(part), self.noisy) for part in message.parts()]

@@ -1,11 +1,13 @@
 """Who can reach whom, and how often a link fails. Link tensors are `[time, envs, receivers, senders]`."""
 
 import math
+from statistics import NormalDist
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from hetnet.native import on_host
 from hetnet.settings.groups import ChannelSettings
 from hetnet.system.errors import BadInputError
 from hetnet_envs.interface import Observation
@@ -27,13 +29,14 @@ class Links(NamedTuple):
 
 def loss_chance(distance: Tensor, reach: Tensor, least: float, at_range: float) -> Tensor:
     """erfc(erfinv(1 - 2p) r / d) / 2, which is p at the range r; never below `least`."""
-    margin = float(torch.erfinv(torch.tensor(1 - 2 * at_range, dtype=torch.float64)))
+    margin = -NormalDist().inv_cdf(at_range) / math.sqrt(2)  # erfinv(1 - 2p)
     return (torch.erfc(margin * (reach / distance).nan_to_num(nan=math.inf)) / 2).clamp(min=least)
 
 
 class LinkRules(nn.Module):
     others: Tensor
     reach: Tensor
+    checks_positions = True  # an adapter marks a missing one with NaN; a built-in task has none missing
 
     def __init__(self, team: Team, settings: ChannelSettings) -> None:
         super().__init__()
@@ -67,11 +70,14 @@ class LinkRules(nn.Module):
         positions = observation.positions
         if positions is None:
             raise BadInputError(_NO_POSITIONS.format("this environment"))
-        # Adapters mark a missing position with NaN. They give `active` too, so built-in grids skip this wait.
-        if active is not None and (unplaced := positions.isnan().any(-1) & active).any():
-            raise BadInputError(_NO_POSITIONS.format(self.team.agents[int(unplaced.nonzero()[0, -1])]))
+        if active is not None and self.checks_positions:
+            on_host(self._require_positions, positions, active)
         distance = (positions[..., :, None, :] - positions[..., None, :, :]).norm(dim=-1)
         loss = None
         if self.settings.lossy_comm:
             loss = loss_chance(distance, self.reach, self.settings.min_comm_loss, self.settings.max_comm_loss)
         return Links(possible, possible & (distance <= self.reach), loss)
+
+    def _require_positions(self, positions: Tensor, active: Tensor) -> None:
+        if (unplaced := positions.isnan().any(-1) & active).any():
+            raise BadInputError(_NO_POSITIONS.format(self.team.agents[int(unplaced.nonzero()[0, -1])]))

@@ -69,16 +69,20 @@ class Inbox:
 
     def dot(self, query: Tensor, keys: Tensor) -> Tensor:
         """`[batch, agents, neighbours]`, from each receiver's query and keys that are laid out like `messages`."""
-        return query @ keys.squeeze(1).mT if keys.shape[1] == 1 else (keys @ query.unsqueeze(-1)).squeeze(-1)
+        if keys.shape[1] == 1:
+            return kernels.pair_dots(query, keys.squeeze(1))
+        return (keys @ query.unsqueeze(-1)).squeeze(-1)
 
     def softmax(self, scores: Tensor) -> Tensor:
         """Weights over the neighbours that are heard. With none they are all 0, and no gradient is NaN."""
-        return kernels.softmax(scores.masked_fill(~self.mask, -1e9), -1) * self.mask
+        return kernels.masked_softmax(scores, self.mask)
 
     def weighted_sum(self, weights: Tensor, values: Tensor | None = None) -> Tensor:
         """The messages, or `values` laid out like them, summed with weights that must be 0 outside the mask."""
         values = self.messages if values is None else values
-        return weights @ values.squeeze(1) if values.shape[1] == 1 else (weights.unsqueeze(-2) @ values).squeeze(-2)
+        if values.shape[1] == 1:
+            return kernels.mix(weights, values.squeeze(1))
+        return (weights.unsqueeze(-2) @ values).squeeze(-2)
 
     def mean(self) -> Tensor:
         """Of the messages that are heard; 0 with none."""

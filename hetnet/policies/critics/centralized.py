@@ -12,6 +12,7 @@ from hetnet_envs.interface import Observation
 
 class CentralizedCritic(NodeCritic):
     value_of = "team"
+    recordable = True
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)

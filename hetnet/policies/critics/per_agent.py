@@ -5,3 +5,4 @@ from hetnet.policies.critics.per_class import PerClassCritic
 
 class PerAgentCritic(PerClassCritic):
     value_of = "agent"
+    recordable = True

@@ -12,6 +12,7 @@ from hetnet_envs.interface import Observation
 
 class PerClassCritic(NodeCritic):
     value_of = "class"
+    recordable = True
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
@@ -20,5 +21,5 @@ class PerClassCritic(NodeCritic):
         self.clock = Clock(self.heads[0].width, self.settings)
 
     def forward(self, features: list[Tensor], observation: Observation, elapsed: Tensor) -> Tensor:
-        context, gain = self.context(features, observation), self.clock(elapsed)
-        return join([head(members, context, gain) for head, members in zip(self.heads, features, strict=True)])
+        context, shift = self.context(features, observation), self.clock(elapsed)
+        return join([head(members, context, shift) for head, members in zip(self.heads, features, strict=True)])

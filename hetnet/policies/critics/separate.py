@@ -15,6 +15,7 @@ from hetnet_envs.interface import Observation
 
 class SeparateCritic(StateCritic):
     reads_features = False
+    recordable = True
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
@@ -30,11 +31,12 @@ class SeparateCritic(StateCritic):
         self.clock = Clock(self.heads[0].width if self.reads_state else size, settings)
 
     def forward(self, features: list[Tensor], observation: Observation, elapsed: Tensor) -> Tensor:
-        by_class, gain = zip(self.heads, self.encoders(observation.exact()), strict=True), self.clock(elapsed)
+        by_class, shift = zip(self.heads, self.encoders(observation.exact()), strict=True), self.clock(elapsed)
         if self.reads_state:
             [state] = self.state_features(observation)
-            return join([head(hidden, state, gain) for head, hidden in by_class])
-        return join([head(hidden if gain is None else hidden * gain) for head, hidden in by_class]).squeeze(-1)
+            return join([head(hidden, state, shift) for head, hidden in by_class])
+        # With no hidden layer left to shift, the time scales the features.
+        return join([head(hidden if shift is None else hidden * (1 + shift)) for head, hidden in by_class]).squeeze(-1)
 
     def measure(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
         yield from super().measure(observation, active)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from hetnet.policies.attention import Attention
 from hetnet.policies.by_class import ByClass, join, split
 from hetnet.policies.critics.critic import StateCritic
+from hetnet.policies.kernels import Linear
 from hetnet.settings.groups import ModelSettings
 from hetnet_envs.interface import Observation
 from hetnet_envs.team import Team
@@ -19,7 +20,7 @@ class ClassReport(nn.Module):
     def __init__(self, feature_size: int, heads: int, head_size: int) -> None:
         super().__init__()
         self.size = nn.Parameter(torch.zeros(heads, head_size))
-        self.message = nn.Linear(feature_size, heads * head_size, bias=False)
+        self.message = Linear(feature_size, heads * head_size, bias=False)
         self.attention = Attention(heads, head_size)
 
     def forward(self, node: Tensor, features: Tensor, active: Tensor | None) -> Tensor:

@@ -1,7 +1,24 @@
-"""The fast paths. Each gives the values and gradients of the plain equations in its docstring, only sooner."""
+"""The blocks that have a compiled kernel. Each stands beside its twin: the same thing in plain torch.
 
-from hetnet.policies.kernels.attention import attend
-from hetnet.policies.kernels.dense import linear_tanh, log_softmax, narrow_linear, softmax
-from hetnet.policies.kernels.recurrent import gru
+The twin is the one to read. It is also what runs on a GPU, in float64, and where no kernels were built.
+"""
 
-__all__ = ["attend", "gru", "linear_tanh", "log_softmax", "narrow_linear", "softmax"]
+from hetnet.policies.kernels.attention import attend, masked_softmax, mix, pair_dots
+from hetnet.policies.kernels.dense import Activation, Linear, dense
+from hetnet.policies.kernels.distributions import draw, score_categorical, score_gaussian
+from hetnet.policies.kernels.recurrent import gru, lstm
+
+__all__ = [
+    "Activation",
+    "Linear",
+    "attend",
+    "dense",
+    "draw",
+    "gru",
+    "lstm",
+    "masked_softmax",
+    "mix",
+    "pair_dots",
+    "score_categorical",
+    "score_gaussian",
+]

@@ -1,73 +1,85 @@
-"""A GRU over a stretch of time."""
+"""The GRU and the LSTM over a stretch of time, with the weights U, b, W, c of torch's cells.
 
+`inputs` is `[time, rows, features]`, `state` `[rows, state_size]`, and `keep` `[time, rows, 1]`, which is 0 where the
+state is cleared first. Each returns the state after every step.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
-from hetnet.policies.kernels.dense import aten, tanh_of_half_
+from hetnet import native
+from hetnet.policies.kernels.dense import LARGEST_WEIGHT, plain_linear
+
+SAVED = 4  # numbers that a kernel's backward pass needs of each unit and step
 
 
-class _GRU(torch.autograd.Function):
+def _gru_step(from_input: Tensor, from_memory: Tensor, hidden: Tensor) -> Tensor:
+    (x_reset, x_update, x_new), (h_reset, h_update, h_new) = from_input.chunk(3, -1), from_memory.chunk(3, -1)
+    reset, update = (x_reset + h_reset).sigmoid(), (x_update + h_update).sigmoid()
+    candidate = (x_new + reset * h_new).tanh()
+    return (1 - update) * candidate + update * hidden
+
+
+def _lstm_step(from_input: Tensor, from_memory: Tensor, state: Tensor) -> Tensor:
+    admit, forget, candidate, output = (from_input + from_memory).chunk(4, -1)
+    carry = forget.sigmoid() * state.chunk(2, -1)[1] + admit.sigmoid() * candidate.tanh()
+    return torch.cat([output.sigmoid() * carry.tanh(), carry], -1)
+
+
+def _plain(
+    step: Callable[..., Tensor], inputs: Tensor, state: Tensor, keep: Tensor, weights: Sequence[Tensor], bfloat16: bool
+) -> Tensor:
+    (u, b, w, c), states = weights, []
+    for from_input, kept in zip(plain_linear(inputs, u, b, bfloat16), keep, strict=True):
+        state = state * kept
+        state = step(from_input, plain_linear(state[:, : w.shape[1]], w, c, bfloat16), state)
+        states.append(state)
+    return torch.stack(states)
+
+
+def gru(inputs: Tensor, state: Tensor, keep: Tensor, *weights: Tensor, bfloat16: bool = False) -> Tensor:
+    """Cho et al., 2014."""
+    if _served(inputs, state, keep, weights, gates=3, states=1):
+        return _Cell.apply("gru", bfloat16, inputs, state, keep, *weights)  # type: ignore[no-any-return]
+    return _plain(_gru_step, inputs, state, keep, weights, bfloat16)
+
+
+def lstm(inputs: Tensor, state: Tensor, keep: Tensor, *weights: Tensor, bfloat16: bool = False) -> Tensor:
+    """Hochreiter and Schmidhuber, 1997. A state is the output, then the carry."""
+    if _served(inputs, state, keep, weights, gates=4, states=2):
+        return _Cell.apply("lstm", bfloat16, inputs, state, keep, *weights)  # type: ignore[no-any-return]
+    return _plain(_lstm_step, inputs, state, keep, weights, bfloat16)
+
+
+def _served(inputs: Tensor, state: Tensor, keep: Tensor, weights: Sequence[Tensor], gates: int, states: int) -> bool:
+    (steps, rows, features), size = inputs.shape, weights[2].shape[1]
+    width, tensors = gates * size, (state, keep, *weights)
+    needed = [(rows, states * size), (steps, rows, 1), (width, features), (width,), (width, size), (width,)]
+    fits = [it.shape for it in tensors] == needed and width * size <= LARGEST_WEIGHT and not keep.requires_grad
+    return fits and native.serves(inputs, *tensors)
+
+
+class _Cell(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, hidden: Tensor, keep: Tensor, *weights: Tensor) -> Tensor:
-        steps, rows, size = len(inputs), *hidden.shape
-        (u_gates, u_new), (b_gates, b_new), (w_gates, w_new), (c_gates, c_new) = (
-            weight.split_with_sizes([2 * size, size]) for weight in weights
-        )
-        w_gates, w_new, inputs = w_gates.t(), w_new.t(), inputs.flatten(0, 1)
-        # The inputs' share for all steps at once. Each step then adds the memory's share in place.
-        gates = torch.addmm(b_gates + c_gates, inputs, u_gates.t()).view(steps, rows, 2 * size)
-        candidates = torch.addmm(2 * b_new, inputs, u_new.t(), alpha=2).view(steps, rows, size)
-        previous, recalled, outputs = (torch.empty_like(candidates) for _ in range(3))
-        for t in range(steps):
-            before = torch.mul(hidden, keep[t], out=previous[t])
-            reset, update = gates[t].addmm_(before, w_gates).sigmoid_().chunk(2, 1)
-            recall = torch.addmm(c_new, before, w_new, out=recalled[t])
-            candidate = tanh_of_half_(candidates[t].addcmul_(reset, recall, value=2))
-            hidden = torch.lerp(candidate, before, update, out=outputs[t])
-        ctx.save_for_backward(inputs, keep, weights[0], weights[2], previous, recalled, gates, candidates, outputs)
-        return outputs
+    def forward(ctx: Any, cell: str, bfloat16: bool, *tensors: Tensor) -> Tensor:
+        inputs, state, keep, u, b, w, c = map(Tensor.contiguous, tensors)
+        steps, rows, size = *inputs.shape[:2], w.shape[1]
+        ctx.cell, ctx.form = cell, (*inputs.shape, size, bfloat16)
+        states = state.new_empty(steps, *state.shape)
+        saved = state.new_empty(steps, rows, SAVED * size) if any(ctx.needs_input_grad) else None
+        native.call(cell, *ctx.form, inputs, state, keep, u, b, w, c, states, saved)
+        ctx.save_for_backward(inputs, state, keep, u, w, states, saved)
+        return states
 
     @staticmethod
-    def backward(ctx: Any, grad_outputs: Tensor) -> Any:
-        inputs, keep, input_weight, weight, previous, recalled, gates, candidates, outputs = ctx.saved_tensors
-        steps, rows, size = previous.shape
-        # By candidate, reset, update and recall: the inputs feed the first three, and the memory the last three.
-        grads = previous.new_empty(steps, rows, 4 * size)
-        carried = None
-        for t in reversed(range(steps)):
-            grad = grad_outputs[t] if carried is None else carried.add_(grad_outputs[t])
-            (reset, update), candidate = gates[t].chunk(2, 1), candidates[t]
-            grad_candidate, grad_reset, grad_update, grad_recall = grads[t].chunk(4, 1)
-            kept = grad * update
-            renewed = grad - kept
-            aten.tanh_backward.grad_input(renewed, candidate, grad_input=grad_candidate)
-            torch.mul(renewed, outputs[t] - candidate, out=grad_update)  # h' - n = z (h - n)
-            torch.mul(grad_candidate, reset, out=grad_recall)
-            aten.sigmoid_backward.grad_input(grad_candidate * recalled[t], reset, grad_input=grad_reset)
-            carried = kept.addmm_(grads[t, :, size:], weight).mul_(keep[t]) if t or ctx.needs_input_grad[1] else None
-        grads = grads.flatten(0, 1)
-        from_inputs, from_memory, sums = grads[:, : 3 * size], grads[:, size:], grads.sum(0)
-        return (
-            (from_inputs @ input_weight.roll(size, 0)).view(steps, rows, -1),
-            carried,
-            None,
-            (from_inputs.t() @ inputs).roll(-size, 0),
-            sums[: 3 * size].roll(-size),
-            from_memory.t() @ previous.flatten(0, 1),
-            sums[size:],
-        )
-
-
-def gru(inputs: Tensor, hidden: Tensor, keep: Tensor, *weights: Tensor) -> Tensor:
-    """`torch.nn.GRUCell` over `[time, rows, features]` inputs, with its weights U, b, W, c. Returns every hidden state.
-
-    `keep` `[time, rows, 1]` is 0 where the memory is cleared first.
-
-        r, z = sigmoid(U_rz x + b_rz + W_rz h + c_rz)
-        n = tanh(U_n x + b_n + r * (W_n h + c_n))
-        h' = (1 - z) * n + z * h
-    """
-    outputs: Tensor = _GRU.apply(inputs, hidden, keep, *weights)  # type: ignore[no-untyped-call]
-    return outputs
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        inputs, state, _, u, w, *_ = saved = ctx.saved_tensors
+        of_inputs = torch.empty_like(inputs), torch.empty_like(state) if ctx.needs_input_grad[3] else None
+        of_weights = torch.empty_like(u), u.new_empty(len(u)), torch.empty_like(w), w.new_empty(len(w))
+        native.call(f"{ctx.cell}_backward", *ctx.form, *saved, grad.contiguous(), *of_inputs, *of_weights)
+        return None, None, *of_inputs, None, *of_weights

@@ -9,18 +9,19 @@ x_j is the encoded observation. In the first round, h is the memory of the step 
 from torch import Tensor, nn
 
 from hetnet.policies.channel.messages import Absorbed, Inbox, Message
+from hetnet.policies.kernels import Linear
 from hetnet.policies.methods.method import Context, Method
 from hetnet.settings.groups import ModelSettings
 from hetnet_envs.team import Team
 
 
 class CommNet(Method):
-    shared_calls = feeds_memory = True
+    shared_calls = feeds_memory = recordable = True
 
     def __init__(self, team: Team, settings: ModelSettings) -> None:
         super().__init__(team, settings)
         self.divides_by_talkers = settings.comm_divisor == "talkers"
-        self.message = nn.Linear(self.hid_size, self.hid_size, bias=False)
+        self.message = Linear(self.hid_size, self.hid_size, bias=False)
         nn.init.zeros_(self.message.weight)  # as in HetNet: a link that training never used adds nothing
 
     def emit(self, memory: Tensor, context: Context) -> Message:

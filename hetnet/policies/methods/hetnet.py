@@ -14,17 +14,19 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from hetnet.policies.attention import Attention
 from hetnet.policies.by_class import ByClass, Layers
 from hetnet.policies.channel.messages import Absorbed, Inbox, Message
+from hetnet.policies.kernels import Linear
 from hetnet.policies.methods.method import Context, Method
 from hetnet.settings.groups import ModelSettings
 from hetnet_envs.team import AgentClass, Team
 
 
 class HetNet(Method):
+    recordable = True
+
     def __init__(self, team: Team, settings: ModelSettings) -> None:
         super().__init__(team, settings)
         self.residual, self.noisy = settings.residual, settings.binarizer == "gumbel"
@@ -67,7 +69,7 @@ class Relation(nn.Module):
     def __init__(self, input_size: int, heads: int, size: int, used: bool) -> None:
         super().__init__()
         self.used = used
-        self.message = nn.Linear(input_size, heads * size, bias=False)
+        self.message = Linear(input_size, heads * size, bias=False)
         # Zero, so that a pair of classes that never met in training adds nothing when they first do.
         nn.init.zeros_(self.message.weight)
         self.attention = Attention(heads, size)
@@ -75,7 +77,8 @@ class Relation(nn.Module):
     def emit(self, features: Tensor) -> Tensor:
         if not self.used:
             return features.new_zeros(()).expand(*features.shape[:2], self.message.out_features)
-        return linear(features, self.message.weight)
+        message: Tensor = self.message(features)
+        return message
 
 
 class HetGATLayer(nn.Module):
@@ -84,8 +87,8 @@ class HetGATLayer(nn.Module):
     def __init__(self, team: Team, input_size: int, settings: ModelSettings) -> None:
         super().__init__()
         heads, size = settings.num_heads, head_size(settings)
-        self.own = ByClass(team, lambda _: nn.Linear(input_size, heads * size, bias=False))
-        self.to_bits = ByClass(team, lambda _: nn.Linear(input_size, settings.msg_dim)) if settings.use_binary else None
+        self.own = ByClass(team, lambda _: Linear(input_size, heads * size, bias=False))
+        self.to_bits = ByClass(team, lambda _: Linear(input_size, settings.msg_dim)) if settings.use_binary else None
         sent_size = settings.msg_dim if settings.use_binary else input_size
 
         def relation(receiver: AgentClass, sender: AgentClass) -> Relation:

@@ -6,9 +6,10 @@ g'_j ~ Bernoulli(sigmoid(w . h'_j + b))
 
 from typing import NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from hetnet.policies.channel.messages import Absorbed, Inbox, Message
+from hetnet.policies.kernels import Linear
 from hetnet.policies.methods.commnet import CommNet
 from hetnet.policies.methods.method import Context
 from hetnet.settings.groups import ModelSettings
@@ -21,9 +22,11 @@ class Gated(NamedTuple):
 
 
 class IC3Net(CommNet):
+    recordable = True
+
     def __init__(self, team: Team, settings: ModelSettings) -> None:
         super().__init__(team, settings)
-        self.gate = None if settings.comm_action_one else nn.Linear(self.hid_size, 1)
+        self.gate = None if settings.comm_action_one else Linear(self.hid_size, 1, exact=True)
 
     def initial_memory(self, zeros: Tensor) -> Gated:
         return Gated(zeros, zeros[..., :1])

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import elu, leaky_relu, linear
+from torch.nn.functional import elu, leaky_relu
 
 from hetnet.policies.attention import Attention
 from hetnet.policies.by_class import Layers
 from hetnet.policies.channel.messages import Absorbed, Inbox, Message
+from hetnet.policies.kernels import Linear, dense
 from hetnet.policies.kernels.attention import NEGATIVE_SLOPE
 from hetnet.policies.methods.method import Context, Method
 from hetnet.settings.groups import ModelSettings
@@ -34,19 +35,19 @@ class Features(NamedTuple):
 class Scheduler(nn.Module):
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.ends = nn.Linear(size, 2 * max(1, size // 4))
-        self.score = nn.Linear(max(1, size // 4), 1)
+        self.ends = Linear(size, 2 * max(1, size // 4))
+        self.score = Linear(max(1, size // 4), 1)
 
 
 class GraphAttention(nn.Module):
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.message = nn.Linear(size, size)
+        self.message = Linear(size, size)
         self.attention = Attention(1, size)
 
 
 class MAGIC(Method):
-    shared_calls = True
+    shared_calls = recordable = True
 
     def __init__(self, team: Team, settings: ModelSettings) -> None:
         super().__init__(team, settings)
@@ -90,9 +91,9 @@ def graph_attention(attention: Attention, mine: Tensor, messages: Tensor, graph:
     The graph is a factor and not a mask, so that the scheduler also gets a gradient from the links that it closed.
     Otherwise nothing could open them again.
     """
-    as_receiver, as_sender = linear(mine, torch.cat([attention.receiver, attention.sender])).chunk(2, -1)
+    as_receiver, as_sender = dense(mine, torch.cat([attention.receiver, attention.sender])).chunk(2, -1)
     for_itself = leaky_relu(as_receiver + as_sender, NEGATIVE_SLOPE)
-    scores = leaky_relu(as_receiver + linear(messages, attention.sender).squeeze(-1), NEGATIVE_SLOPE)
+    scores = leaky_relu(as_receiver + dense(messages, attention.sender).squeeze(-1), NEGATIVE_SLOPE)
     with torch.no_grad():
         highest = scores.masked_fill(graph == 0, -torch.inf).amax(-1, keepdim=True).maximum(for_itself)
     kept, weights = (for_itself - highest).exp(), (scores - highest).clamp(max=0).exp() * graph

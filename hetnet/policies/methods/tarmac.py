@@ -5,22 +5,23 @@ a_jk = softmax over the senders k that j hears of (Q h_j) . key_k / sqrt(key siz
 h'_j = cell(x_j + sum over k of a_jk value_k, h_j)
 """
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from hetnet.policies.channel.messages import Absorbed, Inbox, Message
+from hetnet.policies.kernels import Linear
 from hetnet.policies.methods.method import Context, Method
 from hetnet.settings.groups import ModelSettings
 from hetnet_envs.team import Team
 
 
 class TarMAC(Method):
-    shared_calls = feeds_memory = True
+    shared_calls = feeds_memory = recordable = True
 
     def __init__(self, team: Team, settings: ModelSettings) -> None:
         super().__init__(team, settings)
         self.key_size = settings.msg_dim
-        self.query = nn.Linear(self.hid_size, self.key_size)
-        self.message = nn.Linear(self.hid_size, self.key_size + self.hid_size)
+        self.query = Linear(self.hid_size, self.key_size)
+        self.message = Linear(self.hid_size, self.key_size + self.hid_size)
 
     def emit(self, memory: Tensor, context: Context) -> Message:
         return Message(self.message(memory[..., : self.hid_size]))

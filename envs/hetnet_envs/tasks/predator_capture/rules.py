@@ -21,6 +21,8 @@ class Hunt(NamedTuple):
 
 
 class PredatorCapture(GridTeam[Hunt]):
+    recordable = True
+
     def place(self, agents: Tensor, targets: Tensor) -> Hunt:
         return Hunt(agents, targets, torch.zeros_like(agents, dtype=torch.bool))
 

@@ -31,11 +31,12 @@ class Traffic(NamedTuple):
 
 class TrafficJunction(Task[Traffic]):
     count_names = ("cars_delivered",)
+    recordable = True
 
     def __init__(self, options: TrafficJunctionOptions, num_envs: int, device: torch.device) -> None:
         super().__init__(options.max_steps, num_envs, device)
         self.options = options
-        self.add_rate = options.add_rate_max
+        self.add_rate = torch.tensor(options.add_rate_max, dtype=torch.float64, device=device)  # a recording reads it
         self.grid = Grid(grid_side(options.difficulty, options.dim), device)
         self.view = FieldOfView(self.grid, options.vision)
         entries = routes_by_entry(options.difficulty, options.dim)
@@ -54,7 +55,7 @@ class TrafficJunction(Task[Traffic]):
         options = self.options
         rise = max(0, epoch - options.curr_start) / max(1, options.curr_end - options.curr_start)
         rise = 1.0 if epoch >= options.curr_end else rise
-        self.add_rate = options.add_rate_min + rise * (options.add_rate_max - options.add_rate_min)
+        self.add_rate.fill_(options.add_rate_min + rise * (options.add_rate_max - options.add_rate_min))
 
     def start(self) -> Traffic:
         zeros = torch.zeros(self.num_envs, self.options.nagents, dtype=torch.long, device=self.device)

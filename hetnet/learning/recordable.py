@@ -1,0 +1,37 @@
+"""Whether a trainer's batches may be recorded and replayed, and whether a recording still holds."""
+
+from typing import Any
+
+from torch import nn
+
+from hetnet import native
+from hetnet.learning.algorithms.algorithm import Algorithm
+from hetnet.learning.collector import Collector
+from hetnet.policies.actor import can_record
+from hetnet.policies.critics.critic import Critic
+from hetnet_envs.support.records import tensors_of
+
+# Recording takes time and memory for each step and each update, which a short run would not win back.
+MOST_STEPS, MOST_UPDATES = 512, 256
+PLAIN = frozenset({bool, int, float, str, type(None)})
+
+
+def may_record(algorithm: Algorithm) -> bool:
+    if algorithm.settings.rollout_steps > MOST_STEPS or algorithm.updates_per_batch > MOST_UPDATES:
+        return False
+    return can_record(algorithm, Algorithm, Critic)
+
+
+def fingerprint(algorithm: Algorithm, collector: Collector) -> list[Any]:
+    """What a recording takes for granted, and a callback or a loaded state may yet change."""
+    modules: list[nn.Module] = list(algorithm.modules())
+    weights = [it for module in modules for it in (*module._parameters.values(), *module._buffers.values())]
+    attributes = [vars(part) for part in (*modules, collector.task) if part is not None]
+    return [
+        native.loaded(),
+        id(algorithm.settings),
+        [(it.data_ptr(), it.requires_grad) for it in weights if it is not None],
+        [it.shape for it in tensors_of((collector.carried, algorithm.worker_state()))],
+        [value for named in attributes for name, value in named.items() if type(value) in PLAIN and name != "progress"],
+        [len(module._forward_hooks) + len(module._forward_pre_hooks) for module in modules],
+    ]

@@ -1,0 +1,90 @@
+// A linear layer with its activation. The twin is in policies/kernels/dense.py.
+#pragma once
+
+#include "products.h"
+
+enum class Activation : Size { kNone, kRelu, kTanh };
+
+constexpr Size kBackwardRows = 120;  // at a time, so that a block's gradients are used while they are in the cache
+
+// Rows that are read down their columns must not all fall into a few sets of the cache.
+inline Size padded_stride(Size width) { return round_up(width, 32) + 16; }
+
+// A layer's gradients, summed over blocks of rows.
+class LayerGradient {
+ public:
+  LayerGradient(const float* weight, Size inputs, Size outputs, float* grad_weight, float* grad_bias, Precision precision)
+      : grads(kBackwardRows * padded_stride(outputs)),
+        stride(padded_stride(outputs)),
+        weight_(columns_of(weight, inputs), inputs, outputs, precision),
+        inputs_(inputs),
+        outputs_(outputs),
+        grad_weight_(grad_weight),
+        grad_bias_(grad_bias),
+        precision_(precision) {
+    std::fill_n(grad_weight, inputs * outputs, 0.f);
+    if (grad_bias) std::fill_n(grad_bias, outputs, 0.f);
+  }
+
+  // Count in the first `rows` of `grads`, which belong to these inputs.
+  void add(const float* x, Size x_stride, Size rows) {
+    Panels(columns_of(x, x_stride), inputs_, rows, precision_)
+        .multiply(columns_of(grads, stride), outputs_, {grad_weight_, inputs_}, grad_weight_, inputs_);
+    if (!grad_bias_) return;
+    for_parts(outputs_, [&](auto part) {
+      Vector even{}, odd{};
+      for (Size row = 0; row < rows; row += 2) {
+        even += load(grads + row * stride + part.at);
+        if (row + 1 < rows) odd += load(grads + (row + 1) * stride + part.at);
+      }
+      part(grad_bias_, part(grad_bias_) + even + odd);
+    });
+  }
+
+  void to_inputs(Size rows, Start start, float* out, Size out_stride) const {
+    weight_.multiply(rows_of(grads, stride), rows, start, out, out_stride);
+  }
+
+  Scratch<> grads;  // of the layer's outputs, for the caller to fill
+  const Size stride;
+
+ private:
+  Panels weight_;
+  Size inputs_, outputs_;
+  float *grad_weight_, *grad_bias_;
+  Precision precision_;
+};
+
+inline void dense(Size rows, Size inputs, Size outputs, Activation activation, Precision precision, const float* x,
+                  const float* weight, const float* bias, float* y) {
+  const Panels panels(rows_of(weight, inputs), outputs, inputs, precision);
+  for (Size first = 0; first < rows; first += kBlockRows) {
+    const Size count = std::min(kBlockRows, rows - first);
+    float* block = y + first * outputs;
+    panels.multiply(rows_of(x + first * inputs, inputs), count, {bias, 0}, block, outputs);
+    if (activation == Activation::kRelu) for_parts(count * outputs, [&](auto part) { part(block, relu(part(block))); });
+    if (activation == Activation::kTanh) for_parts(count * outputs, [&](auto part) { part(block, tanh(part(block))); });
+  }
+}
+EXPORT(dense)
+
+inline void dense_backward(Size rows, Size inputs, Size outputs, Activation activation, Precision precision,
+                           const float* x, const float* weight, const float* y, const float* grad_y, float* grad_x,
+                           float* grad_weight, float* grad_bias) {
+  LayerGradient layer(weight, inputs, outputs, grad_weight, grad_bias, precision);
+  for (Size first = 0; first < rows; first += kBackwardRows) {
+    const Size count = std::min(kBackwardRows, rows - first);
+    for (Size row = 0; row < count; ++row) {
+      const Size offset = (first + row) * outputs;
+      for_parts(outputs, [&](auto part) {
+        Vector grad = part(grad_y + offset);
+        if (activation == Activation::kRelu) grad = choose(part(y + offset) <= 0.f, Vector{}, grad);
+        if (activation == Activation::kTanh) grad *= 1.f - part(y + offset) * part(y + offset);
+        store(layer.grads + row * layer.stride + part.at, grad);
+      });
+    }
+    if (grad_x) layer.to_inputs(count, {}, grad_x + first * inputs, inputs);
+    layer.add(x + first * inputs, inputs, count);
+  }
+}
+EXPORT(dense_backward)

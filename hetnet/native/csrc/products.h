@@ -1,0 +1,220 @@
+// Matrix products, in tiles of 6 rows that stay in registers. In bfloat16, each 4-byte word holds two factors.
+#pragma once
+
+#include <array>
+
+#include "vectors.h"
+
+constexpr Size kTileRows = 6, kPanelWidth = TILE_VECTORS * kLanes;
+constexpr Size kBlockRows = 48, kBlockDepth = 8192 / kPanelWidth > 192 ? 192 : 8192 / kPanelWidth;  // for the L1 cache
+
+enum class Precision : Size { kFloat32, kBfloat16 };
+
+#ifdef __AVX512F__
+inline bool has_bfloat16() { return __builtin_cpu_supports("avx512bf16"); }
+#else
+inline bool has_bfloat16() { return false; }
+#endif
+PUBLIC int hetnet_has_bfloat16() { return has_bfloat16(); }
+
+// One factor. Entry (i, k) lies at data[i * across + k * along], where k is the axis that is summed over.
+struct Factor {
+  const float* data;
+  Size across, along;
+};
+
+inline Factor rows_of(const float* data, Size stride) { return {data, stride, 1}; }
+inline Factor columns_of(const float* data, Size stride) { return {data, 1, stride}; }
+
+inline std::uint32_t to_bfloat16(float value) {
+  const auto bits = bit_cast<std::uint32_t>(value);
+  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // to the nearest, and a tie to the even
+}
+
+inline float pair(float low, float high) { return bit_cast<float>(to_bfloat16(low) | to_bfloat16(high) << 16); }
+
+// Rounded to bfloat16, with neighbours along the depth sharing a word. `out` has count * (depth + 1) / 2 of them.
+inline Factor in_pairs(Factor factor, Size count, Size depth, float* out) {
+  const Size whole = depth / 2, pairs = (depth + 1) / 2;
+  if (factor.along == 1) {
+    for (Size i = 0; i < count; ++i) {
+      const float* row = factor.data + i * factor.across;
+#pragma omp simd
+      for (Size k = 0; k < whole; ++k) out[i * pairs + k] = pair(row[2 * k], row[2 * k + 1]);
+      if (whole < pairs) out[i * pairs + whole] = pair(row[depth - 1], 0);
+    }
+    return rows_of(out, pairs);
+  }
+  for (Size k = 0; k < pairs; ++k) {
+    const float* low = factor.data + 2 * k * factor.along;
+    if (k < whole) {
+#pragma omp simd
+      for (Size i = 0; i < count; ++i) out[k * count + i] = pair(low[i], low[factor.along + i]);
+    } else {
+      for (Size i = 0; i < count; ++i) out[k * count + i] = pair(low[i], 0);
+    }
+  }
+  return columns_of(out, count);
+}
+
+struct Float32 {
+  static Vector add_product(Vector sum, const float* a, Vector b) { return sum + *a * b; }
+};
+
+struct Bfloat16InSoftware {
+  static Vector add_product(Vector sum, const float* a, Vector b) {
+    const Bits left = Bits{} + bit_cast<std::uint32_t>(*a), right = Bits(b);
+    return sum + Vector(left & 0xffff0000) * Vector(right & 0xffff0000) + Vector(left << 16) * Vector(right << 16);
+  }
+};
+
+#ifdef __AVX512F__
+struct Bfloat16InHardware {
+  static Vector add_product(Vector sum, const float* a, Vector b) {
+    // As assembly, so that the compiler is not free to use this extension anywhere else.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(Bits{} + bit_cast<std::uint32_t>(*a)), "v"(b));
+    return sum;
+  }
+};
+#else
+using Bfloat16InHardware = Bfloat16InSoftware;
+#endif
+
+// What a product is added to: a matrix, one row for all (stride 0), or nothing.
+struct Start {
+  const float* data = nullptr;
+  Size stride = 0;
+};
+
+template <class Arithmetic, int Rows, int Vectors>
+void tile(Factor a, const float* panel, Size depth, Start start, float* out, Size out_stride) {
+  Vector sums[Rows][Vectors];
+#pragma GCC unroll 6
+  for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; ++j) sums[i][j] = load(start.data + i * start.stride + j * kLanes);
+  }
+  for (Size k = 0; k < depth; ++k) {
+    const float *left = a.data + k * a.along, *right = panel + k * kPanelWidth;
+#pragma GCC unroll 6
+    for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors; ++j) {
+        sums[i][j] = Arithmetic::add_product(sums[i][j], left + i * a.across, load(right + j * kLanes));
+      }
+    }
+  }
+#pragma GCC unroll 6
+  for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; ++j) store(out + i * out_stride + j * kLanes, sums[i][j]);
+  }
+}
+
+using Tiles = std::array<void (*)(Factor, const float*, Size, Start, float*, Size), kTileRows * TILE_VECTORS>;
+
+template <class Arithmetic, int... Index>
+constexpr Tiles make_tiles(std::integer_sequence<int, Index...>) {
+  return {tile<Arithmetic, Index / TILE_VECTORS + 1, Index % TILE_VECTORS + 1>...};
+}
+
+template <class Arithmetic>
+constexpr Tiles kTiles = make_tiles<Arithmetic>(std::make_integer_sequence<int, kTileRows * TILE_VECTORS>());
+
+// The right factor of a product, laid out in panels as the tiles read it.
+class Panels {
+ public:
+  Panels(Factor b, Size width, Size depth, Precision precision)
+      : paired_(precision == Precision::kBfloat16),
+        width_(width),
+        depth_(depth),
+        words_(paired_ ? (depth + 1) / 2 : depth),
+        data_(round_up(width, kPanelWidth) * words_),
+        pairs_(paired_ ? std::max(width, kBlockRows) * words_ : 0),
+        tiles_(!paired_ ? kTiles<Float32> : has_bfloat16() ? kTiles<Bfloat16InHardware> : kTiles<Bfloat16InSoftware>) {
+    if (paired_) b = in_pairs(b, width, depth, pairs_);
+    for (Size first = 0; first < width; first += kPanelWidth) {
+      pack({b.data + first * b.across, b.across, b.along}, std::min(kPanelWidth, width - first), data_ + first * words_);
+    }
+  }
+
+  // out[i, j] = start[i, j] + the sum over k of a(i, k) b(j, k)
+  void multiply(Factor a, Size rows, Start start, float* out, Size out_stride) const {
+    for (Size first = 0; first < rows; first += kBlockRows) {
+      const Size count = std::min(kBlockRows, rows - first);
+      Factor block{a.data + first * a.across, a.across, a.along};
+      if (paired_) block = in_pairs(block, count, depth_, pairs_);
+      float* target = out + first * out_stride;
+      Start from{start.data ? start.data + first * start.stride : nullptr, start.stride};
+      Size k = 0;
+      do {
+        const Factor part{block.data + k * block.along, block.across, block.along};
+        for (Size column = 0; column < width_; column += kPanelWidth) {
+          multiply_panel(part, count, k, column, from, target + column, out_stride);
+        }
+        from = {target, out_stride};
+      } while ((k += kBlockDepth) < words_);
+    }
+  }
+
+ private:
+  void pack(Factor b, Size count, float* panel) const {
+    if (count < kPanelWidth) std::fill_n(panel, words_ * kPanelWidth, 0.f);
+    if (b.across == 1 && count == kPanelWidth) {
+      for (Size k = 0; k < words_; ++k) std::memcpy(panel + k * kPanelWidth, b.data + k * b.along, 4 * kPanelWidth);
+      return;
+    }
+    Size j = 0;
+    for (; b.along == 1 && j + 4 <= count; j += 4) transpose_four(b.data + j * b.across, b.across, panel + j);
+    for (; j < count; ++j) {
+      for (Size k = 0; k < words_; ++k) panel[k * kPanelWidth + j] = b.data[j * b.across + k * b.along];
+    }
+  }
+
+  void transpose_four(const float* rows, Size stride, float* out) const {
+    Size k = 0;
+    for (; k + 4 <= words_; k += 4) {
+      const Quad a = load<Quad>(rows + k), b = load<Quad>(rows + stride + k);
+      const Quad c = load<Quad>(rows + 2 * stride + k), d = load<Quad>(rows + 3 * stride + k);
+      const Quad ab_low{a[0], b[0], a[1], b[1]}, ab_high{a[2], b[2], a[3], b[3]};
+      const Quad cd_low{c[0], d[0], c[1], d[1]}, cd_high{c[2], d[2], c[3], d[3]};
+      store(out + k * kPanelWidth, Quad{ab_low[0], ab_low[1], cd_low[0], cd_low[1]});
+      store(out + (k + 1) * kPanelWidth, Quad{ab_low[2], ab_low[3], cd_low[2], cd_low[3]});
+      store(out + (k + 2) * kPanelWidth, Quad{ab_high[0], ab_high[1], cd_high[0], cd_high[1]});
+      store(out + (k + 3) * kPanelWidth, Quad{ab_high[2], ab_high[3], cd_high[2], cd_high[3]});
+    }
+    for (; k < words_; ++k) {
+      store(out + k * kPanelWidth, Quad{rows[k], rows[stride + k], rows[2 * stride + k], rows[3 * stride + k]});
+    }
+  }
+
+  void multiply_panel(Factor a, Size rows, Size k, Size column, Start start, float* out, Size out_stride) const {
+    static constexpr float kZeros[kPanelWidth] = {};
+    const Size count = std::min(kPanelWidth, width_ - column), depth = std::min(kBlockDepth, words_ - k);
+    const float* panel = data_ + column * words_ + k * kPanelWidth;
+    start = start.data ? Start{start.data + column, start.stride} : Start{kZeros, 0};
+    if (count % kLanes == 0) return run_tiles(a, rows, panel, depth, count, start, out, out_stride);
+    // Whole vectors would run past the end of a row.
+    float padded[kBlockRows * kPanelWidth];
+    run_tiles(a, rows, panel, depth, count, {kZeros, 0}, padded, kPanelWidth);
+    for (Size j = 0; j < count; ++j) {
+      for (Size i = 0; i < rows; ++i) {
+        out[i * out_stride + j] = start.data[i * start.stride + j] + padded[i * kPanelWidth + j];
+      }
+    }
+  }
+
+  void run_tiles(Factor a, Size rows, const float* panel, Size depth, Size count, Start start, float* out,
+                 Size out_stride) const {
+    for (Size i = 0; i < rows; i += kTileRows) {
+      const auto run = tiles_[(std::min(kTileRows, rows - i) - 1) * TILE_VECTORS + (count - 1) / kLanes];
+      run({a.data + i * a.across, a.across, a.along}, panel, depth, {start.data + i * start.stride, start.stride},
+          out + i * out_stride, out_stride);
+    }
+  }
+
+  bool paired_;
+  Size width_, depth_, words_;
+  Scratch<> data_, pairs_;
+  const Tiles& tiles_;
+};
