@@ -12,7 +12,12 @@ from measuring import A2C, alternate, gflops, speed_of, training
 # As JaxMARL's IPPO and rl-tools' PPO: no messages, no memory, and a 2 x 64 critic apart from the 2 x 64 actor.
 PLAIN = {"model": "independent", "critic": "separate", "last_action": False, "memory": "none", "encoder_layers": 2}
 IPPO = PLAIN | {"env_name": "simple_spread", "activation": "tanh", "ppo_epochs": 4, "minibatches": 4}
-PENDULUM = PLAIN | {"env_name": "pendulum:Pendulums", "normalize_observations": True, "ppo_epochs": 2, "minibatches": 16}
+PENDULUM = PLAIN | {
+    "env_name": "pendulum:Pendulums",
+    "normalize_observations": True,
+    "ppo_epochs": 2,
+    "minibatches": 16,
+}
 CASES = {
     "HetNet, A2C, pcp": A2C | {"vision": 0},
     "HetNet, A2C, pcp, bf16": A2C | {"vision": 0, "precision": "bf16"},
