@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CSRC := hetnet/native/csrc
+# Releases of clang-format differ in what they ask for, so a pinned one is fetched where that can be done.
+CLANG_FORMAT ?= $(if $(shell command -v micromamba),.venv/tools/bin/clang-format,clang-format)
+WARNINGS := $(CXX) -std=c++17 -fopenmp-simd -fsyntax-only -Wall -Wextra -Werror
 
 .PHONY: train test lint setup
 
@@ -9,15 +13,24 @@ train: setup
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
-lint: setup
+lint: setup $(filter .venv/%,$(CLANG_FORMAT))
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(CLANG_FORMAT) --dry-run -Werror $(CSRC)/*
+	$(WARNINGS) $(CSRC)/baseline.cpp
+ifeq ($(shell uname -m),x86_64)
+	$(WARNINGS) -march=haswell $(CSRC)/avx2.cpp
+	$(WARNINGS) -march=skylake-avx512 $(CSRC)/avx512.cpp
+endif
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: pyproject.toml constraints.txt setup.py $(wildcard $(CSRC)/*)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
 	touch $@
+
+.venv/tools/bin/clang-format:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/tools --channel conda-forge clang-format=22

@@ -236,6 +236,7 @@ def operations(x, y, whole, flag, wide):
         *(x.gather(1, index), x.index_select(1, index[0, :, 0]), x.transpose(0, 1)[index[..., 0]], x[0 * index, index]),
         *(x.clone().scatter_add_(1, index, x), x.clone().scatter_(1, index, 5.0), x.contiguous().topk(1).values),
         *(torch.nn.functional.pad(x, (1, 2)), x.clone().mul_(y).clamp_(max=0.2), torch.tensor([1.0]).add_(x[0, 0, 0])),
+        *(x.hypot(y), torch.nn.functional.softplus(x, beta=30), (x / y).nan_to_num(0, 0, 0), torch.arange(3).mul_(2)),
         *torch.autograd.grad(loss, graded),
     ]
 
@@ -252,7 +253,7 @@ def test_a_program_does_torchs_operations_on_tensors_of_any_layout(build, shape)
             found = programs.run(0, lambda: operations(*tensors))
         torch.testing.assert_close(found, operations(*tensors), atol=1e-4, rtol=1e-5)
     left_to_torch = {str(step.function) for step in programs[0].program.steps if hasattr(step, "function")}
-    assert left_to_torch <= {"aten.abs.default", "aten.remainder.Scalar"}
+    assert left_to_torch == {"aten.remainder.Scalar"}
 
 
 def test_an_index_out_of_range_is_an_error_in_a_replay_too(build):

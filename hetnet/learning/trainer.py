@@ -105,6 +105,12 @@ class Trainer(Learner):
         overridden = type(self) is not Trainer or vars(self).keys() & vars(Trainer).keys()
         return not overridden and may_record(self.algorithm)
 
+    @property
+    def compute(self) -> dict[str, Any]:
+        """Which path the arithmetic takes."""
+        library = native.loaded() if native.serves(*self.params) else None
+        return {"kernels": library.name if library else native.OFF, "precision": self.precision, "replays": self.replays}
+
     def run_batch(self, epoch: int) -> tuple[Any, Stat]:
         self.env.set_epoch(epoch)
         played = self._play()

@@ -108,7 +108,8 @@ def _flip(out: Tensor, x: Tensor, dims: Sequence[int]) -> None:
 
 
 def _reduce(kernel: str, out: Tensor, x: Tensor, dim: Any = None, *_: object, **__: object) -> None:
-    _require(x.numel() and x.dim() and x.dtype == out.dtype)
+    _require(x.numel() and x.dtype == out.dtype)
+    x = x if x.dim() else x[None]
     axes = sorted(axis % x.dim() for axis in ([dim] if isinstance(dim, int) else dim or range(x.dim())))
     kept, reduced = (
         layout(x.dtype, [x.shape[axis] for axis in chosen], [x.stride(axis) for axis in chosen])
@@ -155,8 +156,8 @@ RULES: dict[str, Callable[..., None]] = {
     **dict.fromkeys(["zero", "zeros", "zeros_like", "new_zeros"], partial(_filled, 0)),
     **dict.fromkeys(["ones", "ones_like", "new_ones"], partial(_filled, 1)),
     **dict.fromkeys(["fill", "full", "full_like", "new_full"], _filled_with_last),
-    **{name: partial(pointwise, name) for name in ("mul", "maximum", "minimum", "where", "sqrt")},
-    **{name: partial(_only_for, torch.float32, name) for name in ("exp", "sigmoid", "tanh", "relu")},
+    **{name: partial(pointwise, name) for name in ("mul", "maximum", "minimum", "where", "sqrt", "abs")},
+    **{name: partial(_only_for, torch.float32, name) for name in ("exp", "sigmoid", "tanh", "relu", "hypot")},
     **{name: partial(_compare, name, False) for name in ("eq", "ne", "lt", "le")},
     **{name: partial(_reduce, name) for name in ("sum", "amax", "amin")},
     "copy": lambda out, _, source, *__: _copy(out, source),
@@ -164,6 +165,7 @@ RULES: dict[str, Callable[..., None]] = {
     "sub": lambda out, a, b, alpha=1: pointwise("sub", out, a, b) if alpha == 1 else _add(out, a, b, -alpha),
     "rsub": lambda out, a, b, alpha=1: pointwise("mul_add", out, a, -alpha, b),
     "neg": lambda out, x: pointwise("mul", out, x, -1),
+    "softplus": lambda out, x, beta=1, threshold=20: _only_for(torch.float32, "softplus", out, x, beta, threshold),
     "div": _div,
     "pow": _pow,
     "clamp": _clamp,

@@ -113,14 +113,13 @@ class Program:
                 continue
             for function, *places in stretch:
                 (arguments, keywords), results = tree_map_only(Place, Place.tensor, places)
-                calls.append(partial(_run_into, results, partial(function, *arguments, **keywords)))
+                bound = partial(function, *arguments, **keywords)
+                calls.append(partial(_run_into, results, bound) if results else bound)
         return calls
 
 
 def _run_into(results: list[Tensor], function: Callable[[], Any]) -> None:
-    returned = function()
-    if results:
-        copy_into(results, tensors_of(returned))
+    copy_into(results, tensors_of(function()))
 
 
 def copy_into(targets: list[Tensor], sources: list[Tensor]) -> None:

@@ -4,6 +4,7 @@ A replay runs none of the function's Python. So the function must not read a ten
 them, and whatever changes between calls must be a tensor. What cannot keep to that goes through `on_host`.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -26,6 +27,7 @@ from hetnet_envs.support.records import map_tensors, tensors_of
 
 Result = TypeVar("Result")
 UNFILLED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+DRAWS = {"rand": Tensor.uniform_, "rand_like": Tensor.uniform_, "randn": Tensor.normal_, "randn_like": Tensor.normal_}
 READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 _recorder: ContextVar["Recorder | None"] = ContextVar("recorder", default=None)
@@ -65,6 +67,8 @@ class Recorder(TorchDispatchMode):
         self.steps: list[KernelStep | PythonStep] = []
         self._blocks: list[Block] = []
         self._alive: WeakKeyDictionary[UntypedStorage, Block] = WeakKeyDictionary()
+        self._draws: defaultdict[int, list[PythonStep]] = defaultdict(list)  # by the step that they go ahead of
+        self._last_to_draw = 0  # the end of the latest step that may have drawn random numbers in its own way
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -75,6 +79,8 @@ class Recorder(TorchDispatchMode):
             block.storage = storage
         library = loaded()
         assert library is not None
+        for index in reversed(self._draws):
+            self.steps[index:index] = self._draws[index]
         return Program(library, self.steps, self._blocks, workspace)
 
     def add_kernel(self, kernel: str, arguments: Sequence[Any]) -> None:
@@ -83,6 +89,14 @@ class Recorder(TorchDispatchMode):
     def add_python(self, function: Callable[..., Any], arguments: Any, keywords: Any, results: list[Tensor]) -> None:
         self._note_new(results)
         self.steps.append(PythonStep(function, *tree_map_only(Tensor, self._place, [(arguments, keywords), results])))
+        if not hasattr(function, "tags") or torch.Tag.nondeterministic_seeded in function.tags:
+            self._last_to_draw = len(self.steps)
+
+    def _add_draw(self, fill: Callable[..., Tensor], result: Tensor, generator: torch.Generator | None) -> None:
+        """Draws keep their order but go early and together, since a lone return to torch finds the caches cold."""
+        place = self._place(result)
+        place.block.first = self._last_to_draw
+        self._draws[self._last_to_draw].append(PythonStep(fill, ((place,), {"generator": generator}), []))
 
     def __torch_dispatch__(self, operation: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         (name, kind), keywords = _describe(operation), keywords or {}
@@ -101,7 +115,13 @@ class Recorder(TorchDispatchMode):
             self.add_python(operation, arguments, keywords, [])
             return operation(*arguments, **keywords)
         result = operation(*arguments, **keywords)
+        if name == "arange":  # the same every time
+            with self:
+                return result.clone()
         self._note_new(made := tensors_of(result))
+        if name in DRAWS:
+            self._add_draw(DRAWS[name], result, keywords.get("generator"))
+            return result
         has_work = name not in UNFILLED and any(map(Tensor.numel, made))
         if has_work and not _lowered(name, result, arguments, keywords):
             self.add_python(operation, arguments, keywords, made)

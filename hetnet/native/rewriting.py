@@ -1,5 +1,6 @@
 """Torch operations written in simpler ones, which have kernels. None means that the operation stays as it is."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -58,6 +59,10 @@ def _lerp(start: Tensor, end: Tensor, weight: Tensor | float) -> Tensor | None:
     return start.add(end - start, alpha=weight) if weight < 0.5 else end.add(end - start, alpha=weight - 1)
 
 
+def _nan_to_num(x: Tensor, *replacements: float | None) -> Tensor | None:
+    return torch.where(x.abs() < math.inf, x, 0) if replacements == (0, 0, 0) else None
+
+
 REWRITES: dict[str, Callable[..., Any]] = {
     "sum": _sum,
     "mean": _mean,
@@ -67,6 +72,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "slice_backward": _slice_backward,
     "select_backward": _select_backward,
     "lerp": _lerp,
+    "nan_to_num": _nan_to_num,
     "sigmoid_backward": lambda grad, y: grad * y * (1 - y),
     "tanh_backward": lambda grad, y: grad * (1 - y * y),
     "lift_fresh": Tensor.clone,  # a constant from Python, which later steps may change in place

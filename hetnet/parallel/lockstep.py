@@ -7,7 +7,7 @@ from hetnet.parallel.job import Job, ShouldStop, TrainResult
 from hetnet.parallel.protocol import SUMS, Gradient, SharedState, Stat, add_stats
 from hetnet.parallel.shared_memory import Layout
 from hetnet.parallel.worker import Command, Worker
-from hetnet.system.user_code import user_code
+from hetnet.system.user_code import ready_for_user_code, user_code
 
 
 def _catch_up(worker: Worker, version: int) -> None:
@@ -52,7 +52,9 @@ def train_in_lockstep(job: Job, epoch: int, batches: int, should_stop: ShouldSto
     stat: Stat = {"num_steps": 0}
     all_counts, stopped = [], False
     for _ in range(batches):
-        new, counts = _batch(job, epoch)
+        job.pool.renew(range(job.config.nprocesses), job.save_command)
+        with job.streams, ready_for_user_code(job.config.worker_timeout):
+            new, counts = _batch(job, epoch)
         stat = add_stats([stat, new])
         all_counts.append(counts)
         if stopped := any(job.machines.sum_numbers(should_stop())):
@@ -62,7 +64,6 @@ def train_in_lockstep(job: Job, epoch: int, batches: int, should_stop: ShouldSto
 
 def _batch(job: Job, epoch: int) -> tuple[Stat, Stat]:
     pool = job.pool
-    pool.renew(range(job.config.nprocesses), job.save_command)
     collected = pool.ask_all(Collect(job.version, job.shared_state(epoch)))
     pooled = add_stats(job.machines.gather(add_stats(collected.values())))
     pooled.pop(SUMS, None)
@@ -97,7 +98,7 @@ def _update(job: Job, gradients: dict[int, Gradient]) -> Stat:
     )
     if not steps:
         return {}
-    with job.streams, user_code("the optimizer's step", job.config.worker_timeout, yields_to_stop=False):
+    with user_code("the optimizer's step", job.config.worker_timeout, yields_to_stop=False):
         norm = math.nan if bad_losses else job.master.step(steps, job.clock())
     if not math.isfinite(norm):
         return {"skipped_updates": 1}

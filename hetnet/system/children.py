@@ -85,7 +85,10 @@ def adopting(thorough: bool) -> Iterator[None]:
 
     All threads share the mark. So in any but the main one, whose program may be starting others, only forks count.
     """
-    helper, thread = _running_sweeper(), threading.get_ident()
+    if (thread := threading.get_ident()) in _adopting and not thorough:
+        yield
+        return
+    helper = _running_sweeper()
     with ExitStack() as stack:
         if thread not in _adopting:
             _adopting.add(thread)

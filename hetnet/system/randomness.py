@@ -56,14 +56,18 @@ class PrivateStreams:
 
     def __init__(self) -> None:
         self._inner: tuple[Any, ...] | None = None
+        self._depth = 0  # entering again from inside costs next to nothing
 
     def __enter__(self) -> None:
-        self._turn = _turn
-        self._turn.acquire()
-        self._outer = _swap(self._inner)
+        (turn := _turn).acquire()
+        if not self._depth:
+            self._turn, self._outer = turn, _swap(self._inner)
+        self._depth += 1
 
     def __exit__(self, *_: object) -> None:
-        self._inner = _swap(self._outer)
+        self._depth -= 1
+        if not self._depth:
+            self._inner = _swap(self._outer)
         self._turn.release()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hetnet.system.children import adopting
 from hetnet.system.errors import RunStopped, TrainingError
-from hetnet.system.watchdog import Stalled, watching
+from hetnet.system.watchdog import Stalled, interruptible, watching
 
 LEAST_START_TIMEOUT = 30.0  # a start imports libraries and launches simulators, so it may outlast any batch
 
@@ -27,6 +27,13 @@ def user_code(what: str, timeout: float, starting: bool = False, yields_to_stop:
         story = str(error) if isinstance(error, Stalled) else f"{what} called sys.exit({error.code!r})"
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name != "_interrupt"]
         raise TrainingError(f"{story}, here:\n{''.join(traceback.format_list(frames[-4:])).rstrip()}") from None
+
+
+@contextmanager
+def ready_for_user_code(timeout: float) -> Iterator[None]:
+    """Does the slow part of `user_code` once, for many short calls."""
+    with adopting(thorough=False), interruptible(timeout):
+        yield
 
 
 def close_quietly(close: Callable[[], None], timeout: float) -> None:

@@ -42,14 +42,14 @@ class _Watch:
 
 _watches: dict[int, _Watch] = {}  # each thread's innermost
 _lock = threading.Lock()
-_patrolling = False
+_patrolling = _interruptible = False
 
 
 def _forget() -> None:
-    global _lock, _patrolling
+    global _lock, _patrolling, _interruptible
     _watches.clear()
     stop_wanted.clear()
-    _lock, _patrolling = threading.Lock(), False
+    _lock, _patrolling, _interruptible = threading.Lock(), False, False
 
 
 os.register_at_fork(after_in_child=_forget)
@@ -65,16 +65,28 @@ def longest_wait() -> float:
 
 
 @contextmanager
+def interruptible(timeout: float) -> Iterator[None]:
+    """Inside, a signal can interrupt the main thread. Python lets no other handle signals."""
+    global _interruptible
+    if _interruptible or not timeout or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before, _interruptible = signal.signal(INTERRUPT, _interrupt) or signal.SIG_DFL, True
+    try:
+        yield
+    finally:
+        _interruptible = False
+        signal.signal(INTERRUPT, before)
+
+
+@contextmanager
 def watching(what: str, timeout: float, yields_to_stop: bool = True) -> Iterator[None]:
     """Raises `Stalled` after `timeout` seconds with no pulse. 0 is no watch."""
     global _patrolling
     thread = threading.get_ident()
-    outer = _watches.get(thread)
-    with ExitStack() as stack:
-        if timeout and threading.current_thread() is threading.main_thread():  # Python lets no other handle signals
-            stack.callback(signal.signal, INTERRUPT, signal.signal(INTERRUPT, _interrupt) or signal.SIG_DFL)
+    outer, limit = _watches.get(thread), timeout or math.inf
+    with interruptible(timeout):
         with _lock:
-            limit = timeout or math.inf
             _watches[thread] = _Watch(what, limit, yields_to_stop and bool(timeout), limit, PULSES[thread])
             if not _patrolling:
                 _patrolling = True

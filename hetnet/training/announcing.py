@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from hetnet.learning.trainer import Trainer
+from hetnet.native.library import builds
+from hetnet.policies.precision import has_fast_bfloat16
 from hetnet.parallel.strategies.strategy import Strategy
 from hetnet.runs.folder import Line, latest_with_episodes
 from hetnet.runs.progress import describe
@@ -21,7 +24,8 @@ class Announcer:
         config = self.config
         verb = f"Resuming at step {strategy.steps:,}:" if strategy.steps else "Training"
         print(f"{verb} {config.model} on {config.env_name} in {self.run_dir}")
-        print(f"Classes: {strategy.trainer.env.team}. Workers: {config.nprocesses} on {config.device}", flush=True)
+        print(f"Classes: {strategy.trainer.env.team}. Workers: {config.nprocesses} on {config.device}")
+        print(_arithmetic(strategy.trainer), flush=True)
 
     def end(self, metrics: list[Line], finished: bool) -> None:
         if metrics:
@@ -46,3 +50,12 @@ class Announcer:
     def _made_in_script(self) -> bool:
         names = [self.config.env_name, *(str(getattr(self.config, setting)) for setting in users_own(self.config))]
         return any("__main__:" in name or "<" in name for name in names)
+
+
+def _arithmetic(trainer: Trainer) -> str:
+    kernels, precision = trainer.compute["kernels"], trainer.precision
+    if precision == "bf16" and not has_fast_bfloat16(trainer.device):
+        precision += ", which is emulated here and slower than fp32"
+    if trainer.device.type == "cpu" and not builds():
+        kernels = "none were built, so this is slower plain torch (install again with a C++ compiler)"
+    return f"Kernels: {kernels}. Precision: {precision}"

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from gymnasium import spaces
 
+from hetnet import native
 from hetnet.evaluation.opening import one_copy_in_a_process, opened
 from hetnet.learning.algorithms.algorithm import Algorithm
 from hetnet.learning.assembly import assemble, find_plugins
@@ -37,6 +38,7 @@ def check_run(plan: Plan, env: Factory | str | None = None, steps: int = 1, **cl
     config = plan.config
     check_together(config)
     require_device(config.device)
+    native.loaded()  # a wrong choice of kernels is not to be blamed on a plug-in
     with user_code("importing the run's classes", config.worker_timeout, starting=True):
         plugins = find_plugins(config, plan.untrusted, **classes)
     require_memory_for_task(config)

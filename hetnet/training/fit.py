@@ -96,8 +96,9 @@ def fit(
             folder = stack.enter_context(closing(RunFolder(path)))
 
         def check(plan: Plan) -> None:
-            with user_code("making the callbacks", plan.config.worker_timeout, starting=True):
-                watchers.extend(make_callbacks(callbacks or plan.config.callbacks, "callbacks" not in plan.untrusted))
+            if wanted := callbacks or plan.config.callbacks:
+                with user_code("making the callbacks", plan.config.worker_timeout, starting=True):
+                    watchers.extend(make_callbacks(wanted, "callbacks" not in plan.untrusted))
             check_run(plan, env, **classes)
 
         plan, run_dir = machines.from_leader(lambda: _prepare(asked, check, claim))

@@ -115,6 +115,7 @@ class Recorder:
             **progress.counters,
             "cpu_peak_mb": [round(peak / MEBIBYTE, 1) for peak in peaks[0]],
             "gpu_peak_mb": [round(peak / MEBIBYTE, 1) for peak in peaks[1]],
+            "compute": self.trainer.compute,
             "time": time.time(),
         }
         for family in ("losses", "figures"):

@@ -61,7 +61,7 @@ class ActorCritic(Algorithm):
         self.critic = self.make_critic()
         self.reads_state = self.critic.reads_state
         self.value_scale = ValueScale(self.actor.team, shared=self.critic.value_of == "team")
-        self._earned = torch.zeros(())
+        self._earned, self._entropy_weight = torch.zeros(()), self._annealed_entropy_weight()
 
     def reset(self, num_envs: int) -> None:
         self._earned = torch.zeros(num_envs, len(self.actor.team.agents))
@@ -87,10 +87,11 @@ class ActorCritic(Algorithm):
     def update(self, batch: Batch) -> Update:
         scores = self.score(batch)
         drift = (scores.log_prob - batch.scores.log_prob).detach().square() / 2
-        weights: dict[str, Any] = {"value_loss": self.settings.value_coeff, "entropy": on_host(self._entropy_weight)}
+        weights: dict[str, Any] = {"value_loss": self.settings.value_coeff, "entropy": self._entropy_weight}
         return Update(self.losses(batch, scores), batch.active, weights, {"approx_kl": drift})
 
     def prepare(self, rollout: Rollout) -> Batch:
+        self._entropy_weight = on_host(self._annealed_entropy_weight)
         scores = self._scores(rollout.outputs, rollout)
         with torch.no_grad():
             reward = rollout.reward.clone()
@@ -139,7 +140,7 @@ class ActorCritic(Algorithm):
     def load_worker_state(self, state: dict[str, Any]) -> None:
         self._earned = state["earned"]
 
-    def _entropy_weight(self) -> Tensor:
+    def _annealed_entropy_weight(self) -> Tensor:
         first, last = self.settings.entr, self.settings.entr_final
         return torch.tensor(-first if last is None else -first - self.progress * (last - first))
 

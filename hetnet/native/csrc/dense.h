@@ -21,15 +21,29 @@ class LayerGradient {
         outputs_(outputs),
         grad_weight_(grad_weight),
         grad_bias_(grad_bias),
-        precision_(precision) {
-    std::fill_n(grad_weight, inputs * outputs, 0.f);
+        precision_(precision),
+        turned_(inputs % kLanes != 0 && outputs >= kLanes),
+        turned_sums_(turned_ ? inputs * stride : 0) {
+    std::fill_n(turned_ ? turned_sums_ + 0 : grad_weight, inputs * (turned_ ? stride : outputs), 0.f);
+    if (outputs % kLanes) std::fill_n(grads + 0, kBackwardRows * stride, 0.f);
     if (grad_bias) std::fill_n(grad_bias, outputs, 0.f);
+  }
+
+  ~LayerGradient() {
+    for (Size j = 0; turned_ && j < outputs_; ++j) {
+      for (Size i = 0; i < inputs_; ++i) grad_weight_[j * inputs_ + i] = turned_sums_[i * stride + j];
+    }
   }
 
   // Count in the first `rows` of `grads`, which belong to these inputs.
   void add(const float* x, Size x_stride, Size rows) {
-    Panels(columns_of(x, x_stride), inputs_, rows, precision_)
-        .multiply(columns_of(grads, stride), outputs_, {grad_weight_, inputs_}, grad_weight_, inputs_);
+    const Factor of_inputs = columns_of(x, x_stride), of_outputs = columns_of(grads, stride);
+    if (turned_) {
+      Panels(of_outputs, round_up(outputs_, kLanes), rows, precision_)
+          .multiply(of_inputs, inputs_, {turned_sums_, stride}, turned_sums_, stride);
+    } else {
+      Panels(of_inputs, inputs_, rows, precision_).multiply(of_outputs, outputs_, {grad_weight_, inputs_}, grad_weight_, inputs_);
+    }
     if (!grad_bias_) return;
     for_parts(outputs_, [&](auto part) {
       Vector even{}, odd{};
@@ -53,6 +67,8 @@ class LayerGradient {
   Size inputs_, outputs_;
   float *grad_weight_, *grad_bias_;
   Precision precision_;
+  bool turned_;  // the inputs do not fill whole vectors, so the sums are kept transposed
+  Scratch<> turned_sums_;
 };
 
 inline void dense(Size rows, Size inputs, Size outputs, Activation activation, Precision precision, const float* x,

@@ -21,13 +21,13 @@ EXPORT(running_sum)
 // `slope` is the loss's derivative by `log_prob`.
 inline void clipped_surrogate(Size size, double clip_ratio, const float* log_prob, const float* old_log_prob,
                               const float* advantage, float* loss, float* slope) {
-  const Vector low = spread(1 - clip_ratio), high = spread(1 + clip_ratio), cap = spread(20);
+  const Vector low = spread(1 - clip_ratio), high = spread(1 + clip_ratio);
   for_parts(size, [&](auto part) {
-    const Vector change = part(log_prob) - part(old_log_prob), ratio = exp(choose(change > cap, cap, change));
+    const Vector change = part(log_prob) - part(old_log_prob), ratio = exp(at_most(change, 20));
     const Vector plain = ratio * part(advantage);
     const Vector clipped = choose(ratio < low, low, choose(ratio > high, high, ratio)) * part(advantage);
     part(loss, -choose(clipped < plain, clipped, plain));
-    part(slope, choose((clipped < plain) | (change > cap), Vector{}, -plain));
+    part(slope, choose((clipped < plain) | (change > 20.f), Vector{}, -plain));
   });
 }
 EXPORT(clipped_surrogate)

@@ -96,6 +96,11 @@ inline Item select(bool condition, Item yes, Item no) {
   return condition ? yes : no;
 }
 
+inline float softplus(float x, float beta, float threshold) {
+  const float scaled = beta * x;
+  return scaled > threshold ? x : scaled < -87 ? 0 : std::log1p(std::exp(scaled)) / beta;
+}
+
 POINTWISE(add, a[i] + b[i])
 POINTWISE(sub, a[i] - b[i])
 POINTWISE(mul, a[i] * b[i])
@@ -111,6 +116,9 @@ POINTWISE(le, a[i] <= b[i])
 POINTWISE(where, select(a[i] != 0, b[i], c[i]))
 POINTWISE(zero_unless_above, select(b[i] <= c[i], Item{}, a[i]))
 POINTWISE(sqrt, std::sqrt(a[i]))
+POINTWISE(abs, std::abs(a[i]))
+POINTWISE(hypot, std::sqrt(double(a[i]) * a[i] + double(b[i]) * b[i]))
+POINTWISE(softplus, softplus(a[i], b[i], c[i]))
 POINTWISE_VECTOR(exp)
 POINTWISE_VECTOR(sigmoid)
 POINTWISE_VECTOR(tanh)

@@ -86,16 +86,26 @@ struct Start {
   Size stride = 0;
 };
 
+// Rows of whole vectors of the right factor, one for each k.
+struct Panel {
+  const float* data;
+  Size stride, depth;
+  Size last;  // how many lanes of a row's last vector count
+};
+
 template <class Arithmetic, int Rows, int Vectors>
-void tile(Factor a, const float* panel, Size depth, Start start, float* out, Size out_stride) {
+void tile(const Factor& a, const Panel& b, const Start& start, float* out, Size out_stride) {
+  const Rest last{(Vectors - 1) * kLanes, b.last};
+  const bool ragged = b.last < kLanes;
   Vector sums[Rows][Vectors];
 #pragma GCC unroll 6
   for (int i = 0; i < Rows; ++i) {
+    const float* row = start.data + i * start.stride;
 #pragma GCC unroll 4
-    for (int j = 0; j < Vectors; ++j) sums[i][j] = load(start.data + i * start.stride + j * kLanes);
+    for (int j = 0; j < Vectors; ++j) sums[i][j] = j == Vectors - 1 && ragged ? last(row) : load(row + j * kLanes);
   }
-  for (Size k = 0; k < depth; ++k) {
-    const float *left = a.data + k * a.along, *right = panel + k * kPanelWidth;
+  for (Size k = 0; k < b.depth; ++k) {
+    const float *left = a.data + k * a.along, *right = b.data + k * b.stride;
 #pragma GCC unroll 6
     for (int i = 0; i < Rows; ++i) {
 #pragma GCC unroll 4
@@ -106,12 +116,13 @@ void tile(Factor a, const float* panel, Size depth, Start start, float* out, Siz
   }
 #pragma GCC unroll 6
   for (int i = 0; i < Rows; ++i) {
+    float* row = out + i * out_stride;
 #pragma GCC unroll 4
-    for (int j = 0; j < Vectors; ++j) store(out + i * out_stride + j * kLanes, sums[i][j]);
+    for (int j = 0; j < Vectors; ++j) j == Vectors - 1 && ragged ? last(row, sums[i][j]) : store(row + j * kLanes, sums[i][j]);
   }
 }
 
-using Tiles = std::array<void (*)(Factor, const float*, Size, Start, float*, Size), kTileRows * TILE_VECTORS>;
+using Tiles = std::array<void (*)(const Factor&, const Panel&, const Start&, float*, Size), kTileRows * TILE_VECTORS>;
 
 template <class Arithmetic, int... Index>
 constexpr Tiles make_tiles(std::integer_sequence<int, Index...>) {
@@ -126,12 +137,14 @@ class Panels {
  public:
   Panels(Factor b, Size width, Size depth, Precision precision)
       : paired_(precision == Precision::kBfloat16),
+        lent_(!paired_ && is_a_row_of_panels(b, width) ? b : Factor{}),
         width_(width),
         depth_(depth),
         words_(paired_ ? (depth + 1) / 2 : depth),
-        data_(round_up(width, kPanelWidth) * words_),
+        data_(lent_.data ? 0 : round_up(width, kPanelWidth) * words_),
         pairs_(paired_ ? std::max(width, kBlockRows) * words_ : 0),
         tiles_(!paired_ ? kTiles<Float32> : has_bfloat16() ? kTiles<Bfloat16InHardware> : kTiles<Bfloat16InSoftware>) {
+    if (lent_.data) return;
     if (paired_) b = in_pairs(b, width, depth, pairs_);
     for (Size first = 0; first < width; first += kPanelWidth) {
       pack({b.data + first * b.across, b.across, b.along}, std::min(kPanelWidth, width - first), data_ + first * words_);
@@ -158,6 +171,11 @@ class Panels {
   }
 
  private:
+  // It has whole vectors, and its rows do not all fall into a few sets of the cache. Then it needs no copy.
+  static bool is_a_row_of_panels(Factor b, Size width) {
+    return b.across == 1 && width % kLanes == 0 && (b.along <= 64 || b.along % 32 == 16);
+  }
+
   void pack(Factor b, Size count, float* panel) const {
     if (count < kPanelWidth) std::fill_n(panel, words_ * kPanelWidth, 0.f);
     if (b.across == 1 && count == kPanelWidth) {
@@ -191,29 +209,18 @@ class Panels {
   void multiply_panel(Factor a, Size rows, Size k, Size column, Start start, float* out, Size out_stride) const {
     static constexpr float kZeros[kPanelWidth] = {};
     const Size count = std::min(kPanelWidth, width_ - column), depth = std::min(kBlockDepth, words_ - k);
-    const float* panel = data_ + column * words_ + k * kPanelWidth;
+    const float* rows_of_b = lent_.data ? lent_.data + k * lent_.along + column : data_ + column * words_ + k * kPanelWidth;
+    const Panel panel{rows_of_b, lent_.data ? lent_.along : kPanelWidth, depth, (count - 1) % kLanes + 1};
     start = start.data ? Start{start.data + column, start.stride} : Start{kZeros, 0};
-    if (count % kLanes == 0) return run_tiles(a, rows, panel, depth, count, start, out, out_stride);
-    // Whole vectors would run past the end of a row.
-    float padded[kBlockRows * kPanelWidth];
-    run_tiles(a, rows, panel, depth, count, {kZeros, 0}, padded, kPanelWidth);
-    for (Size j = 0; j < count; ++j) {
-      for (Size i = 0; i < rows; ++i) {
-        out[i * out_stride + j] = start.data[i * start.stride + j] + padded[i * kPanelWidth + j];
-      }
-    }
-  }
-
-  void run_tiles(Factor a, Size rows, const float* panel, Size depth, Size count, Start start, float* out,
-                 Size out_stride) const {
     for (Size i = 0; i < rows; i += kTileRows) {
       const auto run = tiles_[(std::min(kTileRows, rows - i) - 1) * TILE_VECTORS + (count - 1) / kLanes];
-      run({a.data + i * a.across, a.across, a.along}, panel, depth, {start.data + i * start.stride, start.stride},
+      run({a.data + i * a.across, a.across, a.along}, panel, {start.data + i * start.stride, start.stride},
           out + i * out_stride, out_stride);
     }
   }
 
   bool paired_;
+  Factor lent_;
   Size width_, depth_, words_;
   Scratch<> data_, pairs_;
   const Tiles& tiles_;

@@ -9,8 +9,8 @@ struct Gru {
 
   static void forward(Size size, const float* x, const float* h, const float* before, float* after, float* saved) {
     for_parts(size, [&](auto part) {
-      part(saved, sigmoid(part(x) + part(h)));
-      part(saved + size, sigmoid(part(x + size) + part(h + size)));
+      part(saved, gate(part(x) + part(h)));
+      part(saved + size, gate(part(x + size) + part(h + size)));
     });
     for_parts(size, [&](auto part) {
       const Vector recalled = part(h + 2 * size), candidate = tanh(part(x + 2 * size) + part(saved) * recalled);
@@ -40,10 +40,10 @@ struct Lstm {
   static constexpr Size kGates = 4, kStates = 2;
 
   static void forward(Size size, const float* x, const float* h, const float* before, float* after, float* saved) {
-    for_parts(2 * size, [&](auto part) { part(saved, sigmoid(part(x) + part(h))); });
+    for_parts(2 * size, [&](auto part) { part(saved, gate(part(x) + part(h))); });
     for_parts(size, [&](auto part) {
       part(saved + 2 * size, tanh(part(x + 2 * size) + part(h + 2 * size)));
-      part(saved + 3 * size, sigmoid(part(x + 3 * size) + part(h + 3 * size)));
+      part(saved + 3 * size, gate(part(x + 3 * size) + part(h + 3 * size)));
     });
     for_parts(size, [&](auto part) {
       const Vector carry = part(saved + size) * part(before + size) + part(saved) * part(saved + 2 * size);

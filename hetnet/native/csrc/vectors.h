@@ -1,6 +1,10 @@
 // Vectors of LANES floats, in the compiler's vector extensions. Each build defines LANES and TILE_VECTORS.
 #pragma once
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 #include "calling.h"
 
 constexpr Size kLanes = LANES;
@@ -11,9 +15,11 @@ using Mask = std::int32_t __attribute__((vector_size(4 * LANES)));
 inline Vector spread(float value) { return value - Vector{}; }
 inline Size round_up(Size size, Size unit) { return (size + unit - 1) / unit * unit; }
 
-inline Vector choose(Mask condition, Vector yes, Vector no) {
-  return Vector((condition & Mask(yes)) | (~condition & Mask(no)));
-}
+inline Vector choose(Mask condition, Vector yes, Vector no) { return condition ? yes : no; }
+
+// Both keep a NaN in x.
+inline Vector at_most(Vector x, float limit) { return spread(limit) < x ? spread(limit) : x; }
+inline Vector at_least(Vector x, float limit) { return spread(limit) > x ? spread(limit) : x; }
 
 template <class Type = Vector>
 inline Type load(const float* from) {
@@ -36,14 +42,25 @@ struct Whole {
 
 struct Rest {
   Size at, count;
-  __attribute__((noinline)) Vector operator()(const float* row) const {
-    Vector value{};
-    std::memcpy(&value, row + at, 4 * count);
-    return value;
+#if LANES == 16
+  __mmask16 mask() const { return (1u << count) - 1; }
+  Vector operator()(const float* row) const { return _mm512_maskz_loadu_ps(mask(), row + at); }
+  void operator()(float* row, Vector value) const { _mm512_mask_storeu_ps(row + at, mask(), value); }
+#elif LANES == 8
+  __m256i mask() const { return __m256i(Mask{0, 1, 2, 3, 4, 5, 6, 7} < int(count)); }
+  Vector operator()(const float* row) const { return _mm256_maskload_ps(row + at, mask()); }
+  void operator()(float* row, Vector value) const { _mm256_maskstore_ps(row + at, mask(), value); }
+#else
+  Vector operator()(const float* row) const {
+    return Vector{row[at], count > 1 ? row[at + 1] : 0, count > 2 ? row[at + 2] : 0, count > 3 ? row[at + 3] : 0};
   }
-  __attribute__((noinline)) void operator()(float* row, Vector value) const {
-    std::memcpy(row + at, &value, 4 * count);
+  void operator()(float* row, Vector value) const {
+    row[at] = value[0];
+    if (count > 1) row[at + 1] = value[1];
+    if (count > 2) row[at + 2] = value[2];
+    if (count > 3) row[at + 3] = value[3];
   }
+#endif
 };
 
 // `body` gets each part of a row in turn: part(row) reads it, and part(row, value) writes it.
@@ -57,17 +74,26 @@ __attribute__((always_inline)) inline void for_parts(Size size, Body body) {
 // e^x = 2^n e^r with |r| <= ln(2) / 2, by Taylor's series. It is 0 below e^-87, stays at e^88 above, and keeps a NaN.
 inline Vector exp(Vector x) {
   constexpr float kRounder = 12582912;  // 1.5 * 2^23: adding it leaves a whole number in the low bits
-  const Vector capped = choose(x > 88.f, spread(88), x);
+  const Vector capped = at_most(x, 88);
   const Vector shifted = capped * 1.44269504f + kRounder, n = shifted - kRounder;
   const Vector r = capped - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2 in two parts
   const Vector high = ((r * (1.f / 720) + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6;
   const Vector series = ((high * r + 0.5f) * r + 1.f) * r + 1.f;
-  return Vector(Mask(series * Vector((Bits(shifted) + 127) << 23)) & ~(x < -87.f));
+  return x < -87.f ? Vector{} : series * Vector((Bits(shifted) + 127) << 23);
+}
+
+// A ratio of polynomials, fitted for the least relative error up to the clamp. It is within 4e-7, and inside (-1, 1).
+inline Vector tanh(Vector x) {
+  x = at_least(at_most(x, 7.9f), -7.9f);
+  const Vector s = x * x;
+  const Vector above = (((1.54896385e-8f * s + 2.20669448e-5f) * s + 3.58164339e-3f) * s + 0.134528588f) * s + 1.f;
+  const Vector below = (((8.62372046e-7f * s + 3.42798445e-4f) * s + 2.62023390e-2f) * s + 0.467861885f) * s + 1.f;
+  return x * above / below;
 }
 
 inline Vector sigmoid(Vector x) { return 1.f / (1.f + exp(-x)); }
-inline Vector tanh(Vector x) { return 1.f - 2.f / (1.f + exp(x + x)); }
-inline Vector relu(Vector x) { return Vector(Mask(x) & ~(x < 0.f)); }
+inline Vector gate(Vector x) { return 0.5f + 0.5f * tanh(0.5f * x); }  // a quicker sigmoid, less exact near 0
+inline Vector relu(Vector x) { return at_least(x, 0); }
 
 // For rows as short as an attention head's, where the widest vectors would be half empty.
 constexpr Size kShortLanes = std::min<Size>(kLanes, 8);
