@@ -16,7 +16,9 @@ def test_a_wheel_built_with_no_compiler_holds_the_rest_and_trains_a_preset_from_
         for folder, home in homes.items()
         for path in Path("source", folder).rglob("*.*")
     }
-    built = run("-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", "source", env={"CC": "no-cc", "CXX": "no-cc"})
+    built = run(
+        "-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", "source", env={"CC": "no-cc", "CXX": "no-cc"}
+    )
     assert built.returncode == 0, built.stderr
     with zipfile.ZipFile(next(Path("dist").glob("*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info" not in name} == expected

@@ -9,6 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from hetnet import native
 from hetnet.learning.losses import clipped_surrogate_loss
+from hetnet.learning.uncompiled import Uncompiled
 
 
 def sum_backward(terms: Tensor, carry: Tensor) -> Tensor:
@@ -37,7 +38,7 @@ def clipped_surrogate(log_prob: Tensor, old_log_prob: Tensor, advantage: Tensor,
     return clipped_surrogate_loss(log_prob, old_log_prob, advantage, clip_ratio)
 
 
-class Adam(torch.optim.Adam):
+class Adam(Uncompiled, torch.optim.Adam):
     """Torch's, which is its twin and has the same state."""
 
     def __init__(self, params: list[Tensor], lr: float) -> None:

@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hetnet.learning.uncompiled import Uncompiled
+
 MAX_SIDE = 512  # a longer side keeps its own axes, since eigenvectors cost the cube of it
 SIDES = ("left", "right")
 
@@ -27,7 +29,7 @@ def _rotate_back(matrix: Tensor, state: dict[str, Any]) -> Tensor:
     return matrix @ state["right_basis"].t() if "right" in state else matrix
 
 
-class Soap(torch.optim.Optimizer):
+class Soap(Uncompiled):
     """Parameters that are not matrices get plain Adam. Eigenvectors are found afresh every `refresh` steps."""
 
     def __init__(

@@ -109,7 +109,11 @@ class Trainer(Learner):
     def compute(self) -> dict[str, Any]:
         """Which path the arithmetic takes."""
         library = native.loaded() if native.serves(*self.params) else None
-        return {"kernels": library.name if library else native.OFF, "precision": self.precision, "replays": self.replays}
+        return {
+            "kernels": library.name if library else native.OFF,
+            "precision": self.precision,
+            "replays": self.replays,
+        }
 
     def run_batch(self, epoch: int) -> tuple[Any, Stat]:
         self.env.set_epoch(epoch)

@@ -21,8 +21,7 @@ from typing import NamedTuple, NoReturn
 from hetnet.system.children import STOP_SIGNALS
 from hetnet.system.output import STANDARD_ERROR, STANDARD_OUTPUT, forgiving_output
 
-# Shared by all subprocesses. Making an optimizer imports torch._dynamo.
-PRELOAD = ("torch", "torch._dynamo", "hetnet.parallel.worker_main", "hetnet.learning.trainer")
+PRELOAD = ("torch", "hetnet.parallel.worker_main", "hetnet.learning.trainer")  # shared by all subprocesses
 REAPING_PERIOD = 0.05
 
 

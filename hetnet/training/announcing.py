@@ -4,8 +4,8 @@ from pathlib import Path
 
 from hetnet.learning.trainer import Trainer
 from hetnet.native.library import builds
-from hetnet.policies.precision import has_fast_bfloat16
 from hetnet.parallel.strategies.strategy import Strategy
+from hetnet.policies.precision import has_fast_bfloat16
 from hetnet.runs.folder import Line, latest_with_episodes
 from hetnet.runs.progress import describe
 from hetnet.settings.config import Config

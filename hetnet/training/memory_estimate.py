@@ -21,6 +21,7 @@ from hetnet_envs.team import Team
 GIGABYTE = 2**30
 PROCESS_BYTES = 60 * 2**20  # of a worker, beyond what it shares with the fork server
 MASTER_BYTES = 200 * 2**20  # of the libraries and threads that the master has yet to load
+SMALL_NETWORK = 4 * 10**6  # parameters, roughly
 
 
 class Need(NamedTuple):
@@ -37,7 +38,9 @@ def require_memory_for_task(config: Config) -> None:
 
 def require_memory(config: Config, team: Team, plugins: Plugins, networks: nn.Module | None = None) -> None:
     """Until there are `networks`, their size is estimated."""
-    weights = sum(4 * param.numel() for param in (networks or _empty_networks(config, team)).parameters())
+    if networks is None and _may_be_large(config, team):
+        networks = _empty_networks(config, team)
+    weights = sum(4 * param.numel() for param in networks.parameters()) if networks else 0
     per_step, recorded = _step_bytes(config, team, plugins)
     steps = math.ceil(config.num_envs / (config.nprocesses * machine_count())) * config.rollout_steps
     in_graph = 1 if plugins.algo.keeps_graph else max(1 / config.minibatches, 1 / config.rollout_steps)
@@ -59,6 +62,14 @@ def require_memory(config: Config, team: Team, plugins: Plugins, networks: nn.Mo
 def _tables(config: Config) -> Need:
     size = task_options(config.env_name, config.env_args).table_bytes() if config.env_name in TASKS else 0
     return Need("the task's tables", "dim or vision", size, size if config.eval_every else 0)
+
+
+def _may_be_large(config: Config, team: Team) -> bool:
+    """Small networks can simply be built. The meta device imports torch's compiler, which takes seconds."""
+    width = max(config.hid_size, config.num_heads * (config.head_size or 0), config.msg_dim)
+    layers = len(team.classes) ** 2 * (config.comm_passes + config.encoder_layers + 8)
+    ends = [space for kind in team.classes for space in (kind.observation_space, kind.action_space)]
+    return width * (width * layers + sum(map(spaces.flatdim, ends))) > SMALL_NETWORK
 
 
 def _empty_networks(config: Config, team: Team) -> nn.Module:

@@ -55,8 +55,9 @@ inline void mix(Size graphs, Size targets, Size sources, Size width, Size transp
                 const float* values, float* out) {
   for (Size g = 0; g < graphs; ++g) {
     for (Size j = 0; j < targets; ++j) {
-      weighted_sum(out + (g * targets + j) * width, width, weights + g * targets * sources + (transposed ? j : j * sources),
-                   transposed ? targets : 1, values + g * sources * width, width, sources);
+      weighted_sum(out + (g * targets + j) * width, width,
+                   weights + g * targets * sources + (transposed ? j : j * sources), transposed ? targets : 1,
+                   values + g * sources * width, width, sources);
     }
   }
 }

@@ -57,12 +57,12 @@ struct Kernel<void(Arguments...)> {
 
 #define PUBLIC extern "C" __attribute__((visibility("default")))
 
-#define EXPORT_AS(name, ...)                                                                  \
-  PUBLIC const Size* hetnet_##name(const Size* words) {                                       \
-    return Kernel<std::remove_reference_t<decltype(__VA_ARGS__)>>::call(__VA_ARGS__, words);  \
-  }                                                                                           \
-  PUBLIC const char* hetnet_##name##_signature() {                                            \
-    return Kernel<std::remove_reference_t<decltype(__VA_ARGS__)>>::signature;                 \
+#define EXPORT_AS(name, ...)                                                                 \
+  PUBLIC const Size* hetnet_##name(const Size* words) {                                      \
+    return Kernel<std::remove_reference_t<decltype(__VA_ARGS__)>>::call(__VA_ARGS__, words); \
+  }                                                                                          \
+  PUBLIC const char* hetnet_##name##_signature() {                                           \
+    return Kernel<std::remove_reference_t<decltype(__VA_ARGS__)>>::signature;                \
   }
 #define EXPORT(name) EXPORT_AS(name, name)
 

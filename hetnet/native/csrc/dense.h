@@ -13,7 +13,8 @@ inline Size padded_stride(Size width) { return round_up(width, 32) + 16; }
 // A layer's gradients, summed over blocks of rows.
 class LayerGradient {
  public:
-  LayerGradient(const float* weight, Size inputs, Size outputs, float* grad_weight, float* grad_bias, Precision precision)
+  LayerGradient(const float* weight, Size inputs, Size outputs, float* grad_weight, float* grad_bias,
+                Precision precision)
       : grads(kBackwardRows * padded_stride(outputs)),
         stride(padded_stride(outputs)),
         weight_(columns_of(weight, inputs), inputs, outputs, precision),
@@ -36,13 +37,14 @@ class LayerGradient {
   }
 
   // Count in the first `rows` of `grads`, which belong to these inputs.
-  void add(const float* x, Size x_stride, Size rows) {
+  void add(const float* x, Size x_stride, Size rows, Ahead& ahead) {
     const Factor of_inputs = columns_of(x, x_stride), of_outputs = columns_of(grads, stride);
     if (turned_) {
       Panels(of_outputs, round_up(outputs_, kLanes), rows, precision_)
-          .multiply(of_inputs, inputs_, {turned_sums_, stride}, turned_sums_, stride);
+          .multiply(of_inputs, inputs_, {turned_sums_, stride}, turned_sums_, stride, ahead);
     } else {
-      Panels(of_inputs, inputs_, rows, precision_).multiply(of_outputs, outputs_, {grad_weight_, inputs_}, grad_weight_, inputs_);
+      Panels(of_inputs, inputs_, rows, precision_)
+          .multiply(of_outputs, outputs_, {grad_weight_, inputs_}, grad_weight_, inputs_, ahead);
     }
     if (!grad_bias_) return;
     for_parts(outputs_, [&](auto part) {
@@ -55,8 +57,8 @@ class LayerGradient {
     });
   }
 
-  void to_inputs(Size rows, Start start, float* out, Size out_stride) const {
-    weight_.multiply(rows_of(grads, stride), rows, start, out, out_stride);
+  void to_inputs(Size rows, Start start, float* out, Size out_stride, Ahead& ahead) const {
+    weight_.multiply(rows_of(grads, stride), rows, start, out, out_stride, ahead);
   }
 
   Scratch<> grads;  // of the layer's outputs, for the caller to fill
@@ -74,12 +76,17 @@ class LayerGradient {
 inline void dense(Size rows, Size inputs, Size outputs, Activation activation, Precision precision, const float* x,
                   const float* weight, const float* bias, float* y) {
   const Panels panels(rows_of(weight, inputs), outputs, inputs, precision);
+  Ahead ahead;
   for (Size first = 0; first < rows; first += kBlockRows) {
     const Size count = std::min(kBlockRows, rows - first);
     float* block = y + first * outputs;
-    panels.multiply(rows_of(x + first * inputs, inputs), count, {bias, 0}, block, outputs);
-    if (activation == Activation::kRelu) for_parts(count * outputs, [&](auto part) { part(block, relu(part(block))); });
-    if (activation == Activation::kTanh) for_parts(count * outputs, [&](auto part) { part(block, tanh(part(block))); });
+    ahead.plan(first + count, std::min(kBlockRows, rows - first - count), {{y, outputs}, {x, inputs}});
+    panels.multiply(rows_of(x + first * inputs, inputs), count, {bias, 0}, block, outputs, ahead);
+    if (activation == Activation::kNone) continue;
+    for_parts(count * outputs, [&](auto part) {
+      fetch(ahead.take(1, block));
+      part(block, activation == Activation::kRelu ? relu(part(block)) : tanh(part(block)));
+    });
   }
 }
 EXPORT(dense)
@@ -88,6 +95,7 @@ inline void dense_backward(Size rows, Size inputs, Size outputs, Activation acti
                            const float* x, const float* weight, const float* y, const float* grad_y, float* grad_x,
                            float* grad_weight, float* grad_bias) {
   LayerGradient layer(weight, inputs, outputs, grad_weight, grad_bias, precision);
+  Ahead ahead;
   for (Size first = 0; first < rows; first += kBackwardRows) {
     const Size count = std::min(kBackwardRows, rows - first);
     for (Size row = 0; row < count; ++row) {
@@ -99,8 +107,10 @@ inline void dense_backward(Size rows, Size inputs, Size outputs, Activation acti
         store(layer.grads + row * layer.stride + part.at, grad);
       });
     }
-    if (grad_x) layer.to_inputs(count, {}, grad_x + first * inputs, inputs);
-    layer.add(x + first * inputs, inputs, count);
+    ahead.plan(first + count, std::min(kBackwardRows, rows - first - count),
+               {{x, inputs}, {grad_x, inputs}, {y, outputs}, {grad_y, outputs}});
+    if (grad_x) layer.to_inputs(count, {}, grad_x + first * inputs, inputs, ahead);
+    layer.add(x + first * inputs, inputs, count, ahead);
   }
 }
 EXPORT(dense_backward)

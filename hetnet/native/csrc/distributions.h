@@ -46,7 +46,7 @@ inline void categorical_sample(Size rows, Size size, const float* logits, const 
   for (Size first = 0; first < rows; first += kLanes) {
     const Size count = std::min(kLanes, rows - first);
     choices.read(logits + first * size, count);
-    const Vector reach = Rest{first, count}(uniform) * choices.total;
+    const Vector reach = Rest{first, count}(uniform)*choices.total;
     Vector cumulative{};
     Mask passed{};
     for (Size k = 0; k + 1 < size; ++k) {

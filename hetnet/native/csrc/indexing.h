@@ -7,19 +7,25 @@ struct Sum {
   template <class Item>
   using Total = std::conditional_t<std::is_same_v<Item, float>, double, Item>;
   template <class Item>
-  static Item combine(Item a, Item b) { return a + b; }
+  static Item combine(Item a, Item b) {
+    return a + b;
+  }
 };
 
 struct Largest {
   template <class Item>
   using Total = Item;
   template <class Item>
-  static Item combine(Item a, Item b) { return larger(a, b); }
+  static Item combine(Item a, Item b) {
+    return larger(a, b);
+  }
 };
 
 struct Smallest : Largest {
   template <class Item>
-  static Item combine(Item a, Item b) { return smaller(a, b); }
+  static Item combine(Item a, Item b) {
+    return smaller(a, b);
+  }
 };
 
 // Combine `rows` rows of `columns` elements into one. Row r starts at `down.offset(r)`, and `across` lays it out.
@@ -30,7 +36,8 @@ void combine_rows(const Item* data, const Layout& down, Size rows, const Layout&
   for (Size row = 0; row < rows; ++row) {
     const Item* values = read(data + down.offset(row), across, first, columns, buffer);
 #pragma omp simd
-    for (Size at = 0; at < columns; ++at) totals[at] = row ? Reduction::combine(totals[at], Total(values[at])) : values[at];
+    for (Size at = 0; at < columns; ++at)
+      totals[at] = row ? Reduction::combine(totals[at], Total(values[at])) : values[at];
   }
 }
 
@@ -105,6 +112,11 @@ inline void gather(Size rows, Size width, void* out, const void* in, const Layou
       const Item* source = static_cast<const Item*>(in);
       if (width == 1) {
         for (Size at = 0; at < count; ++at) target[at] = source[places[at]];
+      } else if (std::is_same_v<Item, float> && width <= kLanes) {
+        const Rest row{0, width};
+        for (Size at = 0; at < count; ++at) {
+          row(reinterpret_cast<float*>(target + at * width), row(reinterpret_cast<const float*>(source + places[at])));
+        }
       } else {
         for (Size at = 0; at < count; ++at) std::memcpy(target + at * width, source + places[at], width * sizeof(Item));
       }

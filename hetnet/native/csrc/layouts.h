@@ -10,10 +10,14 @@ enum class Type : Size { kFloat32, kFloat64, kInt64, kBool };
 template <class Body>
 inline void with_type(Type type, Body body) {
   switch (type) {
-    case Type::kFloat32: return body(float{});
-    case Type::kFloat64: return body(double{});
-    case Type::kInt64: return body(Size{});
-    case Type::kBool: return body(Flag{});
+    case Type::kFloat32:
+      return body(float{});
+    case Type::kFloat64:
+      return body(double{});
+    case Type::kInt64:
+      return body(Size{});
+    case Type::kBool:
+      return body(Flag{});
   }
 }
 
@@ -78,11 +82,11 @@ inline Item* in_place(const void* data, const Layout& layout, Size first, Size c
 
 // The chunk as a plain row: in place, or else in `buffer`.
 template <class Item>
-__attribute__((noinline)) const Item* read(const void* data, const Layout& layout, Size first, Size count, Item* buffer) {
+__attribute__((noinline)) const Item* read(const void* data, const Layout& layout, Size first, Size count,
+                                           Item* buffer) {
   if (const Item* plain = in_place<Item>(data, layout, first, count)) return plain;
-  with_type(layout.type, [&](auto stored) {
-    read_as(static_cast<const decltype(stored)*>(data), layout, first, count, buffer);
-  });
+  with_type(layout.type,
+            [&](auto stored) { read_as(static_cast<const decltype(stored)*>(data), layout, first, count, buffer); });
   return buffer;
 }
 
@@ -105,9 +109,8 @@ void write_as(Stored* data, const Layout& layout, Size first, Size count, const 
 
 template <class Item>
 __attribute__((noinline)) void write(void* data, const Layout& layout, Size first, Size count, const Item* values) {
-  with_type(layout.type, [&](auto stored) {
-    write_as(static_cast<decltype(stored)*>(data), layout, first, count, values);
-  });
+  with_type(layout.type,
+            [&](auto stored) { write_as(static_cast<decltype(stored)*>(data), layout, first, count, values); });
 }
 
 inline void read_offsets(const Layout& layout, Size first, Size count, Size* out) {

@@ -18,6 +18,14 @@ struct Operand {
 template <class Item>
 __attribute__((noinline)) void for_chunks(Loop<Item> loop, Size size, void* out, const Layout& out_layout,
                                           const Operand (&operands)[3]) {
+  const auto whole = [&](const Operand& it) {
+    return it.layout ? in_place<Item>(it.data, *it.layout, 0, size) : nullptr;
+  };
+  Item* all = whole({out, &out_layout});
+  if (all && std::all_of(operands, operands + 3, [&](const Operand& it) { return !it.layout || whole(it); })) {
+    if (loop) return loop(size, all, whole(operands[0]), whole(operands[1]), whole(operands[2]));
+    return void(std::memmove(all, whole(operands[0]), size * sizeof(Item)));
+  }
   alignas(64) Item buffers[4][kChunk];
   for (Size first = 0; first < size; first += kChunk) {
     const Size count = std::min(kChunk, size - first);
@@ -54,15 +62,15 @@ struct Copy {
 };
 EXPORT_AS(copy, pointwise<Copy>)
 
-#define POINTWISE(name, ...)                                                                                   \
-  struct Each_##name {                                                                                         \
-    template <class Item>                                                                                      \
-    static Loop<Item> loop() {                                                                                 \
+#define POINTWISE(name, ...)                                                                                           \
+  struct Each_##name {                                                                                                 \
+    template <class Item>                                                                                              \
+    static Loop<Item> loop() {                                                                                         \
       return [](Size size, Item* out, const Item* a, [[maybe_unused]] const Item* b, [[maybe_unused]] const Item* c) { \
-        _Pragma("omp simd") for (Size i = 0; i < size; ++i) out[i] = convert<Item>(__VA_ARGS__);               \
-      };                                                                                                       \
-    }                                                                                                          \
-  };                                                                                                           \
+        _Pragma("omp simd") for (Size i = 0; i < size; ++i) out[i] = convert<Item>(__VA_ARGS__);                       \
+      };                                                                                                               \
+    }                                                                                                                  \
+  };                                                                                                                   \
   EXPORT_AS(name, pointwise<Each_##name>)
 
 // Of these, only for float32.

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "prefetching.h"
 #include "vectors.h"
 
 constexpr Size kTileRows = 6, kPanelWidth = TILE_VECTORS * kLanes;
@@ -94,7 +95,7 @@ struct Panel {
 };
 
 template <class Arithmetic, int Rows, int Vectors>
-void tile(const Factor& a, const Panel& b, const Start& start, float* out, Size out_stride) {
+void tile(const Factor& a, const Panel& b, const Start& start, float* out, Size out_stride, std::uintptr_t ahead) {
   const Rest last{(Vectors - 1) * kLanes, b.last};
   const bool ragged = b.last < kLanes;
   Vector sums[Rows][Vectors];
@@ -106,6 +107,7 @@ void tile(const Factor& a, const Panel& b, const Start& start, float* out, Size 
   }
   for (Size k = 0; k < b.depth; ++k) {
     const float *left = a.data + k * a.along, *right = b.data + k * b.stride;
+    fetch(ahead + k * kLine);
 #pragma GCC unroll 6
     for (int i = 0; i < Rows; ++i) {
 #pragma GCC unroll 4
@@ -118,11 +120,13 @@ void tile(const Factor& a, const Panel& b, const Start& start, float* out, Size 
   for (int i = 0; i < Rows; ++i) {
     float* row = out + i * out_stride;
 #pragma GCC unroll 4
-    for (int j = 0; j < Vectors; ++j) j == Vectors - 1 && ragged ? last(row, sums[i][j]) : store(row + j * kLanes, sums[i][j]);
+    for (int j = 0; j < Vectors; ++j)
+      j == Vectors - 1 && ragged ? last(row, sums[i][j]) : store(row + j * kLanes, sums[i][j]);
   }
 }
 
-using Tiles = std::array<void (*)(const Factor&, const Panel&, const Start&, float*, Size), kTileRows * TILE_VECTORS>;
+using Tiles = std::array<void (*)(const Factor&, const Panel&, const Start&, float*, Size, std::uintptr_t),
+                         kTileRows * TILE_VECTORS>;
 
 template <class Arithmetic, int... Index>
 constexpr Tiles make_tiles(std::integer_sequence<int, Index...>) {
@@ -143,16 +147,19 @@ class Panels {
         words_(paired_ ? (depth + 1) / 2 : depth),
         data_(lent_.data ? 0 : round_up(width, kPanelWidth) * words_),
         pairs_(paired_ ? std::max(width, kBlockRows) * words_ : 0),
-        tiles_(!paired_ ? kTiles<Float32> : has_bfloat16() ? kTiles<Bfloat16InHardware> : kTiles<Bfloat16InSoftware>) {
+        tiles_(!paired_         ? kTiles<Float32>
+               : has_bfloat16() ? kTiles<Bfloat16InHardware>
+                                : kTiles<Bfloat16InSoftware>) {
     if (lent_.data) return;
     if (paired_) b = in_pairs(b, width, depth, pairs_);
     for (Size first = 0; first < width; first += kPanelWidth) {
-      pack({b.data + first * b.across, b.across, b.along}, std::min(kPanelWidth, width - first), data_ + first * words_);
+      pack({b.data + first * b.across, b.across, b.along}, std::min(kPanelWidth, width - first),
+           data_ + first * words_);
     }
   }
 
   // out[i, j] = start[i, j] + the sum over k of a(i, k) b(j, k)
-  void multiply(Factor a, Size rows, Start start, float* out, Size out_stride) const {
+  void multiply(Factor a, Size rows, Start start, float* out, Size out_stride, Ahead& ahead) const {
     for (Size first = 0; first < rows; first += kBlockRows) {
       const Size count = std::min(kBlockRows, rows - first);
       Factor block{a.data + first * a.across, a.across, a.along};
@@ -163,7 +170,7 @@ class Panels {
       do {
         const Factor part{block.data + k * block.along, block.across, block.along};
         for (Size column = 0; column < width_; column += kPanelWidth) {
-          multiply_panel(part, count, k, column, from, target + column, out_stride);
+          multiply_panel(part, count, k, column, from, target + column, out_stride, ahead);
         }
         from = {target, out_stride};
       } while ((k += kBlockDepth) < words_);
@@ -206,16 +213,18 @@ class Panels {
     }
   }
 
-  void multiply_panel(Factor a, Size rows, Size k, Size column, Start start, float* out, Size out_stride) const {
+  void multiply_panel(Factor a, Size rows, Size k, Size column, Start start, float* out, Size out_stride,
+                      Ahead& ahead) const {
     static constexpr float kZeros[kPanelWidth] = {};
     const Size count = std::min(kPanelWidth, width_ - column), depth = std::min(kBlockDepth, words_ - k);
-    const float* rows_of_b = lent_.data ? lent_.data + k * lent_.along + column : data_ + column * words_ + k * kPanelWidth;
+    const float* rows_of_b =
+        lent_.data ? lent_.data + k * lent_.along + column : data_ + column * words_ + k * kPanelWidth;
     const Panel panel{rows_of_b, lent_.data ? lent_.along : kPanelWidth, depth, (count - 1) % kLanes + 1};
     start = start.data ? Start{start.data + column, start.stride} : Start{kZeros, 0};
     for (Size i = 0; i < rows; i += kTileRows) {
       const auto run = tiles_[(std::min(kTileRows, rows - i) - 1) * TILE_VECTORS + (count - 1) / kLanes];
       run({a.data + i * a.across, a.across, a.along}, panel, {start.data + i * start.stride, start.stride},
-          out + i * out_stride, out_stride);
+          out + i * out_stride, out_stride, ahead.take(depth, panel.data));
     }
   }
 

@@ -86,13 +86,17 @@ void recur(Size steps, Size rows, Size inputs, Size size, Precision precision, c
   const Panels from_input(rows_of(u, inputs), gates, inputs, precision);
   const Panels from_memory(rows_of(w, size), gates, size, precision);
   Scratch<> by_x(kBlockRows * gates), by_h(kBlockRows * gates), before(kBlockRows * width), unsaved(kSaved * size);
+  Ahead ahead;
   for (Size first = 0; first < rows; first += kBlockRows) {
     const Size count = std::min(kBlockRows, rows - first);
     for (Size time = 0; time < steps; ++time) {
       const Size at = time * rows + first;
       scale_rows(before, time ? states + (at - rows) * width : start + first * width, keep + at, count, width);
-      from_input.multiply(rows_of(x + at * inputs, inputs), count, {b, 0}, by_x, gates);
-      from_memory.multiply(rows_of(before, width), count, {c, 0}, by_h, gates);
+      ahead.plan(at, count, {{saved, kSaved * size}, {states, width}});
+      from_input.multiply(rows_of(x + at * inputs, inputs), count, {b, 0}, by_x, gates, ahead);
+      const bool is_last = time + 1 == steps;
+      ahead.plan(is_last ? first + count : at + rows, count, {{x, inputs}, {is_last ? start : nullptr, width}});
+      from_memory.multiply(rows_of(before, width), count, {c, 0}, by_h, gates, ahead);
       for (Size row = 0; row < count; ++row) {
         Cell::forward(size, by_x + row * gates, by_h + row * gates, before + row * width, states + (at + row) * width,
                       saved ? saved + (at + row) * kSaved * size : unsaved + 0);
@@ -112,6 +116,7 @@ void recur_backward(Size steps, Size rows, Size inputs, Size size, Precision pre
   const Size gates = Cell::kGates * size, width = Cell::kStates * size;
   LayerGradient by_x(u, inputs, gates, grad_u, grad_b, precision), by_h(w, size, gates, grad_w, grad_c, precision);
   Scratch<> before(kBackwardRows * width), grad(kBackwardRows * width);
+  Ahead ahead;
   for (Size first = 0; first < rows; first += kBackwardRows) {
     const Size count = std::min(kBackwardRows, rows - first);
     std::fill_n(grad + 0, count * width, 0.f);
@@ -123,11 +128,18 @@ void recur_backward(Size steps, Size rows, Size inputs, Size size, Precision pre
         Cell::backward(size, saved + (at + row) * kSaved * size, before + row * width, states + (at + row) * width,
                        grad + row * width, by_x.grads + row * by_x.stride, by_h.grads + row * by_h.stride);
       }
-      by_x.to_inputs(count, {}, grad_x + at * inputs, inputs);
-      by_x.add(x + at * inputs, inputs, count);
-      by_h.add(before, width, count);
+      const Size next = time ? at - rows : (steps - 1) * rows + first + count;
+      ahead.plan(next, count,
+                 {{x, inputs},
+                  {grad_x, inputs},
+                  {steps > 1 ? states : start, width},
+                  {grad_states, width},
+                  {saved, kSaved * size}});
+      by_x.to_inputs(count, {}, grad_x + at * inputs, inputs, ahead);
+      by_x.add(x + at * inputs, inputs, count, ahead);
+      by_h.add(before, width, count, ahead);
       if (time || grad_start) {
-        by_h.to_inputs(count, {grad, width}, grad, width);
+        by_h.to_inputs(count, {grad, width}, grad, width, ahead);
         scale_rows(time ? grad + 0 : grad_start + first * width, grad, keep + at, count, width);
       }
     }

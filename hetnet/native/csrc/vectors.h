@@ -105,7 +105,8 @@ inline float dot(const float* a, const float* b, Size size) {
   Size at = 0;
   for (; at + kShortLanes <= size; at += kShortLanes) sums += load<Short>(a + at) * load<Short>(b + at);
   Quad quad{sums[0], sums[1], sums[2], sums[3]};
-  if (kShortLanes > 4) quad += Quad{sums[kShortLanes - 4], sums[kShortLanes - 3], sums[kShortLanes - 2], sums[kShortLanes - 1]};
+  if (kShortLanes > 4)
+    quad += Quad{sums[kShortLanes - 4], sums[kShortLanes - 3], sums[kShortLanes - 2], sums[kShortLanes - 1]};
   quad += Quad{quad[2], quad[3], quad[2], quad[3]};
   float sum = quad[0] + quad[1];
   for (; at < size; ++at) sum += a[at] * b[at];

@@ -1,5 +1,7 @@
 """The last layers of the built-in critics."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -19,6 +21,11 @@ class Clock(nn.Module):
         self.weight = nn.Parameter(torch.zeros(TIME_SCALES, width))  # even if unused, since a resume may change gamma
         if self.runs:  # from zeros, a critic would sooner learn the time from whatever in the state goes with it
             nn.init.normal_(self.weight)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        if prefix + "weight" not in state_dict:  # format 1's critics had no clock
+            nn.init.zeros_(self.weight)
+        super()._load_from_state_dict(state_dict, prefix, *others)
 
     def forward(self, elapsed: Tensor) -> Tensor | None:
         """`[time, envs, 1, width]`"""
