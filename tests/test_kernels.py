@@ -253,7 +253,8 @@ def test_a_program_does_torchs_operations_on_tensors_of_any_layout(build, shape)
             found = programs.run(0, lambda: operations(*tensors))
         torch.testing.assert_close(found, operations(*tensors), atol=1e-4, rtol=1e-5)
     left_to_torch = {str(step.function) for step in programs[0].program.steps if hasattr(step, "function")}
-    assert left_to_torch == {"aten.remainder.Scalar"}
+    empty_sum = {"aten.sum.default"} if shape[1] == 1 else set()
+    assert left_to_torch == {"aten.remainder.Scalar"} | empty_sum
 
 
 def test_an_index_out_of_range_is_an_error_in_a_replay_too(build):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from gymnasium import spaces
 from torch import nn
 
 import hetnet
@@ -61,7 +62,11 @@ def test_the_kernels_were_built():
     assert built == {"_baseline", *(["_avx2", "_avx512"] if platform.machine() == "x86_64" else [])}
 
 
-@pytest.mark.parametrize("case", [*CASES, Relay, AnySpaces])
+def mixed_actions():
+    return AnySpaces(spaces.Discrete(1), spaces.Tuple([spaces.Box(-2, 2, (2,)), spaces.MultiDiscrete([2, 3])]))
+
+
+@pytest.mark.parametrize("case", [*CASES, Relay, mixed_actions])
 def test_replayed_batches_learn_what_plain_torch_learns(case):
     settings, env = (CASES[case], None) if case in CASES else ({}, case)
     trainer, replayed = trained(hetnet.Trainer, settings, env)

@@ -1,10 +1,7 @@
 """From PettingZoo's dictionaries to the batched interface's tensors, and back."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +17,8 @@ from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team
 
 COORDINATES = 3  # positions with fewer are padded with zeros
+_STATE = "state(), which --critic_state false leaves unread,"
+_LARGEST = np.finfo(np.float32).max
 _MISFITS = (ValueError, TypeError, KeyError, IndexError)
 
 
@@ -45,7 +44,7 @@ def flatten(space: Space, values: Sequence[Any]) -> NDArray[Any]:
     if not isinstance(space, spaces.Box | spaces.MultiBinary):
         return np.array([_one_hot(space, value) for value in values])
     rows = np.asarray(array, np.float64 if is_wide(space) else np.float32).reshape(len(values), -1)
-    if not (np.abs(rows) <= np.finfo(np.float32).max).all():
+    if not (np.abs(rows) <= _LARGEST).all():
         raise ValueError("it holds NaN or infinity")
     return rows
 
@@ -58,33 +57,42 @@ def _one_hot(space: Space, value: Any) -> NDArray[Any]:
     return np.asarray(spaces.flatten(space, whole))
 
 
-def _read(read: Callable[[Any], NDArray[Any]], value: Any, source: str, step: int) -> NDArray[Any]:
-    try:
-        return read(value)
-    except _MISFITS as error:
-        reason = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise EnvironmentFault(f"{source} at step {step} is wrong: {reason}") from error
+class _Value(NamedTuple):
+    """One observation or state, and where it comes from."""
+
+    row: int
+    value: Any
+    agent: Any  # None for a state
+    step: int
+
+    def read(self, read: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
+        try:
+            return read(self.value)
+        except _MISFITS as error:
+            source = _STATE if self.agent is None else f"the observation of {self.agent}"
+            reason = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise EnvironmentFault(f"{source} at step {self.step} is wrong: {reason}") from error
 
 
-def _flatten_each(
-    space: Space, values: Sequence[Any], source: str, observed_copies: Sequence[CopyObservation]
-) -> NDArray[Any]:
+def _fill(table: NDArray[Any], space: Space, given: Sequence[_Value]) -> None:
     """All at once, and one by one only to find which is wrong."""
-    with suppress(*_MISFITS):
-        return flatten(space, values)
-    read = partial(flatten, space)
-    return np.vstack(
-        [_read(read, [value], source, observed.step) for value, observed in zip(values, observed_copies, strict=True)]
-    )
+    if not given:
+        return
+    rows, values, *_ = zip(*given, strict=True)
+    try:
+        flat = flatten(space, values)
+    except _MISFITS:
+        flat = np.vstack([it.read(lambda value: flatten(space, [value])) for it in given])
+    table.reshape(-1, table.shape[-1])[list(rows)] = flat
 
 
 def _coordinates(position: Any) -> list[float]:
     """NaN if it is not a point: the key may mean something else, such as a trader's position."""
-    with suppress(ValueError, TypeError):
+    try:
         numbers = np.asarray(position, float).ravel().tolist()
-        if 0 < len(numbers) <= COORDINATES:
-            return [*numbers, *[0.0] * (COORDINATES - len(numbers))]
-    return [math.nan] * COORDINATES
+    except (ValueError, TypeError):
+        numbers = []
+    return [*numbers, 0.0, 0.0][:COORDINATES] if 0 < len(numbers) <= COORDINATES else [math.nan] * COORDINATES
 
 
 def info_of(infos: Mapping[Any, Any], agent: Any) -> Mapping[str, Any]:
@@ -109,31 +117,24 @@ class Packer:
 
     def pack(self, observed_copies: Sequence[CopyObservation], wants_state: bool = False) -> Observation:
         """One observation for all copies. An agent with no position gets NaN there."""
-        envs, classes = len(observed_copies), self.team.classes
+        envs, classes, counts = len(observed_copies), self.team.classes, self.team.counts
         features = [np.zeros((envs, *shape), dtype) for shape, dtype in self._forms]
-        masks = [
-            np.ones((envs, n, sum(layout.choices)), bool)
-            for n, layout in zip(self.team.counts, self.layouts, strict=True)
-        ]
+        masks = [np.ones((envs, n, sum(layout.choices)), bool) for n, layout in zip(counts, self.layouts, strict=True)]
         active, new_life = np.zeros((2, envs, len(self.places)), bool)
         positions = np.full((envs, len(self.places), COORDINATES), np.nan, np.float32)
-        present_in = defaultdict(list)
+        seen: list[list[_Value]] = [[] for _ in classes]
         for copy, observed in enumerate(observed_copies):
-            for agent in observed.observations:
-                present_in[agent].append(copy)
-        for agent, copies in present_in.items():
-            (kind, place, index), source = self.places[str(agent)], f"the observation of {agent}"
-            chosen, rows = [observed_copies[copy] for copy in copies], np.array(copies)
-            values = [observed.observations[agent] for observed in chosen]
-            features[kind][rows, place] = _flatten_each(classes[kind].observation_space, values, source, chosen)
-            active[rows, index], new_life[rows, index] = True, [agent in observed.new_lives for observed in chosen]
-            for copy, observed, value in zip(copies, chosen, values, strict=True):
-                info = info_of(observed.infos, agent)
+            for agent, value in observed.observations.items():
+                (kind, place, index), info = self.places[str(agent)], info_of(observed.infos, agent)
+                seen[kind].append(given := _Value(copy * counts[kind] + place, value, agent, observed.step))
+                active[copy, index], new_life[copy, index] = True, agent in observed.new_lives
                 holder = value if isinstance(value, dict) and "action_mask" in value else info
                 if (mask := holder.get("action_mask")) is not None:
-                    masks[kind][copy, place] = _read(self.layouts[kind].flatten_mask, mask, source, observed.step)
+                    masks[kind][copy, place] = given._replace(value=mask).read(self.layouts[kind].flatten_mask)
                 if "position" in info:
                     positions[copy, index] = _coordinates(info["position"])
+        for table, agent_class, values in zip(features, classes, seen, strict=True):
+            _fill(table, agent_class.observation_space, values)
         exact = list(map(torch.from_numpy, features))
         rounded = tuple(values.float() for values in exact)
         remainders = tuple(None if a is b else (a - b).float() for a, b in zip(exact, rounded, strict=True))
@@ -146,18 +147,14 @@ class Packer:
             self._states(observed_copies) if wants_state else None,
             remainders if any(rest is not None for rest in remainders) else None,
         )
-        return map_tensors(lambda tensor: tensor.to(self.device), packed)
+        return packed if self.device.type == "cpu" else map_tensors(lambda tensor: tensor.to(self.device), packed)
 
     def _states(self, observed_copies: Sequence[CopyObservation]) -> Tensor | None:
         if (space := self.team.state_space) is None:
             return None
         states = np.zeros((len(observed_copies), spaces.flatdim(space)), np.float32)
-        if copies := [copy for copy, observed in enumerate(observed_copies) if observed.state is not None]:
-            chosen, source = (
-                [observed_copies[copy] for copy in copies],
-                "state(), which --critic_state false leaves unread,",
-            )
-            states[copies] = _flatten_each(space, [observed.state for observed in chosen], source, chosen)
+        given = [_Value(copy, observed.state, None, observed.step) for copy, observed in enumerate(observed_copies)]
+        _fill(states, space, [it for it in given if it.value is not None])
         return torch.from_numpy(states)
 
     def unpack(self, actions: Sequence[Tensor], agents: Sequence[Sequence[Any]]) -> list[dict[Any, Any]]:
