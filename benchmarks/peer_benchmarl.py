@@ -1,24 +1,24 @@
 """MAPPO on VMAS simple_spread, here and in BenchMARL, at equal sizes and on one thread each.
 
-BenchMARL gets an environment of its own:
+It compares speed alone: neither side is tuned to learn at these sizes. BenchMARL gets an environment of its own:
 
     python -m venv /tmp/peer && /tmp/peer/bin/pip install -c constraints.txt torch "torchrl<0.12" vmas tqdm hydra-core
     /tmp/peer/bin/pip install --no-deps benchmarl
-    python benchmarks/peers.py /tmp/peer/bin/python
+    python benchmarks/peer_benchmarl.py /tmp/peer/bin/python
 """
 
-import json
 import subprocess
 import sys
 import tempfile
 import time
 
-COPIES, EPISODE, MINIBATCH, EPOCHS, SECONDS = 400, 25, 2500, 4, 180
+COPIES, EPISODE, MINIBATCH, EPOCHS, SECONDS = 400, 25, 2500, 4, 60
 LRATE, GAMMA, LAMBDA = 1e-3, 0.9, 0.9
-Point = tuple[float, int, float]  # seconds of training, steps, an agent's mean return in that batch's episodes
+WARMING_UP = 3  # batches
 
 
-def benchmarl_curve() -> list[Point]:
+def benchmarl_times() -> list[float]:
+    """The seconds at which each batch was done."""
     import torch
     from benchmarl.algorithms import MappoConfig
     from benchmarl.environments import VmasTask
@@ -26,16 +26,15 @@ def benchmarl_curve() -> list[Point]:
     from benchmarl.experiment.callback import Callback
     from benchmarl.models.mlp import MlpConfig
 
-    points: list[Point] = []
+    times: list[float] = []
 
     class Watch(Callback):
         def __reduce__(self) -> tuple[type, tuple[()]]:  # BenchMARL pickles its callbacks
             return Callback, ()
 
         def on_batch_collected(self, batch: object) -> None:
-            returns = batch["next", "agents", "episode_reward"][:, -1].mean().item()
-            points.append((time.monotonic() - began, (len(points) + 1) * COPIES * EPISODE, returns))
-            if points[-1][0] > SECONDS:
+            times.append(time.monotonic() - began)
+            if times[-1] > SECONDS:
                 raise TimeoutError
 
     torch.set_num_threads(1)
@@ -53,11 +52,11 @@ def benchmarl_curve() -> list[Point]:
         try:
             experiment.run()
         except TimeoutError:
-            return points
+            return times
     raise RuntimeError("BenchMARL stopped early")
 
 
-def own_curve() -> list[Point]:
+def own_times() -> list[float]:
     import hetnet
 
     sizes = {"num_envs": COPIES, "rollout_steps": EPISODE, "minibatches": COPIES * EPISODE // MINIBATCH}
@@ -67,26 +66,16 @@ def own_curve() -> list[Point]:
     with tempfile.TemporaryDirectory() as folder:
         settings = sizes | model | learning | run | {"entr": 0, "run_dir": folder}
         lines = hetnet.fit(hetnet.Config(env_name="vmas/simple_spread", max_steps=EPISODE, **settings)).metrics
-    return [(line["elapsed_s"], line["env_steps"], line["agent_return"]) for line in lines]
-
-
-def smoothed(points: list[Point]) -> list[Point]:
-    """Each return as the mean of the last five batches."""
-    return [
-        (*points[end - 1][:2], sum(point[2] for point in points[end - 5 : end]) / 5)
-        for end in range(5, len(points) + 1)
-    ]
+    return [line["elapsed_s"] for line in lines]
 
 
 if __name__ == "__main__":
     if sys.argv[1] in ("benchmarl", "hetnet"):
-        print(json.dumps(benchmarl_curve() if sys.argv[1] == "benchmarl" else own_curve()))
+        first, *later = (benchmarl_times() if sys.argv[1] == "benchmarl" else own_times())[WARMING_UP:]
+        print(len(later) * COPIES * EPISODE / (later[-1] - first))
         sys.exit()
     # Side by side, one core each, so that a slow spell hits both.
     commands = [[sys.argv[1], __file__, "benchmarl"], [sys.executable, __file__, "hetnet"]]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
-    theirs, ours = (smoothed(json.loads(run.communicate()[0].splitlines()[-1])) for run in runs)
-    for name, (seconds, steps, final) in {"BenchMARL": theirs[-1], "hetnet": ours[-1]}.items():
-        print(f"{name}: {steps / seconds:,.0f} steps/s, return {final:.1f} after {seconds:.0f} s")
-    reached = next((f"after {seconds:.0f} s" for seconds, _, value in ours if value >= theirs[-1][2]), "never")
-    print(f"hetnet reaches BenchMARL's last return {reached}")
+    theirs, ours = (float(run.communicate()[0].splitlines()[-1]) for run in runs)
+    print(f"BenchMARL {theirs:,.0f} steps/s, hetnet {ours:,.0f}, {ours / theirs:.2f} times")
