@@ -22,17 +22,33 @@ def built_in_speed(preset: str) -> float:
     return per_second(step, 1)
 
 
-def mpe2_speed() -> float:
-    env = simple_spread_v4.parallel_env()
-    env.reset(seed=0)
-
+def mpe2_speed(envs: list, with_state: bool) -> float:
     def step() -> int:
-        env.step({agent: env.action_space(agent).sample() for agent in env.agents})
-        if not env.agents:
-            env.reset()
-        return 1
+        for env in envs:
+            if not getattr(env, "agents", None):
+                env.reset()
+            env.step({agent: env.action_space(agent).sample() for agent in env.agents})
+            if with_state and env.agents:
+                env.state()
+        return len(envs)
 
     return per_second(step, 1)
+
+
+def mpe2_share(critic_state: bool) -> None:
+    """Beside one bare copy, and beside the calls that training makes: as many copies, with state() if it is read."""
+    with training(env_name="mpe2.simple_spread_v4", critic_state=critic_state) as trainer:
+        envs = [simple_spread_v4.parallel_env() for _ in range(trainer.config.num_envs)]
+        measures = {
+            "one": partial(mpe2_speed, envs[:1], False),
+            "same": partial(mpe2_speed, envs, critic_state),
+            "training": partial(per_second, lambda: trainer.train_batch(0)[0]["num_steps"], 1),
+        }
+        one, same, trained = alternate(measures, repeats=11).values()
+    print(
+        f"mpe2 simple_spread_v4, critic_state {critic_state}: {trained:,.0f} steps/s in training; "
+        f"{trained / one:.0%} of one bare copy ({one:,.0f}), {trained / same:.0%} of the same calls ({same:,.0f})"
+    )
 
 
 if __name__ == "__main__":
@@ -41,7 +57,5 @@ if __name__ == "__main__":
         measures = {"alone": partial(built_in_speed, preset), "training": partial(training_speed, 1, config=preset)}
         alone, trained = alternate(measures).values()
         print(f"{preset}: {alone:,.0f} steps/s alone, {trained:,.0f} in training, {alone / trained:.0f} times")
-    with training(env_name="mpe2.simple_spread_v4") as trainer:
-        batches = partial(per_second, lambda: trainer.train_batch(0)[0]["num_steps"], 1)
-        alone, trained = alternate({"alone": mpe2_speed, "training": batches}, repeats=21).values()
-    print(f"mpe2 simple_spread_v4: {alone:,.0f} steps/s alone, {trained:,.0f} in training, {trained / alone:.0%}")
+    for critic_state in (True, False):
+        mpe2_share(critic_state)

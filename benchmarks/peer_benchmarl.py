@@ -14,11 +14,11 @@ import time
 
 COPIES, EPISODE, MINIBATCH, EPOCHS, SECONDS = 400, 25, 2500, 4, 60
 LRATE, GAMMA, LAMBDA = 1e-3, 0.9, 0.9
-WARMING_UP = 3  # batches
+BATCHES = 10  # between two readings of the clock, as in an epoch here
 
 
 def benchmarl_times() -> list[float]:
-    """The seconds at which each batch was done."""
+    """The seconds at each reading."""
     import torch
     from benchmarl.algorithms import MappoConfig
     from benchmarl.environments import VmasTask
@@ -52,7 +52,7 @@ def benchmarl_times() -> list[float]:
         try:
             experiment.run()
         except TimeoutError:
-            return times
+            return times[BATCHES - 1 :: BATCHES]
     raise RuntimeError("BenchMARL stopped early")
 
 
@@ -62,7 +62,7 @@ def own_times() -> list[float]:
     sizes = {"num_envs": COPIES, "rollout_steps": EPISODE, "minibatches": COPIES * EPISODE // MINIBATCH}
     model = {"model": "independent", "memory": "none", "encoder_layers": 2, "activation": "tanh", "last_action": False}
     learning = {"ppo_epochs": EPOCHS, "lrate": LRATE, "lr_schedule": "constant", "gamma": GAMMA, "gae_lambda": LAMBDA}
-    run = {"total_steps": 10**9, "max_minutes": SECONDS / 60, "epoch_size": 1, "eval_every": 0, "nprocesses": 1}
+    run = {"total_steps": 10**9, "max_minutes": SECONDS / 60, "epoch_size": BATCHES, "eval_every": 0, "nprocesses": 1}
     with tempfile.TemporaryDirectory() as folder:
         settings = sizes | model | learning | run | {"entr": 0, "run_dir": folder}
         lines = hetnet.fit(hetnet.Config(env_name="vmas/simple_spread", max_steps=EPISODE, **settings)).metrics
@@ -71,8 +71,8 @@ def own_times() -> list[float]:
 
 if __name__ == "__main__":
     if sys.argv[1] in ("benchmarl", "hetnet"):
-        first, *later = (benchmarl_times() if sys.argv[1] == "benchmarl" else own_times())[WARMING_UP:]
-        print(len(later) * COPIES * EPISODE / (later[-1] - first))
+        first, *later = benchmarl_times() if sys.argv[1] == "benchmarl" else own_times()
+        print(len(later) * BATCHES * COPIES * EPISODE / (later[-1] - first))
         sys.exit()
     # Side by side, one core each, so that a slow spell hits both.
     commands = [[sys.argv[1], __file__, "benchmarl"], [sys.executable, __file__, "hetnet"]]

@@ -1,5 +1,6 @@
 """A VMAS scenario, which is batched already and stays on its device."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from random import Random
@@ -33,7 +34,8 @@ def _converted(space: Any) -> Space:
 def _flat(observed: Any) -> Tensor:
     if isinstance(observed, Mapping):
         return torch.cat([_flat(observed[key]) for key in sorted(observed)], 1)
-    return torch.as_tensor(observed).reshape(len(observed), -1).float()
+    flat = torch.as_tensor(observed, dtype=torch.float32)
+    return flat if flat.dim() == 2 else flat.reshape(len(flat), -1)
 
 
 class VmasBatch(TeamEnv):
@@ -74,15 +76,17 @@ class VmasBatch(TeamEnv):
 
     def _observation(self, observed: Mapping[str, Any], restarted: Tensor) -> Observation:
         features = tuple(torch.stack([_flat(observed[name]) for name in kind.agents], 1) for kind in self.team.classes)
-        self._require_finite(torch.cat([seen.sum(-1) for seen in features], 1), "observation")
+        for kind, seen in zip(self.team.classes, features, strict=True):
+            self._require_finite(seen, kind.agents, "observation")
         positions = torch.stack([self.bodies[name].state.pos for name in self.team.agents], 1)
         return Observation(features, restarted[:, None].expand(-1, len(self.bodies)), positions=positions)
 
-    def _require_finite(self, values: Tensor, what: str) -> None:
-        if not values.isfinite().all():
-            copy, agent = (~values.isfinite()).nonzero()[0].tolist()
+    def _require_finite(self, values: Tensor, agents: Sequence[str], what: str) -> None:
+        """Of `[envs, agents, ...]`. The sum is the quick test, but may also have overflowed."""
+        if not math.isfinite(values.sum()) and not values.isfinite().all():
+            copy, agent, *_ = (~values.isfinite()).nonzero()[0].tolist()
             raise EnvironmentFault(
-                f"the {what} of {self.team.agents[agent]} at step {int(self.env.steps[copy])} holds NaN or infinity"
+                f"the {what} of {agents[agent]} at step {int(self.env.steps[copy])} holds NaN or infinity"
             )
 
     def reset(self, seed: int) -> Observation:
@@ -97,7 +101,7 @@ class VmasBatch(TeamEnv):
         chosen = dict(zip(self.team.agents, (action for kind in actions for action in kind.unbind(1)), strict=True))
         observed, rewards, solved, out_of_time, _ = self.env.step(chosen)
         reward = torch.stack([rewards[name].reshape(-1) for name in self.team.agents], 1).float()
-        self._require_finite(reward, "reward")
+        self._require_finite(reward, self.team.agents, "reward")
         done = solved | out_of_time
         observation = final = self._observation(observed, torch.zeros_like(done))
         if finished := done.nonzero().flatten().tolist():

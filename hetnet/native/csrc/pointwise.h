@@ -99,6 +99,13 @@ inline Item smaller(Item a, Item b) {
   return (a < b) | (a != a) ? a : b;
 }
 
+// smaller(larger(x, low), high), in a form that the compiler vectorizes.
+template <class Item>
+inline Item between(Item x, Item low, Item high) {
+  const Item inside = std::min(std::max(x, low), high);
+  return (low != low) | (high != high) ? low + high : inside;
+}
+
 template <class Item>
 inline Item select(bool condition, Item yes, Item no) {
   return condition ? yes : no;
@@ -116,7 +123,7 @@ POINTWISE(div, a[i] / b[i])
 POINTWISE(mul_add, a[i] * b[i] + c[i])
 POINTWISE(maximum, larger(a[i], b[i]))
 POINTWISE(minimum, smaller(a[i], b[i]))
-POINTWISE(clamp, smaller(larger(a[i], b[i]), c[i]))
+POINTWISE(clamp, between(a[i], b[i], c[i]))
 POINTWISE(eq, a[i] == b[i])
 POINTWISE(ne, a[i] != b[i])
 POINTWISE(lt, a[i] < b[i])

@@ -49,7 +49,15 @@ struct Rest {
 #elif LANES == 8
   __m256i mask() const { return __m256i(Mask{0, 1, 2, 3, 4, 5, 6, 7} < int(count)); }
   Vector operator()(const float* row) const { return _mm256_maskload_ps(row + at, mask()); }
-  void operator()(float* row, Vector value) const { _mm256_maskstore_ps(row + at, mask(), value); }
+  // In pieces, since a masked store takes tens of cycles on AMD's CPUs.
+  void operator()(float* row, Vector value) const {
+    float* to = row + at;
+    if (count == 8) return store(to, value);
+    __m128 left = _mm256_castps256_ps128(value);
+    if (count & 4) store(std::exchange(to, to + 4), std::exchange(left, _mm256_extractf128_ps(value, 1)));
+    if (count & 2) store(std::exchange(to, to + 2), _mm_cvtsd_f64(_mm_castps_pd(left)));
+    if (count & 1) *to = count & 2 ? left[2] : left[0];
+  }
 #else
   Vector operator()(const float* row) const {
     return Vector{row[at], count > 1 ? row[at + 1] : 0, count > 2 ? row[at + 2] : 0, count > 3 ? row[at + 3] : 0};
