@@ -30,14 +30,14 @@ class Robot:
     def send(self, round):
         self.context = self.context._replace(round=round)
         message = self.method.emit(self.features, self.context)
-        codec = self.actor._codecs.get(round)
+        codec = self.actor.coding.codecs.get(round)
         return codec.encode(message, self.context.noise) if codec else message
 
     def receive(self, heard):
         """From the class and the message of each neighbour. An empty place stands first, so the list has a width."""
         contents = [message.to_class(self.kind) for _, message in heard]
         messages = torch.stack(contents, 2)
-        if codec := self.actor._codecs.get(self.context.round):
+        if codec := self.actor.coding.codecs.get(self.context.round):
             messages = codec.decode(messages)
         in_range = torch.tensor([[[kind is not None for kind, _ in heard]]])
         mask = in_range & torch.tensor([message.send is None or bool(message.send) for _, message in heard])

@@ -28,6 +28,8 @@ OTHERS = [
     {"gamma": 1, "critic": "per_class", "worst_ratio": 0.3},
     {"algo": "a2c", "critic": "per_agent", "comm_cost": 0.01, "activation": "tanh"},
     {"critic": "centralized", "comm_range": 1},
+    {"comm_delay": "1:2", "comm_drop": 0.3, "comm_burst": 2},
+    {"algo": "a2c", "comm_delay": "0:1", "comm_drop": 0.2},
 ]
 CASES = {
     f"{variant}-{task}": VARIANTS[variant] | others | {"env_name": task, "max_steps": 4}

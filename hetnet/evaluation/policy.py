@@ -1,5 +1,6 @@
 """`Policy`: a trained team that needs no environment and no trainer."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,8 @@ from hetnet.policies.heads import ActionHead
 from hetnet.policies.methods.method import Method
 from hetnet.policies.transfer import load_actor
 from hetnet.runs.checkpoints import find_checkpoint
-from hetnet.settings.config import Config
+from hetnet.settings.config import Config, read_layer
+from hetnet.settings.groups import ChannelSettings
 from hetnet.settings.plugins import find_plugin
 from hetnet.system.devices import worker_device
 from hetnet.system.errors import BadInputError
@@ -23,7 +25,7 @@ from hetnet.system.randomness import PrivateStreams
 from hetnet_envs.adapters.packing import CopyObservation, Packer, info_of
 from hetnet_envs.interface import Observation
 from hetnet_envs.registry import Factory
-from hetnet_envs.support.errors import EnvironmentFault
+from hetnet_envs.support.errors import EnvironmentFault, refuse_unknown
 from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team, name_prefix
 
@@ -43,6 +45,7 @@ class Policy:
     ) -> None:
         self.config, self.team, self.device = config, team, worker_device(device)
         self.trusted_env = trusted_env  # the environment, if the user has named it and not only a checkpoint
+        self._has_warned = False
         self._weights, self._parts, self._progress = weights, parts, progress
         self._acting_for(team)
 
@@ -58,7 +61,7 @@ class Policy:
         """Clear the team's memory. Call it at the start of each episode."""
         self._memory = self._actor.initial_memory(1)
         self._present: set[Any] = set()
-        self._step = 0
+        self._step, self._had_company = 0, False
 
     def act(
         self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None, greedy: bool = False
@@ -69,6 +72,7 @@ class Policy:
         infos = infos or {}
         if strangers := [str(agent) for agent in observations if str(agent) not in self._packer.places]:
             self._admit(strangers)
+        self._warn_if_alone(len(observations))
         present = {agent: seen for agent, seen in observations.items() if info_of(infos, agent).get("active", True)}
         new_lives = {agent for agent in present if agent not in self._present or info_of(infos, agent).get("new_life")}
         try:
@@ -78,6 +82,17 @@ class Policy:
         actions, self._memory = self._decide(observation, bool(greedy))
         self._present, self._step = set(present), self._step + 1
         return self._packer.unpack(actions, [list(observations)])[0]
+
+    def _warn_if_alone(self, count: int) -> None:
+        """The last of a team to be left alive is no mistake."""
+        self._had_company |= count > 1
+        talks = self._actor.communicates and len(self.team.agents) > 1 and not self.config.comm_mask_zero
+        if count == 1 and talks and not (self._had_company or self._has_warned):
+            self._has_warned = True
+            logging.getLogger("hetnet").warning(
+                "warning: act was given one agent of a team that communicates, so it hears nobody; give it the whole "
+                "team's observations at once, or run each agent by itself with hetnet.load_agent"
+            )
 
     def _decide(self, observation: Observation, greedy: bool) -> tuple[list[Tensor], Memory]:
         def decide(observation: Observation, memory: Memory) -> tuple[list[Tensor], Memory]:
@@ -117,14 +132,19 @@ def load_policy(
     trust_code: bool = False,
     encoder: type[Encoder] | str | None = None,
     algo: type | str | None = None,
+    **channel: Any,
 ) -> Policy:
     """The policy of a checkpoint, or of a run folder's newest or `best` one.
+
+    `channel` are settings of the channel, such as `comm_drop`, in the place of those that it was trained with.
 
     A class that the checkpoint names is imported only if you give it again here, or pass `trust_code`. Acting never
     needs the critic, and needs the algorithm only if that has action heads of its own.
     """
+    channel = read_layer(channel).settings
+    refuse_unknown(channel, ChannelSettings.model_fields, "setting of the channel")
     checkpoint = find_checkpoint(path, best)
-    config = Config(**checkpoint.settings | {"device": device})
+    config = Config(**checkpoint.settings | {"device": device} | channel)
 
     def find(setting: str, given: type | str | None) -> Any:
         return find_plugin(setting, given or getattr(config, setting), trust_code or given is not None)

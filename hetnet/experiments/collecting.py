@@ -137,6 +137,8 @@ def _label(settings: Settings, every: list[Settings]) -> str:
         for name, value in settings.items()
         if name != "model" and (name != "nprocesses" or value) and any(other[name] != value for other in every)
     }
+    if settings["age_input"] == bool(settings["comm_delay"] or settings["comm_max_age"]):  # it only follows those
+        apart.pop("age_input", None)
     # Beside binary messages, real-valued ones are the plain case.
     if not settings["use_binary"]:
         real = [other for other in every if not other["use_binary"]]

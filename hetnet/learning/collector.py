@@ -149,7 +149,9 @@ class Collector:
         return {"env": env, "tensors": tensors, "unsettled": self.unsettled.by_age}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.env.load_state_dict(state["env"])
         template = self.observation, self.memory, self.tally.running
+        if [it.shape for it in tensors_of(template)] != [it.shape for it in state["tensors"]]:
+            return  # they were played on another radio, so new episodes start
+        self.env.load_state_dict(state["env"])
         self.observation, self.memory, self.tally.running = refill(template, state["tensors"])
         self.unsettled.by_age = state["unsettled"].to(self.device)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from hetnet.learning.collector import Collector
 from hetnet.parallel.worker import snapshot
+from hetnet.policies.channel.history import Delayed
 from hetnet_envs.support.records import tensors_of
 
 
@@ -29,7 +30,8 @@ def _upgrade_worker(state: dict[str, Any], collector: Collector) -> dict[str, An
     *tensors, earned, running = state["tensors"]
     # The hidden state was one tensor, where it may now be a record of its columns.
     place = len(tensors) - len(collector.memory.last_actions) - 1
-    parts = tensors_of(collector.memory.hidden)
+    own = collector.memory.hidden
+    parts = tensors_of(own.memory if isinstance(own, Delayed) else own)
     hidden = torch.nn.functional.pad(
         tensors[place], (0, sum(part.shape[-1] for part in parts) - tensors[place].shape[-1])
     )

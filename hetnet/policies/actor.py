@@ -1,5 +1,6 @@
 """The actor: encoders, memory, a communication method and action heads. It needs no critic."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,8 +11,11 @@ from torch import Tensor, nn
 from hetnet import native
 from hetnet.policies.by_class import ByClass, join, split
 from hetnet.policies.channel.binary import BinaryCodec
+from hetnet.policies.channel.coding import Coding
 from hetnet.policies.channel.extras import Extras
-from hetnet.policies.channel.links import LinkRules
+from hetnet.policies.channel.history import Delayed, Sent
+from hetnet.policies.channel.links import LinkRules, Links
+from hetnet.policies.channel.radio import Radio, RadioState
 from hetnet.policies.communication import Account, Communicated, Mode, Steps, communicate
 from hetnet.policies.encoders import Embedding, Encoder
 from hetnet.policies.heads import ActionHead
@@ -35,8 +39,9 @@ class ActorParts(NamedTuple):
 class Memory(NamedTuple):
     """What a team carries from one step to the next."""
 
-    hidden: Any  # the method's: [envs, agents, memory_size], or a record of such
+    hidden: Any  # the method's: [envs, agents, memory_size], or a record of such; maybe within `Delayed`
     last_actions: list[Tensor]  # for each class [envs, agents, features]
+    radio: RadioState | None = None
 
 
 class Inputs(NamedTuple):
@@ -45,6 +50,7 @@ class Inputs(NamedTuple):
     observation: Observation
     last_actions: list[Tensor]
     draws: list[Tensor] | None  # the noise of the method and the links; None draws it afresh
+    arrivals: Tensor | None = None  # as in `Links`; None on a perfect radio
 
 
 class Outputs(NamedTuple):
@@ -84,24 +90,48 @@ class Actor(nn.Module):
         )
         self.method = build("model", parts.method, settings, team, settings)
         self.heads = ByClass(team, lambda kind: parts.head(kind.action_space, self.method.output_size, settings.random))
-        self._codecs: dict[int, BinaryCodec] = {}
-        if settings.use_binary:
-            self._codecs = {round: BinaryCodec(width, settings) for round, width in self._real_message_widths().items()}
-        self.codecs = nn.ModuleDict({str(round): codec for round, codec in self._codecs.items()})
+        self.radio: Radio | None = None
+        self.coding = Coding({}, [])
+        self._build_channel(settings)
+
+    def _build_channel(self, settings: ActorSettings) -> None:
+        method, whole_team = self.method, uses_channel(type(self.method))
+        for name, wanted in {"use_binary": settings.use_binary, "comm_delay": settings.max_age}.items():
+            if wanted and whole_team:
+                raise BadInputError(
+                    f"{name} needs a method with emit and absorb, but {type(method).__name__} uses a channel"
+                )
+        reads_age = settings.age_input and method.adds_age and not whole_team
+        emitted = self.trial_messages() if settings.use_binary or reads_age else []
+        real = {round: sent.shape[-1] for round, sent in enumerate(emitted) if sent.dtype != torch.bool}
+        codecs = {round: BinaryCodec(width, settings) for round, width in real.items() if settings.use_binary}
+        self.codecs = nn.ModuleDict({str(round): codec for round, codec in codecs.items()})
+        self.age_vectors = nn.ParameterList(torch.zeros(sent.shape[-1]) for sent in emitted if reads_age)
+        self.coding = Coding(codecs, self.age_vectors)  # type: ignore[arg-type]
+        self._forms = [sent.shape[2:] for sent in self.trial_messages()] if settings.max_age else []
+        if self.communicates and (settings.comm_drop or settings.max_age):
+            self.radio = Radio(settings, 1 if whole_team else method.rounds)
+
+    @property
+    def communicates(self) -> bool:
+        return self.method.rounds > 0 or uses_channel(type(self.method))
 
     def initial_memory(self, num_envs: int) -> Memory:
-        zeros, method = self.rules.reach.new_zeros, self.method
-        hidden = zeros(num_envs, len(self.team.agents), method.memory_size)
+        zeros, method, agents = self.rules.reach.new_zeros, self.method, len(self.team.agents)
+        hidden = zeros(num_envs, agents, method.memory_size)
+        hidden = hidden if uses_channel(type(method)) else method.initial_memory(hidden)
         sizes = [head.size if self.last_action else 0 for head in self.heads]
-        return Memory(
-            hidden if uses_channel(type(method)) else method.initial_memory(hidden),
-            [zeros(num_envs, count, size) for count, size in zip(self.team.counts, sizes, strict=True)],
-        )
+        last_actions = [zeros(num_envs, count, size) for count, size in zip(self.team.counts, sizes, strict=True)]
+        if self.radio is None:
+            return Memory(hidden, last_actions)
+        earlier = num_envs, self.radio.max_age, agents
+        history = [Sent(list(zeros(math.prod(form[:-1]), *earlier, form[-1])), zeros(earlier)) for form in self._forms]
+        state = self.radio.initial_state(zeros(num_envs, agents, agents))
+        return Memory(Delayed(hidden, history) if history else hidden, last_actions, state)
 
     def act(self, observation: Observation, memory: Memory, greedy: bool = False, tracing: bool = False) -> Decision:
         """Choose actions for one step."""
-        inputs = _one_step(observation, memory)
-        result = self._communicate(inputs, memory.hidden, acting=True, greedy=greedy, tracing=tracing)
+        inputs, result, radio = self._step(observation, memory, acting=True, greedy=greedy, tracing=tracing)
         assert result.account is not None
         outputs, heads = self._outputs(result, inputs), list(self.heads)
         samples = [head.sample(given, greedy) for head, given in zip(heads, outputs.distributions, strict=True)]
@@ -110,15 +140,15 @@ class Actor(nn.Module):
             last_actions = [head.encode(sample[0]) for head, sample in zip(heads, samples, strict=True)]
         actions = [head.to_env(sample[0]) for head, sample in zip(heads, samples, strict=True)]
         inputs = inputs._replace(draws=[draw[None] for draw in result.account.draws])
-        return Decision(actions, Memory(result.memory, last_actions), samples, inputs, outputs, result.account)
+        return Decision(actions, Memory(result.memory, last_actions, radio), samples, inputs, outputs, result.account)
 
     def features(self, observation: Observation, memory: Memory) -> list[Tensor]:
         """Each class's `[1, envs, agents, features]` at a step that is not taken."""
-        return self._communicate(_one_step(observation, memory), memory.hidden).features
+        return self._step(observation, memory)[1].features
 
     def replay(self, inputs: Inputs, hidden: Any) -> Outputs:
         """Compute recorded steps again with the present weights."""
-        return self._outputs(self._communicate(inputs, hidden), inputs)
+        return self._outputs(self._communicate(inputs, self.rules(inputs.observation), hidden), inputs)
 
     def score(self, outputs: Outputs, samples: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Each agent's log probability and entropy, with its method's own choices. `[time, envs, agents]`"""
@@ -133,16 +163,26 @@ class Actor(nn.Module):
         for embedding, flat, present in zip(self.encoders, observation.exact(), split(active, self.team), strict=True):
             yield from embedding.encoder.measure(flat, present)
 
-    def _communicate(self, inputs: Inputs, hidden: Any, **mode: bool) -> Communicated:
+    def _step(
+        self, observation: Observation, memory: Memory, **mode: bool
+    ) -> tuple[Inputs, Communicated, RadioState | None]:
+        inputs = map_tensors(lambda now: now[None], Inputs(observation, memory.last_actions, None))
+        links, radio = self.rules(inputs.observation), memory.radio
+        if self.radio and radio:
+            arrivals, radio = self.radio.step(radio, links, inputs.observation.new_life)
+            inputs = inputs._replace(arrivals=arrivals)
+        return inputs, self._communicate(inputs, links, memory.hidden, **mode), radio
+
+    def _communicate(self, inputs: Inputs, links: Links, hidden: Any, **mode: bool) -> Communicated:
         observation = inputs.observation
         keep = (~observation.new_life).to(self.rules.reach)[..., None]
         last_actions: Sequence[Tensor | None] = [None] * len(inputs.last_actions)
         if self.last_action:
             last_actions = [last * kept for last, kept in zip(inputs.last_actions, split(keep, self.team), strict=True)]
         encoded = self.encoders(observation.exact(), last_actions)
-        steps = Steps(observation.features, encoded, keep, self.rules(observation), inputs.draws)
+        steps = Steps(observation.features, encoded, keep, links._replace(arrivals=inputs.arrivals), inputs.draws)
         return communicate(
-            self.method, self._codecs, steps, hidden, Mode(self.rules.complete(observation), self.progress, **mode)
+            self.method, self.coding, steps, hidden, Mode(self.rules.complete(observation), self.progress, **mode)
         )
 
     def _outputs(self, result: Communicated, inputs: Inputs) -> Outputs:
@@ -157,19 +197,14 @@ class Actor(nn.Module):
         return Outputs(result.features, self.heads(result.features, masks), result.extras)
 
     @torch.no_grad()
-    def _real_message_widths(self) -> dict[int, int]:
-        """By round, found by one trial step."""
-        if uses_channel(type(self.method)):
-            raise BadInputError(
-                f"use_binary needs a method with emit and absorb, but {type(self.method).__name__} uses a channel"
-            )
+    def trial_messages(self) -> list[Tensor]:
+        """Each round's, as in `RoundTrace`, on a blank observation."""
         sizes = [(len(kind.agents), spaces.flatdim(kind.observation_space)) for kind in self.team.classes]
         new_life = torch.ones(1, len(self.team.agents), dtype=torch.bool)
         blank = Observation(
             tuple(torch.zeros(1, *size) for size in sizes), new_life, positions=new_life[..., None] * 0.0
         )
-        trace = self.act(blank, self.initial_memory(1), tracing=True).account.trace
-        return {round: sent.shape[-1] for round, (sent, _) in enumerate(trace) if sent.dtype != torch.bool}
+        return [sent for sent, _ in self.act(blank, self.initial_memory(1), tracing=True).account.trace]
 
 
 def can_record(network: nn.Module, *other_kinds: type) -> bool:
@@ -179,7 +214,3 @@ def can_record(network: nn.Module, *other_kinds: type) -> bool:
         return False
     replaceable = [module for module in modules if isinstance(module, kinds)]
     return native.serves(*network.parameters()) and all(map(native.is_recordable, replaceable))
-
-
-def _one_step(observation: Observation, memory: Memory) -> Inputs:
-    return map_tensors(lambda now: now[None], Inputs(observation, memory.last_actions, None))

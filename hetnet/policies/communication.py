@@ -1,14 +1,15 @@
 """Running a method over a stretch of steps: each agent's calls, with the transport between them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from hetnet.policies.by_class import join, split
-from hetnet.policies.channel.binary import BinaryCodec
+from hetnet.policies.channel.coding import Coding
 from hetnet.policies.channel.extras import Extras, gather_extras
+from hetnet.policies.channel.history import Delayed, Sent
 from hetnet.policies.channel.links import Links
 from hetnet.policies.channel.messages import Absorbed, Message
 from hetnet.policies.channel.noise import Noise, Tape
@@ -55,49 +56,56 @@ class Communicated(NamedTuple):
     account: Account | None
 
 
-def communicate(
-    method: Method, codecs: Mapping[int, BinaryCodec], steps: Steps, memory: Any, mode: Mode
-) -> Communicated:
-    """`codecs` are by round."""
+class _Rounds(NamedTuple):
+    features: list[Any]  # for each group
+    history: list[Sent]
+    extras: Extras
+    account: Account | None
+
+
+def communicate(method: Method, coding: Coding, steps: Steps, hidden: Any, mode: Mode) -> Communicated:
+    """`hidden` is the method's memory, alone or in `Delayed`."""
     if uses_channel(type(method)):
-        return _through_channel(method, steps, memory, mode)
+        return _through_channel(method, steps, hidden, mode)
     if method.shared_calls:
         steps = steps._replace(observations=[None], encoded=[join(steps.encoded)])
-    if method.feeds_memory:
-        return _step_by_step(method, codecs, steps, memory, mode)
-    if method.shared_calls:
-        whole_team, memory = method.cell(steps.encoded[0], memory, steps.keep)
-        hidden = [whole_team]
-    else:
-        hidden, memory = method.remember(list(steps.encoded), memory, steps.keep)
-    flat_hidden = map_tensors(_merge_time, hidden)
-    features, extras, account = _rounds(method, codecs, map_tensors(_merge_time, steps), flat_hidden, mode)
-    sizes = steps.keep.shape[:2]
-    outputs, extras = map_tensors(lambda flat: torch.unflatten(flat, 0, sizes), (_read_out(method, features), extras))
-    return Communicated(outputs, memory, extras, account)
+    run = _step_by_step if method.feeds_memory else _all_at_once
+    result = run(method, coding, steps, hidden if isinstance(hidden, Delayed) else Delayed(hidden, []), mode)
+    return result if isinstance(hidden, Delayed) else result._replace(memory=result.memory.memory)
 
 
 def _merge_time(tensor: Tensor) -> Tensor:
     return tensor.flatten(0, 1)
 
 
-def _step_by_step(
-    method: Method, codecs: Mapping[int, BinaryCodec], steps: Steps, memory: Any, mode: Mode
-) -> Communicated:
+def _all_at_once(method: Method, coding: Coding, steps: Steps, before: Delayed, mode: Mode) -> Communicated:
+    if method.shared_calls:
+        whole_team, memory = method.cell(steps.encoded[0], before.memory, steps.keep)
+        hidden = [whole_team]
+    else:
+        hidden, memory = method.remember(list(steps.encoded), before.memory, steps.keep)
+    flat_steps, flat_hidden = map_tensors(_merge_time, (steps, hidden))
+    features, history, extras, account = _rounds(method, coding, flat_steps, flat_hidden, before.history, mode)
+    sizes = steps.keep.shape[:2]
+    outputs, extras = map_tensors(lambda flat: torch.unflatten(flat, 0, sizes), (_read_out(method, features), extras))
+    return Communicated(outputs, Delayed(memory, history), extras, account)
+
+
+def _step_by_step(method: Method, coding: Coding, steps: Steps, before: Delayed, mode: Mode) -> Communicated:
     # Unbound once: a slice for each step would cost a whole tensor of zeros in the backward pass.
     unbound = [whole.unbind() for whole in tensors_of(steps)]
-    results, account = [], None
+    (memory, history), results, account = before, [], None
     for time in range(len(steps.keep)):
         now = refill(steps, [by_step[time % len(by_step)] for by_step in unbound])
         memory = map_tensors(now.keep.mul, memory)
         by_group = [memory]
         if not method.shared_calls:
             by_group = [map_tensors(lambda part, g=group: part[:, g], memory) for group in method.team.slices]
-        features, extras, account = _rounds(method, codecs, now, by_group, mode)
+        features, history, extras, account = _rounds(method, coding, now, by_group, history, mode)
         memory = features[0] if len(features) == 1 else concatenate(features, 1)
         results.append((_read_out(method, features), extras))
     outputs, extras = map_tensors(lambda *by_step: torch.stack(by_step), *results)
-    return Communicated(outputs, memory, extras, account)
+    return Communicated(outputs, Delayed(memory, history), extras, account)
 
 
 def _groups(method: Method) -> list[slice]:
@@ -106,8 +114,8 @@ def _groups(method: Method) -> list[slice]:
 
 
 def _rounds(
-    method: Method, codecs: Mapping[int, BinaryCodec], steps: Steps, features: list[Any], mode: Mode
-) -> tuple[list[Any], Extras, Account | None]:
+    method: Method, coding: Coding, steps: Steps, features: list[Any], before: list[Sent], mode: Mode
+) -> _Rounds:
     """Tensors are `[batch, ...]` here, and `features` has an entry for each group."""
     tape = Tape(len(steps.keep), steps.draws)
     transport = DenseTransport(method.team, _groups(method), steps.links, tape, mode.complete, mode.tracing)
@@ -116,15 +124,13 @@ def _rounds(
         for index, (observation, encoded) in enumerate(zip(steps.observations, steps.encoded, strict=True))
     ]
     features = list(map(method.begin, features, contexts))
-    sent, received, trace = [], [], []
+    sent, received, history, trace = [], [], [], []
     for round in range(method.rounds):
         contexts = [Context(round, *context[1:]) for context in contexts]
         messages = _checked(method, list(map(method.emit, features, contexts)), contexts)
-        if codec := codecs.get(round):
-            messages = [
-                codec.encode(message, context.noise) for message, context in zip(messages, contexts, strict=True)
-            ]
-        inboxes = transport.deliver(messages, codec.decode if codec else None)
+        messages = [coding.encode(round, it, context.noise) for it, context in zip(messages, contexts, strict=True)]
+        inboxes, after = transport.deliver(round, messages, coding, before[round] if before else None)
+        history += [after] if after else []
         results = [
             r if isinstance(r, Absorbed) else Absorbed(r) for r in map(method.absorb, features, inboxes, contexts)
         ]
@@ -136,9 +142,10 @@ def _rounds(
     choices = [context.noise.choices for context in contexts]
     extras = gather_extras([*sent, *received], choices, transport.groups, steps.keep[..., 0])
     if not mode.acting:
-        return features, extras, None
+        return _Rounds(features, history, extras, None)
     chose_within_step = any(not choice.delayed for made in choices for choice in made)
-    return features, extras, Account(tape.draws, count_traffic(sent, transport), trace, chose_within_step)
+    account = Account(tape.draws, count_traffic(sent, transport), trace, chose_within_step)
+    return _Rounds(features, history, extras, account)
 
 
 def _checked(method: Method, emitted: list[Message | Tensor], contexts: list[Context]) -> list[Message]:

@@ -18,7 +18,7 @@ _RENAMED_WEIGHTS = (
 def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """For a run's own settings, which name every setting of their release, so that nothing newer is changed."""
     outside = {} if settings.get("env_name", "predator_capture") in TASKS else _SETTINGS_OUTSIDE
-    return outside | _SETTINGS_BY_MODEL.get(settings.get("model", ""), {}) | settings
+    return {"age_input": False} | outside | _SETTINGS_BY_MODEL.get(settings.get("model", ""), {}) | settings
 
 
 def upgrade_checkpoint(content: dict[str, Any]) -> dict[str, Any]:

@@ -189,6 +189,8 @@ def _derived(config: Config, given: Settings) -> Settings:
         total_steps = config.num_epochs * config.epoch_size * num_envs * config.rollout_steps
     seed = secrets.randbelow(2**31) if config.seed == -1 else config.seed
     derived: Settings = {"nprocesses": nprocesses, "num_envs": num_envs, "total_steps": total_steps, "seed": seed}
+    if config.age_input is None:
+        derived["age_input"] = config.max_age > 0
     task = TASK_OPTIONS.get(config.env_name)
     # With no env_name, the options may be meant for a saved run's task, or for a factory that `fit` will be given.
     elsewhere = config.load or config.resume or (task and not config.env_args.keys() <= task.model_fields.keys())
@@ -200,6 +202,7 @@ def _derived(config: Config, given: Settings) -> Settings:
 
 def check_together(config: Config) -> None:
     workers = config.nprocesses * machine_count()
+    shortest_burst = config.comm_drop / (1 - config.comm_drop) if config.comm_drop < 1 else 0
     conflicts = {
         f"num_envs is {config.num_envs}, but must be at least {workers}, one copy for each worker": (
             config.num_envs < workers
@@ -209,6 +212,11 @@ def check_together(config: Config) -> None:
         ),
         f"min_comm_loss is {config.min_comm_loss}, but must be at most max_comm_loss ({config.max_comm_loss})": (
             config.min_comm_loss > config.max_comm_loss
+        ),
+        f"comm_burst is {config.comm_burst}, but losing {config.comm_drop} of all packets takes runs of at least "
+        f"{shortest_burst:.4g}": (config.comm_burst or math.inf) < shortest_burst - 1e-9,
+        f"comm_max_age is {config.comm_max_age}, but must be at least the longest comm_delay ({config.delays[1]})": (
+            config.max_age < config.delays[1]
         ),
     }
     for message, conflict in conflicts.items():

@@ -14,6 +14,8 @@ from hetnet_envs.support.errors import suggest
 
 MAX_WIDTH = 4096
 MAX_COUNT = 10**15
+MAX_DELAY = 100
+SPARE_AGE = 2  # steps for which the last message stands in for lost ones
 
 
 def setting(default: Any, help: str, **limits: Any) -> Any:
@@ -85,6 +87,9 @@ class ModelSettings(Declared):
     comm_divisor: Literal["living", "talkers"] = setting(
         "living", "commnet and ic3net divide what they hear by the living others in range, or by those heard"
     )
+    age_input: bool | None = setting(
+        None, "built-in methods learn to read each message's age; if unset, when messages can be late"
+    )
     critic: str = setting("per_agent", f"what gets a value: {choices('critic')}")
     critic_args: dict[str, Any] = setting({}, "keyword arguments of a module:Class critic")
     critic_state: bool = setting(False, "the critic also reads the environment's state(), where there is one")
@@ -107,6 +112,38 @@ class ChannelSettings(Declared):
     lossy_comm: bool = setting(False, "noise that grows with distance; needs a finite comm_range")
     min_comm_loss: float = setting(0.0, "least chance that a bit flips or a real message is lost", ge=0, lt=0.5)
     max_comm_loss: float = setting(0.3, "that chance at the edge of the range", gt=0, lt=0.5)
+    comm_delay: int | str = setting(
+        0, f"steps until a message arrives, up to {MAX_DELAY}; MIN:MAX draws them for each link and step"
+    )
+    comm_drop: float = setting(0.0, "chance that a packet is lost, at any distance", ge=0, le=1)
+    comm_burst: float | None = setting(None, "mean length of a run of lost packets; if unset, each is lost alone", ge=1)
+    comm_max_age: int | None = setting(
+        None,
+        f"steps after which a message is forgotten; if unset, the longest delay + {SPARE_AGE}, or 0 with no delay",
+        ge=0,
+        le=2 * MAX_DELAY,
+    )
+
+    @property
+    def delays(self) -> tuple[int, int]:
+        """The least and the most."""
+        bounds = str(self.comm_delay).split(":")
+        return int(bounds[0]), int(bounds[-1])
+
+    @property
+    def max_age(self) -> int:
+        """0 if a message is read within its step or never."""
+        most = self.delays[1]
+        return self.comm_max_age if self.comm_max_age is not None else most + SPARE_AGE if most else 0
+
+    @field_validator("comm_delay", mode="before")
+    @classmethod
+    def _delay_or_span(cls, delay: Any) -> int | str:
+        text = ":".join(map(str, delay)) if isinstance(delay, list | tuple) else str(delay)
+        found = re.fullmatch(r"\s*([0-9]{1,9})(?:\.0)?\s*(?::\s*([0-9]{1,9})\s*)?", text)
+        if not found or not (least := int(found[1])) <= (most := int(found[2] or least)) <= MAX_DELAY:
+            raise ValueError(f"must be a whole number of steps from 0 to {MAX_DELAY}, or MIN:MAX with the lesser first")
+        return most if least == most else f"{least}:{most}"
 
     @field_validator("comm_range")
     @classmethod

@@ -88,9 +88,13 @@ def _step_bytes(config: Config, team: Team, plugins: Plugins) -> tuple[int, int]
     if team.state_space is not None and config.critic_state and spaces.flatdim(team.state_space) <= MAX_STATE_SIZE:
         observed += spaces.flatdim(team.state_space)
     pair_size = width if config.use_binary and config.lossy_comm else plugins.model.pair_size(config)
+    history = 0
+    if config.max_age and pair_size:  # each receiver has its own list, and each step its own copy of the history
+        pair_size += 3 * width
+        history = agents * (width * config.comm_passes * len(team.classes) + agents) * (config.max_age + 1)
     pairs = agents * agents * pair_size * config.comm_passes
     graph = agents * width * (16 + 5 * config.comm_passes) + pairs + 2 * observed
-    return 4 * graph, 4 * (3 * observed + 4 * agents * width)
+    return 4 * graph, 4 * (3 * observed + 4 * agents * width + 2 * history)
 
 
 def _require(config: Config, needs: list[Need]) -> None:

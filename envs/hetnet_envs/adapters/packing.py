@@ -1,7 +1,7 @@
 """From PettingZoo's dictionaries to the batched interface's tensors, and back."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,6 +122,7 @@ class Packer:
         masks = [np.ones((envs, n, sum(layout.choices)), bool) for n, layout in zip(counts, self.layouts, strict=True)]
         active, new_life = np.zeros((2, envs, len(self.places)), bool)
         positions = np.full((envs, len(self.places), COORDINATES), np.nan, np.float32)
+        hears = np.ones((envs, len(self.places), len(self.places)), bool)
         seen: list[list[_Value]] = [[] for _ in classes]
         for copy, observed in enumerate(observed_copies):
             for agent, value in observed.observations.items():
@@ -133,6 +134,8 @@ class Packer:
                     masks[kind][copy, place] = given._replace(value=mask).read(self.layouts[kind].flatten_mask)
                 if "position" in info:
                     positions[copy, index] = _coordinates(info["position"])
+                if (listeners := info.get("heard_by")) is not None:
+                    hears[copy, :, index] = self._flags(listeners, f"heard_by of {agent} at step {observed.step}")
         for table, agent_class, values in zip(features, classes, seen, strict=True):
             _fill(table, agent_class.observation_space, values)
         exact = list(map(torch.from_numpy, features))
@@ -146,8 +149,20 @@ class Packer:
             torch.from_numpy(positions),
             self._states(observed_copies) if wants_state else None,
             remainders if any(rest is not None for rest in remainders) else None,
+            torch.from_numpy(hears),
         )
         return packed if self.device.type == "cpu" else map_tensors(lambda tensor: tensor.to(self.device), packed)
+
+    def _flags(self, agents: Any, source: str) -> NDArray[np.bool_]:
+        """For each of the team, whether it is among these."""
+        if isinstance(agents, str | Mapping) or not isinstance(agents, Iterable):
+            raise EnvironmentFault(f"{source} is {agents!r}, but must be a list of agents")
+        flags = np.zeros(len(self.places), bool)
+        for agent in map(str, agents):
+            if agent not in self.places:
+                raise EnvironmentFault(f"{source} names {agent}, which is not in the team ({', '.join(self.places)})")
+            flags[self.places[agent][2]] = True
+        return flags
 
     def _states(self, observed_copies: Sequence[CopyObservation]) -> Tensor | None:
         if (space := self.team.state_space) is None:

@@ -19,8 +19,10 @@ _NO_POSITIONS = 'comm_range needs each agent\'s infos[agent]["position"] (up to 
 
 class Links(NamedTuple):
     possible: Tensor  # bool: two different agents, both present. Time and envs are 1 where nothing varies
-    open: Tensor  # bool: of those, the ones within the sender's range
+    open: Tensor  # bool: of those, the ones that the sender's range and the environment allow
     loss: Tensor | None  # the chance that a bit flips or a real message is lost
+    # [..., round] bool: that round's packet has arrived. If messages can be late, [..., age]: that step's packet has.
+    arrivals: Tensor | None = None
 
     def at(self, time: int) -> "Links":
         """Those of one step, with a time axis of 1."""
@@ -57,7 +59,8 @@ class LinkRules(nn.Module):
 
     def complete(self, observation: Observation) -> bool:
         """Whether everyone is sure to hear everyone else, so that no mask is needed."""
-        return observation.active is None and not self.limited and not self.settings.comm_mask_zero
+        unmasked = observation.active is None and observation.hears is None
+        return unmasked and not self.limited and not self.settings.comm_mask_zero
 
     def forward(self, observation: Observation) -> Links:
         possible, active = self.others, observation.active
@@ -65,8 +68,9 @@ class LinkRules(nn.Module):
             possible = possible & active[..., :, None] & active[..., None, :]
         if self.settings.comm_mask_zero:
             return Links(possible, torch.zeros_like(possible), None)
+        allowed = possible if observation.hears is None else possible & observation.hears
         if not self.limited:
-            return Links(possible, possible, None)
+            return Links(possible, allowed, None)
         positions = observation.positions
         if positions is None:
             raise BadInputError(_NO_POSITIONS.format("this environment"))
@@ -76,7 +80,7 @@ class LinkRules(nn.Module):
         loss = None
         if self.settings.lossy_comm:
             loss = loss_chance(distance, self.reach, self.settings.min_comm_loss, self.settings.max_comm_loss)
-        return Links(possible, possible & (distance <= self.reach), loss)
+        return Links(possible, allowed & (distance <= self.reach), loss)
 
     def _require_positions(self, positions: Tensor, active: Tensor) -> None:
         if (unplaced := positions.isnan().any(-1) & active).any():

@@ -50,22 +50,29 @@ class Inbox:
 
     messages: Tensor  # [batch, agents or 1, neighbours, width]; meaningless where `mask` is false
     mask: Tensor  # [batch or 1, agents, neighbours] bool: the message has arrived
-    in_range: Tensor  # the same shape: the neighbour is alive and in range, whether it is heard or not
+    in_range: Tensor  # the same shape: the neighbour is heard, or else alive and in range
     classes: Tensor  # [batch or 1, agents or 1, neighbours]: each one's index in `team.classes`
+    age: Tensor  # like `mask`, in float32: the steps since the message was sent
     complete = False  # the mask is sure to be all true
 
-    def __init__(self, messages: Tensor, mask: Tensor, in_range: Tensor, classes: Tensor, class_count: int) -> None:
+    def __init__(
+        self,
+        messages: Tensor,
+        mask: Tensor,
+        in_range: Tensor,
+        classes: Tensor,
+        class_count: int,
+        age: Tensor | None = None,
+    ) -> None:
         self.messages, self.mask, self.in_range, self.classes = messages, mask, in_range, classes
-        self.class_count = class_count
+        self.class_count, self.age = class_count, messages.new_zeros(mask.shape) if age is None else age
 
     def by_class(self) -> Iterator[tuple[int, "Inbox"]]:
         """For each class that may be heard, its index and an inbox of its agents alone."""
         for index in range(self.class_count):
             members = self.classes == index
-            yield (
-                index,
-                Inbox(self.messages, self.mask & members, self.in_range & members, self.classes, self.class_count),
-            )
+            mask, in_range = self.mask & members, self.in_range & members
+            yield index, Inbox(self.messages, mask, in_range, self.classes, self.class_count, self.age)
 
     def dot(self, query: Tensor, keys: Tensor) -> Tensor:
         """`[batch, agents, neighbours]`, from each receiver's query and keys that are laid out like `messages`."""

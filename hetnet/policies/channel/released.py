@@ -23,7 +23,8 @@ class Channel:
     def __init__(
         self, links: Links, shape: torch.Size, complete: bool, tape: Tape, greedy: bool, tracing: bool
     ) -> None:
-        self.links, self.shape, self.complete, self.tracing = links.open, shape, complete, tracing
+        self.links = links.open if links.arrivals is None else links.arrivals[..., 0]  # one fate for the whole step
+        self.shape, self.complete, self.tracing = shape, complete and links.arrivals is None, tracing
         self._links, self._tape, self._noise = links, tape, Noise(tape, greedy)
         self._flat = map_tensors(lambda whole: whole.flatten(0, 1), links)
         self._traffic = no_traffic(self._flat)
@@ -38,15 +39,15 @@ class Channel:
 
     def open(self, bits: int, wanted: Tensor | None = None) -> Tensor:
         """As `send`, for a message of that many bits that is delivered whole or not at all."""
-        offered = self.links if wanted is None else self.links & wanted
-        self._count(bits, offered)
+        self._count(bits, self._links.open if wanted is None else self._links.open & wanted)
+        carried = self.links if wanted is None else self.links & wanted
         if self._flat.loss is None:
-            return offered
-        return offered & self._by_step(lose_messages(self._flat.open, self._flat.loss, self._tape))
+            return carried
+        return carried & self._by_step(lose_messages(self._flat.open, self._flat.loss, self._tape))
 
     def send_bits(self, bits: Tensor) -> Tensor:
         """Offer messages of ±1. Returns them as they arrive: `[time, envs, receivers or 1, senders, bits]`."""
-        self._count(bits.shape[-1], self.links)
+        self._count(bits.shape[-1], self._links.open)
         received = bits.unsqueeze(2)
         if self._flat.loss is None:
             return received

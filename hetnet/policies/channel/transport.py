@@ -1,12 +1,14 @@
 """The dense transport: the only code that sees two agents. Each receiver's list of neighbours is the whole team."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from hetnet.policies.by_class import join
+from hetnet.policies.channel.coding import Coding
+from hetnet.policies.channel.history import Sent, Timeline
 from hetnet.policies.channel.links import Links
 from hetnet.policies.channel.messages import Inbox, Message
 from hetnet.policies.channel.noise import Tape
@@ -38,38 +40,58 @@ class DenseTransport:
         """The links over which a message is sent, lost or not."""
         if all(message.send is None for message in messages):
             return self.links.open
+        return self.links.open & self._spoke(messages)[:, None]
+
+    def deliver(
+        self, round: int, messages: Sequence[Message], coding: Coding, before: Sent | None
+    ) -> tuple[list[Inbox], Sent | None]:
+        """Each group's inbox. If messages can be late, the round's history goes in and comes out."""
+        links, binary, late = self.links, messages[0].binary, None
+        if links.arrivals is None:
+            mask = self.offered(messages)
+        elif before is None:
+            mask = self.offered(messages) & links.arrivals[..., round]
+        else:
+            parts = [join(by_group, 1) for by_group in zip(*map(Message.parts, messages), strict=True)]
+            late = Timeline(before, parts, self._spoke(messages), links.arrivals)
+            mask = late.mask
+        mask = mask if binary else lose_messages(mask, links.loss, self.tape)
+        complete = self.complete and mask is links.open
+        inboxes: list[Inbox] = []
+        for index, receivers in enumerate(self.groups):
+            arrived, age = [], late.age[:, receivers].float() if late else None
+            for senders, message in zip(self.groups, messages, strict=True):
+                content = late.newest(index, receivers, senders) if late else message.to_class(index).unsqueeze(1)
+                if binary and links.loss is not None:
+                    flips = bit_flips(links.loss[:, receivers, senders], content.shape[-1], self.tape)
+                    content = torch.where(flips, 1 - content, content)
+                arrived.append(coding.decode(round, content, None if age is None else age[..., senders]))
+            inboxes.append(TeamInbox(self, index, arrived, mask[:, receivers], age, complete))
+        return inboxes, late.after if late else None
+
+    def _spoke(self, messages: Sequence[Message]) -> Tensor:
+        """`[batch, senders]` bool."""
         sends = [
             self.links.open.new_ones(message.parts()[0].shape[:2]) if message.send is None else message.send
             for message in messages
         ]
-        return self.links.open & join(sends, 1)[:, None]
-
-    def deliver(self, messages: Sequence[Message], decode: Callable[[Tensor], Tensor] | None = None) -> list[Inbox]:
-        """Each group's inbox. `decode` is what every receiver first does to each message."""
-        offered, binary = self.offered(messages), messages[0].binary
-        mask = offered if binary else lose_messages(offered, self.links.loss, self.tape)
-        complete = self.complete and mask is self.links.open
-        inboxes: list[Inbox] = []
-        for index, receivers in enumerate(self.groups):
-            arrived = []
-            for senders, message in zip(self.groups, messages, strict=True):
-                content = message.to_class(index).unsqueeze(1)
-                if binary and self.links.loss is not None:
-                    flips = bit_flips(self.links.loss[:, receivers, senders], content.shape[-1], self.tape)
-                    content = torch.where(flips, 1 - content, content)
-                arrived.append(content if decode is None else decode(content))
-            inboxes.append(TeamInbox(self, index, arrived, mask[:, receivers], complete))
-        return inboxes
+        return join(sends, 1)
 
 
 class TeamInbox(Inbox):
     """Everyone, with the receiver itself masked. Nothing is copied or computed until a method asks for it."""
 
     def __init__(
-        self, transport: DenseTransport, group: int, arrived: list[Tensor], mask: Tensor, all_heard: bool
+        self,
+        transport: DenseTransport,
+        group: int,
+        arrived: list[Tensor],
+        mask: Tensor,
+        age: Tensor | None,
+        all_heard: bool,
     ) -> None:
         self._transport, self._group, self._arrived, self._all_heard = transport, group, arrived, all_heard
-        self.mask, self.class_count = mask, len(transport.team.classes)
+        self.mask, self._age, self.class_count = mask, age, len(transport.team.classes)
 
     @cached_property
     def messages(self) -> Tensor:  # type: ignore[override]
@@ -77,7 +99,12 @@ class TeamInbox(Inbox):
 
     @cached_property
     def in_range(self) -> Tensor:  # type: ignore[override]
-        return self._transport.links.open[:, self._transport.groups[self._group]]
+        now = self._transport.links.open[:, self._transport.groups[self._group]]
+        return now if self._age is None else now | self.mask  # a late message may come from one that has moved away
+
+    @cached_property
+    def age(self) -> Tensor:  # type: ignore[override]
+        return self._arrived[0].new_zeros(self.mask.shape) if self._age is None else self._age
 
     @cached_property
     def classes(self) -> Tensor:  # type: ignore[override]
@@ -119,6 +146,10 @@ class ClassInbox(Inbox):
     @cached_property
     def in_range(self) -> Tensor:  # type: ignore[override]
         return self._select(self._whole.in_range)
+
+    @cached_property
+    def age(self) -> Tensor:  # type: ignore[override]
+        return self._whole.age[..., self._senders][..., : self.messages.shape[2]]  # a partner's message is never late
 
     @cached_property
     def classes(self) -> Tensor:  # type: ignore[override]
