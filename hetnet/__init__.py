@@ -7,6 +7,7 @@ from hetnet.system.identity import worker_info
 from hetnet_envs.support.importing import lazy_exports
 
 if TYPE_CHECKING:
+    from hetnet.deployment.in_torch import load_agent
     from hetnet.evaluation.episodes import evaluate_policy
     from hetnet.evaluation.policy import Policy, load_policy
     from hetnet.experiments.sweeping import run_sweep
@@ -65,6 +66,7 @@ __all__ = [
     "check_env",
     "evaluate_policy",
     "fit",
+    "load_agent",
     "load_policy",
     "run_sweep",
     "worker_info",
@@ -74,6 +76,7 @@ if not TYPE_CHECKING:
     __getattr__ = lazy_exports(
         __name__,
         {
+            "deployment.in_torch": ["load_agent"],
             "evaluation.episodes": ["evaluate_policy"],
             "evaluation.policy": ["Policy", "load_policy"],
             "experiments.sweeping": ["run_sweep"],

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hetnet.settings.flags import Parser, add_settings, add_task_options
-from hetnet.settings.groups import ChannelSettings, RunSettings, TaskSettings, WorkerSettings
+from hetnet.settings.flags import Parser
+from hetnet.settings.groups import RunSettings, WorkerSettings
+from hetnet.settings.saved_run_flags import add_saved_run_flags, take_loading
 from hetnet.settings.yaml_files import parse_number
 from hetnet.system.commands import run_command
 from hetnet.system.errors import BadInputError
@@ -17,7 +18,6 @@ from hetnet.system.output import output_to_stderr
 def make_parser() -> Parser:
     parser = Parser("evaluate", __doc__, "%(prog)s RUN_DIR_OR_CHECKPOINT [--flag value ...]")
     parser.add_argument("run", help="a run folder, which means its newest checkpoint, or a .pt file")
-    parser.add_argument("--best", action="store_true", help="take the run folder's best checkpoint")
     parser.add_argument("--episodes", type=parse_number, default=1000, metavar="N", help="episodes to play [1000]")
     parser.add_argument("--seed", type=parse_number, default=0, metavar="N", help="seed of the episodes [0]")
     parser.add_argument("--greedy", action="store_true", help="take the likeliest actions instead of sampling")
@@ -26,15 +26,8 @@ def make_parser() -> Parser:
     parser.add_argument("--video_episodes", type=parse_number, default=3, metavar="N", help="episodes to record [3]")
     parser.add_argument("--dump", type=Path, metavar="OUT.npz", help="save each step's actions, messages and more")
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N [cpu]")
-    parser.add_argument("--model", metavar="MODULE:CLASS", help="the run's own model class, to import it")
-    parser.add_argument("--encoder", metavar="MODULE:CLASS", help="the run's own encoder class, to import it")
-    parser.add_argument("--algo", metavar="MODULE:CLASS", help="the run's own algorithm, if it has its own heads")
-    parser.add_argument("--trust_code", action="store_true", help="import the factory and classes that the run names")
-    changeable = {**TaskSettings.model_fields, **ChannelSettings.model_fields}
-    changeable["eval_max_steps"] = RunSettings.model_fields["eval_max_steps"]
-    changeable["worker_timeout"] = WorkerSettings.model_fields["worker_timeout"]
-    add_settings(parser, "What may differ from training", changeable.items())
-    add_task_options(parser)
+    limits = RunSettings.model_fields["eval_max_steps"], WorkerSettings.model_fields["worker_timeout"]
+    add_saved_run_flags(parser, eval_max_steps=limits[0], worker_timeout=limits[1])
     return parser
 
 
@@ -56,8 +49,7 @@ def _evaluate(given: dict[str, Any]) -> dict[str, Any]:
     from hetnet.evaluation import episodes, policy, recording
 
     torch.set_num_threads(1)
-    loading = {name: given.pop(name) for name in ("model", "encoder", "algo", "best", "device", "trust_code")}
-    team = policy.load_policy(given.pop("run"), **loading)
+    team = policy.load_policy(given.pop("run"), device=given.pop("device"), **take_loading(given))
     env, count, filmed = given.pop("env_name", None), given.pop("episodes"), given.pop("video_episodes")
     if video:
         with episodes.open_evaluation(team, filmed, env, given, max_copies=1) as setup:

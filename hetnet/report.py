@@ -7,8 +7,7 @@ from pathlib import Path
 
 from hetnet.experiments.collecting import compare, find_runs
 from hetnet.settings.flags import Parser
-from hetnet.system.commands import run_command
-from hetnet.system.errors import BadInputError
+from hetnet.system.commands import make_out_folder, run_command
 
 METRICS = ("episode_steps", "success_rate", "agent_return", "team_return", "cars_delivered")
 
@@ -28,10 +27,7 @@ def main(words: Sequence[str]) -> int:
     # Only now, since SciPy and Matplotlib are slow to load.
     from hetnet.experiments import plots, statistics, tables
 
-    try:
-        given.out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BadInputError(f"out is {given.out}, but that folder cannot be made: {error.strerror}") from None
+    make_out_folder(given.out)
     tables.write_tables(comparisons, left_out, given.out)
     for index, comparison in enumerate(comparisons):
         evaluations = [run.figures for group in comparison.groups for run in group.runs]

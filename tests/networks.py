@@ -1,9 +1,10 @@
 """Networks with random weights on made-up teams."""
 
+import numpy as np
 import torch
 from gymnasium import spaces
 
-from hetnet import Config
+from hetnet import Config, Policy
 from hetnet.learning.assembly import assemble, find_plugins
 from hetnet_envs import AgentClass, Observation, Team
 
@@ -22,6 +23,13 @@ VARIANTS = {
     "magic_binary": {"model": "magic", "use_binary": True},
     "independent": {"model": "independent"},
 }
+EVERY_SPACE = spaces.Dict(
+    pair=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(-2, 3, (2, 2))]),
+    dials=spaces.MultiDiscrete([2, 3], start=[5, -1]),
+    switches=spaces.MultiBinary(3),
+    whole=spaces.Box(0, 9, (2,), np.int32),
+    free=spaces.Box(-np.inf, np.inf, (1,)),
+)
 
 
 def make_team(*counts):
@@ -49,6 +57,12 @@ def make_algorithm(team, model=None, **settings):
 
 def make_actor(team, **settings):
     return make_algorithm(team, **settings).actor
+
+
+def make_policy(team, seed=0, **settings):
+    torch.manual_seed(seed)
+    algorithm = make_algorithm(team, **settings)
+    return Policy(algorithm.settings, team, algorithm.state_dict(), algorithm.actor.parts)
 
 
 def value_of(critic, decision):

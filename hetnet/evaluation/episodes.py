@@ -21,6 +21,7 @@ from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import refuse_unknown
 from hetnet_envs.support.pulse import pulse
 from hetnet_envs.tasks import is_batched
+from hetnet_envs.team import Team
 
 MAY_DIFFER = ("env_args", "classes", "eval_max_steps", "worker_timeout", *ChannelSettings.model_fields)
 MAX_EPISODES = 10**7
@@ -66,6 +67,12 @@ def open_evaluation(
     source, copies = named or config.env_name, min(episodes, max_copies)
     with opened("the evaluation", config, source, copies, named is not None, policy.device) as made:
         yield EvalSetup(made, policy.actor_for(made.team, config), policy.device, config.eval_max_steps)
+
+
+def team_under(policy: Policy, env: Factory | str | None, changes: dict[str, Any]) -> Team:
+    """The team that the policy's environment has with these changes."""
+    with open_evaluation(policy, 1, env, changes) as setup:
+        return setup.env.team
 
 
 @torch.no_grad()

@@ -1,11 +1,11 @@
-"""A report's figures: learning curves with bands, and the result against the bits sent."""
+"""Figures: learning curves with bands, and the result against the bits sent or against the channel."""
 
 import re
 import textwrap
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
@@ -16,6 +16,9 @@ from matplotlib.figure import Figure
 from hetnet.experiments.collecting import Comparison, FinishedRun, Group
 from hetnet.experiments.statistics import mean_estimate, t_margin
 from hetnet.experiments.tables import TITLES
+
+if TYPE_CHECKING:  # a report does not load torch
+    from hetnet.experiments.robustness import Point
 
 # Okabe and Ito's palette, with dashes and markers so that the lines survive printing in grey.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -33,17 +36,23 @@ STYLE: dict[Any, Any] = {
     "savefig.dpi": 200,
 }
 AXES = {"steps": ("env_steps", "Environment steps"), "time": ("elapsed_s", "Training time (s)")}
+SETTING_TITLES = {
+    "comm_drop": "Share of packets lost",
+    "comm_burst": "Mean run of lost packets",
+    "comm_delay": "Delay in steps",
+    "comm_range": "Range",
+}
 POINTS = 200
 
 
 def write_plots(comparison: Comparison, metric: str, stem: Path) -> None:
     for name, (key, title) in AXES.items():
-        with _figure(comparison, metric, title, f"{stem}_{name}") as axes:
+        with _report_figure(comparison, metric, title, f"{stem}_{name}") as axes:
             means = [_curve(axes, index, group, key, metric) for index, group in enumerate(comparison.groups)]
             _fit_curves(axes, metric, np.concatenate(means))
     bits = [float(np.mean(group.values("bits_per_agent_step") or [0])) for group in comparison.groups]
     if len(set(bits)) > 1:
-        with _figure(comparison, metric, TITLES["bits_per_agent_step"], f"{stem}_bits") as axes:
+        with _report_figure(comparison, metric, TITLES["bits_per_agent_step"], f"{stem}_bits") as axes:
             for index, (group, sent) in enumerate(zip(comparison.groups, bits, strict=True)):
                 if values := group.values(metric):
                     mean = mean_estimate(values)
@@ -59,19 +68,41 @@ def file_stem(index: int, comparison: Comparison) -> str:
     return f"{index + 1}_" + re.sub(r"\W+", "_", comparison.task, flags=re.ASCII)[:80].strip("_")
 
 
+def write_robustness(points: Sequence["Point"], setting: str, metric: str, task: str, stem: Path) -> None:
+    values, runs = (list(dict.fromkeys(column)) for column in zip(*((it.value, it.run) for it in points), strict=True))
+    on_scale = all(type(value) in (int, float) and value >= 0 for value in values)  # unlike 1:2, or -1 for no limit
+    labels = [" " + textwrap.fill(run, 80) for run in runs]  # Matplotlib hides a label that starts with _
+    title = SETTING_TITLES.get(setting, setting)
+    with _figure(task, title, metric, labels, "Mean and 95% interval over episodes", str(stem)) as axes:
+        for index, run in enumerate(runs):
+            estimates = {it.value: it.estimates[metric] for it in points if it.run == run}
+            order = sorted(values) if on_scale else values
+            mean, low, high = np.array([estimates[value] for value in order], float).T
+            x, colour = order if on_scale else list(map(str, order)), COLOURS[index % len(COLOURS)]
+            style = MARKERS[index % len(MARKERS)] + DASHES[index % len(DASHES)]
+            margins = np.abs([mean - low, high - mean])
+            axes.errorbar(x, mean, margins, fmt=style, color=colour, markersize=3, capsize=3, label=labels[index])
+        if on_scale and all(type(value) is int for value in values):
+            axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+
+
+def _report_figure(comparison: Comparison, metric: str, x_title: str, path: str) -> AbstractContextManager[Axes]:
+    several = any(len(group.runs) > 1 for group in comparison.groups)
+    note = "Mean and 95% interval over seeds" if several else None
+    return _figure(comparison.task, x_title, metric, list(map(_legend, comparison.groups)), note, path)
+
+
 @contextmanager
-def _figure(comparison: Comparison, metric: str, x_title: str, path: str) -> Iterator[Axes]:
+def _figure(task: str, x_title: str, metric: str, labels: list[str], note: str | None, path: str) -> Iterator[Axes]:
     with matplotlib.rc_context(STYLE):
-        columns = 1 if max(len(_legend(group)) for group in comparison.groups) > 36 else 2
-        figure = Figure((5.5, 3.4 + 0.18 * len(comparison.groups) / columns), layout="constrained")
+        columns = 1 if max(map(len, labels)) > 36 else 2
+        figure = Figure((5.5, 3.4 + 0.18 * len(labels) / columns), layout="constrained")
         axes = figure.subplots()
         axes.set(xlabel=x_title, ylabel=TITLES[metric])
-        axes.set_title(textwrap.fill(comparison.task, 72), fontsize=9)
+        axes.set_title(textwrap.fill(task, 72), fontsize=9)
         yield axes
         if axes.get_legend_handles_labels()[0]:
-            several = any(len(group.runs) > 1 for group in comparison.groups)
-            title = "Mean and 95% interval over seeds" if several else None
-            figure.legend(loc="outside lower center", ncols=columns, title=title, fontsize=8, title_fontsize=8)
+            figure.legend(loc="outside lower center", ncols=columns, title=note, fontsize=8, title_fontsize=8)
         for suffix in ("png", "pdf"):
             figure.savefig(f"{path}.{suffix}")
 

@@ -35,6 +35,12 @@ def mean_estimate(values: Sequence[float]) -> Estimate:
     return Estimate(mean, mean - float(t_margin(values)), mean + float(t_margin(values)))
 
 
+def share_estimate(successes: int, count: int) -> Estimate:
+    """With Wilson's interval, which has a width at 0 and 1 too."""
+    low, high = stats.binomtest(successes, count).proportion_ci(CONFIDENCE, "wilson")
+    return Estimate(successes / count, float(low), float(high))
+
+
 def interquartile_estimate(values: Sequence[float]) -> Estimate | None:
     """The mean of the middle half, with a percentile bootstrap interval (Agarwal et al., 2021)."""
     if len(values) < IQM_SEEDS:

@@ -1,4 +1,4 @@
-"""What the four commands share: one line and an exit status for each error, and commands that can be pasted."""
+"""What the commands share: one line and an exit status for each error, and commands that can be pasted."""
 
 import os
 import shlex
@@ -45,6 +45,13 @@ def _outcome(main: Callable[[Sequence[str]], int], words: Sequence[str]) -> tupl
         if not disk_is_full(error):
             raise
         return 1, f"cannot write {error.filename or 'the output'}: {why_not_written(error)}"
+
+
+def make_out_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInputError(f"out is {path}, but that folder cannot be made: {error.strerror}") from None
 
 
 def path_word(path: Path) -> str:

@@ -45,16 +45,16 @@ class Noise:
 
     def uniform(self, like: Tensor) -> Tensor:
         """From 0 to 1, in the shape of `like`."""
-        return torch.full_like(like, 0.5) if self._greedy else self._tape.draw(lambda: torch.rand_like(like))
+        return torch.full_like(like, 0.5) if self._greedy else self._tape.draw(lambda: self._uniform(like))
 
     def normal(self, like: Tensor) -> Tensor:
         """Standard normal, in the shape of `like`."""
-        return torch.zeros_like(like) if self._greedy else self._tape.draw(lambda: torch.randn_like(like))
+        return torch.zeros_like(like) if self._greedy else self._tape.draw(lambda: self._normal(like))
 
     def binarize(self, logits: Tensor, noisy: bool = True, temperature: float = 1.0) -> Tensor:
         """0 or 1, with a sigmoid's gradient: the straight-through Gumbel-softmax over two values, or a threshold."""
         if noisy and not self._greedy:
-            logits = logits + self._tape.draw(lambda: torch.rand_like(logits).logit_(1e-6))  # two Gumbels' difference
+            logits = logits + self._tape.draw(lambda: self._uniform(logits).logit(1e-6))  # two Gumbels' difference
         soft = (logits if temperature == 1 else logits / temperature).sigmoid()
         return (logits > 0) + (soft - soft.detach())
 
@@ -63,9 +63,15 @@ class Noise:
 
         `delayed` promises that they change nothing before the next step, which saves the critic a second pass.
         """
-        choice = self._tape.draw(lambda: logits > 0 if self._greedy else torch.rand_like(logits) < logits.sigmoid())
+        choice = self._tape.draw(lambda: logits > 0 if self._greedy else self._uniform(logits) < logits.sigmoid())
         yes, no = logsigmoid(logits), logsigmoid(-logits)
         log_prob, entropy = torch.where(choice, yes, no), -yes.exp() * yes - no.exp() * no
         by_agent = *logits.shape[:2], -1
         self.choices.append(Choice(log_prob.reshape(by_agent).sum(2), entropy.reshape(by_agent).sum(2), delayed))
         return choice
+
+    def _uniform(self, like: Tensor) -> Tensor:
+        return torch.rand_like(like)
+
+    def _normal(self, like: Tensor) -> Tensor:
+        return torch.randn_like(like)

@@ -1,0 +1,115 @@
+"""Agents that pass only bytes, beside the batched actor on the same observations and the same radio."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from hetnet.deployment.manifest import SplitPolicy
+from hetnet.deployment.onboard.agent import BaseAgent
+from hetnet.system.errors import TrainingError
+from hetnet.system.randomness import PrivateStreams
+from hetnet_envs.adapters.packing import CopyObservation, Packer
+from hetnet_envs.spaces import ActionLayout, Space
+
+EPISODES, EXTRA_STEPS = 6, 4
+MAY_DIFFER = 1  # episodes: a bit or a choice that is a tie within rounding changes all that follows
+
+
+class SideBySide:
+    """One episode of greedy play. `agents` are in the team's order."""
+
+    def __init__(self, policy: SplitPolicy, agents: Sequence[BaseAgent]) -> None:
+        self.actor, self.agents, self.packer = policy.actor, agents, Packer(policy.team, torch.device("cpu"))
+        self.memory, self.max_age = self.actor.initial_memory(1), policy.config.max_age
+        self.sent: deque[list[list[bytes]]] = deque(maxlen=self.max_age + 1)  # by age, round and sender
+        self.steps = 0
+        for agent in agents:
+            agent.reset()
+
+    @torch.no_grad()
+    def step(self, observations: Mapping[str, Any], infos: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
+        """Each one's action from the batched actor, and from the agent. `decision` then holds the rest."""
+        names = self.actor.team.agents
+        present = {name: observations[name] for name in names if infos[name].get("active", True)}
+        new_lives = {name for name in present if not self.steps or infos[name].get("new_life")}
+        observation = self.packer.pack([CopyObservation(present, infos, new_lives, self.steps)])
+        self.decision = decision = self.actor.act(observation, self.memory, greedy=True)
+        self.memory, self.steps = decision.memory, self.steps + 1
+        in_range = self.actor.rules(decision.inputs.observation).open[0, 0].numpy()
+        for agent, near in zip(self.agents, in_range, strict=True):
+            agent.observe(observations[agent.name], {**infos[agent.name], "in_range": np.array(names)[near]})
+            for gone in new_lives.union(names - present.keys()):
+                agent.forget(gone)
+        arrivals = decision.inputs.arrivals
+        every_round = np.repeat(in_range[..., None], self.actor.method.rounds, -1)
+        self._trade(every_round if arrivals is None else arrivals[0, 0].numpy())
+        batched = self.packer.unpack(decision.actions, [names])[0]
+        return list(batched.values()), [agent.act(greedy=True) for agent in self.agents]
+
+    def _trade(self, arrivals: Any) -> None:
+        for age, by_round in enumerate(list(self.sent)[: self.max_age], 1):
+            for packets in by_round:
+                self._deliver(packets, arrivals[..., age])
+        self.sent.appendleft([])
+        for round in range(self.agents[0].rounds):
+            self.sent[0].append([agent.send() for agent in self.agents])
+            self._deliver(self.sent[0][round], arrivals[..., 0 if self.max_age else round])
+
+    def _deliver(self, packets: list[bytes], links: Any) -> None:
+        for agent, heard in zip(self.agents, links, strict=True):
+            agent.receive([packet for packet, arrives in zip(packets, heard, strict=True) if arrives])
+
+
+def require_agreement(policy: SplitPolicy, agents: Sequence[BaseAgent]) -> None:
+    """On made-up observations, masks and links."""
+    with PrivateStreams():
+        torch.default_generator.manual_seed(0)
+        faults = [fault for seed in range(EPISODES) if (fault := _first_difference(policy, agents, seed))]
+    if len(faults) > MAY_DIFFER:
+        raise TrainingError(
+            f"the exported agents differ from the torch policy in {len(faults)} of {EPISODES} trial episodes, so "
+            f"nothing was written; {faults[0]}"
+        )
+
+
+def _first_difference(policy: SplitPolicy, agents: Sequence[BaseAgent], seed: int) -> str | None:
+    team, play, random = policy.team, SideBySide(policy, agents), np.random.default_rng(seed)
+    kinds = {name: kind for kind in team.classes for name in kind.agents}
+    for step in range(policy.config.delays[1] + EXTRA_STEPS):
+        observations = {name: _sample(kind.observation_space, random) for name, kind in kinds.items()}
+        infos = {name: _made_up_info(kind.action_space, team.agents, random) for name, kind in kinds.items()}
+        actions = play.step(observations, infos)
+        outputs = [row.numpy() for by_class in play.decision.outputs.distributions for row in by_class[0, 0]]
+        for agent, kind, output, *pair in zip(agents, kinds.values(), outputs, *actions, strict=True):
+            expected, found = (np.asarray(spaces.flatten(kind.action_space, action), float) for action in pair)
+            same_action = np.allclose(found, expected, rtol=1e-3, atol=1e-3)
+            if not (same_action and np.allclose(agent.distribution, output, rtol=1e-3, atol=1e-4)):
+                return f"at step {step}, {agent.name} has the outputs {agent.distribution} where torch has {output}"
+    return None
+
+
+def _sample(space: Space, random: np.random.Generator) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _sample(part, random) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_sample(part, random) for part in space)
+    if isinstance(space, spaces.Box) and space.dtype.kind == "f":  # its bounds may be near the largest float
+        return random.standard_normal(space.shape).clip(space.low, space.high).astype(space.dtype)
+    space = deepcopy(space)
+    space.seed(int(random.integers(2**31)))
+    return space.sample()
+
+
+def _made_up_info(action_space: Space, names: list[str], random: np.random.Generator) -> dict[str, Any]:
+    choices = ActionLayout(action_space).choices
+    allowed = [(random.random(options) < 0.7) | (np.arange(options) == random.integers(options)) for options in choices]
+    return {
+        "action_mask": np.concatenate(allowed) if allowed else None,
+        "heard_by": [name for name in names if random.random() < 0.8],
+        "position": (0.0,),
+    }

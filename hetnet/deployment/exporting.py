@@ -1,0 +1,124 @@
+"""Writing a policy as ONNX files, a manifest and `hetnet_agent.py`."""
+
+import ast
+import json
+import logging
+import runpy
+import tempfile
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hetnet import native
+from hetnet.deployment.comparing import require_agreement
+from hetnet.deployment.manifest import SplitPolicy
+from hetnet.deployment.onboard.exported import FORMAT, FORMAT_VERSION, MANIFEST
+from hetnet.deployment.stages import Stage
+from hetnet.runs.files import write_whole
+from hetnet.system.commands import make_out_folder
+from hetnet.system.errors import BadInputError
+
+RUNTIME = "hetnet_agent.py"
+ONBOARD = ("spaces", "packets", "mailbox", "agent", "exported")  # each after those that it imports
+OPSET = 18
+TITLE = '''"""One agent of an exported hetnet team. It needs NumPy and ONNX Runtime.
+
+agent = Agent(FOLDER, NAME)
+agent.reset()                      # at the start of an episode
+agent.observe(observation, info)   # then, on each step:
+for _ in range(agent.rounds):
+    radio.broadcast(agent.send())
+    agent.receive(radio.heard())
+action = agent.act(greedy=True)
+"""
+'''
+
+
+def export(policy: SplitPolicy, folder: Path) -> dict[str, Any]:
+    """Returns the manifest. Nothing is written until the files have been checked against the torch policy."""
+    _require_room(folder)
+    manifest: dict[str, Any] = {"format": FORMAT, "format_version": FORMAT_VERSION} | policy.manifest()
+    contents = {RUNTIME: runtime_source().encode()}
+    for kind, (step, described) in enumerate(zip(policy.steps, manifest["classes"], strict=True)):
+        described["stages"] = []
+        for index, stage in enumerate(step.stages):
+            name = f"class{kind}_stage{index}.onnx"
+            contents[name], inputs = _to_onnx(stage)
+            entry = {"file": name, "crc32": zlib.crc32(contents[name]), "inputs": inputs, "outputs": stage.outputs}
+            described["stages"].append(entry)
+    # JSON has no infinity, so a Box's missing bounds become the text "Infinity" and "-Infinity".
+    contents[MANIFEST] = json.dumps(json.loads(json.dumps(manifest), parse_constant=str), indent=1).encode()
+    with tempfile.TemporaryDirectory() as trial:
+        for name, content in contents.items():
+            Path(trial, name).write_bytes(content)
+        agent_class = runpy.run_path(str(Path(trial, RUNTIME)))["Agent"]
+        require_agreement(policy, [agent_class(trial, name) for name in policy.team.agents])
+    make_out_folder(folder)
+    for name, content in contents.items():
+        write_whole(folder / name, content)
+    return manifest
+
+
+def _require_room(folder: Path) -> None:
+    """An earlier export is replaced, and any other file is left alone."""
+    if folder.exists() and not folder.is_dir():
+        raise BadInputError(f"out is {folder}, but must be a folder")
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if json.loads((folder / MANIFEST).read_bytes())["format"] == FORMAT:
+            return
+    for name in (MANIFEST, RUNTIME):
+        if (folder / name).exists():
+            raise BadInputError(f"out is {folder}, which holds a {name} that is not an export's; name another folder")
+
+
+def runtime_source() -> str:
+    """The modules of `onboard` as one."""
+    imports, bodies = dict[str, None](), []
+    for name in ONBOARD:
+        source = files("hetnet.deployment.onboard").joinpath(f"{name}.py").read_text()
+        module = ast.parse(source)
+        lines = [node for node in module.body if isinstance(node, ast.Import | ast.ImportFrom)]
+        imports |= dict.fromkeys(text for text in map(ast.unparse, lines) if not text.startswith("from hetnet"))
+        body = "\n".join(source.splitlines()[lines[-1].end_lineno :])
+        bodies.append(f"# ---- {ast.get_docstring(module)}\n\n{body.strip()}\n")
+    return "\n".join([TITLE, *sorted(imports), "\n", "\n\n".join(bodies)])
+
+
+def _to_onnx(stage: Stage) -> tuple[bytes, list[str]]:
+    """The file, and the inputs that it turns out to need."""
+    examples = tuple(example.clone() for example in stage.examples.values())
+    names: dict[str, Any] = {"input_names": list(stage.examples), "output_names": stage.outputs}
+    try:
+        with native.using(native.OFF), _quiet():
+            program = torch.onnx.export(
+                stage.eval(), examples, **names, opset_version=OPSET, dynamo=True, verbose=False
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise BadInputError(
+            f"{type(stage.actor.method).__name__}'s policy cannot be written as ONNX: {cause}"
+        ) from error
+    assert program is not None
+    graph = program.model.graph
+    for unused in [value for value in graph.inputs if not value.uses() and not value.is_graph_output()]:
+        graph.inputs.remove(unused)
+    for node in graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of the machine that exported
+    return program.model_proto.SerializeToString(), [str(value.name) for value in graph.inputs]
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter warns of its own internals, and of packages that are not needed."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,48 @@
+"""`load_agent`: one agent of a saved run, on torch."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hetnet.deployment.manifest import SplitPolicy
+from hetnet.deployment.onboard.agent import Arrays, BaseAgent
+from hetnet.deployment.stages import Stage
+from hetnet.evaluation.episodes import team_under
+from hetnet.evaluation.policy import load_policy
+from hetnet_envs.support.errors import refuse_unknown
+
+
+class TorchAgent(BaseAgent):
+    def __init__(self, policy: SplitPolicy, name: str, noisy: bool = False, seed: int | None = None) -> None:
+        def open_stages(kind: int) -> list[Callable[[Arrays], Arrays]]:
+            return [partial(_run, stage) for stage in policy.steps[kind].stages]
+
+        refuse_unknown([name], policy.team.agents, "agent")
+        super().__init__(policy.manifest(), name, open_stages, noisy, seed)
+
+
+@torch.no_grad()
+def _run(stage: Stage, arrays: Arrays) -> Arrays:
+    outputs = stage(*(torch.from_numpy(arrays[name]) for name in stage.examples))
+    return {name: tensor.numpy() for name, tensor in zip(stage.outputs, outputs, strict=True)}
+
+
+def load_agent(
+    path: str | Path,
+    name: str,
+    *,
+    noisy: bool = False,
+    seed: int | None = None,
+    env_args: dict[str, Any] | None = None,
+    **loading: Any,
+) -> BaseAgent:
+    """With the methods and the packets of an exported agent. `loading` is as for `load_policy`.
+
+    `env_args` give a team of another size.
+    """
+    policy = load_policy(path, device="cpu", **loading)
+    team = team_under(policy, None, {"env_args": env_args}) if env_args else policy.team
+    return TorchAgent(SplitPolicy(policy, team), str(name), noisy, seed)

@@ -1,0 +1,65 @@
+"""A policy cut up by class, and the manifest: all that an agent must know beside its networks."""
+
+import json
+import zlib
+from typing import Any
+
+import torch
+
+from hetnet.deployment.stages import AgentStep
+from hetnet.evaluation.policy import Policy
+from hetnet.policies.methods.method import uses_channel
+from hetnet.system.errors import BadInputError
+from hetnet.system.randomness import PrivateStreams
+from hetnet_envs.spaces import space_to_data
+from hetnet_envs.team import Team
+
+
+class SplitPolicy:
+    def __init__(self, policy: Policy, team: Team) -> None:
+        self.config, self.team, self.actor = policy.config, team, policy.actor_for(team, policy.config)
+        if uses_channel(method := type(self.actor.method)):
+            raise BadInputError(
+                f"{method.__name__} reads the whole team's tensors, so no agent can run by itself; write it as emit "
+                "and absorb"
+            )
+        if self.config.random:
+            raise BadInputError("this run played at random (--random), so it has no policy")
+        with torch.no_grad(), PrivateStreams():
+            self.steps = [AgentStep(self.actor, kind) for kind in range(len(team.classes))]
+
+    def manifest(self) -> dict[str, Any]:
+        config, messages = self.config, self.steps[0].messages
+        # Where all who are in range are heard, a teammate that is not heard has left.
+        may_be_unheard = self.actor.radio or config.lossy_comm or any(it.send is not None for it in messages)
+        shared = {
+            "agents": [{"name": name, "class": i} for i, kind in enumerate(self.team.classes) for name in kind.agents],
+            "rounds": [
+                {"width": it.parts()[0].shape[-1], "binary": it.binary, "addressed": len(it.parts()) > 1}
+                for it in messages
+            ],
+            "least_delay": config.delays[0],
+            "max_age": config.max_age,
+        }
+        return shared | {
+            "policy": self._identity(shared),
+            "assume_in_range": "everyone" if may_be_unheard else "heard",
+            "classes": list(map(_describe, self.steps)),
+        }
+
+    def _identity(self, shared: dict[str, Any]) -> int:
+        """The same in torch and in any export of these weights, so that such agents can form one team."""
+        checksum = zlib.crc32(json.dumps(shared).encode())
+        for weight in self.actor.state_dict().values():
+            checksum = zlib.crc32(weight.numpy().tobytes(), checksum)
+        return checksum
+
+
+def _describe(step: AgentStep) -> dict[str, Any]:
+    return {
+        "name": step.agent_class.name,
+        "observation_space": space_to_data(step.agent_class.observation_space),
+        "action_space": space_to_data(step.agent_class.action_space),
+        "addresses": step.addresses,
+        "inputs": {name: [str(blank.numpy().dtype), list(blank.shape)] for name, blank in step.inputs.items()},
+    }

@@ -1,0 +1,38 @@
+"""An agent from an exported folder, on ONNX Runtime."""
+
+import json
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from hetnet.deployment.onboard.agent import Arrays, BaseAgent
+
+FORMAT, FORMAT_VERSION = "hetnet-agents", 1
+MANIFEST = "manifest.json"
+
+
+class Agent(BaseAgent):
+    """With `noisy`, messages and gates are sampled as in training; without, they are those of greedy play."""
+
+    def __init__(self, folder: str | Path, name: str, noisy: bool = False, seed: int | None = None) -> None:
+        manifest = json.loads(Path(folder, MANIFEST).read_bytes())
+        if (manifest.get("format"), manifest.get("format_version")) != (FORMAT, FORMAT_VERSION):
+            raise ValueError(f"{Path(folder, MANIFEST)} is not in a format that this hetnet_agent.py reads")
+
+        def open_stages(kind: int) -> list[Callable[[Arrays], Arrays]]:
+            return [_open_stage(Path(folder), stage) for stage in manifest["classes"][kind]["stages"]]
+
+        super().__init__(manifest, name, open_stages, noisy, seed)
+
+
+def _open_stage(folder: Path, stage: Mapping[str, Any]) -> Callable[[Arrays], Arrays]:
+    model, inputs, outputs = (folder / stage["file"]).read_bytes(), stage["inputs"], stage["outputs"]
+    if zlib.crc32(model) != stage["crc32"]:
+        raise ValueError(f"{folder / stage['file']} is damaged, or is from another export than its manifest")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return lambda arrays: dict(zip(outputs, session.run(outputs, {name: arrays[name] for name in inputs}), strict=True))

@@ -1,0 +1,81 @@
+"""Observations, masks and actions, for spaces that are given as a manifest's plain data."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SpaceData = Mapping[str, Any]
+
+
+def _members(space: SpaceData) -> list[tuple[Any, SpaceData]] | None:
+    """The keys and spaces inside a Dict or a Tuple."""
+    if "spaces" not in space:
+        return None
+    return list(enumerate(space["spaces"]) if space["type"] == "Tuple" else space["spaces"])
+
+
+def _shape(leaf: SpaceData) -> tuple[int, ...]:
+    if leaf["type"] == "MultiBinary":
+        return tuple(np.ravel(leaf["n"]).tolist())
+    return tuple(leaf["shape"]) if leaf["type"] == "Box" else np.shape(leaf.get("nvec", 0))
+
+
+def choices(space: SpaceData) -> list[int]:
+    """The number of options of each discrete choice."""
+    if (members := _members(space)) is not None:
+        return [options for _, member in members for options in choices(member)]
+    if space["type"] in ("Box", "MultiBinary"):
+        return [] if space["type"] == "Box" else [2] * math.prod(_shape(space))
+    return [space["n"]] if space["type"] == "Discrete" else np.ravel(space["nvec"]).tolist()
+
+
+def flatten(space: SpaceData, value: Any) -> NDArray[Any]:
+    """As `gymnasium.spaces.flatten`, but a value that does not fit is an error."""
+    if (members := _members(space)) is not None:
+        return np.concatenate([flatten(member, value[key]) for key, member in members])
+    numbers, shape = np.asarray(value, np.float64), _shape(space)
+    if numbers.shape != shape and not numbers.size == math.prod(shape) == 1:
+        raise ValueError(f"its shape is {numbers.shape}, but its space has {shape}")
+    if not np.abs(numbers).max(initial=0) <= np.finfo(np.float32).max:
+        raise ValueError("it holds NaN or infinity")
+    if space["type"] in ("Box", "MultiBinary"):
+        return numbers.ravel()
+    indices = (numbers.reshape(shape) - space["start"]).ravel().astype(int)
+    codes = [np.arange(options) == index for options, index in zip(choices(space), indices, strict=True)]
+    if not all(code.any() for code in codes):
+        raise ValueError(f"{value!r} is outside its {space['type']} space")
+    return np.concatenate(codes)
+
+
+def allowed_options(space: SpaceData, mask: Any) -> list[bool]:
+    """A flag for each option, from a mask that is flat or in the form that Gymnasium's `sample` takes."""
+    if mask is None or space["type"] == "Box":
+        return [True] * sum(choices(space))
+    members = _members(space) or []
+    if space["type"] == "Dict" and isinstance(mask, Mapping):
+        return [flag for key, member in members for flag in allowed_options(member, mask.get(key))]
+    if space["type"] == "Tuple" and isinstance(mask, tuple | list) and len(mask) == len(members):
+        return [flag for key, member in members for flag in allowed_options(member, mask[key])]
+    if space["type"] == "MultiBinary" and np.size(mask) == len(choices(space)):
+        return [flag for forced in np.ravel(mask) for flag in (forced != 1, forced != 0)]  # 2 leaves the choice free
+    if isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
+        return [flag for part in mask for flag in allowed_options({"type": "Discrete"}, part)]
+    return list(np.ravel(mask) != 0)
+
+
+def build_action(space: SpaceData, indices: Iterator[float], numbers: Iterator[float]) -> Any:
+    """The member of the space with these discrete choices, counted from 0, and these Box numbers."""
+    if space["type"] == "Discrete":
+        return int(next(indices)) + space["start"]
+    if (members := _members(space)) is not None:
+        parts = {key: build_action(member, indices, numbers) for key, member in members}
+        return parts if space["type"] == "Dict" else tuple(parts.values())
+    shape, dtype = _shape(space), np.dtype(space.get("dtype", "int8"))
+    values = np.fromiter(numbers if space["type"] == "Box" else indices, np.float64, math.prod(shape)).reshape(shape)
+    if space["type"] != "Box":
+        return np.asarray(values + space.get("start", 0), dtype)
+    whole = values if dtype.kind == "f" else values.round().clip(-(2**62), 2**62)
+    return np.asarray(np.clip(whole, np.array(space["low"], float), np.array(space["high"], float)), dtype)

@@ -1,0 +1,159 @@
+"""One agent's step, cut where it must wait for messages. Stage k absorbs round k - 1 and emits round k.
+
+The first stage also reads the observation, and the last acts. Tensors go between them by name, and lead with two axes
+of size 1, which are a method's batch and agents.
+"""
+
+from collections.abc import Callable, Mapping
+from itertools import count
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from hetnet.policies.actor import Actor
+from hetnet.policies.channel.messages import Absorbed, Inbox, Message
+from hetnet.policies.channel.noise import Noise, Tape
+from hetnet.policies.heads import ActionHead
+from hetnet.policies.methods.method import Context
+from hetnet_envs.spaces import ActionLayout, is_wide
+from hetnet_envs.support.records import map_tensors, tensors_of
+
+Read = Callable[[str, Tensor], Tensor]  # an input by its name; the tensor shows its shape and type
+Tensors = dict[str, Tensor]
+
+
+class SuppliedNoise(Noise):
+    """Its random numbers are inputs, so that the stages are plain functions."""
+
+    def __init__(self, read: Read, stage: int) -> None:
+        super().__init__(Tape(1))
+        self._read, self._stage, self._numbers = read, stage, count()
+
+    def _uniform(self, like: Tensor) -> Tensor:
+        return self._read(f"uniform_{self._stage}_{next(self._numbers)}", torch.full_like(like, 0.5))
+
+    def _normal(self, like: Tensor) -> Tensor:
+        return self._read(f"normal_{self._stage}_{next(self._numbers)}", torch.zeros_like(like))
+
+
+class AgentStep:
+    """For any agent of one class."""
+
+    def __init__(self, actor: Actor, kind: int) -> None:
+        self.actor, self.method, self.kind, self.head = actor, actor.method, kind, actor.heads[kind]
+        self.agent_class = actor.team.classes[kind]
+        # The classes in which it has someone to talk to.
+        self.addresses = [index for index, size in enumerate(actor.team.counts) if size > (index == kind)]
+        self._classes = torch.tensor([[[index for index, size in enumerate(actor.team.counts) for _ in range(size)]]])
+        self._memory = self.method.initial_memory(torch.zeros(1, 1, self.method.memory_size))
+        self._features: list[Any] = []  # as each stage leaves them; these and the messages are found by a trial
+        self.messages: list[Message] = []
+        self.inputs: Tensors = {}  # those that no stage makes, as in greedy play
+        made: Tensors = {}
+        self.stages = [self._try(index, made) for index in range(self.method.rounds + 1)]
+
+    def _try(self, index: int, made: Tensors) -> "Stage":
+        used: Tensors = {}
+
+        def read(name: str, blank: Tensor) -> Tensor:
+            used[name] = made[name] if name in made else self.inputs.setdefault(name, blank)
+            return used[name]
+
+        outputs = self.run(index, read)
+        made |= outputs
+        return Stage(self, index, used, list(outputs))
+
+    def run(self, index: int, read: Read) -> Tensors:
+        method, noise, outputs = self.method, SuppliedNoise(read, index), {}
+        space = self.agent_class.observation_space
+        blank = torch.zeros(1, 1, spaces.flatdim(space), dtype=torch.float64 if is_wide(space) else torch.float32)
+        observation = read("observation", blank)
+        if index == 0:
+            outputs["encoded"] = encoded = self._encode(observation, read)
+        else:
+            encoded = read("encoded", torch.zeros(1, 1, method.hid_size))
+        kind, seen = (0, None) if method.shared_calls else (self.kind, observation.float())
+        context = Context(max(index - 1, 0), kind, seen, encoded, self.actor.progress, noise)
+        if index == 0:
+            features = _read_record(read, "memory", self._memory)
+            if not method.feeds_memory:
+                state = (method.cell if method.shared_cell else method.cells[self.kind]).step(encoded, features)
+                outputs |= _named("next_memory", state)
+                features = state[..., : method.hid_size]
+            features = method.begin(features, context)
+        else:
+            features = _read_record(read, f"features_{index - 1}", self._features[index - 1])
+            features = method.absorb(features, self._inbox(index - 1, read), context)
+            features = features.features if isinstance(features, Absorbed) else features
+        if index == method.rounds:
+            return outputs | self._act(features, read)
+        return outputs | self._emit(features, context._replace(round=index))
+
+    def _encode(self, observation: Tensor, read: Read) -> Tensor:
+        last_action = read("memory_action", torch.zeros(1, 1, self.head.size)) if self.actor.last_action else None
+        encoded: Tensor = self.actor.encoders[self.kind](observation, last_action)
+        return encoded
+
+    def _emit(self, features: Any, context: Context) -> Tensors:
+        round, message = context.round, self.method.emit(features, context)
+        message = Message(message) if isinstance(message, Tensor) else message
+        message = self.actor.coding.encode(round, message, context.noise)
+        if round == len(self.messages):
+            self._features.append(features)
+            self.messages.append(message)
+        parts = message.parts()
+        return _named(f"features_{round}", features) | {
+            f"message_{round}": parts[0] if len(parts) == 1 else torch.cat([parts[to] for to in self.addresses], 1),
+            f"send_{round}": torch.ones(1, 1, dtype=torch.bool) if message.send is None else message.send,
+        }
+
+    def _inbox(self, round: int, read: Read) -> Inbox:
+        """It has a place for each of the team."""
+        zeros, coding = torch.zeros(self._classes.shape), self.actor.coding
+        heard, in_range = (read(f"{name}_{round}", zeros.bool()) for name in ("heard", "in_range"))
+        age, width = read(f"age_{round}", zeros), self.messages[round].parts()[0].shape[-1]
+        messages = coding.decode(round, read(f"inbox_{round}", torch.zeros(*zeros.shape, width)), age)
+        return Inbox(messages, heard, in_range, self._classes, len(self.actor.team.classes), age)
+
+    def _act(self, features: Any, read: Read) -> Tensors:
+        head, outputs = self.head, {}
+        if self.method.feeds_memory:  # so that no message can spoil the memory for good
+            features = map_tensors(_finite, features)
+            outputs = _named("next_memory", features)
+        options = sum(ActionLayout(self.agent_class.action_space).choices)
+        mask = read("action_mask", torch.ones(1, 1, options, dtype=torch.bool)) if options else None
+        chosen = distribution = head(_finite(self.method.read_out(features)), mask)
+        if type(head) is ActionHead:  # the likeliest choice under Gumbel noise is a sample
+            deviation = torch.ones(0) if head.log_deviation is None else head.log_deviation.exp()
+            spread = torch.cat([torch.ones(options), deviation])
+            chosen = distribution + spread * read("exploration", torch.zeros_like(distribution))
+        sample = head.sample(chosen, greedy=True)
+        if self.actor.last_action:
+            outputs["next_memory_action"] = head.encode(sample)
+        return outputs | {"distribution": distribution, "action": head.to_env(sample).float()}
+
+
+class Stage(nn.Module):
+    def __init__(self, step: AgentStep, index: int, examples: Mapping[str, Tensor], outputs: list[str]) -> None:
+        super().__init__()
+        self.actor, self._step, self._index = step.actor, step, index
+        self.examples, self.outputs = examples, outputs
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        given = dict(zip(self.examples, inputs, strict=True))
+        return tuple(self._step.run(self._index, lambda name, _: given[name]).values())
+
+
+def _finite(values: Tensor) -> Tensor:
+    return torch.where(values.abs() < torch.inf, values, 0)
+
+
+def _named(prefix: str, record: Any) -> Tensors:
+    return {f"{prefix}_{place}": tensor for place, tensor in enumerate(tensors_of(record))}
+
+
+def _read_record(read: Read, prefix: str, like: Any) -> Any:
+    places = count()
+    return map_tensors(lambda blank: read(f"{prefix}_{next(places)}", blank), like)

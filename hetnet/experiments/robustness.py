@@ -1,0 +1,47 @@
+"""Trained teams over a range of one setting of the channel, with 95% intervals over episodes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from hetnet.evaluation.episodes import open_evaluation, play_episodes
+from hetnet.evaluation.policy import Policy
+from hetnet.experiments.statistics import Estimate, mean_estimate, share_estimate
+from hetnet.settings.config import Config
+
+MEANS = ("episode_steps", "agent_return", "team_return")
+
+
+class Point(NamedTuple):
+    run: str
+    value: Any
+    estimates: dict[str, Estimate]
+
+    def row(self, setting: str) -> dict[str, Any]:
+        row = {"run": self.run, setting: self.value}
+        for name, (mean, low, high) in self.estimates.items():
+            row |= {name: mean, f"{name}_low": low, f"{name}_high": high}
+        return row
+
+
+class Trial(NamedTuple):
+    """How each point is played."""
+
+    episodes: int
+    seed: int
+    greedy: bool
+    env: str | None
+    changes: dict[str, Any]
+
+
+def measure(policies: dict[str, Policy], setting: str, values: Sequence[Any], trial: Trial) -> Iterator[Point]:
+    """Every point has the same seed, and so the same starts."""
+    cases = [(run, value, trial.changes | {setting: value}) for run in policies for value in values]
+    for run, _, changes in cases:  # a bad value is refused before the first is played
+        Config(**policies[run].config.saved()).naming(trial.env).replace(**changes)
+    for run, value, changes in cases:
+        with open_evaluation(policies[run], trial.episodes, trial.env, changes) as setup:
+            summary, each = play_episodes(setup, trial.episodes, trial.seed, trial.greedy)
+        estimates = {name: mean_estimate(each[name].tolist()) for name in MEANS}
+        if summary["success_rate"] is not None:
+            estimates["success_rate"] = share_estimate(int(each["successes"].sum()), trial.episodes)
+        yield Point(run, value, estimates)
