@@ -11,7 +11,7 @@ from gymnasium import spaces
 import hetnet
 import hetnet_envs
 from exported_bare import fuzz, sealed
-from hetnet.deployment.comparing import SideBySide
+from hetnet.deployment.comparing import SideBySide, require_agreement
 from hetnet.deployment.in_torch import TorchAgent
 from hetnet.deployment.manifest import SplitPolicy
 from hetnet.deployment.onboard import spaces as onboard
@@ -210,16 +210,10 @@ def test_load_agent_takes_another_radio_and_a_larger_team():
 @pytest.mark.parametrize("run", sorted((TESTS / "released/format_1/runs").iterdir()), ids=lambda run: run.name)
 def test_released_runs_run_apart(run, monkeypatch):
     monkeypatch.syspath_prepend(run.parent.parent)
-    policy = hetnet.load_policy(run, trust_code=True, lossy_comm=False)
+    policy = hetnet.load_policy(run, trust_code=True)
     if run.name.startswith("own_"):
         with pytest.raises(hetnet.BadInputError, match="reads the whole team's tensors"):
             SplitPolicy(policy, policy.team)
         return
     split = SplitPolicy(policy, policy.team)
-    side_by_side = SideBySide(split, [TorchAgent(split, name) for name in policy.team.agents])
-    env = hetnet_envs.parallel_env(policy.config.env_name, **policy.config.env_args)
-    observations, infos = env.reset(seed=0)
-    while env.agents and side_by_side.steps < 6:
-        batched, apart = (dict(zip(env.agents, it, strict=True)) for it in side_by_side.step(observations, infos))
-        assert all(batched[name] == apart[name] for name in batched if infos[name].get("active", True))
-        observations, *_, infos = env.step(apart)
+    require_agreement(split, [TorchAgent(split, name) for name in policy.team.agents])

@@ -1,5 +1,7 @@
 """The docs' own code and commands, run as a reader would."""
 
+import ast
+import csv
 import re
 import runpy
 import shlex
@@ -80,6 +82,21 @@ def test_own_environment():
     assert read_metrics(batched)[-1]["eval"]["success_rate"] > 0.9
     result = run("play.py")
     assert result.stdout.endswith("100 of 100\n"), result.stderr
+
+
+def test_robots():
+    follow("robots.md", "--num_envs 8 --total_steps 64 --hid_size 8 --max_steps 4 --eval_every 0 --nprocesses 1")
+    result = run("world.py")
+    assert re.fullmatch(r"\d+ successes in 50 episodes of [\d.]+ steps\n", result.stdout), result.stderr
+    counts = [ast.literal_eval(line.partition(" ")[2]) for line in result.stderr.splitlines()]
+    assert len(counts) == 3 and all(it["accepted"] > 1.5 * it["own"] > 50 for it in counts)
+    rows = list(csv.DictReader(Path("loss/comm_drop.csv").read_text().splitlines()))
+    assert [row["comm_drop"] for row in rows] == ["0", "0.2", "0.4", "0.6", "0.8"]
+    expected = hetnet.evaluate_policy(hetnet.load_policy("runs/radio", comm_drop=0.8))
+    assert float(rows[-1]["episode_steps"]) == pytest.approx(expected["episode_steps"])
+    margin = float(rows[-1]["episode_steps_high"]) - expected["episode_steps"]
+    assert margin == pytest.approx(1.962 * expected["episode_steps_sem"], rel=1e-3)
+    assert Path("loss/comm_drop.png").stat().st_size > 10_000
 
 
 def test_own_model_under_every_strategy():

@@ -72,8 +72,9 @@ def test_images_wide_numbers_and_every_kind_of_action_need_only_numpy_and_onnx_r
     for _ in range(20):
         agent.observe(seen.sample(), {"action_mask": {"pair": ([0, 0, 1], None)}})
         assert EVERY_SPACE.contains(action := agent.act()) and action["pair"][0] == 1
-    script = "import sys; sys.path.append('team'); from hetnet_agent import Agent; Agent('team', 'robot'); print(*sys.modules)"
-    assert not {"torch", "hetnet", "gymnasium", "onnx"} & set(run("-c", script).stdout.split() or ["torch"])
+    script = "import sys, hetnet_agent; hetnet_agent.Agent('team', 'robot'); print(*sys.modules)"
+    loaded = set(run("-c", script, env={"PYTHONPATH": "team"}).stdout.split())
+    assert loaded & {"torch", "hetnet", "gymnasium", "onnx", "onnxruntime"} == {"onnxruntime"}
     Path("team/class0_stage0.onnx").write_bytes(b"half a copy")
     with pytest.raises(ValueError, match="is damaged"):
         type(agent)("team", "robot")

@@ -17,7 +17,9 @@ from hetnet_envs.team import Team
 
 class SplitPolicy:
     def __init__(self, policy: Policy, team: Team) -> None:
-        self.config, self.team, self.actor = policy.config, team, policy.actor_for(team, policy.config)
+        self.config, self.team = policy.config, team
+        # Agents have no use for simulated bit errors, which would only spoil a comparison with them.
+        self.actor = policy.actor_for(team, policy.config.replace(lossy_comm=False))
         if uses_channel(method := type(self.actor.method)):
             raise BadInputError(
                 f"{method.__name__} reads the whole team's tensors, so no agent can run by itself; write it as emit "

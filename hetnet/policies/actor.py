@@ -114,7 +114,7 @@ class Actor(nn.Module):
 
     @property
     def communicates(self) -> bool:
-        return self.method.rounds > 0 or uses_channel(type(self.method))
+        return uses_channel(type(self.method)) or self.method.rounds > 0
 
     def initial_memory(self, num_envs: int) -> Memory:
         zeros, method, agents = self.rules.reach.new_zeros, self.method, len(self.team.agents)
