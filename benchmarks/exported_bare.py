@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-ODD_NUMBERS = [np.float32(value).tobytes() for value in (np.nan, np.inf, -np.inf, 3e38, 1e6, -1e6, 1e-45)]
+ODD_NUMBERS = [np.float32(value).tobytes() for value in (np.nan, np.inf, -np.inf, 3e38, 2e6, -2e6, 1e-45)]
 
 
 def sealed(packet: bytes) -> bytes:
@@ -57,29 +57,28 @@ def fuzz(agents: list, sizes: list[int], options: list[int], mutations: int) -> 
     return forbidden
 
 
-def microseconds(agents: list, sizes: list[int]) -> float:
-    """The median of the first agent's own calls in a step."""
-    (first, *others), numbers, times = agents, np.random.default_rng(0), []
-
-    def timed(call, *arguments):
-        began = time.perf_counter()
-        result = call(*arguments)
-        times[-1] += time.perf_counter() - began
-        return result
-
+def microseconds(agents: list, sizes: list[int], fresh: object) -> float:
+    """The median step of a `fresh` first agent by itself, as on a robot, on the packets that the team once sent."""
+    numbers, recorded, times = np.random.default_rng(0), [], []
     for _ in range(3000):
-        times.append(0.0)
-        timed(first.observe, numbers.random(sizes[0], np.float32))
-        for agent, size in zip(others, sizes[1:], strict=True):
-            agent.observe(numbers.random(size))
-        for _ in range(first.rounds):
-            packets = [timed(first.send), *(agent.send() for agent in others)]
-            timed(first.receive, packets)
-            for agent in others:
-                agent.receive(packets)
-        timed(first.act, True)
-        for agent in others:
-            agent.act(True)
+        observations, rounds = [numbers.random(size, np.float32) for size in sizes], []
+        for agent, observation in zip(agents, observations, strict=True):
+            agent.observe(observation)
+        for _ in range(fresh.rounds):
+            rounds.append([agent.send() for agent in agents])
+            for agent in agents:
+                agent.receive(rounds[-1])
+        actions = [agent.act(greedy=True) for agent in agents]
+        recorded.append((observations[0], rounds, actions[0]))
+    for observation, rounds, action in recorded:
+        began = time.perf_counter()
+        fresh.observe(observation)
+        for packets in rounds:
+            fresh.send()
+            fresh.receive(packets)
+        chosen = fresh.act(greedy=True)
+        times.append(time.perf_counter() - began)
+        assert chosen == action
     return statistics.median(times) * 1e6
 
 
@@ -101,12 +100,13 @@ if __name__ == "__main__":
     manifest = json.loads(Path(folder, "manifest.json").read_text())
     team = [Agent(folder, agent["name"]) for agent in manifest["agents"]]
     kinds = [manifest["classes"][agent["class"]] for agent in manifest["agents"]]
-    sizes = [kind["inputs"]["observation"][1][-1] for kind in kinds]
+    sizes = [kind["arrays"]["observation"][1][-1] for kind in kinds]
     if mode == "serve":
         serve(team)
     elif mode == "time":
-        taken, peak = microseconds(team, sizes), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        print(f"{taken:.0f} us a step; {peak:.0f} MB for the process, which holds all {len(team)} agents")
+        taken = microseconds(team, sizes, Agent(folder, team[0].name))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        print(f"{taken:.0f} us a step; {peak:.0f} MB for the process, which also holds the whole team")
     else:
         forbidden = fuzz(team, sizes, [kind["action_space"]["n"] for kind in kinds], 100_000)
         print(f"{forbidden} forbidden actions; {dict(sum((agent.counts for agent in team[1:]), team[0].counts))}")

@@ -2,31 +2,24 @@
 
 import ast
 import json
-import logging
 import runpy
 import tempfile
-import warnings
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from hetnet import native
 from hetnet.deployment.comparing import require_agreement
 from hetnet.deployment.manifest import SplitPolicy
 from hetnet.deployment.onboard.exported import FORMAT, FORMAT_VERSION, MANIFEST
-from hetnet.deployment.stages import Stage
+from hetnet.deployment.onnx_graphs import to_onnx
 from hetnet.runs.files import write_whole
 from hetnet.system.commands import make_out_folder
 from hetnet.system.errors import BadInputError
 
 RUNTIME = "hetnet_agent.py"
 ONBOARD = ("spaces", "packets", "mailbox", "agent", "exported")  # each after those that it imports
-OPSET = 18
 TITLE = '''"""One agent of an exported hetnet team. It needs NumPy and ONNX Runtime.
 
 agent = Agent(FOLDER, NAME)
@@ -49,7 +42,7 @@ def export(policy: SplitPolicy, folder: Path) -> dict[str, Any]:
         described["stages"] = []
         for index, stage in enumerate(step.stages):
             name = f"class{kind}_stage{index}.onnx"
-            contents[name], inputs = _to_onnx(stage)
+            contents[name], inputs = to_onnx(stage)
             entry = {"file": name, "crc32": zlib.crc32(contents[name]), "inputs": inputs, "outputs": stage.outputs}
             described["stages"].append(entry)
     # JSON has no infinity, so a Box's missing bounds become the text "Infinity" and "-Infinity".
@@ -88,37 +81,3 @@ def runtime_source() -> str:
         body = "\n".join(source.splitlines()[lines[-1].end_lineno :])
         bodies.append(f"# ---- {ast.get_docstring(module)}\n\n{body.strip()}\n")
     return "\n".join([TITLE, *sorted(imports), "\n", "\n\n".join(bodies)])
-
-
-def _to_onnx(stage: Stage) -> tuple[bytes, list[str]]:
-    """The file, and the inputs that it turns out to need."""
-    examples = tuple(example.clone() for example in stage.examples.values())
-    names: dict[str, Any] = {"input_names": list(stage.examples), "output_names": stage.outputs}
-    try:
-        with native.using(native.OFF), _quiet():
-            program = torch.onnx.export(
-                stage.eval(), examples, **names, opset_version=OPSET, dynamo=True, verbose=False
-            )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
-        raise BadInputError(
-            f"{type(stage.actor.method).__name__}'s policy cannot be written as ONNX: {cause}"
-        ) from error
-    assert program is not None
-    graph = program.model.graph
-    for unused in [value for value in graph.inputs if not value.uses() and not value.is_graph_output()]:
-        graph.inputs.remove(unused)
-    for node in graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with the paths of the machine that exported
-    return program.model_proto.SerializeToString(), [str(value.name) for value in graph.inputs]
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter warns of its own internals, and of packages that are not needed."""
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)

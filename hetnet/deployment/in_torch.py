@@ -17,17 +17,18 @@ from hetnet_envs.support.errors import refuse_unknown
 
 class TorchAgent(BaseAgent):
     def __init__(self, policy: SplitPolicy, name: str, noisy: bool = False, seed: int | None = None) -> None:
-        def open_stages(kind: int) -> list[Callable[[Arrays], Arrays]]:
-            return [partial(_run, stage) for stage in policy.steps[kind].stages]
+        def open_stages(kind: int, arrays: Arrays) -> list[Callable[[], None]]:
+            return [partial(_run, stage, arrays) for stage in policy.steps[kind].stages]
 
         refuse_unknown([name], policy.team.agents, "agent")
         super().__init__(policy.manifest(), name, open_stages, noisy, seed)
 
 
 @torch.no_grad()
-def _run(stage: Stage, arrays: Arrays) -> Arrays:
-    outputs = stage(*(torch.from_numpy(arrays[name]) for name in stage.examples))
-    return {name: tensor.numpy() for name, tensor in zip(stage.outputs, outputs, strict=True)}
+def _run(stage: Stage, arrays: Arrays) -> None:
+    outputs = stage(*(torch.tensor(arrays[name]) for name in stage.examples))
+    for name, tensor in zip(stage.outputs, outputs, strict=True):
+        arrays[name][...] = tensor.numpy()
 
 
 def load_agent(

@@ -63,5 +63,5 @@ def _describe(step: AgentStep) -> dict[str, Any]:
         "observation_space": space_to_data(step.agent_class.observation_space),
         "action_space": space_to_data(step.agent_class.action_space),
         "addresses": step.addresses,
-        "inputs": {name: [str(blank.numpy().dtype), list(blank.shape)] for name, blank in step.inputs.items()},
+        "arrays": {name: [str(it.numpy().dtype), list(it.shape)] for name, it in step.examples.items()},
     }

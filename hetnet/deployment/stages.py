@@ -4,7 +4,7 @@ The first stage also reads the observation, and the last acts. Tensors go betwee
 of size 1, which are a method's batch and agents.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import count
 from typing import Any
 
@@ -38,6 +38,19 @@ class SuppliedNoise(Noise):
         return self._read(f"normal_{self._stage}_{next(self._numbers)}", torch.zeros_like(like))
 
 
+class RosterInbox(Inbox):
+    """It has a place for each of the team, so a class is a slice."""
+
+    senders: Mapping[int, slice]
+
+    def by_class(self) -> Iterator[tuple[int, Inbox]]:
+        for index, members in self.senders.items():
+            messages, mask, in_range, classes, age = (
+                field[:, :, members] for field in (self.messages, self.mask, self.in_range, self.classes, self.age)
+            )
+            yield index, Inbox(messages, mask, in_range, classes, self.class_count, age)
+
+
 class AgentStep:
     """For any agent of one class."""
 
@@ -50,19 +63,13 @@ class AgentStep:
         self._memory = self.method.initial_memory(torch.zeros(1, 1, self.method.memory_size))
         self._features: list[Any] = []  # as each stage leaves them; these and the messages are found by a trial
         self.messages: list[Message] = []
-        self.inputs: Tensors = {}  # those that no stage makes, as in greedy play
-        made: Tensors = {}
-        self.stages = [self._try(index, made) for index in range(self.method.rounds + 1)]
+        self.examples: Tensors = {}  # every input and output
+        self.stages = [self._try(index) for index in range(self.method.rounds + 1)]
 
-    def _try(self, index: int, made: Tensors) -> "Stage":
+    def _try(self, index: int) -> "Stage":
         used: Tensors = {}
-
-        def read(name: str, blank: Tensor) -> Tensor:
-            used[name] = made[name] if name in made else self.inputs.setdefault(name, blank)
-            return used[name]
-
-        outputs = self.run(index, read)
-        made |= outputs
+        outputs = self.run(index, lambda name, blank: used.setdefault(name, self.examples.setdefault(name, blank)))
+        self.examples |= outputs
         return Stage(self, index, used, list(outputs))
 
     def run(self, index: int, read: Read) -> Tensors:
@@ -110,12 +117,13 @@ class AgentStep:
         }
 
     def _inbox(self, round: int, read: Read) -> Inbox:
-        """It has a place for each of the team."""
         zeros, coding = torch.zeros(self._classes.shape), self.actor.coding
         heard, in_range = (read(f"{name}_{round}", zeros.bool()) for name in ("heard", "in_range"))
         age, width = read(f"age_{round}", zeros), self.messages[round].parts()[0].shape[-1]
         messages = coding.decode(round, read(f"inbox_{round}", torch.zeros(*zeros.shape, width)), age)
-        return Inbox(messages, heard, in_range, self._classes, len(self.actor.team.classes), age)
+        inbox = RosterInbox(messages, heard, in_range, self._classes, len(self.actor.team.classes), age)
+        inbox.senders = {index: self.actor.team.slices[index] for index in self.addresses}
+        return inbox
 
     def _act(self, features: Any, read: Read) -> Tensors:
         head, outputs = self.head, {}

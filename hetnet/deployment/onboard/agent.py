@@ -11,7 +11,8 @@ from hetnet.deployment.onboard.mailbox import Mailbox
 from hetnet.deployment.onboard.packets import BadPacket, Packet, PacketFormat
 from hetnet.deployment.onboard.spaces import allowed_options, build_action, choices, flatten
 
-Arrays = dict[str, NDArray[Any]]
+Arrays = dict[str, NDArray[Any]]  # each is made once and then written in place
+INBOX = ("inbox", "heard", "age", "in_range")
 
 
 class BaseAgent:
@@ -21,15 +22,15 @@ class BaseAgent:
         self,
         manifest: Mapping[str, Any],
         name: str,
-        open_stages: Callable[[int], Sequence[Callable[[Arrays], Arrays]]],
+        open_stages: Callable[[int, Arrays], Sequence[Callable[[], None]]],
         noisy: bool,
         seed: int | None,
     ) -> None:
         self._slots = {agent["name"]: slot for slot, agent in enumerate(manifest["agents"])}
         self.name, self._slot = name, self._slot_of(name)
         self._class = manifest["agents"][self._slot]["class"]
-        self._manifest, self._kind = manifest, manifest["classes"][self._class]
-        self._stages, self._format = open_stages(self._class), PacketFormat(manifest)
+        self._kind = manifest["classes"][self._class]
+        self._format = PacketFormat(manifest)
         self._mailbox = Mailbox(manifest["least_delay"], manifest["max_age"])
         self._passes, self._bundles = len(manifest["rounds"]), manifest["least_delay"] > 0
         self.rounds = min(self._passes, 1) if self._bundles else self._passes
@@ -41,10 +42,13 @@ class BaseAgent:
         )
         self._arrays = {
             name: np.full(shape, 0.5 if name.startswith("uniform") else 0, dtype)  # the median, for noise
-            for name, (dtype, shape) in self._kind["inputs"].items()
+            for name, (dtype, shape) in self._kind["arrays"].items()
         }
+        self._stages = open_stages(self._class, self._arrays)
+        self._inboxes = [[self._arrays[f"{name}_{r}"][0, 0] for name in INBOX] for r in range(self._passes)]
         self._memory = [name for name in self._arrays if name.startswith("memory")]
         self._noise = [name for name in self._arrays if name.startswith(("uniform", "normal"))]
+        self._assumed_in_range = self._others_among(slice(None if manifest["assume_in_range"] == "everyone" else 0))
         self.reset()
 
     def reset(self) -> None:
@@ -56,16 +60,19 @@ class BaseAgent:
         """Begins a step. `info` may have `action_mask`, `active`, `new_life` and `in_range`."""
         info, arrays = info or {}, self._arrays
         active, in_range = bool(info.get("active", True)), info.get("in_range")
-        self._in_range = None if in_range is None else [self._slot_of(teammate) for teammate in in_range]
+        if in_range is None:
+            self._in_range = self._assumed_in_range
+        else:
+            self._in_range = self._others_among([self._slot_of(teammate) for teammate in in_range])
         if active:
             self._take(observation, info)
         new_life = bool(info.get("new_life")) or not (active and self._active)
         self._mailbox.begin_step(new_life)
         for name in self._memory if new_life else ():
-            arrays[name] = np.zeros_like(arrays[name])
+            arrays[name].fill(0)
         for name in self._noise if self._noisy else ():
             draw: Any = self._random.random if name.startswith("uniform") else self._random.standard_normal
-            arrays[name] = draw(arrays[name].shape, np.float32)
+            arrays[name][...] = draw(arrays[name].shape, np.float32)
         self._active, self._sends, self._observed, self._stages_run = active, 0, True, 0
 
     def send(self) -> bytes:
@@ -75,12 +82,13 @@ class BaseAgent:
         rounds = range(self._passes) if self._bundles else [self._sends]
         self._sends += 1
         self._run_through(rounds[-1])
-        arrays = self._arrays
-        messages = {r: arrays[f"message_{r}"] for r in rounds if self._active and arrays[f"send_{r}"].item()}
+        bodies = {
+            round: self._format.to_body(round, self._arrays[f"message_{round}"])
+            for round in rounds
+            if self._active and self._arrays[f"send_{round}"].item()
+        }
         return (
-            self._format.pack(Packet(self._slot, self._mailbox.episode, self._mailbox.step, messages))
-            if messages
-            else b""
+            self._format.pack(Packet(self._slot, self._mailbox.episode, self._mailbox.step, bodies)) if bodies else b""
         )
 
     def receive(self, packets: Iterable[bytes]) -> None:
@@ -90,10 +98,7 @@ class BaseAgent:
         rounds_behind = max(self._sends - 1, 0) if self._observed else self._passes
         for data in filter(len, packets):
             try:
-                packet = self._format.unpack(bytes(data))
-                if packet.sender == self._slot:
-                    raise BadPacket("own")
-                self._mailbox.put(packet, rounds_behind)
+                self._mailbox.put(self._format.unpack(bytes(data), self._slot), rounds_behind)
                 self.counts["accepted"] += 1
             except BadPacket as reason:
                 self.counts[str(reason)] += 1
@@ -104,18 +109,19 @@ class BaseAgent:
             raise RuntimeError("each step takes observe before act")
         arrays = self._arrays
         if "exploration" in arrays:
-            arrays["exploration"] = self._exploration(greedy)
+            arrays["exploration"][...] = 0 if greedy else self._exploration()
         elif not greedy:
             raise ValueError("this policy ends in its algorithm's own heads, so it acts only with greedy=True")
         self._run_through(self._passes)
-        arrays.update({name: arrays[f"next_{name}"] for name in self._memory})
+        for name in self._memory:
+            arrays[name][...] = arrays[f"next_{name}"]
         self._observed, columns = False, arrays["action"].ravel().tolist()
         return build_action(self._kind["action_space"], iter(columns), iter(columns[len(self._choices) :]))
 
     @property
     def distribution(self) -> NDArray[np.float32]:
         """Behind the last action: each discrete choice's logits, then the means of the Box numbers, scaled to ±1."""
-        return self._arrays["distribution"].ravel()
+        return self._arrays["distribution"].flatten()
 
     def forget(self, teammate: str) -> None:
         """Drop the messages of one that is known to be gone, before they grow too old."""
@@ -126,25 +132,28 @@ class BaseAgent:
             raise ValueError(f"{name} is not in the team ({', '.join(self._slots)})")
         return self._slots[str(name)]
 
+    def _others_among(self, slots: list[int] | slice) -> NDArray[np.bool_]:
+        flags = np.zeros(len(self._slots), bool)
+        flags[slots], flags[self._slot] = True, False
+        return flags
+
     def _take(self, observation: Any, info: Mapping[str, Any]) -> None:
         holder = observation if isinstance(observation, dict) and "action_mask" in observation else info
         try:
             flat, mask = flatten(self._kind["observation_space"], observation), holder.get("action_mask")
-            allowed = np.array([[allowed_options(self._kind["action_space"], mask)]], bool)
-            if allowed.size != sum(self._choices):
-                raise ValueError(f"its action mask has {allowed.size} entries, but needs {sum(self._choices)}")
+            allowed = None if mask is None else allowed_options(self._kind["action_space"], mask)
+            if allowed is not None and len(allowed) != sum(self._choices):
+                raise ValueError(f"its action mask has {len(allowed)} entries, but needs {sum(self._choices)}")
         except (ValueError, TypeError, LookupError) as error:
             reason = f"{error} is missing" if isinstance(error, KeyError) else error
             raise ValueError(f"the observation of {self.name} is wrong: {reason}") from None
-        self._arrays["observation"] = flat.astype(self._kind["inputs"]["observation"][0])[None, None]
-        self._arrays["action_mask"] = allowed
+        self._arrays["observation"][...] = flat
+        if self._choices:
+            self._arrays["action_mask"][...] = allowed or True
 
-    def _exploration(self, greedy: bool) -> NDArray[np.float32]:
-        noise, options = np.zeros_like(self._arrays["exploration"]), sum(self._choices)
-        if not greedy:
-            noise[..., :options] = self._random.gumbel(size=options)
-            noise[..., options:] = self._random.standard_normal(noise.size - options)
-        return noise
+    def _exploration(self) -> NDArray[np.float64]:
+        options, size = sum(self._choices), self._arrays["exploration"].size
+        return np.concatenate([self._random.gumbel(size=options), self._random.standard_normal(size - options)])
 
     def _run_through(self, last: int) -> None:
         """Stage k absorbs round k - 1 and emits round k. A bundle's rounds are all read before its first is sent."""
@@ -154,20 +163,14 @@ class BaseAgent:
                     self._fill_inbox(round)
             elif not self._bundles and index > 0:
                 self._fill_inbox(index - 1)
-            self._arrays.update(self._stages[index](self._arrays))
+            self._stages[index]()
             self._stages_run = index + 1
 
     def _fill_inbox(self, round: int) -> None:
-        form, count = self._manifest["rounds"][round], len(self._slots)
-        messages, ages = np.zeros((count, form["width"]), np.float32), np.zeros(count, np.float32)
-        heard, in_range = np.zeros(count, bool), np.zeros(count, bool)
-        for sender, age, parts in self._mailbox.read(round):
-            messages[sender] = parts[self._format.addresses[sender].index(self._class) if form["addressed"] else 0]
-            heard[sender], ages[sender] = True, age
-        if self._in_range is not None:
-            in_range[self._in_range] = True
-        elif self._manifest["assume_in_range"] == "everyone":
-            in_range[:] = True
-        in_range[self._slot] = False
-        inbox = {"inbox": messages, "heard": heard, "age": ages, "in_range": in_range | heard}
-        self._arrays.update({f"{name}_{round}": array[None, None] for name, array in inbox.items()})
+        messages, heard, ages, in_range = self._inboxes[round]
+        for array in (messages, heard, ages):
+            array.fill(0)
+        for age, packet in self._mailbox.read(round):
+            messages[packet.sender] = self._format.part(packet, round, self._class)
+            heard[packet.sender], ages[packet.sender] = True, age
+        np.logical_or(self._in_range, heard, out=in_range)

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +23,21 @@ class Agent(BaseAgent):
         if (manifest.get("format"), manifest.get("format_version")) != (FORMAT, FORMAT_VERSION):
             raise ValueError(f"{Path(folder, MANIFEST)} is not in a format that this hetnet_agent.py reads")
 
-        def open_stages(kind: int) -> list[Callable[[Arrays], Arrays]]:
-            return [_open_stage(Path(folder), stage) for stage in manifest["classes"][kind]["stages"]]
+        def open_stages(kind: int, arrays: Arrays) -> list[Callable[[], None]]:
+            return [_open_stage(Path(folder), stage, arrays) for stage in manifest["classes"][kind]["stages"]]
 
         super().__init__(manifest, name, open_stages, noisy, seed)
 
 
-def _open_stage(folder: Path, stage: Mapping[str, Any]) -> Callable[[Arrays], Arrays]:
-    model, inputs, outputs = (folder / stage["file"]).read_bytes(), stage["inputs"], stage["outputs"]
+def _open_stage(folder: Path, stage: Mapping[str, Any], arrays: Arrays) -> Callable[[], None]:
+    model = (folder / stage["file"]).read_bytes()
     if zlib.crc32(model) != stage["crc32"]:
         raise ValueError(f"{folder / stage['file']} is damaged, or is from another export than its manifest")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda arrays: dict(zip(outputs, session.run(outputs, {name: arrays[name] for name in inputs}), strict=True))
+    binding = session.io_binding()  # on the arrays' own memory
+    for bind, names in [(binding.bind_input, stage["inputs"]), (binding.bind_output, stage["outputs"])]:
+        for name in names:
+            bind(name, "cpu", 0, arrays[name].dtype.type, arrays[name].shape, arrays[name].ctypes.data)
+    return partial(session.run_with_iobinding, binding)

@@ -1,10 +1,7 @@
 """The packets that an agent holds, and the team's clock, by which it tells their age."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from hetnet.deployment.onboard.packets import EPISODES, STEPS, BadPacket, Packet
 
@@ -39,7 +36,7 @@ class Mailbox:
 
     def put(self, packet: Packet, rounds_behind: int) -> None:
         """The agent is done with `rounds_behind` of this step's rounds, so their next packets are no step ahead."""
-        episodes_ahead, first_round = _lead(packet.episode, self.episode, EPISODES), min(packet.messages)
+        episodes_ahead, first_round = _lead(packet.episode, self.episode, EPISODES), min(packet.bodies)
         if episodes_ahead < 0:
             raise BadPacket("stale")
         their_present = packet.step - (first_round < rounds_behind)
@@ -52,17 +49,17 @@ class Mailbox:
             raise BadPacket("repeated")
         self._held[key] = Held(sent_at, packet)
 
-    def read(self, round: int) -> Iterator[tuple[int, int, NDArray[np.float32]]]:
-        """The sender, the age and the parts of each sender's newest message. One that came early waits its turn."""
-        due = [it for it in self._held.values() if round in it.packet.messages and self._is_due(it.sent_at)]
-        newest = {it.packet.sender: it for it in sorted(due, key=lambda it: it.sent_at)}
-        return ((sender, self._now - sent_at, packet.messages[round]) for sender, (sent_at, packet) in newest.items())
+    def read(self, round: int) -> Iterable[tuple[int, Packet]]:
+        """Each sender's newest packet with this round, and its age. One that came early waits its turn."""
+        newest: dict[int, tuple[int, Packet]] = {}
+        for sent_at, packet in self._held.values():
+            age, known = self._now - sent_at, newest.get(packet.sender)
+            if round in packet.bodies and age >= self.least_delay and (known is None or age <= known[0]):
+                newest[packet.sender] = age, packet
+        return newest.values()
 
     def forget(self, sender: int) -> None:
         self._held = {key: held for key, held in self._held.items() if held.packet.sender != sender}
-
-    def _is_due(self, sent_at: int) -> bool:
-        return sent_at <= self._now - self.least_delay
 
     def _is_live(self, sent_at: int) -> bool:
         return sent_at >= max(self._born, self._now - self.max_age)

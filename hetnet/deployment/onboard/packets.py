@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 HEADER = struct.Struct("<IHHHIH")  # policy, sender, a bit for each round, episode, step, checksum
+CHECKSUM_AT = HEADER.size - 2
 EPISODES, STEPS = 2**16, 2**32  # both counters wrap
-LARGEST_NUMBER = 1e6  # a larger one could outweigh an action mask
+FLOAT = np.dtype("<f4")
+# The last byte of each float32 that is finite and under 2^21 in size. A larger one could outweigh an action mask.
+MODEST = bytes(byte for byte in range(256) if byte & 0x7F < 0x4A)
 
 
 class BadPacket(Exception):
@@ -21,54 +24,58 @@ class Packet(NamedTuple):
     sender: int
     episode: int
     step: int
-    messages: dict[int, NDArray[np.float32]]  # by round: [parts, width]
-
-
-def _checksum(data: bytes) -> int:
-    return binascii.crc_hqx(data[HEADER.size :], binascii.crc_hqx(data[: HEADER.size - 2], 0xFFFF))
+    bodies: dict[int, bytes]  # by round, in order
 
 
 class PacketFormat:
     def __init__(self, manifest: Mapping[str, Any]) -> None:
         self.policy, self.rounds = manifest["policy"], manifest["rounds"]
         # For each sender, the classes that get a part of their own in an addressed round.
-        self.addresses = [manifest["classes"][agent["class"]]["addresses"] for agent in manifest["agents"]]
+        self._addresses = [manifest["classes"][agent["class"]]["addresses"] for agent in manifest["agents"]]
+        self._sizes = [[_body_size(form, len(to)) for form in self.rounds] for to in self._addresses]
+
+    def to_body(self, round: int, message: NDArray[Any]) -> bytes:
+        return (np.packbits(message > 0.5) if self.rounds[round]["binary"] else np.asarray(message, FLOAT)).tobytes()
+
+    def part(self, packet: Packet, round: int, receiving_class: int) -> NDArray[Any]:
+        form, body = self.rounds[round], packet.bodies[round]
+        width = form["width"]
+        start = width * self._addresses[packet.sender].index(receiving_class) if form["addressed"] else 0
+        if form["binary"]:
+            return np.unpackbits(np.frombuffer(body, np.uint8))[start : start + width]
+        return np.frombuffer(body, FLOAT, width, 4 * start)
 
     def pack(self, packet: Packet) -> bytes:
-        body = b"".join(
-            (np.packbits(message > 0.5) if self.rounds[round]["binary"] else message.astype("<f4")).tobytes()
-            for round, message in sorted(packet.messages.items())
-        )
-        rounds = sum(1 << round for round in packet.messages)
+        rounds, body = sum(1 << round for round in packet.bodies), b"".join(packet.bodies.values())
         fields = self.policy, packet.sender, rounds, packet.episode % EPISODES, packet.step % STEPS
-        return HEADER.pack(*fields, _checksum(HEADER.pack(*fields, 0) + body)) + body
+        return HEADER.pack(*fields, _checksum(HEADER.pack(*fields, 0), body)) + body
 
-    def unpack(self, data: bytes) -> Packet:
+    def unpack(self, data: bytes, receiver: int) -> Packet:
         if len(data) < HEADER.size:
             raise BadPacket("damaged")
-        policy, sender, rounds, episode, step, checksum = HEADER.unpack_from(data)
+        (policy, sender, rounds, episode, step, checksum), body = HEADER.unpack_from(data), data[HEADER.size :]
         if policy != self.policy:
             raise BadPacket("foreign")
-        if checksum != _checksum(data) or sender >= len(self.addresses) or not 0 < rounds < 1 << len(self.rounds):
+        if sender == receiver:
+            raise BadPacket("own")
+        if checksum != _checksum(data, body) or sender >= len(self._sizes) or not 0 < rounds < 1 << len(self.rounds):
             raise BadPacket("damaged")
-        messages, start = {}, HEADER.size
-        for round, form in enumerate(self.rounds):
+        bodies, start = {}, 0
+        for round, size in enumerate(self._sizes[sender]):
             if rounds >> round & 1:
-                count = form["width"] * (len(self.addresses[sender]) if form["addressed"] else 1)
-                end = start + ((count + 7) // 8 if form["binary"] else 4 * count)
-                if end > len(data):
-                    raise BadPacket("damaged")
-                messages[round] = _numbers(data[start:end], count, form["binary"]).reshape(-1, form["width"])
-                start = end
-        if start != len(data):
+                bodies[round], start = body[start : start + size], start + size
+        if start != len(body):
             raise BadPacket("damaged")
-        return Packet(sender, episode, step, messages)
+        for round, numbers in bodies.items():
+            if not self.rounds[round]["binary"] and numbers[3::4].translate(None, MODEST):
+                raise BadPacket("not_finite")
+        return Packet(sender, episode, step, bodies)
 
 
-def _numbers(body: bytes, count: int, binary: bool) -> NDArray[np.float32]:
-    if binary:
-        return np.unpackbits(np.frombuffer(body, np.uint8), count=count).astype(np.float32)
-    numbers = np.frombuffer(body, "<f4")
-    if not np.abs(numbers).max() <= LARGEST_NUMBER:
-        raise BadPacket("not_finite")
-    return numbers
+def _checksum(header: bytes, body: bytes) -> int:
+    return binascii.crc_hqx(header[:CHECKSUM_AT] + body, 0xFFFF)
+
+
+def _body_size(form: Mapping[str, Any], addresses: int) -> int:
+    count: int = form["width"] * (addresses if form["addressed"] else 1)
+    return (count + 7) // 8 if form["binary"] else 4 * count

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 SpaceData = Mapping[str, Any]
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 def _members(space: SpaceData) -> list[tuple[Any, SpaceData]] | None:
@@ -39,7 +40,7 @@ def flatten(space: SpaceData, value: Any) -> NDArray[Any]:
     numbers, shape = np.asarray(value, np.float64), _shape(space)
     if numbers.shape != shape and not numbers.size == math.prod(shape) == 1:
         raise ValueError(f"its shape is {numbers.shape}, but its space has {shape}")
-    if not np.abs(numbers).max(initial=0) <= np.finfo(np.float32).max:
+    if not np.vdot(numbers, numbers) <= LARGEST_FLOAT**2:
         raise ValueError("it holds NaN or infinity")
     if space["type"] in ("Box", "MultiBinary"):
         return numbers.ravel()

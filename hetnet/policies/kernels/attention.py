@@ -56,7 +56,8 @@ def attend(receivers: Tensor, messages: Tensor, u: Tensor, v: Tensor, links: Ten
     own, sent = (torch.unflatten(ends, -1, u.shape) for ends in (receivers, messages))
     scores = leaky_relu((own * u).sum(-1)[..., None] + (sent * v).sum(-1).mT[:, None], NEGATIVE_SLOPE)
     weights = scores.softmax(-1) if links is None else masked_softmax(scores, links[:, :, None])
-    return torch.einsum("gjhk,gkhf->gjhf", weights, sent).flatten(2), weights.detach().mT
+    heard_by_head = weights.transpose(1, 2) @ sent.transpose(1, 2)
+    return heard_by_head.transpose(1, 2).flatten(2), weights.detach().mT
 
 
 def _are_small_graphs(by_receiver: Tensor, by_sender: Tensor) -> bool:
