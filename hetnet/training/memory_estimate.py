@@ -94,7 +94,8 @@ def _step_bytes(config: Config, team: Team, plugins: Plugins) -> tuple[int, int]
         history = agents * (width * config.comm_passes * len(team.classes) + agents) * (config.max_age + 1)
     pairs = agents * agents * pair_size * config.comm_passes
     graph = agents * width * (16 + 5 * config.comm_passes) + pairs + 2 * observed
-    return 4 * graph, 4 * (3 * observed + 4 * agents * width + 2 * history)
+    # A batch that is replayed has a workspace, beside the memory in which it was first played.
+    return 4 * graph, 4 * (6 * observed + 8 * agents * width + 3 * history)
 
 
 def _require(config: Config, needs: list[Need]) -> None:
