@@ -54,7 +54,7 @@ def compare(python: str, policy: hetnet.Policy, folder: Path) -> str:
     split, config = SplitPolicy(policy, policy.team), policy.config
     export(split, folder)
     env, same, steps, logged, in_bodies = hetnet_envs.parallel_env(config.env_name, **config.env_args), 0, 0, 0, 0
-    command = [python, Path(__file__).with_name("exported_bare.py"), "serve", folder]
+    command = [python, "-I", Path(__file__).with_name("exported_bare.py"), "serve", folder]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         agents = [Remote(process, slot, name) for slot, name in enumerate(policy.team.agents)]
         for episode in range(EPISODES):

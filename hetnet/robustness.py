@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hetnet.settings.flags import Parser
 from hetnet.settings.groups import ChannelSettings
@@ -30,13 +31,26 @@ def make_parser() -> Parser:
     return parser
 
 
+def _read_vary(words: list[str]) -> tuple[str, dict[str, Any]]:
+    """The setting, and its values by their text."""
+    name, _, first = words[0].partition("=")
+    refuse_unknown([setting := name.replace("-", "_")], ChannelSettings.model_fields, "setting to vary")
+    values: dict[str, Any] = {}
+    for word in (first, *words[1:]):
+        if "=" in word:  # one value, by class
+            values[word] = {key: parse_value(text) for key, _, text in (it.partition("=") for it in word.split(","))}
+        else:
+            values |= {text: parse_value(text) for text in ([word] if word[:1] == "[" else word.split(",")) if text}
+    if not values:
+        raise BadInputError(f"give the values of {setting} after its name, as in --vary {setting} 1 2")
+    return setting, values
+
+
 def main(words: Sequence[str]) -> int:
     given = vars(make_parser().read(words))
-    setting, *texts = " ".join(given.pop("vary")).replace(",", " ").replace("=", " ", 1).split() or [""]
-    setting = setting.replace("-", "_")
-    refuse_unknown([setting], ChannelSettings.model_fields, "setting to vary")
-    if not texts or setting in given:
-        raise BadInputError(f"give the values of {setting} after its name alone, as in --vary {setting} 1 2")
+    setting, values = _read_vary(given.pop("vary"))
+    if setting in given:
+        raise BadInputError(f"{setting} is given twice, as a flag and in --vary")
 
     # Only now, since they load torch, SciPy and Matplotlib.
     import torch
@@ -49,12 +63,15 @@ def main(words: Sequence[str]) -> int:
     policies, folder = {run: load_policy(run, **loading) for run in given.pop("runs")}, out.absolute()
     playing = [given.pop(name, None) for name in ("episodes", "seed", "greedy", "env_name")]
     trial = robustness.Trial._make([*playing, given])
-    points = list(robustness.measure(policies, setting, list(map(parse_value, texts)), trial))
-    task = next(iter(policies.values())).config.env_name
+    task, *others = {trial.env or policy.config.env_name for policy in policies.values()}
+    if others:
+        raise BadInputError(f"the runs are on {task} and {others[0]}, but one figure shows one environment")
+    pending = robustness.measure(policies, setting, values, trial)
+    make_out_folder(folder)
+    points = list(pending)
     metric = metric or statistics.headline_metric(task, [point.estimates for point in points])
     if any(metric not in point.estimates for point in points):
         raise BadInputError(f"metric is {metric}, but the environment does not report it")
-    make_out_folder(folder)
     spreadsheets.write_csv(folder / f"{setting}.csv", [point.row(setting) for point in points])
     plots.write_robustness(points, setting, metric, task, folder / setting)
     for run, value, estimates in points:

@@ -85,6 +85,45 @@ def test_the_plain_loop_acts_as_the_policy_does_and_sends_the_bits_that_are_logg
         assert list(chosen.values()) == list(map(np.argmax, logits))
 
 
+class SecondMayKeepSilent(hetnet.Method):
+    def emit(self, features, context):
+        return hetnet.Message(features, send=features[..., 0] > 9 if context.class_index else None)
+
+    def absorb(self, features, inbox, context):
+        return features + inbox.mean() + inbox.in_range.sum(-1, keepdim=True)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"comm_mask_zero": True, "model": "commnet"}, {"model": "test_deployment:SecondMayKeepSilent"}],
+    ids=str,
+)
+def test_silence_means_the_same_apart_as_in_training(settings):
+    (split, agents), reference = team_of(**settings), team_of(**settings)[1]
+    side_by_side = SideBySide(split, reference)
+    for step in range(3):
+        side_by_side.step({it.name: seen_by(it, step) for it in agents}, {name: {} for name in TEAM.agents})
+        expected = [row for it in side_by_side.decision.outputs.distributions for row in it[0, 0].tolist()]
+        torch.testing.assert_close(play(agents, step)[1], expected, atol=1e-3, rtol=0)
+
+
+class Shouting(SecondMayKeepSilent):
+    def emit(self, features, context):
+        return features + 1e7
+
+
+class Remembering(hetnet.Method):
+    def remember(self, encoded, memory, keep):
+        return encoded, memory
+
+
+def test_a_method_that_would_not_be_the_same_apart_says_so():
+    with pytest.warns(UserWarning, match="nobody will read it"):
+        play(team_of(model="test_deployment:Shouting")[1], 0)
+    with pytest.raises(hetnet.BadInputError, match="overrides remember"):
+        team_of(model="test_deployment:Remembering")
+
+
 def test_a_packet_is_laid_out_as_the_manual_says():
     split, agents = team_of(use_binary=True, msg_dim=64)
     play(agents, 0)
@@ -156,6 +195,7 @@ def test_a_teammate_that_is_half_a_step_ahead_is_heard_when_its_step_comes():
     assert slow._mailbox.step == 2
 
 
+@pytest.mark.filterwarnings("ignore:a message holds")
 @pytest.mark.parametrize("settings", [{}, {"use_binary": True, "comm_delay": "1:2"}, {"model": "tarmac"}], ids=str)
 def test_mutated_packets_give_no_error_and_no_forbidden_action(settings):
     _, agents = team_of(make_team(2, 1, 1, 1), **settings)
@@ -194,7 +234,10 @@ def test_mistakes_are_named():
         with pytest.raises(RuntimeError, match="takes observe"):
             call()
     wrong = [([0] * 4, {}, r"shape is \(4,\)"), ([np.nan] * 3, {}, "NaN"), ([0] * 3, {"action_mask": [1]}, "1 entries")]
-    for observation, info, reason in [*wrong, ([0] * 3, {"in_range": ["nobody"]}, "nobody is not in the team")]:
+    for observation, info, reason in [
+        *wrong,
+        ([0] * 3, {"teammates_in_range": ["nobody"]}, "nobody is not in the team"),
+    ]:
         with pytest.raises(ValueError, match=reason):
             agent.observe(observation, info)
 

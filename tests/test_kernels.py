@@ -234,6 +234,7 @@ def operations(x, y, whole, flag, wide):
         *(x.amax(1), x.amin((0, 1)), (x > 0).any(-1), (x > -1).all(0), torch.zeros_like(x), x.new_full((3,), 2)),
         *(torch.cat([x, index, x[:, :0]], 1), torch.stack([x, x], -1), torch.stack([x, -x]).flip(0)),
         *(x.gather(1, index), x.index_select(1, index[0, :, 0]), x.transpose(0, 1)[index[..., 0]], x[0 * index, index]),
+        *(x[-1 - 0 * index], x[-1 - 0 * index, -1 - index]),
         *(x.clone().scatter_add_(1, index, x), x.clone().scatter_(1, index, 5.0), x.contiguous().topk(1).values),
         *(torch.nn.functional.pad(x, (1, 2)), x.clone().mul_(y).clamp_(max=0.2), torch.tensor([1.0]).add_(x[0, 0, 0])),
         *(x.hypot(y), torch.nn.functional.softplus(x, beta=30), (x / y).nan_to_num(0, 0, 0), torch.arange(3).mul_(2)),

@@ -5,6 +5,7 @@ import platform
 from itertools import cycle
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
@@ -88,7 +89,11 @@ def hook(trainer):
 
 
 def shorten(trainer):
-    trainer.env.max_steps = 2
+    trainer.env.max_steps = np.int64(2)
+
+
+def jam(trainer):
+    trainer.actor.radio.drop = 1.0
 
 
 def mute(trainer):
@@ -96,13 +101,17 @@ def mute(trainer):
     trainer.actor.rules.limited = True
 
 
-@pytest.mark.parametrize("change", [freeze, hook, shorten, mute])
+@pytest.mark.parametrize("change", [freeze, hook, shorten, mute, jam])
 def test_a_change_between_batches_is_not_lost_on_a_recording(change):
     def between(trainer, batch):
         if batch == 2:
             change(trainer)
+        elif batch == 0:
+            trainer.env.max_steps = np.int64(9)
 
-    replayed, plain = (trained(kind, {}, between=between, batches=4)[1] for kind in (hetnet.Trainer, Unrecorded))
+    replayed, plain = (
+        trained(kind, {"comm_drop": 0.1}, between=between, batches=4)[1] for kind in (hetnet.Trainer, Unrecorded)
+    )
     torch.testing.assert_close(replayed, plain, atol=1e-4, rtol=1e-3)
 
 
@@ -145,6 +154,12 @@ def test_a_users_method_runs_every_time_between_the_kernels_unless_it_asks_to_be
     torch.testing.assert_close(*outcomes, atol=1e-4, rtol=1e-3)
     with pytest.raises(hetnet.TrainingError, match="cannot be recorded"):
         trained(hetnet.Trainer, {"model": "test_programs:Peeking"})
+
+
+@pytest.mark.parametrize("read", [float, bool, torch.Tensor.tolist, torch.Tensor.numpy, np.asarray])
+def test_no_way_of_reading_a_value_is_frozen_into_a_recording(read):
+    with pytest.raises(RuntimeError, match="cannot be recorded"):
+        native.Programs().run(0, read, torch.ones(()))
 
 
 def move_to_meta(holder):

@@ -1,11 +1,14 @@
 """Late and lost messages, against their settings and against a plain loop over packets."""
 
+import csv
 from itertools import product
+from pathlib import Path
 
 import pytest
 import torch
 
 import hetnet
+from hetnet.__main__ import dispatch
 from hetnet.policies.by_class import join
 from hetnet_envs.support.records import concatenate
 from networks import VARIANTS, make_actor, make_algorithm, make_team, observe
@@ -153,6 +156,26 @@ def test_lost_packets_still_count_as_sent_and_a_trained_team_takes_another_radio
     assert hetnet.evaluate_policy(hetnet.load_policy(run.dir, comm_delay="1:2"), 20)["bits_per_agent_step"] == 32
     with pytest.raises(hetnet.BadInputError, match="hid_size"):
         hetnet.load_policy(run.dir, hid_size=4)
+
+
+def test_a_team_that_is_tuned_to_a_delay_learns_to_read_ages():
+    tuned = hetnet.fit(**TINY, total_steps=64, load=hetnet.fit(**TINY, total_steps=32).dir, comm_delay=1)
+    assert tuned.policy._weights["actor.age_vectors.0"].any()
+
+
+def test_robustness_takes_values_as_people_type_them():
+    run = str(hetnet.fit(**TINY, total_steps=32, max_steps=3).dir)
+    for name, *words, expected in [
+        ("comm_range", "comm_range", "perception=1,action=0", "-1", ["perception=1,action=0", "-1"]),
+        ("comm_delay", "comm-delay=0,1:2", "[1,3]", ["0", "1:2", "[1,3]"]),
+    ]:
+        assert dispatch(["robustness", run, "--episodes", "2", "--metric", "success_rate", "--vary", *words]) == 0
+        rows = list(csv.DictReader(Path(f"robustness/{name}.csv").read_text().splitlines()))
+        assert [row[name] for row in rows] == expected
+    for words, reason in [("lrate 1", "setting to vary"), ("comm_drop", "values"), ("comm_drop 0 2", "comm_drop is 2")]:
+        with pytest.raises(hetnet.BadInputError, match=reason):
+            dispatch(["robustness", run, "--out", "unmade", "--vary", *words.split()])
+    assert not Path("unmade").exists()
 
 
 class Walled(Relay):

@@ -15,19 +15,20 @@ from hetnet.system.errors import TrainingError
 from hetnet.system.randomness import PrivateStreams
 from hetnet_envs.adapters.packing import CopyObservation, Packer
 from hetnet_envs.spaces import ActionLayout, Space
+from hetnet_envs.team import Team
 
 EPISODES, EXTRA_STEPS = 6, 4
 MAY_DIFFER = 1  # episodes: a bit or a choice that is a tie within rounding changes all that follows
 
 
 class SideBySide:
-    """One episode of greedy play. `agents` are in the team's order."""
+    """One episode of greedy play. `agents` are in the team's order, and may be told who is in range."""
 
-    def __init__(self, policy: SplitPolicy, agents: Sequence[BaseAgent]) -> None:
+    def __init__(self, policy: SplitPolicy, agents: Sequence[BaseAgent], tells_range: bool = True) -> None:
         self.actor, self.agents, self.packer = policy.actor, agents, Packer(policy.team, torch.device("cpu"))
         self.memory, self.max_age = self.actor.initial_memory(1), policy.config.max_age
         self.sent: deque[list[list[bytes]]] = deque(maxlen=self.max_age + 1)  # by age, round and sender
-        self.steps = 0
+        self.steps, self.tells_range = 0, tells_range
         for agent in agents:
             agent.reset()
 
@@ -42,7 +43,8 @@ class SideBySide:
         self.memory, self.steps = decision.memory, self.steps + 1
         in_range = self.actor.rules(decision.inputs.observation).open[0, 0].numpy()
         for agent, near in zip(self.agents, in_range, strict=True):
-            agent.observe(observations[agent.name], {**infos[agent.name], "in_range": np.array(names)[near]})
+            told = {"teammates_in_range": np.array(names)[near]} if self.tells_range else {}
+            agent.observe(observations[agent.name], {**infos[agent.name], **told})
             for gone in new_lives.union(names - present.keys()):
                 agent.forget(gone)
         arrivals = decision.inputs.arrivals
@@ -78,11 +80,12 @@ def require_agreement(policy: SplitPolicy, agents: Sequence[BaseAgent]) -> None:
 
 
 def _first_difference(policy: SplitPolicy, agents: Sequence[BaseAgent], seed: int) -> str | None:
-    team, play, random = policy.team, SideBySide(policy, agents), np.random.default_rng(seed)
+    team, walled, random = policy.team, seed % 2 == 0, np.random.default_rng(seed)
+    play = SideBySide(policy, agents, tells_range=walled)
     kinds = {name: kind for kind in team.classes for name in kind.agents}
     for step in range(policy.config.delays[1] + EXTRA_STEPS):
         observations = {name: _sample(kind.observation_space, random) for name, kind in kinds.items()}
-        infos = {name: _made_up_info(kind.action_space, team.agents, random) for name, kind in kinds.items()}
+        infos = {name: _made_up_info(kind.action_space, team, walled, random) for name, kind in kinds.items()}
         actions = play.step(observations, infos)
         outputs = [row.numpy() for by_class in play.decision.outputs.distributions for row in by_class[0, 0]]
         for agent, kind, output, *pair in zip(agents, kinds.values(), outputs, *actions, strict=True):
@@ -105,11 +108,11 @@ def _sample(space: Space, random: np.random.Generator) -> Any:
     return space.sample()
 
 
-def _made_up_info(action_space: Space, names: list[str], random: np.random.Generator) -> dict[str, Any]:
+def _made_up_info(action_space: Space, team: Team, walled: bool, random: np.random.Generator) -> dict[str, Any]:
     choices = ActionLayout(action_space).choices
     allowed = [(random.random(options) < 0.7) | (np.arange(options) == random.integers(options)) for options in choices]
     return {
         "action_mask": np.concatenate(allowed) if allowed else None,
-        "heard_by": [name for name in names if random.random() < 0.8],
+        "heard_by": [name for name in team.agents if not walled or random.random() < 0.7],
         "position": (0.0,),
     }

@@ -29,6 +29,8 @@ for _ in range(agent.rounds):
     radio.broadcast(agent.send())
     agent.receive(radio.heard())
 action = agent.act(greedy=True)
+
+With a delay, also pass on what has come in just before send(). With none, heard() must wait for this round's packets.
 """
 '''
 

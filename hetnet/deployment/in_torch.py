@@ -12,6 +12,7 @@ from hetnet.deployment.onboard.agent import Arrays, BaseAgent
 from hetnet.deployment.stages import Stage
 from hetnet.evaluation.episodes import team_under
 from hetnet.evaluation.policy import load_policy
+from hetnet.system.errors import BadInputError
 from hetnet_envs.support.errors import refuse_unknown
 
 
@@ -44,6 +45,8 @@ def load_agent(
 
     `env_args` give a team of another size.
     """
-    policy = load_policy(path, device="cpu", **loading)
+    policy = load_policy(path, **loading)
+    if policy.device.type != "cpu":
+        raise BadInputError(f"device is {policy.device}, but one agent by itself runs on the CPU")
     team = team_under(policy, None, {"env_args": env_args}) if env_args else policy.team
     return TorchAgent(SplitPolicy(policy, team), str(name), noisy, seed)

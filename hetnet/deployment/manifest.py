@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from hetnet.deployment.onboard.packets import MOST_ROUNDS
 from hetnet.deployment.stages import AgentStep
 from hetnet.evaluation.policy import Policy
-from hetnet.policies.methods.method import uses_channel
+from hetnet.policies.methods.method import Method, uses_channel
 from hetnet.system.errors import BadInputError
 from hetnet.system.randomness import PrivateStreams
 from hetnet_envs.spaces import space_to_data
@@ -25,6 +26,10 @@ class SplitPolicy:
                 f"{method.__name__} reads the whole team's tensors, so no agent can run by itself; write it as emit "
                 "and absorb"
             )
+        if method.remember is not Method.remember:
+            raise BadInputError(f"{method.__name__} overrides remember, which sees the whole team; use begin")
+        if self.actor.method.rounds > MOST_ROUNDS:
+            raise BadInputError(f"{method.__name__} has more rounds than the {MOST_ROUNDS} that a packet can tell")
         if self.config.random:
             raise BadInputError("this run played at random (--random), so it has no policy")
         with torch.no_grad(), PrivateStreams():
@@ -32,14 +37,16 @@ class SplitPolicy:
 
     def manifest(self) -> dict[str, Any]:
         config, messages = self.config, self.steps[0].messages
+        has_gate = any(message.send is not None for step in self.steps for message in step.messages)
         # Where all who are in range are heard, a teammate that is not heard has left.
-        may_be_unheard = self.actor.radio or config.lossy_comm or any(it.send is not None for it in messages)
+        may_be_unheard = self.actor.radio or config.lossy_comm or has_gate
         shared = {
             "agents": [{"name": name, "class": i} for i, kind in enumerate(self.team.classes) for name in kind.agents],
             "rounds": [
                 {"width": it.parts()[0].shape[-1], "binary": it.binary, "addressed": len(it.parts()) > 1}
                 for it in messages
             ],
+            "muted": config.comm_mask_zero,
             "least_delay": config.delays[0],
             "max_age": config.max_age,
         }

@@ -70,7 +70,7 @@ def file_stem(index: int, comparison: Comparison) -> str:
 
 def write_robustness(points: Sequence["Point"], setting: str, metric: str, task: str, stem: Path) -> None:
     values, runs = (list(dict.fromkeys(column)) for column in zip(*((it.value, it.run) for it in points), strict=True))
-    on_scale = all(type(value) in (int, float) and value >= 0 for value in values)  # unlike 1:2, or -1 for no limit
+    on_scale = all(not isinstance(value, str) and value >= 0 for value in values)  # unlike 1:2, or -1 for no limit
     labels = [" " + textwrap.fill(run, 80) for run in runs]  # Matplotlib hides a label that starts with _
     title = SETTING_TITLES.get(setting, setting)
     with _figure(task, title, metric, labels, "Mean and 95% interval over episodes", str(stem)) as axes:

@@ -1,7 +1,9 @@
 """Whether a trainer's batches may be recorded and replayed, and whether a recording still holds."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from hetnet import native
@@ -13,7 +15,8 @@ from hetnet_envs.support.records import tensors_of
 
 # Recording takes time and memory for each step and each update, which a short run would not win back.
 MOST_STEPS, MOST_UPDATES = 512, 256
-PLAIN = frozenset({bool, int, float, str, type(None)})
+PLAIN = bool | int | float | str | np.generic | None
+PASSED_OVER = {"progress", *vars(nn.Module())} - {"training"}
 
 
 def may_record(algorithm: Algorithm) -> bool:
@@ -26,12 +29,20 @@ def fingerprint(algorithm: Algorithm, collector: Collector) -> list[Any]:
     """What a recording takes for granted, and a callback or a loaded state may yet change."""
     modules: list[nn.Module] = list(algorithm.modules())
     weights = [it for module in modules for it in (*module._parameters.values(), *module._buffers.values())]
-    attributes = [vars(part) for part in (*modules, collector.task) if part is not None]
+    attributes = [vars(part) for part in (*modules, collector.task, algorithm.actor.radio) if part is not None]
     return [
         native.loaded(),
         id(algorithm.settings),
         [(it.data_ptr(), it.requires_grad) for it in weights if it is not None],
         [it.shape for it in tensors_of((collector.carried, algorithm.worker_state()))],
-        [value for named in attributes for name, value in named.items() if type(value) in PLAIN and name != "progress"],
-        [len(module._forward_hooks) + len(module._forward_pre_hooks) for module in modules],
+        id(collector.settings),
+        [item for named in attributes for item in _plain_values(named)],
     ]
+
+
+def _plain_values(attributes: dict[str, Any]) -> Iterator[object]:
+    """Numbers, flags and text, alone or in a list."""
+    for name, value in attributes.items():
+        if name not in PASSED_OVER:
+            items = value if type(value) in (list, tuple) else [value]
+            yield from (item for item in items if isinstance(item, PLAIN))

@@ -133,12 +133,13 @@ class Trainer(Learner):
 
     def collect(self, epoch: int, flat: FlatParameters) -> Collected:
         """`run_batch` and `gradients` as programs: one plays, one standardizes, and one makes each update."""
+        if not self.replays:
+            self._programs.clear()
+            return super().collect(epoch, flat)
+        self.env.set_epoch(epoch)  # first, since a curriculum may change what a recording relies on
         present = [id(flat), *fingerprint(self.algorithm, self.collector)]
         if present != self._fingerprint or len(self._programs) != 2 + self.updates_per_batch:
             self._programs, self._fingerprint = native.Programs(), present
-            if not self.replays:
-                return super().collect(epoch, flat)
-        self.env.set_epoch(epoch)
         played, carried = self._programs.run("play", self._play_from, self._carried())
         self._carry(carried)
         return Collected(self._stat(played), partial(self._replayed_gradients, played.batch, flat))

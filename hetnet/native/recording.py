@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
@@ -141,6 +142,15 @@ class Recorder(TorchDispatchMode):
         return Place(block, tensor.dtype, int(tensor.storage_offset()), tensor.shape, tensor.stride())
 
 
+class _NoReading(TorchFunctionMode):
+    """These read values with no operation that the recorder would see."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__) and _recorder.get():
+            raise RuntimeError(f"{function.__name__} reads a tensor's values, so it cannot be recorded; use on_host")
+        return function(*arguments, **keywords or {})
+
+
 def _lowered(name: str, out: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
     flat = [item for it in (out, *arguments) for item in (it if isinstance(it, list | tuple) else [it])]
     if name in RULES and all(it.dtype in TYPES for it in flat if isinstance(it, Tensor)):
@@ -194,7 +204,7 @@ class Programs(dict[Hashable, _Recorded]):
         """`function(*inputs)` the first time for this key, and a replay after that, which refills the same result."""
         if (recorded := self.get(key)) is None:
             inputs, recorder = _own_copy(inputs), Recorder()
-            with _reporting_to(recorder), recorder:
+            with _reporting_to(recorder), _NoReading(), recorder:
                 result = function(*inputs)
             self[key] = _Recorded(recorder.finish(self._workspace), tensors_of(inputs), result)
             return result

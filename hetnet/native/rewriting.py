@@ -20,12 +20,13 @@ def _mean(x: Tensor, *arguments: Any, dtype: torch.dtype | None = None) -> Tenso
 
 
 def _index(table: Tensor, indices: Sequence[Tensor | None]) -> Tensor | None:
-    """`table[i]` and `table[i, j]`, for indices that are not negative."""
+    """`table[i]` and `table[i, j]`."""
     if any(index is not None and index.dtype == torch.bool for index in indices):
         raise RuntimeError("a mask as an index gives a shape that depends on its values, so it cannot be recorded")
     given = [index for index in indices if index is not None and index.dtype == torch.int64]
     if len(given) != len(indices) or len(given) > 2:
         return None
+    given = [torch.where(index < 0, index + size, index) for index, size in zip(given, table.shape, strict=False)]
     rows = given[0] if len(given) == 1 else given[0] * table.shape[1] + given[1]
     return table.flatten(0, len(given) - 1).index_select(0, rows.flatten()).view(rows.shape + table.shape[len(given) :])
 

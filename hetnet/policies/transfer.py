@@ -40,6 +40,7 @@ def load_actor(actor: Actor, weights: Mapping[str, Tensor], trained: Team) -> No
     """From an algorithm's weights. Classes that the new team lacks are left out."""
     require_compatible(trained, actor.team)
     needed = actor.state_dict(prefix=ACTOR)
+    weights = actor.age_vectors.state_dict(prefix=f"{ACTOR}age_vectors.") | dict(weights)  # zeros, if they are new
     for name, tensor in needed.items():
         if name not in weights or weights[name].shape != tensor.shape:
             found = f"has shape {list(weights[name].shape)}" if name in weights else "is missing"

@@ -53,6 +53,8 @@ def plan_new(config: Config) -> Plan:
     loaded = find_checkpoint(config.load)
     names = [name for group in _INHERITED_ON_LOAD for name in group.model_fields if name in loaded.settings]
     inherited = {name: loaded.settings[name] for name in names}
+    if not inherited.get("age_input"):  # its weights start at zero, so a team that first meets a delay can take it on
+        inherited.pop("age_input", None)
     retuned = _retuned(config, loaded.settings) - {"optimizer"}
     given = _without(config.given(), retuned, f"{config.load} keeps its own {', '.join(sorted(retuned))}")
     return _plan(config, Config(**overlay(inherited, given)))._replace(loaded=loaded)

@@ -33,7 +33,8 @@ class BaseAgent:
         self._format = PacketFormat(manifest)
         self._mailbox = Mailbox(manifest["least_delay"], manifest["max_age"])
         self._passes, self._bundles = len(manifest["rounds"]), manifest["least_delay"] > 0
-        self.rounds = min(self._passes, 1) if self._bundles else self._passes
+        self._muted = manifest["muted"]
+        self.rounds = 0 if self._muted else min(self._passes, 1) if self._bundles else self._passes
         self.counts = Counter[str]()
         self._choices, self._noisy, self._random = (
             choices(self._kind["action_space"]),
@@ -57,9 +58,9 @@ class BaseAgent:
         self._active, self._sends, self._observed = False, 0, False
 
     def observe(self, observation: Any, info: Mapping[str, Any] | None = None) -> None:
-        """Begins a step. `info` may have `action_mask`, `active`, `new_life` and `in_range`."""
+        """Begins a step. `info` may have `action_mask`, `active`, `new_life` and `teammates_in_range`."""
         info, arrays = info or {}, self._arrays
-        active, in_range = bool(info.get("active", True)), info.get("in_range")
+        active, in_range = bool(info.get("active", True)), info.get("teammates_in_range")
         if in_range is None:
             self._in_range = self._assumed_in_range
         else:
@@ -93,10 +94,10 @@ class BaseAgent:
 
     def receive(self, packets: Iterable[bytes]) -> None:
         """Any packets, in any order and at any time. What cannot be used is counted and passed over."""
-        if isinstance(packets, bytes | bytearray):
-            packets = [packets]
+        if isinstance(packets, bytes | bytearray | memoryview):
+            packets = [bytes(packets)]
         rounds_behind = max(self._sends - 1, 0) if self._observed else self._passes
-        for data in filter(len, packets):
+        for data in filter(None, packets):
             try:
                 self._mailbox.put(self._format.unpack(bytes(data), self._slot), rounds_behind)
                 self.counts["accepted"] += 1
@@ -167,6 +168,8 @@ class BaseAgent:
             self._stages_run = index + 1
 
     def _fill_inbox(self, round: int) -> None:
+        if self._muted:
+            return
         messages, heard, ages, in_range = self._inboxes[round]
         for array in (messages, heard, ages):
             array.fill(0)

@@ -2,6 +2,7 @@
 
 import binascii
 import struct
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 HEADER = struct.Struct("<IHHHIH")  # policy, sender, a bit for each round, episode, step, checksum
 CHECKSUM_AT = HEADER.size - 2
 EPISODES, STEPS = 2**16, 2**32  # both counters wrap
+MOST_ROUNDS = 16
 FLOAT = np.dtype("<f4")
 # The last byte of each float32 that is finite and under 2^21 in size. A larger one could outweigh an action mask.
 MODEST = bytes(byte for byte in range(256) if byte & 0x7F < 0x4A)
@@ -35,7 +37,12 @@ class PacketFormat:
         self._sizes = [[_body_size(form, len(to)) for form in self.rounds] for to in self._addresses]
 
     def to_body(self, round: int, message: NDArray[Any]) -> bytes:
-        return (np.packbits(message > 0.5) if self.rounds[round]["binary"] else np.asarray(message, FLOAT)).tobytes()
+        if self.rounds[round]["binary"]:
+            return np.packbits(message > 0.5).tobytes()
+        body = np.asarray(message, FLOAT).tobytes()
+        if not _is_modest(body):
+            warnings.warn("a message holds NaN or a number of 2^21 or more, so nobody will read it", stacklevel=1)
+        return body
 
     def part(self, packet: Packet, round: int, receiving_class: int) -> NDArray[Any]:
         form, body = self.rounds[round], packet.bodies[round]
@@ -67,9 +74,13 @@ class PacketFormat:
         if start != len(body):
             raise BadPacket("damaged")
         for round, numbers in bodies.items():
-            if not self.rounds[round]["binary"] and numbers[3::4].translate(None, MODEST):
+            if not self.rounds[round]["binary"] and not _is_modest(numbers):
                 raise BadPacket("not_finite")
         return Packet(sender, episode, step, bodies)
+
+
+def _is_modest(floats: bytes) -> bool:
+    return not floats[3::4].translate(None, MODEST)
 
 
 def _checksum(header: bytes, body: bytes) -> int:
