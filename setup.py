@@ -26,4 +26,4 @@ if __name__ == "__main__":
         )
         for name, flags in BUILDS.items()
     ]
-    setup(ext_modules=extensions, options={"build_ext": {"parallel": True}})
+    setup(ext_modules=extensions, options={"build_ext": {"parallel": True}, "bdist_wheel": {"py_limited_api": "cp311"}})

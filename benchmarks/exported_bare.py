@@ -48,8 +48,9 @@ def fuzz(agents: list, sizes: list[int], options: list[int], mutations: int) -> 
         for agent, size, mask in zip(agents, sizes, masks, strict=True):
             agent.observe(numbers.random(size), {"action_mask": mask})
         for _ in range(agents[0].rounds):
-            packets = [packet for agent in agents if (packet := agent.send())]
-            for agent in agents:
+            sent = [agent.send() for agent in agents]
+            for slot, agent in enumerate(agents):
+                packets = [packet for sender, packet in enumerate(sent) if packet and sender != slot]
                 agent.receive([mutated(packet, rng) for packet in packets] + packets)
                 mutations -= len(packets)
         for agent, mask in zip(agents, masks, strict=True):
