@@ -36,11 +36,8 @@ class BaseAgent:
         self._muted = manifest["muted"]
         self.rounds = 0 if self._muted else min(self._passes, 1) if self._bundles else self._passes
         self.counts = Counter[str]()
-        self._choices, self._noisy, self._random = (
-            choices(self._kind["action_space"]),
-            noisy,
-            np.random.default_rng(seed),
-        )
+        self._choices = choices(self._kind["action_space"])
+        self._noisy, self._random = noisy, np.random.default_rng(seed)
         self._arrays = {
             name: np.full(shape, 0.5 if name.startswith("uniform") else 0, dtype)  # the median, for noise
             for name, (dtype, shape) in self._kind["arrays"].items()
@@ -88,9 +85,8 @@ class BaseAgent:
             for round in rounds
             if self._active and self._arrays[f"send_{round}"].item()
         }
-        return (
-            self._format.pack(Packet(self._slot, self._mailbox.episode, self._mailbox.step, bodies)) if bodies else b""
-        )
+        packet = Packet(self._slot, self._mailbox.episode, self._mailbox.step, bodies)
+        return self._format.pack(packet) if bodies else b""
 
     def receive(self, packets: Iterable[bytes]) -> None:
         """Any packets, in any order and at any time. What cannot be used is counted and passed over."""
