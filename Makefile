@@ -10,7 +10,9 @@ WARNINGS := $(CXX) -std=c++17 -fopenmp-simd -fsyntax-only -Wall -Wextra -Werror
 train: setup
 	$(BIN)/python -m hetnet.train $(ARGS)
 
+# Tests start many processes, and each would compile the sources where Python is told to keep no bytecode.
 test: lint
+	$(BIN)/python -m compileall -q hetnet envs
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: setup $(filter .venv/%,$(CLANG_FORMAT))

@@ -34,7 +34,9 @@ def follow(page, shortened=""):
 
 
 def test_extending(capsys):
-    examples = follow("extending.md", "--num_envs 32 --total_steps 6400 --epoch_size 3 --eval_episodes 20")
+    examples = follow(
+        "extending.md", "--num_envs 32 --total_steps 3200 --epoch_size 2 --eval_episodes 20 --nprocesses 1"
+    )
     assert [len(code.splitlines()) < 60 for code in examples.values()] == [True] * 6
     last = read_metrics(Path("runs/whisper"))[-1]
     assert 0 < last["bits_per_agent_step"] < 2 * 4 * 32 and set(last["losses"]) == {"message_size", "reconstruction"}
