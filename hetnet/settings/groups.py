@@ -116,7 +116,9 @@ class ChannelSettings(Declared):
         0, f"steps until a message arrives, up to {MAX_DELAY}; MIN:MAX draws them for each link and step"
     )
     comm_drop: float = setting(0.0, "chance that a packet is lost, at any distance", ge=0, le=1)
-    comm_burst: float | None = setting(None, "mean length of a run of lost packets; if unset, each is lost alone", ge=1)
+    comm_burst: float | None = setting(
+        None, "mean length of a run of lost packets; if unset, they are independent", ge=1
+    )
     comm_max_age: int | None = setting(
         None,
         f"steps after which a message is forgotten; if unset, the longest delay + {SPARE_AGE}, or 0 with no delay",
