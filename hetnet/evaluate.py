@@ -1,4 +1,4 @@
-"""Evaluate a trained team on fresh episodes, and record them if asked."""
+"""Evaluate a trained team on fresh episodes, and record them if asked. Several runs play against each other."""
 
 import json
 import sys
@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hetnet.runs.figures import flat_figures
+from hetnet.runs.files import write_whole
 from hetnet.settings.flags import Parser
 from hetnet.settings.groups import RunSettings, WorkerSettings
 from hetnet.settings.saved_run_flags import add_saved_run_flags, take_loading
+from hetnet.settings.scenario import RANDOM, is_script, player_name
 from hetnet.settings.yaml_files import parse_number
 from hetnet.system.commands import run_command
 from hetnet.system.errors import BadInputError
@@ -16,8 +19,13 @@ from hetnet.system.output import output_to_stderr
 
 
 def make_parser() -> Parser:
-    parser = Parser("evaluate", __doc__, "%(prog)s RUN_DIR_OR_CHECKPOINT [--flag value ...]")
-    parser.add_argument("run", help="a run folder, which means its newest checkpoint, or a .pt file")
+    parser = Parser("evaluate", __doc__, "%(prog)s RUN [RUN ...] [--flag value ...]")
+    parser.add_argument(
+        "runs",
+        nargs="+",
+        metavar="RUN",
+        help="a run folder (its newest checkpoint) or a .pt file; among several, also random or module:function",
+    )
     parser.add_argument("--episodes", type=parse_number, default=1000, metavar="N", help="episodes to play [1000]")
     parser.add_argument("--seed", type=parse_number, default=0, metavar="N", help="seed of the episodes [0]")
     parser.add_argument("--greedy", action="store_true", help="take the likeliest actions instead of sampling")
@@ -46,32 +54,63 @@ def _evaluate(given: dict[str, Any]) -> dict[str, Any]:
     # Only now, since they load torch.
     import torch
 
-    from hetnet.evaluation import episodes, policy, recording
+    from hetnet.evaluation import dumping, episodes, filming, policy
 
     torch.set_num_threads(1)
-    team = policy.load_policy(given.pop("run"), device=given.pop("device"), **take_loading(given))
+    team = policy.load_policy(given.pop("runs")[0], device=given.pop("device"), **take_loading(given))
     env, count, filmed = given.pop("env_name", None), given.pop("episodes"), given.pop("video_episodes")
     if video:
-        with episodes.open_evaluation(team, filmed, env, given, max_copies=1) as setup:
-            recording.record_video(setup, filmed, seed, greedy, video)
+        write_whole(video, filming.film(team, filmed, env, given, seed, greedy))
+    if not dump:
+        return episodes.evaluate_policy(team, count, env, seed=seed, greedy=greedy, **given)
     with episodes.open_evaluation(team, count, env, given) as setup:
-        if dump:
-            return recording.dump_episodes(setup, count, seed, greedy, dump).summary
-        return episodes.play_episodes(setup, count, seed, greedy).summary
+        return dumping.dump_episodes(setup, count, seed, greedy, dump).summary
+
+
+def _play_each_other(given: dict[str, Any]) -> list[dict[str, Any]]:
+    for flag in ("video", "dump", "greedy"):
+        if given.pop(flag):
+            raise BadInputError(f"{flag} is for one run; give the other sides' players with --opponents")
+    players = {word: player_name(word) for word in given.pop("runs")}
+    if not (runs := [word for word in players if word != RANDOM and not is_script(word)]):
+        raise BadInputError("one of the players must be a run, whose environment they play in")
+
+    import torch
+
+    from hetnet.evaluation import policy, tournament
+    from hetnet.runs.checkpoints import BEST, checkpoint_folder
+
+    torch.set_num_threads(1)
+    if given["best"]:
+        players |= {run: str(checkpoint_folder(Path(players[run])) / BEST) for run in runs if Path(run).is_dir()}
+    host = policy.load_policy(runs[0], device=given.pop("device"), **take_loading(given))
+    env, count, seed, _ = (given.pop(name, None) for name in ("env_name", "episodes", "seed", "video_episodes"))
+    if not (matches := list(tournament.play_matches(host, players, count, env, given, seed=seed))):
+        raise BadInputError("no match can be played, since there is a side that none of these runs has trained")
+    return matches
+
+
+def _print_figures(summary: dict[str, Any]) -> None:
+    by_class = {f"class_return of {name}": value for name, value in summary.pop("class_return").items()}
+    for name, value in (flat_figures(summary) | by_class).items():
+        if value is not None:
+            print(f"{name:<27} {value:.6g}")
 
 
 def main(words: Sequence[str]) -> int:
     given = vars(make_parser().read(words))
-    as_json = given.pop("json")
+    as_json, players = given.pop("json"), list(dict.fromkeys(given["runs"]))
+    several = len(given["runs"]) > 1
     with output_to_stderr():  # what an environment prints must not end up in the JSON
-        summary = _evaluate(given)
+        result = {"matches": _play_each_other(given)} if several else _evaluate(given)
     if as_json:
-        print(json.dumps(summary))
-        return 0
-    summary |= {f"class_return of {name}": value for name, value in summary.pop("class_return").items()}
-    for name, value in summary.items():
-        if value is not None:
-            print(f"{name:<27} {value:.6g}")
+        print(json.dumps(result))
+    elif several:
+        from hetnet.evaluation.tournament import tables
+
+        print(tables(result["matches"], players))
+    else:
+        _print_figures(result)
     return 0
 
 

@@ -34,7 +34,8 @@ def main(words: Sequence[str]) -> int:
     channel = {name: given.pop(name) for name in ChannelSettings.model_fields if name in given}
     policy = load_policy(given.pop("run"), **take_loading(given), **channel)
     team = team_under(policy, env, given) if env or given else policy.team
-    manifest = export(SplitPolicy(policy, team), folder)
+    split = SplitPolicy(policy, team)
+    manifest, team = export(split, folder), split.team
     print(f"Exported {team} as policy {manifest['policy']:08x} to {out}. Its agents act as the torch policy does.")
     print(f"Agents: {', '.join(team.agents)}")
     return 0

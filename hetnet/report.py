@@ -8,6 +8,7 @@ from pathlib import Path
 from hetnet.experiments.collecting import compare, find_runs
 from hetnet.settings.flags import Parser
 from hetnet.system.commands import make_out_folder, run_command
+from hetnet_envs.support.errors import refuse_unknown
 
 METRICS = ("episode_steps", "success_rate", "agent_return", "team_return", "cars_delivered")
 
@@ -16,7 +17,11 @@ def main(words: Sequence[str]) -> int:
     parser = Parser("report", __doc__)
     parser.add_argument("runs", nargs="+", metavar="DIR_OR_RUN", help="run folders, or folders that hold them")
     parser.add_argument("--out", type=Path, default=Path("report"), metavar="DIR", help="where to write [report]")
-    parser.add_argument("--metric", choices=METRICS, help="what the figures show; by default the task's own measure")
+    parser.add_argument(
+        "--metric",
+        metavar="NAME",
+        help=f"what the figures show: {', '.join(METRICS)}, info/NAME or sides/SIDE/NAME [the task's own measure]",
+    )
     given = parser.read(words)
     runs, unfinished = find_runs(given.runs)
     comparisons, repeats = compare(runs)
@@ -27,11 +32,15 @@ def main(words: Sequence[str]) -> int:
     # Only now, since SciPy and Matplotlib are slow to load.
     from hetnet.experiments import plots, statistics, tables
 
+    if (chosen := given.metric) not in (None, *METRICS):
+        known = [name for comparison in comparisons for name in tables.metrics_of(comparison)]
+        chosen = f"info/{chosen}" if f"info/{chosen}" in known else chosen
+        refuse_unknown([chosen], dict.fromkeys(known), "metric")
     make_out_folder(given.out)
     tables.write_tables(comparisons, left_out, given.out)
     for index, comparison in enumerate(comparisons):
         evaluations = [run.figures for group in comparison.groups for run in group.runs]
-        metric = given.metric or statistics.headline_metric(comparison.groups[0].runs[0].config.env_name, evaluations)
+        metric = chosen or statistics.headline_metric(comparison.groups[0].runs[0].config.env_name, evaluations)
         plots.write_plots(comparison, metric, given.out / plots.file_stem(index, comparison))
     print(f"{tables.markdown(comparisons, left_out)}\nTables and figures are in {given.out}")
     return 0

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -8,3 +10,7 @@ torch.set_num_threads(1)
 def seeded_in_own_folder(tmp_path, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would go through all that the tests have imported

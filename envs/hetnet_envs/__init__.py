@@ -8,11 +8,13 @@ from hetnet_envs.support.importing import lazy_exports
 if TYPE_CHECKING:
     from hetnet_envs.interface import Observation, TeamEnv, Transition
     from hetnet_envs.registry import make, parallel_env
+    from hetnet_envs.sets import BoundedSequence
     from hetnet_envs.team import AgentClass, Team
 
 __all__ = [
     "AgentClass",
     "BadInputError",
+    "BoundedSequence",
     "EnvironmentFault",
     "Observation",
     "Team",
@@ -28,6 +30,7 @@ if not TYPE_CHECKING:
         {
             "interface": ["Observation", "TeamEnv", "Transition"],
             "registry": ["make", "parallel_env"],
+            "sets": ["BoundedSequence"],
             "team": ["AgentClass", "Team"],
         },
     )

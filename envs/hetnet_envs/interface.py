@@ -1,7 +1,7 @@
 """The batched team interface: many copies of an environment, stepped at once as tensors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +42,8 @@ class Transition(NamedTuple):
     success: Tensor | None = None  # [envs] bool, read where done; None if the task has no such notion
     counts: Tensor | None = None  # [envs, len(count_names)], summed over each episode and reported
     arrival_reward: Tensor | None = None  # [envs, agents], to lives that have not acted yet: logged, not learned from
+    # The step's figures, each [envs, agents] or [envs], with NaN where there is none. An unwanted one may be None.
+    infos: Mapping[str, Tensor | None] | None = None
 
 
 class TeamEnv(ABC):
@@ -51,6 +53,7 @@ class TeamEnv(ABC):
     num_envs: int
     count_names: tuple[str, ...] = ()
     wants_state = False  # set by the trainer before `reset` when the critic reads `Observation.state`
+    wants_infos: tuple[str, ...] = ()  # likewise, the names that are read of `Transition.infos`
 
     @abstractmethod
     def reset(self, seed: int) -> Observation:
@@ -61,7 +64,11 @@ class TeamEnv(ABC):
         """Act with one `[envs, agents, columns]` tensor for each class, and restart the copies that finish."""
 
     def set_epoch(self, epoch: int) -> None:  # noqa: B027
-        """Called in training alone, before each rollout, for curricula."""
+        """Called in training alone, before each rollout."""
+
+    def set_options(self, options: Mapping[str, Any]) -> None:
+        """A curriculum's values, for the episodes that start from now on. Never called with none."""
+        raise BadInputError(f"{type(self).__name__} takes no curriculum, so it cannot be given {', '.join(options)}")
 
     def state_dict(self) -> dict[str, Any] | None:
         """Tensors and plain data that bring the copies back exactly. With None, a resumed run starts new episodes."""

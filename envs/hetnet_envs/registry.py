@@ -20,9 +20,10 @@ from pettingzoo.utils.conversions import aec_to_parallel
 
 from hetnet_envs.adapters.gymnasium_team import GymnasiumTeam, is_team
 from hetnet_envs.adapters.opened_copies import OpenedCopies
-from hetnet_envs.adapters.pettingzoo_copies import PettingZooCopies
+from hetnet_envs.adapters.pettingzoo_copies import PettingZooCopies, find_team
 from hetnet_envs.adapters.vmas_batch import VmasBatch
 from hetnet_envs.interface import TeamEnv
+from hetnet_envs.sets import DEFAULT_LIMIT
 from hetnet_envs.support.errors import BadInputError, refuse_unknown, suggest
 from hetnet_envs.support.importing import (
     import_file,
@@ -69,8 +70,14 @@ def make(
     options: Mapping[str, Any] | None = None,
     classes: Mapping[str, Sequence[str]] | None = None,
     trust_code: bool = True,
+    reset_options: Mapping[str, Any] | None = None,
+    max_set_size: int = DEFAULT_LIMIT,
+    threaded: bool = False,
 ) -> TeamEnv:
-    """`num_envs` copies of whatever `env` names or makes. Without `trust_code`, a name imports no module of its own."""
+    """`num_envs` copies of whatever `env` names or makes. Without `trust_code`, a name imports no module of its own.
+
+    The last three are for PettingZoo and Gymnasium environments. `reset_options` go to the resets that probe one.
+    """
     device, options = torch.device(device), dict(options or {})
     name, source = env if isinstance(env, str) else import_path(env), load(env, trust_code)
     if name in TASKS:
@@ -82,9 +89,11 @@ def make(
     options = as_declared(_declaration(source), options, unsaid_are_flags=isinstance(env, str) and not names_code(env))
     if "num_envs" in inspect.signature(source).parameters:
         options |= {"num_envs": num_envs, "device": device}
-    opened = OpenedCopies(name)
+    opened, build = OpenedCopies(name, threaded), partial(_build, name, source, options)
     try:
-        first = opened.add(_build(name, source, options))
+        first = opened.open(build)
+        if threaded and (is_vmas_scenario(type(first)) or isinstance(first, TeamEnv)):
+            raise BadInputError(f"threaded_envs is for copies that step one by one, but {name} is batched already")
         if is_vmas_scenario(type(first)):
             return VmasBatch(first, {}, num_envs, device, classes)
         if isinstance(first, TeamEnv):
@@ -93,9 +102,11 @@ def make(
                     f"{name} makes a TeamEnv, so it must take num_envs and device and make that many copies"
                 )
             return first
-        adapt = _adapter(name, first)
-        others = (adapt(opened.add(_build(name, source, options))) for _ in range(num_envs - 1))
-        return PettingZooCopies(adapt(first), others, device, classes, opened.close)
+        adapt = opened.call(0, partial(_adapter, name, first, reset_options or {}))
+        copies = [opened.call(0, partial(adapt, first))]
+        team = opened.call(0, partial(find_team, copies[0], classes, max_set_size, reset_options or {}))
+        copies += [opened.call(index, partial(adapt, opened.open(build))) for index in range(1, num_envs)]
+        return PettingZooCopies(team, copies, opened, device)
     except BaseException:
         with suppress(Exception):  # the first error is the one to tell
             opened.close()
@@ -144,11 +155,11 @@ def _build(name: str, factory: Factory, options: Mapping[str, Any]) -> Any:
         raise BadInputError(f"{name} refuses env_args {dict(options)}: {error}") from error
 
 
-def _adapter(name: str, env: Any) -> Callable[[Any], Any]:
+def _adapter(name: str, env: Any, reset_options: Mapping[str, Any]) -> Callable[[Any], Any]:
     """What turns environments like `env` into PettingZoo parallel ones."""
     # A class may inherit from both libraries. PettingZoo's spaces are methods, which take an agent.
     if isinstance(env, gymnasium.Env) and isinstance(getattr(env, "action_space", None), gymnasium.Space):
-        return partial(GymnasiumTeam, team=is_team(env))
+        return partial(GymnasiumTeam, team=is_team(env, reset_options))
     if isinstance(env, gymnasium.Wrapper) and isinstance(env.unwrapped, pettingzoo.ParallelEnv):
         return attrgetter("unwrapped")
     if isinstance(env, pettingzoo.AECEnv):

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from hetnet_envs.sets import BoundedSequence
 from hetnet_envs.support.errors import BadInputError
 
 Space = spaces.Space[Any]
@@ -21,9 +22,13 @@ def leaves(space: Space) -> Iterator[Space]:
         yield space
 
 
-def require_supported(space: Space, what: str) -> None:
+def require_supported(space: Space, what: str, may_hold_sets: bool = False) -> None:
     for leaf in leaves(space):
-        if not isinstance(leaf, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        if may_hold_sets and isinstance(leaf, BoundedSequence):
+            require_supported(leaf.feature_space, f"an item of a Sequence in {what}")
+        elif may_hold_sets and isinstance(leaf, spaces.Sequence):
+            raise BadInputError(f"{what} holds a Sequence with no largest size; use hetnet_envs.BoundedSequence")
+        elif not isinstance(leaf, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             raise BadInputError(
                 f"{what} holds a {type(leaf).__name__} space, which cannot be trained; encode it as a Gymnasium Box, "
                 "Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those"
@@ -41,6 +46,8 @@ def choices_of(leaf: Space) -> list[int]:
 
 def is_wide(space: Space) -> bool:
     """Whether it holds numbers with more digits than float32 has."""
+    if any(is_wide(leaf.feature_space) for leaf in leaves(space) if isinstance(leaf, BoundedSequence)):
+        return True
     return any(isinstance(leaf, spaces.Box) and not np.can_cast(leaf.dtype, np.float32) for leaf in leaves(space))
 
 
@@ -67,6 +74,21 @@ class ActionLayout:
         """The member of the space that one agent's columns stand for."""
         return _build_action(self.space, iter(columns), iter(columns[len(self.choices) :]))
 
+    def to_columns(self, action: Any) -> list[float]:
+        """The inverse of `to_action`. Numbers are clipped to their bounds, and any other misfit is a `ValueError`."""
+        indices, numbers = list[float](), list[float]()
+        for leaf, value in _parts_of(self.space, action):
+            values = np.asarray(value, float).ravel()
+            if isinstance(leaf, spaces.Box):
+                fits, numbers = values.size == leaf.low.size and np.isfinite(values).all(), [*numbers, *values]
+            else:
+                options, values = choices_of(leaf), values - np.ravel(getattr(leaf, "start", 0))
+                fits = len(values) == len(options) and all(i in range(n) for i, n in zip(values, options, strict=True))
+                indices += list(values)
+            if not fits:
+                raise ValueError(f"{value!r} is not in {leaf}")
+        return [*indices, *np.clip(numbers, self.low, self.high)]
+
     def first_allowed(self, mask: Any) -> Any:
         """The action with each choice's first option that the mask allows, and each number as near 0 as it may be."""
         allowed = np.split(self.flatten_mask(mask), np.cumsum(self.choices))[:-1]
@@ -78,6 +100,14 @@ class ActionLayout:
         if flat.size != sum(self.choices):
             raise ValueError(f"its action mask has {flat.size} entries, but {self.space} needs {sum(self.choices)}")
         return flat
+
+
+def _parts_of(space: Space, value: Any) -> list[tuple[Space, Any]]:
+    if isinstance(space, spaces.Dict):
+        return [pair for key, part in space.items() for pair in _parts_of(part, value[key])]
+    if isinstance(space, spaces.Tuple):
+        return [pair for part, item in zip(space, value, strict=True) for pair in _parts_of(part, item)]
+    return [(space, value)]
 
 
 def _build_action(space: Space, indices: Iterator[float], numbers: Iterator[float]) -> Any:
@@ -120,6 +150,9 @@ def space_to_data(space: Space) -> dict[str, Any]:
         return {"type": "Dict", "spaces": [[key, space_to_data(part)] for key, part in space.items()]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [space_to_data(part) for part in space]}
+    if isinstance(space, BoundedSequence):
+        item = space_to_data(space.feature_space)
+        return {"type": "Sequence", "item": item, "limit": space.limit, "stack": space.stack}
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
     if isinstance(space, spaces.MultiDiscrete):
@@ -144,6 +177,8 @@ def space_from_data(data: Mapping[str, Any]) -> Space:
             return spaces.Dict([(key, space_from_data(part)) for key, part in data["spaces"]])
         case "Tuple":
             return spaces.Tuple(space_from_data(part) for part in data["spaces"])
+        case "Sequence":
+            return BoundedSequence(space_from_data(data["item"]), data["limit"], data["stack"])
         case "Discrete":
             return spaces.Discrete(data["n"], start=data["start"])
         case "MultiDiscrete":

@@ -1,11 +1,12 @@
-"""A team as data: its classes, their agents and their spaces."""
+"""A team as data: its classes, their agents and their spaces, and its sides."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any
 
 from hetnet_envs.spaces import Space, require_supported, space_from_data, space_to_data
@@ -20,20 +21,34 @@ class AgentClass:
     agents: Sequence[str]
     observation_space: Space
     action_space: Space
+    split_from: str | None = None  # the class that it was part of, before each agent got its own weights
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "agents", tuple(self.agents))
-        require_supported(self.observation_space, f"the observation space of {self.name}")
+        require_supported(self.observation_space, f"the observation space of {self.name}", may_hold_sets=True)
         require_supported(self.action_space, f"the action space of {self.name}")
+
+    @property
+    def origin(self) -> str:
+        """The name of its class in the environment."""
+        return self.split_from or self.name
 
 
 @dataclass(frozen=True)
 class Team:
     classes: Sequence[AgentClass]
     state_space: Space | None = None
+    sides: Mapping[str, Sequence[str]] = field(default_factory=dict)  # each one's agents, or shell patterns for them
+    opponents: Sequence[str] = ()  # the sides that are not played by the policy
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "classes", tuple(kind for kind in self.classes if kind.agents))
+        object.__setattr__(self, "opponents", tuple(self.opponents))
+        side_of = _assigned("sides", self.agents, self.sides)
+        if self.sides and (left_out := [agent for agent in self.agents if agent not in side_of]):
+            raise BadInputError(f"sides leaves out {', '.join(left_out)}, but every agent must be on a side")
+        sides = {side: tuple(agent for agent in self.agents if side_of[agent] == side) for side in self.sides}
+        object.__setattr__(self, "sides", sides)
 
     @cached_property
     def agents(self) -> list[str]:
@@ -46,7 +61,40 @@ class Team:
     @cached_property
     def slices(self) -> list[slice]:
         """Where each class lies on the agents axis."""
-        return [slice(end - count, end) for count, end in zip(self.counts, accumulate(self.counts), strict=True)]
+        return [slice(end - size, end) for size, end in zip(self.counts, accumulate(self.counts), strict=True)]
+
+    @cached_property
+    def side_numbers(self) -> list[int]:
+        """For each agent, its side's place in `sides`. With no sides, all are on one."""
+        numbers = {agent: number for number, members in enumerate(self.sides.values()) for agent in members}
+        return [numbers.get(agent, 0) for agent in self.agents]
+
+    @cached_property
+    def own_agents(self) -> list[str]:
+        """Those that the policy plays."""
+        others = {agent for side in self.opponents for agent in self.sides[side]}
+        return [agent for agent in self.agents if agent not in others]
+
+    def places(self, agents: Collection[str]) -> list[int]:
+        """Where they lie on the agents axis."""
+        return [place for place, agent in enumerate(self.agents) if agent in agents]
+
+    def indices(self, kind: AgentClass) -> list[int]:
+        """Each of a class's agents, numbered from 0 within its side."""
+        counters = defaultdict[int, Iterator[int]](count)
+        return [next(counters[self.side_numbers[place]]) for place in self.places(set(kind.agents))]
+
+    def only(self, agents: Collection[str]) -> "Team":
+        classes = [replace(kind, agents=[it for it in kind.agents if it in agents]) for kind in self.classes]
+        sides = {side: [it for it in members if it in agents] for side, members in self.sides.items()}
+        return Team(classes, self.state_space, {side: members for side, members in sides.items() if members})
+
+    def one_class_each(self) -> "Team":
+        """Each agent as a class of its own name."""
+        pairs = [(agent, kind) for kind in self.classes for agent in kind.agents]
+        return replace(
+            self, classes=[replace(kind, name=it, agents=[it], split_from=kind.origin) for it, kind in pairs]
+        )
 
     def __str__(self) -> str:
         return ", ".join(f"{len(kind.agents)} x {kind.name}" for kind in self.classes)
@@ -58,11 +106,13 @@ class Team:
                 "agents": list(kind.agents),
                 "observation_space": space_to_data(kind.observation_space),
                 "action_space": space_to_data(kind.action_space),
+                "split_from": kind.split_from,
             }
             for kind in self.classes
         ]
         state_space = None if self.state_space is None else space_to_data(self.state_space)
-        return {"classes": classes, "state_space": state_space}
+        sides = {side: list(members) for side, members in self.sides.items()}
+        return {"classes": classes, "state_space": state_space, "sides": sides, "opponents": list(self.opponents)}
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Team":
@@ -72,10 +122,12 @@ class Team:
                 kind["agents"],
                 space_from_data(kind["observation_space"]),
                 space_from_data(kind["action_space"]),
+                kind.get("split_from"),
             )
             for kind in data["classes"]
         ]
-        return cls(classes, None if data["state_space"] is None else space_from_data(data["state_space"]))
+        state_space = None if data["state_space"] is None else space_from_data(data["state_space"])
+        return cls(classes, state_space, data.get("sides", {}), data.get("opponents", ()))
 
 
 def name_prefix(agent: str) -> str:
@@ -90,7 +142,7 @@ def find_classes(
 
     `by_hand` maps a class's name to agents' names or shell patterns. The agents it leaves out are grouped as usual.
     """
-    chosen = _chosen_classes(list(spaces), by_hand or {})
+    chosen = _assigned("classes", list(spaces), by_hand or {})
     members: dict[str, list[str]] = {}
     for agent, pair in spaces.items():
         name = prefix = chosen.get(agent, name_prefix(agent))
@@ -107,14 +159,15 @@ def find_classes(
     return [AgentClass(name, agents, *spaces[agents[0]]) for name, agents in members.items()]
 
 
-def _chosen_classes(agents: list[str], by_hand: Mapping[str, Sequence[str]]) -> dict[str, str]:
+def _assigned(setting: str, agents: list[str], by_hand: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """The name under which each agent is listed."""
     chosen: dict[str, str] = {}
     for name, patterns in by_hand.items():
         for pattern in patterns:
-            matches = [agent for agent in agents if agent == pattern or fnmatchcase(agent, pattern)]
+            matches = [pattern] if pattern in agents else [agent for agent in agents if fnmatchcase(agent, pattern)]
             if not matches:
-                raise BadInputError(f"classes names {pattern!r}, but the agents are {', '.join(agents)}")
+                raise BadInputError(f"{setting} names {pattern!r}, but the agents are {', '.join(agents)}")
             for agent in matches:
                 if chosen.setdefault(agent, name) != name:
-                    raise BadInputError(f"classes puts {agent} in both {chosen[agent]} and {name}")
+                    raise BadInputError(f"{setting} puts {agent} in both {chosen[agent]} and {name}")
     return chosen

@@ -14,6 +14,7 @@ from hetnet.deployment.onboard.agent import BaseAgent
 from hetnet.system.errors import TrainingError
 from hetnet.system.randomness import PrivateStreams
 from hetnet_envs.adapters.packing import CopyObservation, Packer
+from hetnet_envs.sets import BoundedSequence
 from hetnet_envs.spaces import ActionLayout, Space
 from hetnet_envs.team import Team
 
@@ -101,6 +102,8 @@ def _sample(space: Space, random: np.random.Generator) -> Any:
         return {key: _sample(part, random) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(_sample(part, random) for part in space)
+    if isinstance(space, BoundedSequence):
+        return space.from_items([_sample(space.feature_space, random) for _ in range(random.integers(space.limit + 1))])
     if isinstance(space, spaces.Box) and space.dtype.kind == "f":  # its bounds may be near the largest float
         return random.standard_normal(space.shape).clip(space.low, space.high).astype(space.dtype)
     space = deepcopy(space)

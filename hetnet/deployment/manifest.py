@@ -18,6 +18,7 @@ from hetnet_envs.team import Team
 
 class SplitPolicy:
     def __init__(self, policy: Policy, team: Team) -> None:
+        team = team.only(team.own_agents)  # the opponents' weights were never trained
         self.config, self.team = policy.config, team
         # Agents have no use for simulated bit errors, which would only spoil a comparison with them.
         self.actor = policy.actor_for(team, policy.config.replace(lossy_comm=False))
@@ -40,7 +41,7 @@ class SplitPolicy:
         has_gate = any(message.send is not None for step in self.steps for message in step.messages)
         # Where all who are in range are heard, a teammate that is not heard has left.
         may_be_unheard = self.actor.radio or config.lossy_comm or has_gate
-        shared = {
+        shared: dict[str, Any] = {
             "agents": [{"name": name, "class": i} for i, kind in enumerate(self.team.classes) for name in kind.agents],
             "rounds": [
                 {"width": it.parts()[0].shape[-1], "binary": it.binary, "addressed": len(it.parts()) > 1}
@@ -50,6 +51,13 @@ class SplitPolicy:
             "least_delay": config.delays[0],
             "max_age": config.max_age,
         }
+        # Only where they matter, so that a team without them keeps its identity.
+        shared |= {"sides": self.team.side_numbers} if len(self.team.sides) > 1 else {}
+        shared |= (
+            {"indices": [i for kind in self.team.classes for i in self.team.indices(kind)]}
+            if config.agent_index
+            else {}
+        )
         return shared | {
             "policy": self._identity(shared),
             "assume_in_range": "everyone" if may_be_unheard else "heard",

@@ -100,7 +100,11 @@ class AgentStep:
 
     def _encode(self, observation: Tensor, read: Read) -> Tensor:
         last_action = read("memory_action", torch.zeros(1, 1, self.head.size)) if self.actor.last_action else None
-        encoded: Tensor = self.actor.encoders[self.kind](observation, last_action)
+        embedding = self.actor.encoders[self.kind]
+        index = (
+            None if embedding.index_vectors is None else read("index", torch.zeros_like(embedding.indices[None, :1]))
+        )
+        encoded: Tensor = embedding(observation, last_action, index)
         return encoded
 
     def _emit(self, features: Any, context: Context) -> Tensors:

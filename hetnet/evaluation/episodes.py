@@ -1,21 +1,27 @@
 """Evaluation on fresh episodes."""
 
 import logging
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from hetnet.evaluation.intervals import is_tight
 from hetnet.evaluation.opening import one_copy_in_a_process, opened
 from hetnet.evaluation.policy import Policy
+from hetnet.learning.info_tally import wanted_infos, warn_of_missing
 from hetnet.learning.tally import EpisodeTally, results, step_traffic
+from hetnet.playing.players import given_scripts
 from hetnet.policies.actor import Actor, Decision
 from hetnet.settings.config import Config, read_layer
-from hetnet.settings.groups import ChannelSettings
+from hetnet.settings.groups import ChannelSettings, PlaySettings
+from hetnet.settings.scenario import curriculum_at
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import derive_seeds
+from hetnet.system.watchdog import hurried
 from hetnet_envs.interface import TeamEnv
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import refuse_unknown
@@ -23,7 +29,11 @@ from hetnet_envs.support.pulse import pulse
 from hetnet_envs.tasks import is_batched
 from hetnet_envs.team import Team
 
-MAY_DIFFER = ("env_args", "classes", "eval_max_steps", "worker_timeout", *ChannelSettings.model_fields)
+MAY_DIFFER = (
+    *("env_args", "classes", "sides", "eval_max_steps", "worker_timeout"),
+    *PlaySettings.model_fields,
+    *ChannelSettings.model_fields,
+)
 MAX_EPISODES = 10**7
 BATCHED_COPIES, LOOPED_COPIES = 500, 16
 
@@ -44,11 +54,19 @@ class EvalSetup(NamedTuple):
     actor: Actor
     device: torch.device
     max_steps: int
+    info_metrics: Mapping[str, str]
+
+
+class Wave(NamedTuple):
+    rows: Tensor  # of `EpisodeTally.add`, one for each episode
+    traffic: Tensor
+    cut_off: int
 
 
 class EvalResult(NamedTuple):
     summary: dict[str, Any]
     episodes: dict[str, Tensor]  # each episode's figures, [episodes]
+    info_names: set[str]  # those that have appeared
 
 
 @contextmanager
@@ -62,11 +80,26 @@ def open_evaluation(
     refuse_unknown(changes, MAY_DIFFER, "evaluation setting")
     named = env or policy.trusted_env
     config: Config = Config(**policy.config.saved()).naming(named).replace(**changes)
+    config = config.replace(opponents=config.fixed_opponents) if config.opponents else config
     if not is_batched(config.env_name):
-        max_copies = 1 if one_copy_in_a_process(config) else min(max_copies, LOOPED_COPIES, config.num_envs)
-    source, copies = named or config.env_name, min(episodes, max_copies)
-    with opened("the evaluation", config, source, copies, named is not None, policy.device) as made:
-        yield EvalSetup(made, policy.actor_for(made.team, config), policy.device, config.eval_max_steps)
+        looped = max(LOOPED_COPIES, config.num_envs // config.nprocesses * config.threaded_envs)
+        max_copies = 1 if one_copy_in_a_process(config) else min(max_copies, looped, config.num_envs)
+    source, copies, lineup = named or config.env_name, min(episodes, max_copies), policy._lineup
+    if "opponents" in changes:
+        lineup = lineup._replace(scripts=given_scripts(changes["opponents"]))
+    options = {**policy._options, **curriculum_at(config.curriculum, 1)}
+    with opened("the evaluation", config, source, copies, named is not None, options, lineup, policy.device) as made:
+        _require_trained(policy.team, made.team)
+        actor = policy.actor_for(made.team, config)
+        yield EvalSetup(made, actor, policy.device, config.eval_max_steps, config.info_metrics)
+
+
+def _require_trained(trained: Team, team: Team) -> None:
+    untrained = {it.name for it in trained.classes} - {it.name for it in trained.only(trained.own_agents).classes}
+    if trained.opponents and (
+        classes := [it.name for it in team.only(team.own_agents).classes if it.name in untrained]
+    ):
+        raise BadInputError(f"the run has not trained {', '.join(classes)}; name a player for its side in opponents")
 
 
 def team_under(policy: Policy, env: Factory | str | None, changes: dict[str, Any]) -> Team:
@@ -77,46 +110,87 @@ def team_under(policy: Policy, env: Factory | str | None, changes: dict[str, Any
 
 @torch.no_grad()
 def play_episodes(
-    setup: EvalSetup, episodes: int, seed: int, greedy: bool, watch: Callable[[EvalStep], None] | None = None
+    setup: EvalSetup,
+    episodes: int,
+    seed: int,
+    greedy: bool,
+    watch: Callable[[EvalStep], None] | None = None,
+    seconds: float = 0.0,
 ) -> EvalResult:
-    """Each copy plays one episode to its end, wave after wave. Taking the first to finish would favour short ones."""
-    env, actor, device, max_steps = setup
+    """Each copy plays one episode to its end, wave after wave. Taking the first to finish would favour short ones.
+
+    For up to `seconds`, it plays more than `episodes`, until the intervals are tight.
+    """
+    env, device, began = setup.env, setup.device, time.monotonic()
     if isinstance(seed, bool) or not isinstance(seed, int) or seed < 0:
         raise BadInputError(f"seed is {seed!r}, but must be a whole number, at least 0")
     for_actions, for_envs = derive_seeds(seed, 0, 0, 0, count=2)  # a key that no worker has
     torch.default_generator.manual_seed(for_actions)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(for_actions)
-    waves, traffic, cut_off = [], torch.zeros((), dtype=torch.float64, device=device), 0
-    for first in range(0, episodes, env.num_envs):
-        observation, memory = env.reset(for_envs // 2 + first), actor.initial_memory(env.num_envs)
-        tally = EpisodeTally(env, device)
-        counted = torch.arange(env.num_envs, device=device) < episodes - first
-        rows = torch.zeros((), dtype=torch.float64, device=device)
-        for step in range(max_steps):
-            decision = actor.act(observation, memory, greedy, tracing=watch is not None)
-            if watch:
-                watch(EvalStep(first, step, counted, decision))
-            transition = env.step(decision.actions)
-            pulse()
-            rows = torch.where(counted[:, None], tally.add(transition), rows)
-            traffic = traffic + counted.double() @ step_traffic(decision.account.traffic, observation)
-            observation, memory, counted = transition.observation, decision.memory, counted & ~transition.done
-            if not counted.any():
-                break
-        waves.append(rows[: episodes - first])
-        cut_off += int(counted.sum())
-    if cut_off:
+    env.wants_infos = wanted_infos(env, setup.info_metrics)
+    tally, waves, played = EpisodeTally(env, device, setup.info_metrics), list[Wave](), 0
+
+    def wants_more() -> bool:
+        after_next_wave = (time.monotonic() - began) * (1 + 1 / len(waves))
+        return after_next_wave < seconds and not hurried() and not is_tight(_result(tally, waves).summary)
+
+    while played < episodes or wants_more():
+        count = env.num_envs if seconds else min(env.num_envs, episodes - played)
+        waves.append(_play_wave(setup, tally, range(played, played + count), for_envs // 2, greedy, watch))
+        played += count
+    if cut_off := sum(wave.cut_off for wave in waves):
         logging.getLogger("hetnet").warning(
             "warning: %d episodes had not ended after %d steps (eval_max_steps) and count as they stood",
             cut_off,
-            max_steps,
+            setup.max_steps,
         )
-    rows = torch.cat(waves).cpu()
+    return _result(tally, waves)
+
+
+def _play_wave(
+    setup: EvalSetup,
+    tally: EpisodeTally,
+    numbers: range,
+    seed: int,
+    greedy: bool,
+    watch: Callable[[EvalStep], None] | None,
+) -> Wave:
+    env, actor, device = setup.env, setup.actor, setup.device
+    observation, memory = env.reset(seed + numbers.start), actor.initial_memory(env.num_envs)
+    counted = torch.arange(env.num_envs, device=device) < len(numbers)
+    rows = traffic = torch.zeros((), dtype=torch.float64, device=device)
+    tally.clear()
+    for step in range(setup.max_steps):
+        decision = actor.act(observation, memory, greedy, tracing=watch is not None)
+        if watch:
+            watch(EvalStep(numbers.start, step, counted, decision))
+        transition = env.step(decision.actions)
+        pulse()
+        rows = torch.where(counted[:, None], tally.add(transition), rows)
+        traffic = traffic + counted.double() @ step_traffic(decision.account.traffic, observation)
+        observation, memory, counted = transition.observation, decision.memory, counted & ~transition.done
+        if not counted.any():
+            break
+    return Wave(rows[: len(numbers)].cpu(), traffic.cpu(), int(counted.sum()))
+
+
+def _result(tally: EpisodeTally, waves: list[Wave]) -> EvalResult:
+    rows, traffic = torch.cat([wave.rows for wave in waves]), torch.stack([wave.traffic for wave in waves]).sum(0)
     each, summary = tally.named(rows), results(tally.sums(rows.sum(0), traffic))
-    sem = float(each["episode_steps"].std() / episodes**0.5) if episodes > 1 else None
-    head = {"episodes": episodes, "episode_steps": summary["episode_steps"], "episode_steps_sem": sem}
-    return EvalResult(head | summary, each)
+
+    def with_errors(figures: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+        """Each mean's standard error follows it."""
+        extended = {}
+        for name, value in figures.items():
+            extended[name] = value
+            if name in ("episode_steps", "team_return", "agent_return"):
+                extended[f"{name}_sem"] = float(each[prefix + name].std() / len(rows) ** 0.5) if len(rows) > 1 else None
+        return extended
+
+    if sides := summary.get("sides"):
+        summary["sides"] = {side: with_errors(figures, f"sides/{side}/") for side, figures in sides.items()}
+    return EvalResult(with_errors(summary), each, tally.infos.seen)
 
 
 def evaluate_policy(
@@ -128,6 +202,11 @@ def evaluate_policy(
     greedy: bool = False,
     **changes: Any,
 ) -> dict[str, Any]:
-    """Play fresh episodes and return their mean figures. `changes` are `env_args` and the channel's settings."""
+    """Play fresh episodes and return their mean figures.
+
+    `changes` are `env_args`, `opponents`, `info_metrics`, the channel's settings and the like.
+    """
     with open_evaluation(policy, episodes, env, changes) as setup:
-        return play_episodes(setup, episodes, seed, greedy).summary
+        result = play_episodes(setup, episodes, seed, greedy)
+    warn_of_missing(setup.info_metrics, result.info_names)
+    return result.summary

@@ -1,16 +1,19 @@
 """An environment that is open only for a while, to check a run or to evaluate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
+from hetnet.playing.environment import make_environment
+from hetnet.playing.players import Lineup
 from hetnet.settings.config import Config
 from hetnet.system.randomness import PrivateStreams
 from hetnet.system.resources import machine_count
 from hetnet.system.user_code import close_quietly, keeping_folder, user_code
 from hetnet_envs.interface import TeamEnv
-from hetnet_envs.registry import Factory, load, make
+from hetnet_envs.registry import Factory, load
 
 
 def one_copy_in_a_process(config: Config) -> bool:
@@ -20,12 +23,19 @@ def one_copy_in_a_process(config: Config) -> bool:
 
 @contextmanager
 def opened(
-    what: str, config: Config, source: Factory | str, copies: int, trusted: bool, device: str | torch.device = "cpu"
+    what: str,
+    config: Config,
+    source: Factory | str,
+    copies: int,
+    trusted: bool,
+    reset_options: Mapping[str, Any],
+    lineup: Lineup,
+    device: str | torch.device = "cpu",
 ) -> Iterator[TeamEnv]:
     """All that happens inside is watched, and leaves the caller's random streams and current folder as they were."""
     with PrivateStreams(), ExitStack() as stack, user_code(what, config.worker_timeout, starting=True):
         load(source, trusted)  # a module that changes the folder as it is imported will not do so again
         stack.enter_context(keeping_folder())
-        env = make(source, copies, device, options=config.env_args, classes=config.classes, trust_code=trusted)
+        env = make_environment(config, source, copies, torch.device(device), reset_options, lineup, trusted)
         stack.callback(close_quietly, env.close, config.worker_timeout)
         yield env

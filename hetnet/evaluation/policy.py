@@ -10,18 +10,17 @@ import torch
 from torch import Tensor
 
 from hetnet import native
+from hetnet.playing.players import Lineup
+from hetnet.playing.saved_actors import TrainedActor, saved_parts, saved_progress
 from hetnet.policies.actor import Actor, ActorParts, Memory, can_record
+from hetnet.policies.channel.messages import NOTHING
 from hetnet.policies.encoders import Encoder
-from hetnet.policies.heads import ActionHead
 from hetnet.policies.methods.method import Method
-from hetnet.policies.transfer import load_actor
 from hetnet.runs.checkpoints import find_checkpoint
 from hetnet.settings.config import Config, read_layer
 from hetnet.settings.groups import ChannelSettings
-from hetnet.settings.plugins import find_plugin
 from hetnet.system.devices import worker_device
 from hetnet.system.errors import BadInputError
-from hetnet.system.randomness import PrivateStreams
 from hetnet_envs.adapters.packing import CopyObservation, Packer, info_of
 from hetnet_envs.interface import Observation
 from hetnet_envs.registry import Factory
@@ -42,20 +41,21 @@ class Policy:
         device: str = "cpu",
         trusted_env: Factory | str | None = None,
         progress: float = 1.0,
+        lineup: Lineup | None = None,
+        options: Mapping[str, Any] = NOTHING,
     ) -> None:
         self.config, self.team, self.device = config, team, worker_device(device)
         self.trusted_env = trusted_env  # the environment, if the user has named it and not only a checkpoint
+        self._lineup = lineup or Lineup(parts, {})
+        self._options = options  # of the environment, as callbacks have set them
         self._has_warned = False
         self._weights, self._parts, self._progress = weights, parts, progress
         self._acting_for(team)
 
     def actor_for(self, team: Team, config: Config) -> Actor:
         """The trained actor, for a team of any size and under the channel of `config`."""
-        with PrivateStreams():  # first weights draw from the caller's random stream
-            actor = Actor(team, self._parts, config)
-        load_actor(actor, self._weights, self.team)
-        actor.progress = self._progress
-        return actor.to(self.device).requires_grad_(False).eval()
+        trained = TrainedActor(config, self.team, self._weights, self._parts, self._progress)
+        return trained.actor_for(team, self.device)
 
     def reset(self) -> None:
         """Clear the team's memory. Call it at the start of each episode."""
@@ -111,16 +111,19 @@ class Policy:
 
     def _admit(self, strangers: list[str]) -> None:
         """A larger team than in training: a new agent joins the one class whose agents share its name's prefix."""
-        classes = list(self._packer.team.classes)
+        team = self._packer.team
+        classes, sides = list(team.classes), dict(team.sides)
         for agent in strangers:
             homes = [i for i, kind in enumerate(classes) if name_prefix(agent) in map(name_prefix, kind.agents)]
-            if len(homes) != 1 or self._step:
+            allies = [side for side, members in sides.items() if name_prefix(agent) in map(name_prefix, members)]
+            if len(homes) != 1 or len(allies) > 1 or self._step or self.config.own_weights:
                 raise BadInputError(
                     f"{agent} is not in the team ({', '.join(self._packer.team.agents)}); more agents can join on "
-                    "the first step after reset(), if their names' prefixes tell their class"
+                    "the first step after reset(), if their names' prefixes tell their class and side"
                 )
             classes[homes[0]] = replace(classes[homes[0]], agents=[*classes[homes[0]].agents, agent])
-        self._acting_for(Team(classes, self.team.state_space))
+            sides |= {side: [*sides[side], agent] for side in allies}
+        self._acting_for(replace(team, classes=classes, sides=sides))
 
 
 def load_policy(
@@ -145,11 +148,7 @@ def load_policy(
     refuse_unknown(channel, ChannelSettings.model_fields, "setting of the channel")
     checkpoint = find_checkpoint(path, best)
     config = Config(**checkpoint.settings | {"device": device} | channel)
-
-    def find(setting: str, given: type | str | None) -> Any:
-        return find_plugin(setting, given or getattr(config, setting), trust_code or given is not None)
-
-    head = find("algo", algo).head if checkpoint.algo_has_head else ActionHead
-    parts = ActorParts(find("model", model), find("encoder", encoder), head)
-    trusted_env, progress = config.env_name if trust_code else None, checkpoint.training["steps"] / config.total_steps
-    return Policy(config, checkpoint.team, checkpoint.weights, parts, device, trusted_env, min(1.0, progress))
+    parts = saved_parts(checkpoint, config, trust_code, model=model, encoder=encoder, algo=algo)
+    trusted_env, options = config.env_name if trust_code else None, checkpoint.training.get("options", {})
+    played = trusted_env, saved_progress(checkpoint), Lineup(parts, {}, trust_code), options
+    return Policy(config, checkpoint.team, checkpoint.weights, parts, device, *played)

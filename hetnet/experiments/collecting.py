@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hetnet.experiments.grid import describe_settings, fingerprint
-from hetnet.experiments.outcomes import LOG, OUTCOME, figures, is_trial, read_outcome
+from hetnet.experiments.outcomes import LOG, OUTCOME, is_trial, read_outcome
+from hetnet.runs.figures import flat_figures
 from hetnet.runs.folder import CONFIG, METRICS, Line, latest_with_episodes, read_metrics, read_settings
 from hetnet.settings.config import Config, Settings
 from hetnet.settings.groups import OPERATIONAL
 from hetnet.settings.plugins import KINDS
+from hetnet.settings.scenario import curriculum_at
 from hetnet.system.errors import BadInputError
 
 log = logging.getLogger("hetnet")
-_NOT_METHOD = (*OPERATIONAL, "seed", "env_name", "env_args", "eval_episodes", "batch_size", "num_epochs")
+_NOT_METHOD = (*OPERATIONAL, "seed", "env_name", "env_args", "sides", "eval_episodes", "batch_size", "num_epochs")
 
 
 class FinishedRun(NamedTuple):
@@ -77,7 +79,7 @@ def _read(folder: Path) -> FinishedRun | LeftOut:
     if not (evaluation or ended):
         return unfinished
     evaluation = evaluation or lines[-1].get("eval")
-    return FinishedRun(folder, config, lines, figures(evaluation or latest_with_episodes(lines)), bool(evaluation))
+    return FinishedRun(folder, config, lines, flat_figures(evaluation or latest_with_episodes(lines)), bool(evaluation))
 
 
 def _partition(runs: Sequence[FinishedRun], keys: Sequence[Settings]) -> list[tuple[Settings, list[FinishedRun]]]:
@@ -89,13 +91,16 @@ def _partition(runs: Sequence[FinishedRun], keys: Sequence[Settings]) -> list[tu
 
 def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], list[LeftOut]]:
     comparisons = []
-    for _, members in _partition(runs, [{run.config.env_name: run.config.all_env_args()} for run in runs]):
+    for _, members in _partition(
+        runs, [{run.config.env_name: [run.config.all_env_args(), _game(run.config)]} for run in runs]
+    ):
         config = members[0].config
         if "<lambda>" in config.env_name and len(members) > 1:
             log.warning(
                 "warning: runs on %s are taken for one task; a named factory would tell them apart", config.env_name
             )
-        task = f"{config.env_name} ({describe_settings(config.env_args)})" if config.env_args else config.env_name
+        options = config.env_args | _game(config)
+        task = f"{config.env_name} ({describe_settings(options)})" if options else config.env_name
         varied = _varied_on_purpose(members)
         methods = _partition(members, [_method(run.config) | run.config.model_dump(include=varied) for run in members])
         every = [settings for settings, _ in methods]
@@ -106,6 +111,12 @@ def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], list[LeftOut
     return comparisons, [LeftOut(run.folder, f"repeats the seed {run.config.seed} of a like run") for run in repeats]
 
 
+def _game(config: Config) -> Settings:
+    """Beside the environment's options, what its evaluation's figures depend on."""
+    game = {"sides": config.sides, "opponents": config.fixed_opponents, "reset": curriculum_at(config.curriculum, 1)}
+    return {name: value for name, value in game.items() if value}
+
+
 def _varied_on_purpose(runs: Sequence[FinishedRun]) -> set[str]:
     """The settings that are otherwise passed over, but alone tell two runs of one seed apart.
 
@@ -113,9 +124,14 @@ def _varied_on_purpose(runs: Sequence[FinishedRun]) -> set[str]:
     """
     varied = set()
     for _, alike in _partition(runs, [_method(run.config) | {"seed": run.config.seed} for run in runs]):
-        names = {*OPERATIONAL, "eval_episodes", "batch_size", "num_epochs"} - {"run_dir", "resume", "trust_code"}
+        names = {*OPERATIONAL, "eval_episodes", "batch_size", "num_epochs"} - {
+            "run_dir",
+            "resume",
+            "trust_code",
+            "closing_seconds",
+        }
         names -= set() if all(is_trial(run.folder) for run in alike) else {"nprocesses", "device"}
-        varied |= {name for name in names if len({getattr(run.config, name) for run in alike}) > 1}
+        varied |= {name for name in names if len({repr(getattr(run.config, name)) for run in alike}) > 1}
     return varied
 
 

@@ -26,9 +26,3 @@ def update_outcome(folder: Path, **fields: Any) -> dict[str, Any]:
     outcome = read_outcome(folder) | fields
     write_whole(folder / OUTCOME, json.dumps(outcome, indent=1).encode())
     return outcome
-
-
-def figures(evaluation: dict[str, Any]) -> dict[str, Any]:
-    """An evaluation with `class_return` spread out."""
-    classes = {f"class_return/{name}": value for name, value in evaluation.get("class_return", {}).items()}
-    return {name: value for name, value in evaluation.items() if name != "class_return"} | classes

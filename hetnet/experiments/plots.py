@@ -15,7 +15,8 @@ from matplotlib.figure import Figure
 
 from hetnet.experiments.collecting import Comparison, FinishedRun, Group
 from hetnet.experiments.statistics import mean_estimate, t_margin
-from hetnet.experiments.tables import TITLES
+from hetnet.experiments.tables import TITLES, title_of
+from hetnet.runs.figures import flat_figures
 
 if TYPE_CHECKING:  # a report does not load torch
     from hetnet.experiments.robustness import Point
@@ -98,7 +99,7 @@ def _figure(task: str, x_title: str, metric: str, labels: list[str], note: str |
         columns = 1 if max(map(len, labels)) > 36 else 2
         figure = Figure((5.5, 3.4 + 0.18 * len(labels) / columns), layout="constrained")
         axes = figure.subplots()
-        axes.set(xlabel=x_title, ylabel=TITLES[metric])
+        axes.set(xlabel=x_title, ylabel=title_of(metric))
         axes.set_title(textwrap.fill(task, 72), fontsize=9)
         yield axes
         if axes.get_legend_handles_labels()[0]:
@@ -113,7 +114,7 @@ def _legend(group: Group) -> str:
 
 def _points(run: FinishedRun, key: str, metric: str) -> list[tuple[float, float]]:
     """Format 1 counted episodes as they ended, so its first figures are those of the short ones alone."""
-    lines = [line for line in run.lines if line.get(metric) is not None]
+    lines = [line for line in map(flat_figures, run.lines) if line.get(metric) is not None]
     settled = run.config.num_envs * (run.config.all_env_args().get("max_steps") or 0)
     return [(line[key], line[metric]) for line in [line for line in lines if line["env_steps"] > settled] or lines]
 
@@ -139,7 +140,7 @@ def _curve(axes: Axes, index: int, group: Group, key: str, metric: str) -> Any:
 def _fit_curves(axes: Axes, metric: str, means: Any) -> None:
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
-    if metric == "success_rate":
+    if metric.rpartition("/")[2] == "success_rate" and "info/" not in metric:
         axes.set_ylim(0, 1.02)
     elif metric == "episode_steps" and len(means) and means.max() > 3 * means.min():
         # The differences that matter lie just above the floor.

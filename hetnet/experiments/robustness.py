@@ -45,7 +45,7 @@ def measure(policies: dict[str, Policy], setting: str, values: dict[str, Any], t
 def _estimates(policy: Policy, changes: dict[str, Any], trial: Trial) -> dict[str, Estimate]:
     """Every point has the same seed, and so the same starts."""
     with open_evaluation(policy, trial.episodes, trial.env, changes) as setup:
-        summary, each = play_episodes(setup, trial.episodes, trial.seed, trial.greedy)
+        summary, each, _ = play_episodes(setup, trial.episodes, trial.seed, trial.greedy)
     estimates = {name: mean_estimate(each[name].tolist()) for name in MEANS}
     if summary["success_rate"] is not None:
         estimates["success_rate"] = share_estimate(int(each["successes"].sum()), trial.episodes)

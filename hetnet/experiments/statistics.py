@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
+from hetnet.evaluation.intervals import wilson
 from hetnet_envs.tasks import TASK_OPTIONS
 from hetnet_envs.tasks.grid_options import GridOptions
 
@@ -36,9 +37,7 @@ def mean_estimate(values: Sequence[float]) -> Estimate:
 
 
 def share_estimate(successes: int, count: int) -> Estimate:
-    """With Wilson's interval, which has a width at 0 and 1 too."""
-    low, high = stats.binomtest(successes, count).proportion_ci(CONFIDENCE, "wilson")
-    return Estimate(successes / count, float(low), float(high))
+    return Estimate(successes / count, *wilson(successes / count, count))
 
 
 def interquartile_estimate(values: Sequence[float]) -> Estimate | None:

@@ -14,11 +14,12 @@ from rich.text import Text
 from tensorboard.plugins.hparams import summary_v2 as hparams
 
 from hetnet.experiments.grid import Trial, as_text
-from hetnet.experiments.outcomes import figures, read_outcome
+from hetnet.experiments.outcomes import read_outcome
 from hetnet.experiments.running import RunningTrial
 from hetnet.experiments.spreadsheets import write_csv
 from hetnet.experiments.statistics import headline_metric
 from hetnet.runs.board import EventFile
+from hetnet.runs.figures import flat_figures
 
 Row = dict[str, Any]
 _SHOWN = ("episode_steps", "success_rate", "agent_return", "team_return", "bits_per_agent_step")
@@ -28,6 +29,8 @@ class SweepResults:
     def __init__(self, sweep_dir: Path, trials: Mapping[Path, Trial]) -> None:
         self.dir, self.trials = sweep_dir, trials
         self.names = list(dict.fromkeys(name for trial in trials.values() for name in trial.varied))
+        infos = dict.fromkeys(f"info/{name}" for trial in trials.values() for name in trial.config.info_metrics)
+        self._shown = [*_SHOWN, *infos]
         self._done: dict[Path, Row] = {}
 
     def rows(self) -> list[Row]:
@@ -45,7 +48,7 @@ class SweepResults:
             **self._settings(trial),
             "seed": trial.config.seed,
             **{name: outcome.get(name) for name in ("status", "slot", "device", "seconds", "cause")},
-            **figures(outcome.get("evaluation", {})),
+            **flat_figures(outcome.get("evaluation", {})),
         }
         if outcome["status"] == "done" and "seconds" in outcome:
             self._done[folder] = row
@@ -60,7 +63,7 @@ class SweepResults:
     def write_hparams_columns(self) -> None:
         columns = hparams.hparams_config_pb(
             [hparams.HParam(name) for name in (*self.names, "seed")],
-            [hparams.Metric(f"final/{name}") for name in _SHOWN],
+            [hparams.Metric(f"final/{name}") for name in self._shown],
         )
         with FileLock(self.dir / ".results.lock"), closing(EventFile(self.dir, "hparams")) as events:
             events.add_summary(columns, 0, time.time())
@@ -73,7 +76,7 @@ class SweepResults:
         values = {name: value if isinstance(value, int | float) else as_text(value) for name, value in values.items()}
         with closing(EventFile(folder, "hparams")) as events:
             events.add_summary(hparams.hparams_pb(values, trial_id=folder.name), 0, time.time())
-            scalars = {f"final/{name}": row[name] for name in _SHOWN if row.get(name) is not None}
+            scalars = {f"final/{name}": row[name] for name in self._shown if row.get(name) is not None}
             events.add_scalars(scalars, trial.config.total_steps, time.time())
 
     def closing_table(self, rows: list[Row]) -> Table:

@@ -97,8 +97,8 @@ def _check(trial: Trial) -> None:
     try:
         plan = plan_new(trial.config)
         config = plan.config
-        if not users_own(config) and not names_code(config.env_name):
-            check_run(plan)
+        if not (users_own(config) or names_code(config.env_name) or config.opponents):  # which may be another trial
+            check_run(plan, None, {})
             return
         require_device(config.device)
         find_plugins(config, plan.untrusted)

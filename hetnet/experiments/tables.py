@@ -21,6 +21,20 @@ _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasci
 _LATEX |= {sign: f"${sign}$" for sign in "<>|"} | {sign: f"\\{sign}" for sign in "&%$#_{}"} | {"[": "{[}", "]": "{]}"}
 
 
+def title_of(metric: str) -> str:
+    """`fuel` for `info/fuel`, and `red: Success rate` for `sides/red/success_rate`."""
+    if found := re.fullmatch(r"sides/(.*?)/(info/.*|\w+)", metric):
+        return f"{found[1]}: {title_of(found[2])}"
+    return TITLES.get(metric) or metric.removeprefix("info/")
+
+
+def metrics_of(comparison: Comparison) -> list[str]:
+    """Those that some run has a value for."""
+    names = dict.fromkeys(name for group in comparison.groups for run in group.runs for name in run.figures)
+    own = [name for name in names if re.fullmatch(r"(sides/.*/)?info/.*|sides/.*/(agent_return|success_rate)", name)]
+    return [name for name in (*TITLES, *own) if any(group.values(name) for group in comparison.groups)]
+
+
 def _cell(values: list[float]) -> str:
     if not values:
         return "-"
@@ -38,9 +52,9 @@ def _seeds(group: Group) -> str:
 
 
 def _grid(comparison: Comparison) -> list[list[str]]:
-    metrics = [name for name in TITLES if name != "team_return" and any(g.values(name) for g in comparison.groups)]
+    metrics = [name for name in metrics_of(comparison) if name != "team_return"]
     rows = [[g.label, _seeds(g), *(_cell(g.values(name)) for name in metrics)] for g in comparison.groups]
-    return [["Method", "Seeds", *(TITLES[name] for name in metrics)], *rows]
+    return [["Method", "Seeds", *map(title_of, metrics)], *rows]
 
 
 def _note(comparisons: Sequence[Comparison]) -> str:
@@ -83,7 +97,7 @@ def _csv_rows(comparisons: Sequence[Comparison]) -> list[dict[str, Any]]:
     rows = []
     for comparison in comparisons:
         for group in comparison.groups:
-            for metric in TITLES:
+            for metric in metrics_of(comparison):
                 if values := group.values(metric):
                     robust: Estimate | tuple[None, ...] = interquartile_estimate(values) or (None,) * 3
                     names = ("mean", "low", "high", "iqm", "iqm_low", "iqm_high")

@@ -23,7 +23,10 @@ def main(words: Sequence[str]) -> int:
     folder = Path(words[0])
     config = hetnet.Config(**read_mapping(folder / ORDER, any_size=True), run_dir=folder, resume="auto")
     run = hetnet.fit(config)
-    evaluation = hetnet.evaluate_policy(run.policy, config.eval_episodes, seed=config.seed)
+    closing = (
+        run.metrics[-1].get("eval") if config.closing_seconds and run.metrics else None
+    )  # it has far more episodes
+    evaluation = closing or hetnet.evaluate_policy(run.policy, config.eval_episodes, seed=config.seed)
     update_outcome(
         folder, status="done", evaluation=evaluation, env_steps=run.metrics[-1]["env_steps"] if run.metrics else 0
     )

@@ -20,6 +20,10 @@ class Plugins(NamedTuple):
     critic: type[Critic]
     encoder: type[Encoder]
 
+    @property
+    def parts(self) -> ActorParts:
+        return ActorParts(self.model, self.encoder, self.algo.head)
+
 
 def find_plugins(config: Config, untrusted: frozenset[str] = frozenset(), **given: type | str | None) -> Plugins:
     """What is `given` wins over `config`. The `untrusted` settings may name only what is built in."""
@@ -32,7 +36,7 @@ def find_plugins(config: Config, untrusted: frozenset[str] = frozenset(), **give
 
 
 def assemble(team: Team, plugins: Plugins, config: Config) -> Algorithm:
-    actor = Actor(team, ActorParts(plugins.model, plugins.encoder, plugins.algo.head), config)
+    actor = Actor(team, plugins.parts, config)
 
     def make_critic() -> Critic:
         return build("critic", plugins.critic, config, team, actor.method.output_size, config, actor.make_encoder)

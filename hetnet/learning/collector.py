@@ -1,21 +1,25 @@
 """Playing a fixed number of steps in every copy. Episodes and memory carry on from one rollout to the next."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from hetnet.learning.returns import mix_rewards
-from hetnet.learning.tally import EpisodeTally, Unsettled, step_row, step_traffic
+from hetnet.learning.info_tally import wanted_infos
+from hetnet.learning.returns import mix_rewards, within_sides
+from hetnet.learning.tally import EpisodeTally, Unsettled, step_traffic
 from hetnet.native import is_recordable, on_host
 from hetnet.parallel.protocol import Stat
 from hetnet.policies.actor import Actor, Inputs, Memory, Outputs
-from hetnet.settings.groups import LearningSettings
+from hetnet.settings.config import Config
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.support.pulse import pulse
 from hetnet_envs.support.records import concatenate, map_tensors, refill, tensors_of
 from hetnet_envs.tasks.task import Task
+
+INFO_NAMES = "info_names"  # the key under which a stat has the names that have appeared in the infos
 
 
 class Situation(NamedTuple):
@@ -53,15 +57,16 @@ class Counts(NamedTuple):
 
 
 class Collector:
-    def __init__(self, env: TeamEnv, actor: Actor, device: torch.device, settings: LearningSettings) -> None:
+    def __init__(self, env: TeamEnv, actor: Actor, device: torch.device, settings: Config) -> None:
         self.env, self.actor, self.device, self.settings = env, actor, device, settings
         self.task = env if isinstance(env, Task) and is_recordable(env) else None
         actor.rules.checks_positions = self.task is None
+        env.wants_infos = wanted_infos(env, settings.info_metrics)
 
     def reset(self, seed: int) -> None:
         self.observation = self.env.reset(seed)
         self.memory = self.actor.initial_memory(self.env.num_envs)
-        self.tally = EpisodeTally(self.env, self.device)
+        self.tally = EpisodeTally(self.env, self.device, self.settings.info_metrics)
         self.unsettled = Unsettled(self.tally)
 
     def collect_rollout(self, steps: int) -> tuple[Rollout, Counts]:
@@ -87,7 +92,8 @@ class Collector:
         self.memory = map_tensors(lambda part: part.detach().nan_to_num(0, 0, 0), self.memory)
         inputs, outputs, samples, (elapsed, reward, terminated, truncated) = concatenate(records)
         active = torch.ones_like(reward) if inputs.observation.active is None else inputs.observation.active.float()
-        reward = mix_rewards(reward, active, settings.mean_ratio, settings.worst_ratio)
+        mix = partial(mix_rewards, mean_ratio=settings.mean_ratio, worst_ratio=settings.worst_ratio)
+        reward = within_sides(mix, reward, active, self.env.team.side_numbers)
         most_cuts = math.ceil(steps / self.task.max_steps) if self.task else None
         if settings.gamma == 1:  # with no discount, a return that ran on past the time limit would have no end
             terminated, truncated, most_cuts = terminated | truncated, torch.zeros_like(truncated), 0
@@ -116,11 +122,12 @@ class Collector:
         """Once for each rollout."""
         self.unsettled.add(counts.episodes)
         figures = {name: dict(zip(("sum", "count"), it.tolist(), strict=True)) for name, it in counts.figures.items()}
-        return {**self.tally.sums(counts.episodes.sum((0, 1)), counts.traffic), "figures": figures}
+        stat: Stat = {**self.tally.sums(counts.episodes.sum((0, 1)), counts.traffic), "figures": figures}
+        return stat | ({INFO_NAMES: dict.fromkeys(self.tally.infos.seen, 1)} if self.settings.info_metrics else {})
 
     def _step(self, actions: list[Tensor]) -> tuple[Transition, Tensor]:
         transition = self.env.step(actions)
-        return transition, step_row(transition)
+        return transition, self.tally.step_row(transition)
 
     def _step_outside(self, actions: list[Tensor]) -> tuple[Transition, Tensor]:
         """With the same fields at every step, whichever of the optional ones the environment gives."""
@@ -129,7 +136,7 @@ class Collector:
         if final is None and self.settings.gamma != 1 and transition.truncated.any():
             raise RuntimeError(f"{type(self.env).__name__}.step truncated an agent but gave no `final` observation")
         final = observation if final is None else map_tensors(lambda _, last: last, observation, final)
-        return transition._replace(final=final, success=None, counts=None, arrival_reward=None), row
+        return transition._replace(final=final, success=None, counts=None, arrival_reward=None, infos=None), row
 
     @property
     def carried(self) -> tuple[Any, ...]:
@@ -146,12 +153,19 @@ class Collector:
         if (env := self.env.state_dict()) is None:
             return None
         tensors = tensors_of((self.observation, self.memory, self.tally.running))
-        return {"env": env, "tensors": tensors, "unsettled": self.unsettled.by_age}
+        infos = {"columns": self.tally.infos.describe(), "running": self.tally.infos.running}
+        return {"env": env, "tensors": tensors, "unsettled": self.unsettled.by_age, "infos": infos}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """Whether the saved episodes can go on."""
         template = self.observation, self.memory, self.tally.running
         if [it.shape for it in tensors_of(template)] != [it.shape for it in state["tensors"]]:
-            return  # they were played on another radio, so new episodes start
+            return False  # they were played on another radio
+        infos = state.get("infos", {"columns": [], "running": self.tally.infos.running})
+        if infos["columns"] != self.tally.infos.describe():
+            return False  # or their figures would lack the steps so far
+        self.tally.infos.running.copy_(infos["running"])
         self.env.load_state_dict(state["env"])
         self.observation, self.memory, self.tally.running = refill(template, state["tensors"])
         self.unsettled.by_age = state["unsettled"].to(self.device)
+        return True

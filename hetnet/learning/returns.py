@@ -1,5 +1,7 @@
 """Rewards and advantages, as pure functions of `[time, envs, agents]` tensors."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -23,6 +25,14 @@ def mix_rewards(reward: Tensor, active: Tensor, mean_ratio: float, worst_ratio: 
     """
     mixed = torch.lerp(reward, mean_reward(reward, active), mean_ratio)
     return torch.lerp(mixed, worst_reward(reward, active), worst_ratio) if worst_ratio else mixed
+
+
+def within_sides(mix: Callable[[Tensor, Tensor], Tensor], reward: Tensor, active: Tensor, sides: list[int]) -> Tensor:
+    """`mix(reward, active)` for each side by itself. `sides` has each agent's number."""
+    if len(set(sides)) == 1:
+        return mix(reward, active)
+    members = [reward.new_tensor([side == number for side in sides]) for number in sorted(set(sides))]
+    return torch.stack([mix(reward, active * flags) * flags for flags in members]).sum(0)
 
 
 def generalized_advantages(

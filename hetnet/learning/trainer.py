@@ -1,6 +1,6 @@
 """`Trainer`: one worker's environments, networks and optimizer. It collects, and its algorithm learns."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -19,6 +19,10 @@ from hetnet.learning.updates import Totals, Update, total_loss
 from hetnet.learning.upgrade import upgrade_training_state
 from hetnet.parallel.flat import FlatParameters
 from hetnet.parallel.protocol import SUMS, Collected, Gradient, Learner, SharedState, Stat, Sums
+from hetnet.playing.environment import make_environment
+from hetnet.playing.opposed import Opposed
+from hetnet.playing.players import Lineup, Script
+from hetnet.policies.channel.messages import NOTHING
 from hetnet.policies.critics.critic import Critic
 from hetnet.policies.encoders import Encoder
 from hetnet.policies.methods.method import Method
@@ -27,8 +31,9 @@ from hetnet.settings.config import Config
 from hetnet.system.devices import worker_device
 from hetnet.system.identity import first_copy_seed, worker_info
 from hetnet.system.resources import retain_freed_memory
-from hetnet_envs.registry import Factory, make
+from hetnet_envs.registry import Factory
 from hetnet_envs.support.records import map_tensors
+from hetnet_envs.wrappers.wrapper import layers
 
 FOR_POOLING = "for_pooling"  # the key under which a batch's stat carries what its updates need from all workers
 SETTLED = "settled_episodes"
@@ -43,10 +48,19 @@ class Played(NamedTuple):
     added_sums: Tensor
 
 
+class Start(NamedTuple):
+    """What `fit` knows of a run beyond its settings."""
+
+    progress: float = 0.0
+    options: Mapping[str, Any] = NOTHING  # that callbacks have set
+    scripts: Mapping[str, Script | str] = NOTHING  # as in `Lineup`
+
+
 class Trainer(Learner):
     """Learns on this worker's share of `config.num_envs`. `env` is a factory, and the rest are subclasses."""
 
     default_schedule = "linear"
+    _unplayed_options: dict[str, Any] | None  # those that the episodes were reset with, until they have had a step
 
     def __init__(
         self,
@@ -57,13 +71,20 @@ class Trainer(Learner):
         algo: type[Algorithm] | str | None = None,
         critic: type[Critic] | str | None = None,
         encoder: type[Encoder] | str | None = None,
+        _start: Start = Start(),  # noqa: B008
     ) -> None:
         self.config = config = config.naming(env, model, algo=algo, critic=critic, encoder=encoder)
         plugins = find_plugins(config, model=model, algo=algo, critic=critic, encoder=encoder)
         retain_freed_memory()
         self.device = worker_device(config.device)
         copies = len(worker_info().share(config.num_envs))
-        self.env = make(env or config.env_name, copies, self.device, options=config.env_args, classes=config.classes)
+        self.reset_options = config.reset_options(_start.progress, _start.options)
+        self.lineup = Lineup(plugins.parts, {**config.opponents, **_start.scripts}, config.trust_code)
+        self.env = make_environment(
+            config, env or config.env_name, copies, self.device, self.reset_options, self.lineup
+        )
+        self._opposed = next((layer for layer in layers(self.env) if isinstance(layer, Opposed)), None)
+        self._pool = self._opposed and self._opposed.pool
         try:
             self._build(plugins)
         except BaseException:
@@ -116,7 +137,7 @@ class Trainer(Learner):
         }
 
     def run_batch(self, epoch: int) -> tuple[Any, Stat]:
-        self.env.set_epoch(epoch)
+        self._prepare_environment(epoch)
         played = self._play()
         return played.batch, self._stat(played)
 
@@ -136,13 +157,28 @@ class Trainer(Learner):
         if not self.replays:
             self._programs.clear()
             return super().collect(epoch, flat)
-        self.env.set_epoch(epoch)  # first, since a curriculum may change what a recording relies on
+        self._prepare_environment(epoch)  # first, since a curriculum may change what a recording relies on
         present = [id(flat), *fingerprint(self.algorithm, self.collector)]
         if present != self._fingerprint or len(self._programs) != 2 + self.updates_per_batch:
             self._programs, self._fingerprint = native.Programs(), present
         played, carried = self._programs.run("play", self._play_from, self._carried())
         self._carry(carried)
         return Collected(self._stat(played), partial(self._replayed_gradients, played.batch, flat))
+
+    def _prepare_environment(self, epoch: int) -> None:
+        self.env.set_epoch(epoch)
+        if self.reset_options:
+            self.env.set_options(self.reset_options)
+        # A worker that has just started hears only now how far the run has come.
+        if self._unplayed_options not in (None, self.reset_options):
+            self._start_episodes()
+        self._unplayed_options = None
+        if self._opposed:
+            self._opposed.renew_pool(self.actor)
+
+    def _start_episodes(self) -> None:
+        self.collector.reset(first_copy_seed(self.config.seed, worker_info(), self.config.num_envs))
+        self._unplayed_options = self.reset_options
 
     def _replayed_gradients(self, batch: Any, flat: FlatParameters, pooled: Stat) -> Iterator[Gradient]:
         run, algorithm = self._programs.run, self.algorithm
@@ -209,20 +245,26 @@ class Trainer(Learner):
     def adopt(self, shared_state: SharedState) -> None:
         self.actor.progress = shared_state.progress
         self._sums.write(shared_state.sums)
+        self.reset_options = self.config.reset_options(shared_state.progress, shared_state.options)
 
     def worker_state(self) -> dict[str, Any]:
         return {
             "copies": self.env.num_envs,
             "collector": self.collector.state_dict(),
             "algorithm": self.algorithm.worker_state(),
+            "pool": self._pool.state_dict() if self._pool else None,
         }
 
     def load_worker_state(self, state: dict[str, Any] | None) -> None:
-        self.collector.reset(first_copy_seed(self.config.seed, worker_info(), self.config.num_envs))
+        if self.reset_options:
+            self.env.set_options(self.reset_options)
+        self._start_episodes()
         self.algorithm.reset(self.env.num_envs)
+        if self._pool and state and state.get("pool"):
+            self._pool.load_state_dict(state["pool"])
         if state is not None and state["copies"] == self.env.num_envs:
-            if state["collector"] is not None:
-                self.collector.load_state_dict(state["collector"])
+            if state["collector"] is not None and self.collector.load_state_dict(state["collector"]):
+                self._unplayed_options = None
             if state["algorithm"]:
                 self.algorithm.load_worker_state(state["algorithm"])
 

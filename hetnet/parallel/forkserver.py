@@ -51,9 +51,11 @@ def main() -> None:
     control, lifeline = socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2])
     _leave_signals_to_master()
     _kill_when_stirred(lifeline, os.getpid())
+    gc.disable()  # imports leave no garbage, and looking for it slows them
     for name in PRELOAD:
         importlib.import_module(name)
     gc.freeze()  # a collection in a subprocess would touch, and so copy, every shared object
+    gc.enable()
     statuses: dict[int, Connection] = {}
     while True:
         if wait([control], REAPING_PERIOD if statuses else None):

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 
@@ -53,6 +53,7 @@ class Job:
         """`layout` gives the shared buffers that the strategy needs beside the parameters."""
         self.config = config
         self.steps = self.updates = self.bad_batches = 0
+        self.options: dict[str, Any] = {}  # as in `SharedState`
         self.version = 0  # of the shared parameters
         self.save_command = SaveState(with_optimizer=workers_step)
         self.closed = False
@@ -111,7 +112,7 @@ class Job:
         return Clock(self.updates, min(1.0, self.steps / self.config.total_steps))
 
     def shared_state(self, epoch: int) -> SharedState:
-        return SharedState(epoch, self.clock().progress, self.sums)
+        return SharedState(epoch, self.clock().progress, self.sums, self.options)
 
     def add_sums(self, stat: Stat) -> None:
         """Move a batch's running sums from its stat into the job's."""

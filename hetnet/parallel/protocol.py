@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ class SharedState(NamedTuple):
     epoch: int
     progress: float  # the share of the run's steps that is done
     sums: Sums
+    options: Mapping[str, Any] = MappingProxyType({})  # what the master has set for the workers' environments
 
 
 class Gradient(NamedTuple):

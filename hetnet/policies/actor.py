@@ -86,6 +86,7 @@ class Actor(nn.Module):
                 self.make_encoder(kind.observation_space),
                 settings,
                 ActionLayout(kind.action_space).size if settings.last_action else 0,
+                indices=team.indices(kind) if settings.agent_index else (),
             ),
         )
         self.method = build("model", parts.method, settings, team, settings)

@@ -1,7 +1,7 @@
 """From flat observations to features."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -10,14 +10,17 @@ from torch import Tensor, nn
 
 from hetnet.policies.by_class import Layers, join
 from hetnet.policies.kernels import Activation, Linear
-from hetnet.policies.normalizer import Measured, Normalizer
+from hetnet.policies.normalizer import Measured, Normalizer, box_columns
+from hetnet.policies.set_encoder import SetEncoder
 from hetnet.settings.groups import ModelSettings
+from hetnet_envs.sets import BoundedSequence
 from hetnet_envs.spaces import Space, leaves
+from hetnet_envs.support.records import one_hot
 
 MAX_IMAGE_CHANNELS = 32
 
 
-def is_image(space: Space, min_side: int) -> bool:
+def is_image(space: Space, min_side: int) -> TypeGuard[spaces.Box]:
     """A Box with two sides of at least `min_side`: with a short channel axis first or last, or in bytes with none."""
     if not isinstance(space, spaces.Box):
         return False
@@ -78,7 +81,10 @@ class Encoder(nn.Module):
         self.output_size = spaces.flatdim(space)
 
     def unflatten(self, flat: Tensor) -> Any:
-        """The observation in the form of its space, with the leading axes kept. Discrete values stay one-hot."""
+        """The observation in the form of its space, with the leading axes kept. Discrete values stay one-hot.
+
+        A `Sequence` is a pair: its items, with an axis of `max_set_size`, and a bool mask of those that are there.
+        """
         return _unflatten(self.space, flat)
 
     def measure(self, flat: Tensor, present: Tensor | None) -> Iterator[Measured]:
@@ -91,11 +97,14 @@ def _unflatten(space: Space, flat: Tensor) -> Any:
         return dict(zip(space, _unflatten(spaces.Tuple(space.values()), flat), strict=True))
     if isinstance(space, spaces.Tuple):
         return tuple(map(_unflatten, space, flat.split([spaces.flatdim(part) for part in space], -1)))
+    if isinstance(space, BoundedSequence):
+        rows = torch.unflatten(flat, -1, (space.limit, -1))
+        return _unflatten(space.feature_space, rows[..., 1:]), rows[..., 0] > 0
     return flat.reshape(*flat.shape[:-1], *space.shape) if isinstance(space, spaces.Box | spaces.MultiBinary) else flat
 
 
 class DefaultEncoder(Encoder):
-    """Images go through convolutions, and the rest through a normalizer."""
+    """Images go through convolutions, sets through a `SetEncoder`, and the other numbers through a normalizer."""
 
     takes_float64 = True
 
@@ -103,46 +112,60 @@ class DefaultEncoder(Encoder):
         super().__init__(space, settings)
         parts = list(leaves(space))
         self.sizes = [spaces.flatdim(part) for part in parts]
-        self.pictured = [is_image(part, settings.image_min_side) for part in parts]
-        images, scaled = [], []
-        for part, pictured in zip(parts, self.pictured, strict=True):
-            if pictured and isinstance(part, spaces.Box):
-                images.append(ImageEncoder(part, settings.normalize_images))
-            else:
-                scaled += [isinstance(part, spaces.Box)] * spaces.flatdim(part)
-        self.images = Layers(images)
+        images = {i: part for i, part in enumerate(parts) if is_image(part, settings.image_min_side)}
+        sets = {i: part for i, part in enumerate(parts) if isinstance(part, BoundedSequence)}
+        self._places = [i for i in range(len(parts)) if i not in images | sets], list(images), list(sets)
+        scaled = [flag for i in self._places[0] for flag in box_columns(parts[i])]
+        self.images = Layers([ImageEncoder(part, settings.normalize_images) for part in images.values()])
+        self.sets = Layers([SetEncoder(part, len(scaled), settings) for part in sets.values()])
         self.normalizer = Normalizer(scaled) if settings.normalize_observations and any(scaled) else None
-        self.output_size = len(scaled) + sum(image.size for image in images)
+        self.output_size = len(scaled) + sum(it.size for it in self.images) + sum(it.size for it in self.sets)
 
     @property
     def recordable(self) -> bool:
         return not self.images  # their statistics take a varying number of rows, and convolutions gain nothing
 
     def forward(self, flat: Tensor) -> Tensor:
-        numbers, images = self._separate(flat)
+        numbers, images, sets = self._separate(flat)
         numbers = numbers.float() if self.normalizer is None else self.normalizer(numbers)
-        return join([numbers, *(encoder(image) for encoder, image in zip(self.images, images, strict=True))], -1)
+        encoded_images = [encoder(image) for encoder, image in zip(self.images, images, strict=True)]
+        encoded_sets = [encoder(items, numbers) for encoder, items in zip(self.sets, sets, strict=True)]
+        return join([*([numbers] if self._places[0] else []), *encoded_images, *encoded_sets], -1)
 
     def measure(self, flat: Tensor, present: Tensor | None) -> Iterator[Measured]:
-        numbers, images = self._separate(flat)
+        numbers, images, sets = self._separate(flat)
         if self.normalizer is not None:
             yield self.normalizer, self.normalizer.measure(numbers, present)
         for encoder, image in zip(self.images, images, strict=True):
             yield from encoder.measure(image, present)
+        for set_encoder, items in zip(self.sets, sets, strict=True):
+            yield from set_encoder.measure(items, present)
 
-    def _separate(self, flat: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The columns that are not images, and the images."""
-        if not self.images:
-            return flat, []
-        parts = list(zip(flat.split(self.sizes, -1), self.pictured, strict=True))
-        numbers = torch.cat([flat[..., :0], *(part for part, pictured in parts if not pictured)], -1)
-        return numbers, [part for part, pictured in parts if pictured]
+    def _separate(self, flat: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+        """The plain numbers, the images and the sets."""
+        if not (self.images or self.sets):
+            return flat, [], []
+        parts = flat.split(self.sizes, -1)
+        numbers, images, sets = ([parts[i] for i in places] for places in self._places)
+        return join(numbers, -1) if numbers else flat[..., :0], images, sets
 
 
 class Embedding(nn.Module):
-    """An encoder's output, beside `extra_size` more inputs, through `encoder_layers` layers of `hid_size`."""
+    """An encoder's output, beside `extra_size` more inputs, through `encoder_layers` layers of `hid_size`.
 
-    def __init__(self, encoder: Encoder, settings: ModelSettings, extra_size: int = 0, bias: float = 0.0) -> None:
+    With `agent_index`, each agent's first layer gains a learned vector for its number among `indices`.
+    """
+
+    indices: Tensor
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        settings: ModelSettings,
+        extra_size: int = 0,
+        bias: float = 0.0,
+        indices: Sequence[int] = (),
+    ) -> None:
         super().__init__()
         self.encoder, self.activation = encoder, Activation[settings.activation]
         widths = [encoder.output_size + extra_size] + [settings.hid_size] * (settings.encoder_layers - 1)
@@ -151,10 +174,18 @@ class Embedding(nn.Module):
             nn.init.orthogonal_(layer.weight, gain=2**0.5)
             nn.init.constant_(layer.bias, bias)
         self.layers = Layers(layers)
+        self.index_vectors = None
+        if settings.agent_index and indices:
+            self.index_vectors = nn.Parameter(torch.randn(max(indices) + 1, settings.hid_size) / 2)
+            self.register_buffer("indices", one_hot(torch.tensor(indices), max(indices) + 1), persistent=False)
 
-    def forward(self, flat: Tensor, extra: Tensor | None = None) -> Tensor:
+    def forward(self, flat: Tensor, extra: Tensor | None = None, indices: Tensor | None = None) -> Tensor:
+        """`indices` are one-hot, for other agents than the whole class."""
         encoded = self.encoder(flat if self.encoder.takes_float64 else flat.float())
-        features: Tensor = encoded if extra is None else torch.cat([encoded, extra], -1)
-        for layer in self.layers:
+        first, *others = self.layers
+        features: Tensor = first(encoded if extra is None else torch.cat([encoded, extra], -1), self.activation)
+        if self.index_vectors is not None:
+            features = features + (self.indices if indices is None else indices) @ self.index_vectors
+        for layer in others:
             features = layer(features, self.activation)
         return features

@@ -1,11 +1,19 @@
 """Running normalization. The statistics are sums, so that workers agree on them by adding."""
 
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
+
+from hetnet_envs.spaces import Space, leaves
 
 Measured = tuple["Normalizer", Tensor]  # a normalizer, and what a batch adds to its sums
 LIMIT = 10.0  # deviations; keeps a rare value from swamping the network
 ROUNDING = 1e-6  # of the mean's distance from the origin: a smaller deviation may be only the sums' rounding
+
+
+def box_columns(space: Space) -> list[bool]:
+    """For each column of a flat observation, whether it is a Box's, and so has a scale to be found."""
+    return [isinstance(leaf, spaces.Box) for leaf in leaves(space) for _ in range(spaces.flatdim(leaf))]
 
 
 class Normalizer(nn.Module):

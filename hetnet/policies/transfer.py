@@ -8,14 +8,22 @@ from torch import Tensor, nn
 from hetnet.policies.actor import Actor
 from hetnet.system.errors import BadInputError
 from hetnet_envs.spaces import Space, choices_of, leaves
-from hetnet_envs.team import Team
+from hetnet_envs.team import AgentClass, Team
 
 ACTOR = "actor."  # where the actor lies among an algorithm's weights
+_SPACES = ("observation_space", "action_space")
 
 
-def _form(space: Space) -> list[tuple[object, ...]]:
+def _form(space: Space) -> list[object]:
     """What the weights depend on. A Box's bounds may differ, since they often count the agents."""
-    return [(type(leaf), leaf.shape, choices_of(leaf)) for leaf in leaves(space)]
+    return [
+        _form(leaf.feature_space) if isinstance(leaf, spaces.Sequence) else (type(leaf), leaf.shape, choices_of(leaf))
+        for leaf in leaves(space)
+    ]
+
+
+def fits(trained: AgentClass, kind: AgentClass) -> bool:
+    return all(_form(getattr(trained, what)) == _form(getattr(kind, what)) for what in _SPACES)
 
 
 def require_compatible(trained: Team, team: Team) -> None:
@@ -23,7 +31,7 @@ def require_compatible(trained: Team, team: Team) -> None:
     for kind in team.classes:
         if kind.name not in known:
             raise BadInputError(f"the team has the class {kind.name}, but the policy knows only {', '.join(known)}")
-        for what in ("observation_space", "action_space"):
+        for what in _SPACES:
             before, now = getattr(known[kind.name], what), getattr(kind, what)
             if _form(before) != _form(now):
                 raise BadInputError(
@@ -42,6 +50,10 @@ def load_actor(actor: Actor, weights: Mapping[str, Tensor], trained: Team) -> No
     needed = actor.state_dict(prefix=ACTOR)
     weights = actor.age_vectors.state_dict(prefix=f"{ACTOR}age_vectors.") | dict(weights)  # zeros, if they are new
     for name, tensor in needed.items():
+        if name.endswith(".index_vectors") and name in weights:
+            if len(tensor) > (known := len(weights[name])):
+                raise BadInputError(f"a class has {len(tensor)} agents, but agent_index was trained on {known}")
+            weights[name] = weights[name][: len(tensor)]
         if name not in weights or weights[name].shape != tensor.shape:
             found = f"has shape {list(weights[name].shape)}" if name in weights else "is missing"
             raise BadInputError(

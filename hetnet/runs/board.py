@@ -1,15 +1,22 @@
 """TensorBoard's event file. It is a view of `metrics.jsonl`, and is written again from it when a run resumes."""
 
 import io
+import textwrap
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.custom_scalar import layout_pb2
+from tensorboard.plugins.custom_scalar import metadata as custom_scalars
+from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
+from tensorboard.util.tensor_util import make_tensor_proto
 
+from hetnet.runs.figures import flat_figures
 from hetnet.runs.files import write_whole
 
 _SECTIONS = {
@@ -28,17 +35,26 @@ def tagged(line: Mapping[str, Any]) -> dict[str, float | None]:
     """A metrics line's figures by their TensorBoard tags."""
     figures = {name: value for name, value in line.items() if name not in ("time", "compute")}
     tags = {name: _WHOLE_SECTIONS.get(name) or f"{_SECTION_OF.get(name, 'train')}/{name}" for name in figures}
-    return dict(scalar for name, value in figures.items() for scalar in _scalars(tags[name], value))
+    return flat_figures({tags[name]: value for name, value in figures.items()})
 
 
-def _scalars(tag: str, value: Any) -> Iterator[tuple[str, float | None]]:
-    if isinstance(value, list):
-        value = {f"worker_{rank}": item for rank, item in enumerate(value)}
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _scalars(f"{tag}/{name}", item)
-    else:
-        yield tag, value
+def opening_summaries(settings: str) -> list[Any]:
+    """The settings as text, and under Custom Scalars a chart of all workers for each kind of memory."""
+    charts = [
+        layout_pb2.Chart(
+            title=f"{kind.upper()} memory peaks (MB)",
+            multiline=layout_pb2.MultilineChartContent(tag=[f"^memory/{kind}_peak_mb/"]),
+        )
+        for kind in ("cpu", "gpu")
+    ]
+    layout = layout_pb2.Layout(category=[layout_pb2.Category(title="Workers", chart=charts)])
+    layout_summary = Summary()
+    layout_summary.value.add(
+        tag=custom_scalars.CONFIG_SUMMARY_TAG,
+        metadata=custom_scalars.create_summary_metadata(),
+        tensor=make_tensor_proto(layout.SerializeToString()),
+    )
+    return [text_pb("settings", textwrap.indent(settings, "    ")), layout_summary]  # indented, Markdown leaves it be
 
 
 class EventFile:
@@ -64,6 +80,11 @@ class EventFile:
     def add_scalars(self, scalars: Mapping[str, float], step: int, wall_time: float) -> None:
         summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()])
         self.add_summary(summary, step, wall_time)
+
+    def add_video(self, gif: bytes, step: int) -> None:
+        width, height = Image.open(io.BytesIO(gif)).size
+        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=gif)
+        self.add_summary(Summary(value=[Summary.Value(tag="policy", image=image)]), step, time.time())
 
     def add_summary(self, summary: Any, step: int, wall_time: float) -> None:
         self._write(Event(wall_time=wall_time, step=step, summary=summary))

@@ -6,15 +6,16 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from hetnet.runs.board import EventFile
+from hetnet.runs.board import EventFile, opening_summaries
 from hetnet.runs.files import PARTIAL, write_whole
 from hetnet.runs.upgrade import upgrade_settings
+from hetnet.runs.wandb_mirror import WandbMirror
 from hetnet.settings.config import Config
 from hetnet.settings.yaml_files import read_mapping, to_yaml
 from hetnet.system.errors import BadInputError, UnsavedError, why_not_written
@@ -106,20 +107,29 @@ class RunFolder:
     def _begin(self, config: Config, epochs_done: int) -> None:
         for leftover in [*self.path.glob(f".*{PARTIAL}"), *self.path.glob(f"checkpoints/.*{PARTIAL}")]:
             leftover.unlink()
-        write_whole(self.path / CONFIG, to_yaml(config.saved()).encode())
+        write_whole(self.path / CONFIG, (settings := to_yaml(config.saved())).encode())
         lines = read_metrics(self.path)
         self.metrics = [line for line in lines if line["epoch"] <= epochs_done]
         if dropped := lines[len(self.metrics) :]:
             _append(self.path / DROPPED, dropped)
         write_whole(self.path / METRICS, b"".join(map(_encode, self.metrics)))
-        self._board = EventFile(self.path, lines=self.metrics)
-        self._open.callback(self._board.close)
+        board = self._open.enter_context(closing(EventFile(self.path, lines=self.metrics)))
+        for summary in opening_summaries(settings):
+            board.add_summary(summary, 0, time.time())
+        self._views: list[EventFile | WandbMirror] = [board]
+        if config.wandb_project:
+            self._views.append(self._open.enter_context(closing(WandbMirror(self.path, config, self.metrics))))
 
     def append(self, line: Line) -> None:
         with self._writing():
             _append(self.path / METRICS, [line])
             self.metrics.append(line)
-            self._board.add_line(line)
+            for view in self._views:
+                view.add_line(line)
+
+    def add_video(self, gif: bytes, step: int) -> None:
+        for view in self._views:
+            view.add_video(gif, step)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -12,8 +12,14 @@ def describe(results: Mapping[str, Any]) -> str:
     """The headline figures of a metrics line or an evaluation."""
     if results["episode_steps"] is None:
         return "no episodes to report yet"
-    success = "" if results["success_rate"] is None else f", success {results['success_rate']:.1%}"
-    return f"{results['episode_steps']:.2f} steps{success}, return {results['agent_return']:.2f}"
+    sides = {side: figures["agent_return"] for side, figures in results.get("sides", {}).items()}
+    by_side = f" ({', '.join(f'{side} {value:.2f}' for side, value in sides.items())})" if sides else ""
+    return f"{results['episode_steps']:.2f} steps, {describe_outcome(results)}{by_side}"
+
+
+def describe_outcome(figures: Mapping[str, Any]) -> str:
+    success = "" if figures["success_rate"] is None else f"success {figures['success_rate']:.1%}, "
+    return f"{success}return {figures['agent_return']:.2f}"
 
 
 class Display:

@@ -11,6 +11,7 @@ from pydantic import PrivateAttr, ValidationError
 
 from hetnet.settings import groups, reference
 from hetnet.settings.plugins import KINDS, name_of
+from hetnet.settings.scenario import SELF_PLAY, curriculum_at
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
 from hetnet.system.errors import BadInputError
 from hetnet.system.resources import machine_count, usable_cpus
@@ -38,6 +39,7 @@ class Config(
     groups.SizeSettings,
     groups.LearningSettings,
     groups.ActorSettings,
+    groups.PlaySettings,
     groups.TaskSettings,
 ):
     """The settings of a run, by their flag names. `config=` names a YAML file or a preset to start from."""
@@ -98,6 +100,15 @@ class Config(
         built_in = self.env_name in TASK_OPTIONS
         return task_options(self.env_name, self.env_args).model_dump() if built_in else dict(self.env_args)
 
+    def reset_options(self, progress: float, set_by_callbacks: Mapping[str, Any]) -> Settings:
+        """What the environment is given in training."""
+        return {**curriculum_at(self.curriculum, progress), **set_by_callbacks}
+
+    @property
+    def fixed_opponents(self) -> dict[str, str]:
+        """Those of the sides that do not learn."""
+        return {side: player for side, player in self.opponents.items() if player != SELF_PLAY}
+
     @property
     def drew_seed(self) -> bool:
         return self._drew_seed
@@ -122,7 +133,7 @@ def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> L
         raise BadInputError("a setting is given twice, once with - and once with _")
     fallbacks, defaults, stated = reference.translate(named)
     refuse_unknown(stated, SETTING_NAMES, "setting")
-    for name in (*_OPTIONS_OF.values(), "classes"):
+    for name in (*_OPTIONS_OF.values(), "classes", "sides", "info_metrics", "curriculum", "opponents"):
         if name in stated and stated[name] is None:  # a heading with nothing under it
             del stated[name]
         if not isinstance(stated.get(name, {}), Mapping):
@@ -172,6 +183,8 @@ def _defaults(given: Settings) -> Settings:
     """The defaults that depend on the machine or the environment."""
     name = str(given.get("env_name", "predator_capture"))
     defaults = {} if name in TASK_OPTIONS else groups.VMAS_DEFAULTS if is_batched(name) else groups.OUTSIDE_DEFAULTS
+    if "eval_episodes" in given:
+        defaults = defaults | {"closing_seconds": 0.0}
     masters_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return defaults | {"nprocesses": max(1, min(8, usable_cpus() // masters_here))}
 

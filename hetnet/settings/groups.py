@@ -8,6 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from hetnet.settings.best_metric import parse_best_metric
 from hetnet.settings.plugins import KINDS, choices
+from hetnet.settings.scenario import checked_curriculum, player_name
 from hetnet.system.identity import MAX_COPIES
 from hetnet_envs.support.declared import Declared
 from hetnet_envs.support.errors import suggest
@@ -48,10 +49,13 @@ class TaskSettings(Declared):
     env_name: str = setting("predator_capture", "a built-in task, or an outside environment", min_length=1)
     env_args: dict[str, Any] = setting({}, "the environment's options, as key=value")
     classes: dict[str, list[str]] = setting({}, "an outside environment's classes by hand, as class=agent,pattern*")
+    sides: dict[str, list[str]] = setting(
+        {}, "as side=agent,pattern*; links, mixed rewards and success stay within one"
+    )
 
     _plain = field_validator("env_args")(_plain_data)
 
-    @field_validator("classes", mode="before")
+    @field_validator("classes", "sides", mode="before")
     @classmethod
     def _split_names(cls, classes: Any) -> Any:
         if not isinstance(classes, dict):
@@ -62,6 +66,28 @@ class TaskSettings(Declared):
             ]
             for name, agents in classes.items()
         }
+
+
+class PlaySettings(Declared):
+    """Playing the environment"""
+
+    info_metrics: dict[str, Literal["sum", "mean", "max", "last"]] = setting(
+        {}, "figures from the environment's infos, as name=sum, mean, max or last over an episode"
+    )
+    curriculum: dict[str, str | int | float] = setting(
+        {}, "options of reset that move with the run's progress, as name=START:END; evaluation uses the end"
+    )
+    opponents: dict[str, str] = setting({}, "who plays a side: side=random, self_play, module:function or a run folder")
+    pool_size: int = setting(10, "self_play: earlier selves that are kept, evenly over the run", ge=1, le=1000)
+    max_set_size: int = setting(32, "the most items that a Sequence in an observation may hold", ge=1, le=MAX_WIDTH)
+    threaded_envs: bool = setting(False, "step a worker's copies side by side, for a simulator that waits")
+
+    _curriculum = field_validator("curriculum", mode="before")(checked_curriculum)
+
+    @field_validator("opponents", mode="before")
+    @classmethod
+    def _name_players(cls, players: Any) -> Any:
+        return {side: player_name(it) for side, it in players.items()} if isinstance(players, dict) else players
 
 
 class ModelSettings(Declared):
@@ -76,6 +102,8 @@ class ModelSettings(Declared):
     activation: Literal["relu", "tanh"] = setting("relu", "in encoders and the critic")
     memory: Literal["gru", "lstm", "none"] = setting("gru", "each agent's recurrent cell")
     last_action: bool = setting(True, "give each agent its own last action as an input")
+    agent_index: bool = setting(False, "give each agent its index in its class as an input, so that roles can differ")
+    own_weights: bool = setting(False, "give each agent its own weights, as a class of one")
     comm_passes: int = setting(2, "rounds of messages in each step", ge=1, le=16)
     num_heads: int = setting(4, "attention heads of hetnet and of the critic's state node", ge=1, le=64)
     head_size: int | None = setting(None, "features of a head; hid_size / num_heads if unset", ge=1, le=MAX_WIDTH)
@@ -241,8 +269,17 @@ class RunSettings(Declared):
     keep_checkpoints: int = setting(3, "newest checkpoints to keep, besides the best", ge=1)
     eval_every: int = setting(10, "epochs between evaluations, with one more at the end; 0 for none", ge=0)
     eval_episodes: int = setting(500, "fresh episodes in each evaluation", ge=1, le=10**7)
+    closing_seconds: float = setting(
+        0.0,
+        "the closing evaluation plays on, for up to this long, until its interval is tight; 0 if eval_episodes is set",
+        ge=0,
+    )
     eval_max_steps: int = setting(10_000, "cut off an evaluation episode that has not ended by then", ge=1)
     best_metric: str = setting("team_return", "picks the best checkpoint: any logged figure, as NAME:max or NAME:min")
+    video_frames: int = setting(
+        50, "the most frames in TensorBoard's recording of the trained team; 0 for none", ge=0, le=1000
+    )
+    wandb_project: str | None = setting(None, "mirror the figures to this Weights & Biases project", min_length=1)
 
     @field_validator("best_metric")
     @classmethod
@@ -262,7 +299,16 @@ class RunSettings(Declared):
         return str(Path(str(path)).expanduser()) if named else path
 
 
-GROUPS = (TaskSettings, ModelSettings, ChannelSettings, LearningSettings, SizeSettings, WorkerSettings, RunSettings)
+GROUPS = (
+    TaskSettings,
+    PlaySettings,
+    ModelSettings,
+    ChannelSettings,
+    LearningSettings,
+    SizeSettings,
+    WorkerSettings,
+    RunSettings,
+)
 
 # An outside environment steps in Python, one copy at a time, so each of its steps is used more.
 OUTSIDE_DEFAULTS: dict[str, Any] = {
@@ -279,6 +325,7 @@ OUTSIDE_DEFAULTS: dict[str, Any] = {
     "normalize_observations": True,
     "eval_every": 20,
     "eval_episodes": 16,
+    "closing_seconds": 30.0,
 }
 VMAS_DEFAULTS: dict[str, Any] = OUTSIDE_DEFAULTS | {
     "num_envs": 256,
@@ -304,4 +351,9 @@ OPERATIONAL = (
     "keep_checkpoints",
     "eval_every",
     "best_metric",
+    "closing_seconds",
+    "video_frames",
+    "wandb_project",
+    "info_metrics",
+    "threaded_envs",
 )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from hetnet.settings.flags import Parser, add_settings, add_task_options
-from hetnet.settings.groups import ChannelSettings, TaskSettings
+from hetnet.settings.groups import ChannelSettings, PlaySettings, TaskSettings
 
 LOADING = ("model", "encoder", "algo", "best", "trust_code")
 
@@ -15,8 +15,9 @@ def add_saved_run_flags(parser: Parser, **other_settings: Any) -> None:
     parser.add_argument("--encoder", metavar="MODULE:CLASS", help="the run's own encoder class, to import it")
     parser.add_argument("--algo", metavar="MODULE:CLASS", help="the run's own algorithm, if it has its own heads")
     parser.add_argument("--trust_code", action="store_true", help="import the factory and classes that the run names")
-    changeable = {**TaskSettings.model_fields, **ChannelSettings.model_fields, **other_settings}
-    add_settings(parser, "What may differ from training", changeable.items())
+    changeable = {**TaskSettings.model_fields, **PlaySettings.model_fields, **ChannelSettings.model_fields}
+    del changeable["pool_size"]
+    add_settings(parser, "What may differ from training", (changeable | other_settings).items())
     add_task_options(parser)
 
 

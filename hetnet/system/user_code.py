@@ -26,7 +26,8 @@ def user_code(what: str, timeout: float, starting: bool = False, yields_to_stop:
     except (Stalled, SystemExit) as error:
         story = str(error) if isinstance(error, Stalled) else f"{what} called sys.exit({error.code!r})"
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name != "_interrupt"]
-        raise TrainingError(f"{story}, here:\n{''.join(traceback.format_list(frames[-4:])).rstrip()}") from None
+        place = "".join([*traceback.format_list(frames[-4:]), *getattr(error, "__notes__", ())])
+        raise TrainingError(f"{story}, here:\n{place.rstrip()}") from None
 
 
 @contextmanager

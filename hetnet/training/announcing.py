@@ -1,15 +1,18 @@
 """What a run prints at its start and its end. Each command can be pasted."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
+from hetnet.evaluation.intervals import describe_intervals
 from hetnet.learning.trainer import Trainer
 from hetnet.native.library import builds
 from hetnet.parallel.strategies.strategy import Strategy
 from hetnet.policies.precision import has_fast_bfloat16
 from hetnet.runs.folder import Line, latest_with_episodes
-from hetnet.runs.progress import describe
+from hetnet.runs.progress import describe, describe_outcome
 from hetnet.settings.config import Config
 from hetnet.settings.plugins import users_own
+from hetnet.settings.scenario import is_script
 from hetnet.system.commands import path_word, program_word
 from hetnet_envs.registry import names_code
 
@@ -18,20 +21,26 @@ class Announcer:
     def __init__(self, config: Config, run_dir: Path) -> None:
         """Made before an environment has had the chance to change the current folder."""
         self.config, self.run_dir, self._folder = config, run_dir, path_word(run_dir)
-        self._trust = " --trust_code" if names_code(config.env_name) or users_own(config) else ""
+        runs_code = names_code(config.env_name) or users_own(config) or any(map(is_script, config.opponents.values()))
+        self._trust = " --trust_code" if runs_code else ""
 
     def start(self, strategy: Strategy) -> None:
         config = self.config
         verb = f"Resuming at step {strategy.steps:,}:" if strategy.steps else "Training"
         print(f"{verb} {config.model} on {config.env_name} in {self.run_dir}")
         print(f"Classes: {strategy.trainer.env.team}. Workers: {config.nprocesses} on {config.device}")
+        for side, members in strategy.trainer.env.team.sides.items():
+            player = f" ({config.opponents[side]})" if side in config.opponents else ""
+            print(f"Side {side}: {strategy.trainer.env.team.only(members)}{player}")
         print(_arithmetic(strategy.trainer), flush=True)
 
     def end(self, metrics: list[Line], finished: bool) -> None:
         if metrics:
             last = metrics[-1]
             source = f"{last['eval']['episodes']} fresh episodes" if "eval" in last else "the last epoch"
-            print(f"Result over {source}: {describe(last.get('eval') or latest_with_episodes(metrics))}")
+            print(f"Result over {source}: {describe(result := last.get('eval') or latest_with_episodes(metrics))}")
+            for detail in _details(result):
+                print(f"  {detail}")
         evaluate = f"{program_word('python')} -m hetnet.evaluate {self._folder}{self._trust}"
         if self._made_in_script():
             evaluate = (
@@ -49,7 +58,20 @@ class Announcer:
 
     def _made_in_script(self) -> bool:
         names = [self.config.env_name, *(str(getattr(self.config, setting)) for setting in users_own(self.config))]
-        return any("__main__:" in name or "<" in name for name in names)
+        return any("__main__:" in name or "<" in name for name in (*names, *self.config.opponents.values()))
+
+
+def _details(result: Line) -> Iterator[str]:
+    """Only an evaluation has standard errors."""
+    episodes, has_intervals = result["episodes"], result.get("agent_return_sem") is not None
+    if has_intervals:
+        yield f"95% intervals: {describe_intervals(result, episodes)}"
+    for side, figures in result.get("sides", {}).items():
+        if figures["agent_return"] is not None:
+            intervals = f" ({describe_intervals(figures, episodes)})" if has_intervals else ""
+            yield f"{side}: {describe_outcome(figures)}{intervals}"
+    if told := [f"{name} {value:.4g}" for name, value in result.get("info", {}).items() if value is not None]:
+        yield ", ".join(told)
 
 
 def _arithmetic(trainer: Trainer) -> str:

@@ -1,4 +1,4 @@
-"""Callbacks: a user's code that watches a run, adds figures to it, and may stop it."""
+"""Callbacks: a user's code that watches a run, adds figures to it, and may steer or stop it."""
 
 import logging
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from hetnet.runs.folder import Line
-from hetnet.runs.plain_data import to_plain
+from hetnet.runs.plain_data import from_plain, to_plain
 from hetnet.settings.plugins import find_plugin
 from hetnet.system.errors import BadInputError
 from hetnet.system.user_code import describe_failure, user_code
@@ -37,6 +37,16 @@ class RunControl:
     def log(self, name: str, value: SupportsFloat) -> None:
         """Add a figure to this epoch's metrics line and to TensorBoard."""
         self._figures[str(name)] = float(value.detach() if hasattr(value, "detach") else value)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What the environment's `reset` gets now, from the curriculum and from `set_options`."""
+        return self.config.reset_options(self.progress, self._strategy.job.options)
+
+    def set_options(self, **options: Any) -> None:
+        """For every copy's episodes from the next batch on, in the place of the curriculum's. Checkpoints keep them."""
+        job = self._strategy.job
+        job.options = job.options | from_plain(to_plain(options, "the options"))
 
     def stop(self) -> None:
         """Evaluate, save and end the run after this epoch, with status 0."""

@@ -1,5 +1,6 @@
 """What is checked before any worker starts or any folder is made."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -9,8 +10,12 @@ from hetnet import native
 from hetnet.evaluation.opening import one_copy_in_a_process, opened
 from hetnet.learning.algorithms.algorithm import Algorithm
 from hetnet.learning.assembly import assemble, find_plugins
+from hetnet.learning.info_tally import InfoTally, wanted_infos
+from hetnet.playing.environment import require_learners
+from hetnet.playing.players import Lineup, Script, given_scripts
 from hetnet.policies.transfer import load_actor
 from hetnet.runs.plain_data import to_plain
+from hetnet.runs.wandb_mirror import require_wandb
 from hetnet.settings.config import Config, check_together
 from hetnet.settings.plugins import name_of
 from hetnet.system.devices import require_device
@@ -31,26 +36,34 @@ def check_env(env: Factory | str, steps: int = 200, **settings: Any) -> Team:
 
     `settings` are those of `Config`, such as `env_args`, `classes` and `comm_range`.
     """
-    return check_run(Plan(Config(**settings | {"env_name": name_of("env_name", env)})), env, steps)
+    plan = Plan(Config(**settings | {"env_name": name_of("env_name", env)}))
+    return check_run(plan, env, given_scripts(settings.get("opponents") or {}), steps)
 
 
-def check_run(plan: Plan, env: Factory | str | None = None, steps: int = 1, **classes: Any) -> Team:
+def check_run(
+    plan: Plan, env: Factory | str | None, scripts: Mapping[str, Script | str], steps: int = 1, **classes: Any
+) -> Team:
     config = plan.config
     check_together(config)
     require_device(config.device)
+    if config.wandb_project:
+        require_wandb()
     native.loaded()  # a wrong choice of kernels is not to be blamed on a plug-in
     with user_code("importing the run's classes", config.worker_timeout, starting=True):
         plugins = find_plugins(config, plan.untrusted, **classes)
     require_memory_for_task(config)
     source, trusted = env or config.env_name, "env_name" not in plan.untrusted
-    with opened("checking the run", config, source, 1 if one_copy_in_a_process(config) else 2, trusted) as copies:
+    options, lineup = config.reset_options(*plan.start(scripts)[:2]), Lineup(plugins.parts, scripts, config.trust_code)
+    count = 1 if one_copy_in_a_process(config) else 2
+    with opened("checking the run", config, source, count, trusted, options, lineup) as copies:
+        require_learners(copies, config)
         require_memory(config, copies.team, plugins)
         with blaming(config, plugins, "cannot be built"):
             algorithm = assemble(copies.team, plugins, config)
         require_memory(config, copies.team, plugins, algorithm)
         if start := plan.resumed or plan.loaded:
             load_actor(algorithm.actor, start.weights, start.team)
-        copies.wants_state = algorithm.reads_state
+        copies.wants_state, copies.wants_infos = algorithm.reads_state, wanted_infos(copies, config.info_metrics)
         try:
             observation = copies.reset(0)
             _require_shapes(copies, observation, 0)
@@ -69,12 +82,14 @@ def check_run(plan: Plan, env: Factory | str | None = None, steps: int = 1, **cl
 @torch.no_grad()
 def _play(env: TeamEnv, algorithm: Algorithm, observation: Observation, steps: int) -> None:
     memory = algorithm.actor.initial_memory(env.num_envs)
+    infos = InfoTally(env, torch.device("cpu"), algorithm.settings.info_metrics)
     for step in range(1, steps + 1):
         decision = algorithm.actor.act(observation, memory)
         transition = env.step(decision.actions)
         pulse()
         observation, memory = transition.observation, decision.memory
         _require_shapes(env, observation, step, transition)
+        infos.add(transition)
 
 
 def _require_shapes(env: TeamEnv, observation: Observation, step: int, transition: Transition | None = None) -> None:

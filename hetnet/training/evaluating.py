@@ -1,65 +1,102 @@
 """The evaluations of a run under way. Whatever goes wrong in one, the training goes on."""
 
 import logging
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
-from hetnet.evaluation.episodes import evaluate_policy
+from hetnet.evaluation.episodes import MAX_EPISODES, open_evaluation, play_episodes
+from hetnet.evaluation.filming import film
 from hetnet.evaluation.opening import one_copy_in_a_process
 from hetnet.evaluation.policy import Policy
 from hetnet.learning.trainer import Trainer
 from hetnet.parallel.calling_apart import call_apart
+from hetnet.parallel.strategies.strategy import Strategy
 from hetnet.parallel.worker import snapshot
+from hetnet.system.errors import BadInputError
 from hetnet.system.identity import derive_seeds
 from hetnet.system.user_code import describe_failure
+from hetnet_envs.adapters.pettingzoo_copies import PettingZooCopies
 from hetnet_envs.adapters.registrations import Registrations
+from hetnet_envs.adapters.vmas_batch import VmasBatch
+from hetnet_envs.interface import TeamEnv
 from hetnet_envs.registry import Factory
 from hetnet_envs.tasks import is_batched
+from hetnet_envs.tasks.task import Task
+from hetnet_envs.wrappers.wrapper import layers
+
+VIDEO_EPISODES, VIDEO_SIDE = 3, 640
+log = logging.getLogger("hetnet")
 
 
-def policy_maker(trainer: Trainer, env: Factory | str | None) -> Callable[[], Policy]:
-    """Of a copy of the trainer's policy as it stands."""
+def policy_maker(strategy: Strategy, env: Factory | str | None) -> Callable[[], Policy]:
+    """Of a copy of the master's policy as it stands."""
+    trainer: Trainer = strategy.trainer
     actor, config, weights = trainer.actor, trainer.config, snapshot(trainer.algorithm.state_dict())
-    source = env or config.env_name
-    return partial(Policy, config, actor.team, weights, actor.parts, str(trainer.device), source, actor.progress)
+    played = env or config.env_name, actor.progress, trainer.lineup, dict(strategy.job.options)
+    return partial(Policy, config, actor.team, weights, actor.parts, str(trainer.device), *played)
 
 
 class Evaluator:
-    def __init__(self, trainer: Trainer, env: Factory | str | None, folder: Path) -> None:
-        """`folder` is the one that the run was started in."""
-        self.trainer, self.env, self.folder = trainer, env, folder
+    def __init__(self, strategy: Strategy, env: Factory | str | None) -> None:
+        self.strategy, self.config, self.env = strategy, strategy.config, env
         self.failed = False  # the latest did
 
-    def evaluate(self, epoch: int) -> dict[str, Any]:
+    def evaluate(self, epoch: int, closing: bool) -> dict[str, Any]:
         """`{"eval": figures}`, or nothing if it fails."""
+        config = self.config
+        play = partial(_evaluate, seed=derive_seeds(config.seed, epoch)[0], seconds=config.closing_seconds * closing)
+        apart = one_copy_in_a_process(config) and not is_batched(config.env_name)
         try:
-            figures = {"eval": self._play(derive_seeds(self.trainer.config.seed, epoch)[0])}
+            figures = {"eval": self._call("the evaluation", play, apart)}
         except Exception as error:
-            story = describe_failure("the evaluation", error)
-            logging.getLogger("hetnet").warning("warning: epoch %d has no evaluation: %s", epoch, story)
+            log.warning("warning: epoch %d has no evaluation: %s", epoch, describe_failure("the evaluation", error))
             figures = {}
         self.failed = not figures
         return figures
 
-    def _play(self, seed: int) -> dict[str, Any]:
-        config, sent = self.trainer.config, b""
-        play = partial(_evaluate, policy_maker(self.trainer, self.env), seed)
-        if one_copy_in_a_process(config) and not is_batched(config.env_name):
+    def film(self) -> bytes | None:
+        """A GIF, if the environment can draw. Graphics libraries take over signals and may crash, so they run apart."""
+        world = layers(self.strategy.trainer.env)[-1]
+        if not _can_draw(world):
+            return None
+        gif: bytes | None = self._call("the recording", _film, apart=not isinstance(world, Task))
+        return gif
+
+    def _call(self, what: str, function: Callable[[Policy], Any], apart: bool) -> Any:
+        call, sent = partial(_call_on_policy, function, policy_maker(self.strategy, self.env)), b""
+        if apart:
             with suppress(Exception):  # a factory that cannot be sent can still be called here
-                sent = cloudpickle.dumps(partial(play, Registrations()))
-        figures: dict[str, Any] = (
-            call_apart("the evaluation", sent, config.worker_timeout, self.folder) if sent else play()
-        )
-        return figures
+                sent = cloudpickle.dumps(partial(call, Registrations()))
+        return call_apart(what, sent, self.config.worker_timeout, self.strategy.job.folder) if sent else call()
 
 
-def _evaluate(make_policy: Callable[[], Policy], seed: int, ids: Registrations | None = None) -> dict[str, Any]:
+def _can_draw(env: TeamEnv) -> bool:
+    if isinstance(env, PettingZooCopies):
+        return env.can_draw
+    return "DISPLAY" in os.environ if isinstance(env, VmasBatch) else type(env).render is not TeamEnv.render
+
+
+def _call_on_policy(
+    function: Callable[[Policy], Any], make_policy: Callable[[], Policy], ids: Registrations | None = None
+) -> Any:
     if ids:
         ids.restore()
-    policy = make_policy()
-    return evaluate_policy(policy, policy.config.eval_episodes, seed=seed)
+    return function(make_policy())
+
+
+def _evaluate(policy: Policy, seed: int, seconds: float) -> dict[str, Any]:
+    least = policy.config.eval_episodes
+    with open_evaluation(policy, MAX_EPISODES if seconds else least, None, {}) as setup:
+        return play_episodes(setup, least, seed, greedy=False, seconds=seconds).summary
+
+
+def _film(policy: Policy) -> bytes | None:
+    with suppress(BadInputError):  # its factory takes no render_mode
+        frames = policy.config.video_frames
+        return film(policy, VIDEO_EPISODES, None, {}, policy.config.seed, max_frames=frames, max_side=VIDEO_SIDE)
+    return None

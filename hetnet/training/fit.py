@@ -12,13 +12,14 @@ from typing import Any
 
 from hetnet.evaluation.policy import Policy
 from hetnet.learning.algorithms.algorithm import Algorithm
-from hetnet.learning.trainer import Trainer
+from hetnet.learning.trainer import Start, Trainer
 from hetnet.parallel.machines import Machines
 from hetnet.parallel.strategies.downpour import DownpourTrainer
 from hetnet.parallel.strategies.hogwild import HogwildTrainer
 from hetnet.parallel.strategies.strategy import Strategy
 from hetnet.parallel.strategies.sync import MultiProcessTrainer
 from hetnet.parallel.strategies.warehouse import WarehouseTrainer
+from hetnet.playing.players import given_scripts
 from hetnet.policies.critics.critic import Critic
 from hetnet.policies.encoders import Encoder
 from hetnet.policies.methods.method import Method
@@ -83,6 +84,7 @@ def fit(
         config = Config() if config is None else Config(config=config)
     asked = config.naming(env, callbacks=callbacks, **classes)
     asked = asked.replace(**settings) if settings else asked
+    scripts = given_scripts(settings.get("opponents") or asked.opponents)
     with ExitStack() as stack:
         stack.enter_context(forgiving_output())
         stack.enter_context(one_thread())
@@ -99,7 +101,7 @@ def fit(
             if wanted := callbacks or plan.config.callbacks:
                 with user_code("making the callbacks", plan.config.worker_timeout, starting=True):
                     watchers.extend(make_callbacks(wanted, "callbacks" not in plan.untrusted))
-            check_run(plan, env, **classes)
+            check_run(plan, env, scripts, **classes)
 
         plan, run_dir = machines.from_leader(lambda: _prepare(asked, check, claim))
         config = plan.config
@@ -108,7 +110,7 @@ def fit(
         stop = stack.enter_context(StopRequest(launched + 60 * (config.max_minutes or math.inf)))
         stack.enter_context(_failing_as_stopped(stop))
         ids = None if config.env_name in TASK_OPTIONS else Registrations()
-        maker = partial(_make_trainer, config, env, classes, plan.loaded, ids)
+        maker = partial(_make_trainer, config, env, classes, plan.loaded, plan.start(scripts), ids)
         strategy = stack.enter_context(STRATEGIES[config.strategy](config, maker))
         progress = Progress()
         if plan.resumed:
@@ -117,13 +119,13 @@ def fit(
         if folder:
             folder.begin(config, progress.epoch)
             hooks = Callbacks(watchers, RunControl(strategy, folder.path))
-            evaluator = Evaluator(strategy.trainer, env, strategy.job.folder)
+            evaluator = Evaluator(strategy, env)
             _lead(strategy, Recorder(folder, strategy.trainer, progress, evaluator, on_epoch, hooks), stop, announcer)
         else:
             train_epochs(strategy, progress, stop.wanted)
         if signal_number := max(machines.gather(stop.signal)):
             raise RunStopped(signal_number)
-        return Run(run_dir, config, folder.metrics if folder else [], policy_maker(strategy.trainer, env)())
+        return Run(run_dir, config, folder.metrics if folder else [], policy_maker(strategy, env)())
 
 
 def _lead(strategy: Strategy, recorder: Recorder, stop: StopRequest, announcer: Announcer) -> None:
@@ -137,6 +139,8 @@ def _lead(strategy: Strategy, recorder: Recorder, stop: StopRequest, announcer: 
         raise
     recorder.callbacks.end()
     finished = strategy.steps >= strategy.config.total_steps
+    if (finished or recorder.callbacks.stop_wanted) and not (stop.signal or recorder.evaluator.failed):
+        recorder.record_video(strategy.steps)
     announcer.end(recorder.folder.metrics, finished)
     if recorder.evaluator.failed and (finished or recorder.callbacks.stop_wanted):
         raise TrainingError("the run is trained and saved, but its closing evaluation failed; see the warning above")
@@ -176,11 +180,12 @@ def _make_trainer(
     env: Factory | str | None,
     classes: dict[str, Any],
     loaded: Checkpoint | None,
+    start: Start,
     ids: Registrations | None,
 ) -> Trainer:
     if ids:
         ids.restore()
-    trainer = Trainer(config, env, **classes)
+    trainer = Trainer(config, env, **classes, _start=start)
     if loaded:
         load_matching(trainer.algorithm, loaded.weights)
     return trainer

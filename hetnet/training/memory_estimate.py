@@ -15,6 +15,7 @@ from hetnet.settings.config import Config
 from hetnet.settings.plugins import KINDS, users_own
 from hetnet.system.errors import BadInputError
 from hetnet.system.resources import machine_count, usable_address_space, usable_memory
+from hetnet_envs.spaces import leaves
 from hetnet_envs.tasks import TASKS, is_batched, task_options
 from hetnet_envs.team import Team
 
@@ -94,6 +95,8 @@ def _step_bytes(config: Config, team: Team, plugins: Plugins) -> tuple[int, int]
         history = agents * (width * config.comm_passes * len(team.classes) + agents) * (config.max_age + 1)
     pairs = agents * agents * pair_size * config.comm_passes
     graph = agents * width * (16 + 5 * config.comm_passes) + pairs + 2 * observed
+    leaves_by_class = [(len(kind.agents), leaves(kind.observation_space)) for kind in team.classes]
+    graph += 8 * width * sum(n * getattr(leaf, "limit", 0) for n, parts in leaves_by_class for leaf in parts)  # sets
     # A batch that is replayed has a workspace, beside the memory in which it was first played.
     return 4 * graph, 4 * (6 * observed + 8 * agents * width + 3 * history)
 

@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
+from hetnet.learning.collector import INFO_NAMES
+from hetnet.learning.info_tally import warn_of_missing
 from hetnet.learning.tally import TRAFFIC, results
 from hetnet.learning.trainer import FOR_POOLING, SETTLED, Trainer
 from hetnet.learning.updates import HEADLINE_TERMS
@@ -26,6 +28,7 @@ from hetnet.runs.plain_data import UnsavableError
 from hetnet.settings.best_metric import parse_best_metric
 from hetnet.system.errors import BadInputError, why_not_written
 from hetnet.system.resources import MEBIBYTE
+from hetnet.system.user_code import describe_failure
 from hetnet.system.watchdog import watching
 from hetnet.training.best import find_figure
 from hetnet.training.callbacks import Callbacks
@@ -69,7 +72,8 @@ class Recorder:
         self.folder, self.trainer, self.progress, self.on_epoch = folder, trainer, progress, on_epoch
         self.config, self.evaluator, self.callbacks = trainer.config, evaluator, callbacks
         self.why_unsaved = ""
-        self._missed_best_metric = False
+        self._missed_best_metric, self._unchecked_infos = False, True
+        self._info_names: set[str] = set()
         self._best: float | None = None
         with suppress(BadInputError):  # there is none yet, or it is damaged and will be replaced
             best = checkpoints.find_checkpoint(folder.path, best=True)
@@ -79,14 +83,19 @@ class Recorder:
     def record(self, sums: Stat, peaks: tuple[list[int], list[int]], strategy: Strategy) -> Line:
         config, epoch = self.config, self.progress.epoch
         line = self._line(sums, strategy.steps, strategy.updates, peaks)
+        finished = strategy.steps >= config.total_steps
+        self._info_names.update(sums.get(INFO_NAMES, ()))
+        if self._unchecked_infos and (line["episodes"] or finished):  # some are told only as an episode ends
+            warn_of_missing(config.info_metrics, self._info_names)
+            self._unchecked_infos = False
         try:
-            if config.eval_every and (epoch % config.eval_every == 0 or strategy.steps >= config.total_steps):
-                line |= self.evaluator.evaluate(epoch)
+            if config.eval_every and (epoch % config.eval_every == 0 or finished):
+                line |= self.evaluator.evaluate(epoch, closing=finished)
             self.callbacks.epoch(line)
-            if self.callbacks.stop_wanted and strategy.steps < config.total_steps:
+            if self.callbacks.stop_wanted and not finished:
                 line["stopped_early"] = True
-                if config.eval_every and "eval" not in line:
-                    line |= self.evaluator.evaluate(epoch)
+                if config.eval_every and (config.closing_seconds or "eval" not in line):
+                    line |= self.evaluator.evaluate(epoch, closing=True)
         finally:  # the epoch was trained, even if a callback fails
             line = dict(strict(line))
             self.folder.append(line)
@@ -97,6 +106,13 @@ class Recorder:
             with watching("on_epoch", math.inf if config.worker_timeout else 0):
                 self.on_epoch(line)
         return line
+
+    def record_video(self, steps: int) -> None:
+        try:
+            if self.config.eval_every and self.config.video_frames and (gif := self.evaluator.film()):
+                self.folder.add_video(gif, steps)
+        except Exception as error:
+            log.warning("warning: TensorBoard gets no recording: %s", describe_failure("drawing", error))
 
     def _line(self, sums: Stat, steps: int, updates: int, peaks: tuple[list[int], list[int]]) -> Line:
         config, progress = self.config, self.progress

@@ -1,10 +1,12 @@
 """Where a run starts from: nothing, another run's weights (`load`), or its own checkpoint (`resume`)."""
 
 import logging
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import NamedTuple
 
+from hetnet.learning.trainer import Start
+from hetnet.playing.players import Script
 from hetnet.runs.checkpoints import Checkpoint, find_checkpoint, newest_checkpoint
 from hetnet.runs.folder import holds_run, read_metrics, read_settings
 from hetnet.settings import groups
@@ -13,7 +15,13 @@ from hetnet.settings.plugins import KINDS
 from hetnet.system.errors import BadInputError
 
 _FIXED_ON_RESUME = (*groups.TaskSettings.model_fields, *groups.ModelSettings.model_fields, "optimizer", "seed")
-_INHERITED_ON_LOAD = (groups.TaskSettings, groups.ModelSettings, groups.ChannelSettings, groups.LearningSettings)
+_INHERITED_ON_LOAD = (
+    groups.TaskSettings,
+    groups.PlaySettings,
+    groups.ModelSettings,
+    groups.ChannelSettings,
+    groups.LearningSettings,
+)
 # What a preset is of. The rest of it is tuning, which a later release may change after runs have been made with it.
 _PRESETS_SUBJECT = {*groups.TaskSettings.model_fields, "model", "use_binary"}
 
@@ -23,6 +31,10 @@ class Plan(NamedTuple):
     resumed: Checkpoint | None = None
     loaded: Checkpoint | None = None
     untrusted: frozenset[str] = frozenset()  # the settings that only a saved file names, which may import no code
+
+    def start(self, scripts: Mapping[str, Script | str]) -> Start:
+        saved = self.resumed.training if self.resumed else {}
+        return Start(min(1.0, saved.get("steps", 0) / self.config.total_steps), saved.get("options", {}), scripts)
 
 
 def folder_to_resume(config: Config) -> Path | None:
@@ -111,5 +123,5 @@ def _without(given: Settings, names: Set[str], outcome: str) -> Settings:
 
 
 def _plan(asked: Config, resolved: Config) -> Plan:
-    untrusted = () if asked.trust_code else {"env_name", "callbacks", *KINDS} - asked.given().keys()
+    untrusted = () if asked.trust_code else {"env_name", "callbacks", "opponents", *KINDS} - asked.given().keys()
     return Plan(resolved, untrusted=frozenset(untrusted))

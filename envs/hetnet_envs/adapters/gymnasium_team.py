@@ -6,20 +6,23 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from hetnet_envs.adapters.infos import COMMON
 from hetnet_envs.adapters.mask_methods import mask_reader, with_masks
+from hetnet_envs.adapters.pettingzoo_copy import reset_with
 from hetnet_envs.spaces import ActionLayout, Space
 from hetnet_envs.support.errors import EnvironmentFault
 
 ByAgent = dict[str, Any]
+STEERING = ("action_mask", "position", "active", "new_life", "heard_by")  # what these mean in an agent's info
 
 
-def is_team(env: Any) -> bool:
+def is_team(env: Any, options: Mapping[str, Any]) -> bool:
     """One agent may have Tuple spaces too, so the reward of a trial step decides."""
     observed, acted = env.observation_space, env.action_space
     if not (isinstance(observed, spaces.Tuple) and isinstance(acted, spaces.Tuple) and len(observed) == len(acted)):
         return False
     trial = GymnasiumTeam(env, team=True)
-    trial.reset(seed=0)
+    reset_with(trial, 0, options)
     return bool(np.shape(env.step(tuple(map(trial.idle_action, trial.agents)))[1]) == (len(acted),))
 
 
@@ -29,7 +32,7 @@ class GymnasiumTeam:
     def __init__(self, env: Any, team: bool) -> None:
         self.env = env
         self.team = team
-        self.render_mode = env.render_mode
+        self.render_mode, self.metadata = env.render_mode, env.metadata
         self.possible_agents = [f"agent_{index}" for index in range(len(env.action_space) if team else 1)]
         self.observation_spaces: dict[str, Space] = self._by_agent(env.observation_space)
         self.action_spaces: dict[str, Space] = self._by_agent(env.action_space)
@@ -55,9 +58,16 @@ class GymnasiumTeam:
         return self._by_agent([bool(flag) for flag in flags])
 
     def _note(self, observation: Any, info: Mapping[str, Any]) -> None:
-        """Only the keys with a meaning here: a plain environment's `active`, say, is not about slots."""
-        verdicts = {key: info[key] for key in ("success", "is_success") if key in info}
-        infos = {agent: dict(verdicts) for agent in self.possible_agents}
+        """An agent gets what is given for each, but not a plain environment's `active`, which is not about slots."""
+        infos: ByAgent = {agent: {} for agent in self.possible_agents}
+        common = {}
+        for key, given in info.items():
+            is_list = isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim == 1)
+            if self.team and is_list and len(given) == len(infos) and key not in STEERING:
+                for agent, value in self._by_agent(given).items():
+                    infos[agent][key] = value
+            else:
+                common[key] = given
         for key in ("action_mask", "position"):
             given = info.get(key)
             for_each = not self.team or key == "action_mask" or (isinstance(given, Sized) and len(given) == len(infos))
@@ -67,7 +77,7 @@ class GymnasiumTeam:
         if self._read_masks and self.agents:
             masks = self._read_masks(range(len(infos)))
             infos = with_masks(infos, {self.possible_agents[index]: mask for index, mask in masks.items()})
-        self._observations, self._infos = self._by_agent(observation), infos
+        self._observations, self._infos = self._by_agent(observation), infos | {COMMON: common}
 
     def observation_space(self, agent: str) -> Space:
         return self.observation_spaces[agent]
@@ -98,7 +108,7 @@ class GymnasiumTeam:
         results = self._observations, self._by_agent(reward), terminations, truncations, self._infos
         if len(acted) == len(self.possible_agents):
             return results
-        return tuple({agent: result[agent] for agent in acted} for result in results)
+        return tuple({key: result[key] for key in (*acted, COMMON) if key in result} for result in results)
 
     def render(self) -> Any:
         return self.env.render()

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hetnet_envs.interface import Observation
+from hetnet_envs.sets import BoundedSequence
 from hetnet_envs.spaces import ActionLayout, Space, is_wide
 from hetnet_envs.support.errors import EnvironmentFault
 from hetnet_envs.support.records import map_tensors
@@ -38,6 +39,8 @@ def flatten(space: Space, values: Sequence[Any]) -> NDArray[Any]:
         return np.hstack([flatten(part, [value[key] for value in values]) for key, part in space.items()])
     if isinstance(space, spaces.Tuple):
         return np.hstack([flatten(part, column) for part, *column in zip(space, *values, strict=True)])
+    if isinstance(space, BoundedSequence):
+        return _padded(space, [space.items(value) for value in values])
     array = np.asarray(values)
     if (shape := array.shape[1:]) != space.shape and not math.prod(shape) == math.prod(space.shape or ()) == 1:
         raise ValueError(f"its shape is {shape}, but its space has {space.shape}")
@@ -47,6 +50,15 @@ def flatten(space: Space, values: Sequence[Any]) -> NDArray[Any]:
     if not (np.abs(rows) <= _LARGEST).all():
         raise ValueError("it holds NaN or infinity")
     return rows
+
+
+def _padded(space: BoundedSequence, sets: list[list[Any]]) -> NDArray[Any]:
+    present = np.arange(space.limit) < np.array([len(items) for items in sets])[:, None]
+    rows = np.zeros((*present.shape, 1 + spaces.flatdim(space.feature_space)))
+    if present.any():
+        rows[present, 0] = 1
+        rows[present, 1:] = flatten(space.feature_space, [item for items in sets for item in items])
+    return rows.reshape(len(sets), -1)
 
 
 def _one_hot(space: Space, value: Any) -> NDArray[Any]:

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hetnet_envs.adapters.infos import look_up, names_in
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.spaces import Space
 from hetnet_envs.support.errors import EnvironmentFault, refuse_unknown
@@ -99,7 +100,8 @@ class VmasBatch(TeamEnv):
 
     def _step(self, actions: Sequence[Tensor]) -> Transition:
         chosen = dict(zip(self.team.agents, (action for kind in actions for action in kind.unbind(1)), strict=True))
-        observed, rewards, solved, out_of_time, _ = self.env.step(chosen)
+        observed, rewards, solved, out_of_time, told = self.env.step(chosen)
+        infos = self._figures(told) if self.wants_infos else None
         reward = torch.stack([rewards[name].reshape(-1) for name in self.team.agents], 1).float()
         self._require_finite(reward, self.team.agents, "reward")
         done = solved | out_of_time
@@ -112,7 +114,28 @@ class VmasBatch(TeamEnv):
                     self.env.reset_at(copy, return_observations=False)
             observation = self._observation(self.env.get_from_scenario(True, False, False, False)[0], done)
         terminated, truncated = (flag[:, None].expand_as(reward) for flag in (solved, out_of_time & ~solved))
-        return Transition(observation, reward, terminated, truncated, done, final if finished else None)
+        return Transition(observation, reward, terminated, truncated, done, final if finished else None, infos=infos)
+
+    def _figures(self, told: Mapping[str, Any]) -> dict[str, Tensor | None]:
+        figures: dict[str, Tensor | None] = dict.fromkeys(name for info in told.values() for name in names_in(info))
+        for name in figures.keys() & self.wants_infos:
+            table = figures[name] = self.env.steps.new_full((self.num_envs, len(told)), math.nan, dtype=torch.float64)
+            for column, agent in enumerate(self.team.agents):
+                if (values := look_up(told[agent], name)) is None:
+                    continue
+                if values.numel() != self.num_envs:
+                    raise EnvironmentFault(
+                        f"the info {name!r} has the shape {list(values.shape)}, but info_metrics needs one number"
+                    )
+                table[:, column] = values.flatten()
+        return figures
+
+    def set_options(self, options: Mapping[str, Any]) -> None:
+        """A scenario's reset takes no options, so they are its attributes."""
+        scenario = self.env.scenario
+        refuse_unknown(options, [it for it in dir(scenario) if it[0] != "_"], "attribute of the scenario")
+        for name, value in options.items():
+            setattr(scenario, name, value)
 
     def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
         return np.array(self.env.render(mode="rgb_array"), np.uint8)

@@ -1,1 +1,1 @@
-"""Built-in tasks behind other libraries' interfaces."""
+"""Batched environments behind other interfaces, and around each other."""

@@ -43,6 +43,8 @@ class SingleCopy(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # PettingZo
     def reset(self, seed: int | None = None, options: Mapping[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
         if seed is not None:
             self.task.generator.manual_seed(int(seed))
+        if options and "add_rate" in options:  # PettingZoo's own tests pass options that mean nothing
+            self.task.set_options({"add_rate": options["add_rate"]})
         positions = (options or {}).get("positions")
         observation = self.task.begin(self.task.start() if positions is None else self.task.start_at(positions))
         self.agents = list(self.possible_agents)

@@ -42,6 +42,10 @@ class BaseAgent:
             name: np.full(shape, 0.5 if name.startswith("uniform") else 0, dtype)  # the median, for noise
             for name, (dtype, shape) in self._kind["arrays"].items()
         }
+        if "index" in self._arrays:
+            self._arrays["index"][..., manifest["indices"][self._slot]] = 1
+        sides = np.array(manifest.get("sides", [0] * len(self._slots)))
+        self._allies = sides == sides[self._slot]
         self._stages = open_stages(self._class, self._arrays)
         self._inboxes = [[self._arrays[f"{name}_{r}"][0, 0] for name in INBOX] for r in range(self._passes)]
         self._memory = [name for name in self._arrays if name.startswith("memory")]
@@ -95,7 +99,10 @@ class BaseAgent:
         rounds_behind = max(self._sends - 1, 0) if self._observed else self._passes
         for data in filter(None, packets):
             try:
-                self._mailbox.put(self._format.unpack(bytes(data), self._slot), rounds_behind)
+                packet = self._format.unpack(bytes(data), self._slot)
+                if not self._allies[packet.sender]:
+                    raise BadPacket("foreign")
+                self._mailbox.put(packet, rounds_behind)
                 self.counts["accepted"] += 1
             except BadPacket as reason:
                 self.counts[str(reason)] += 1
@@ -132,6 +139,7 @@ class BaseAgent:
     def _others_among(self, slots: list[int] | slice) -> NDArray[np.bool_]:
         flags = np.zeros(len(self._slots), bool)
         flags[slots], flags[self._slot] = True, False
+        flags &= self._allies
         return flags
 
     def _take(self, observation: Any, info: Mapping[str, Any]) -> None:

@@ -37,6 +37,8 @@ def flatten(space: SpaceData, value: Any) -> NDArray[Any]:
     """As `gymnasium.spaces.flatten`, but a value that does not fit is an error."""
     if (members := _members(space)) is not None:
         return np.concatenate([flatten(member, value[key]) for key, member in members])
+    if space["type"] == "Sequence":
+        return _padded(space, _unstacked(space["item"], value) if space["stack"] else list(value))
     numbers, shape = np.asarray(value, np.float64), _shape(space)
     if numbers.shape != shape and not numbers.size == math.prod(shape) == 1:
         raise ValueError(f"its shape is {numbers.shape}, but its space has {shape}")
@@ -49,6 +51,29 @@ def flatten(space: SpaceData, value: Any) -> NDArray[Any]:
     if not all(code.any() for code in codes):
         raise ValueError(f"{value!r} is outside its {space['type']} space")
     return np.concatenate(codes)
+
+
+def _unstacked(item: SpaceData, stacked: Any) -> list[Any]:
+    if (members := _members(item)) is None:
+        return list(stacked)
+    columns = [_unstacked(member, stacked[key]) for key, member in members]
+    return [dict(zip(dict(members), row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _flat_size(space: SpaceData) -> int:
+    if (members := _members(space)) is not None:
+        return sum(_flat_size(member) for _, member in members)
+    return math.prod(_shape(space)) if space["type"] in ("Box", "MultiBinary") else sum(choices(space))
+
+
+def _padded(space: SpaceData, items: list[Any]) -> NDArray[Any]:
+    """`limit` rows: 1 and an item, or all zeros."""
+    if len(items) > space["limit"]:
+        raise ValueError(f"it has a set of {len(items)} items, but the export's max_set_size is {space['limit']}")
+    rows = np.zeros((space["limit"], 1 + _flat_size(space["item"])))
+    for row, item in zip(rows, items, strict=False):
+        row[0], row[1:] = 1, flatten(space["item"], item)
+    return rows.ravel()
 
 
 def allowed_options(space: SpaceData, mask: Any) -> list[bool]:

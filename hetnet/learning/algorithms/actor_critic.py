@@ -16,6 +16,7 @@ from hetnet.learning.returns import (
     generalized_advantages,
     mean_reward,
     time_baseline,
+    within_sides,
 )
 from hetnet.learning.updates import Update
 from hetnet.learning.value_scale import ValueScale
@@ -60,7 +61,8 @@ class ActorCritic(Algorithm):
         super().__init__(*parts)
         self.critic = self.make_critic()
         self.reads_state = self.critic.reads_state
-        self.value_scale = ValueScale(self.actor.team, shared=self.critic.value_of == "team")
+        team = self.actor.team
+        self.value_scale = ValueScale(team, shared=self.critic.value_of == "team" and len(team.sides) < 2)
         self._earned, self._entropy_weight = torch.zeros(()), self._annealed_entropy_weight()
 
     def reset(self, num_envs: int) -> None:
@@ -94,9 +96,10 @@ class ActorCritic(Algorithm):
         self._entropy_weight = on_host(self._annealed_entropy_weight)
         scores = self._scores(rollout.outputs, rollout)
         with torch.no_grad():
-            reward = rollout.reward.clone()
-            for group in {"agent": [], "class": self.actor.team.slices, "team": [slice(None)]}[self.critic.value_of]:
-                reward[..., group] = mean_reward(reward[..., group], rollout.active[..., group])
+            reward, team = rollout.reward.clone(), self.actor.team
+            for group in {"agent": [], "class": team.slices, "team": [slice(None)]}[self.critic.value_of]:
+                shared = reward[..., group], rollout.active[..., group], team.side_numbers[group]
+                reward[..., group] = within_sides(mean_reward, *shared)
             advantage, returns = self._advantages(rollout, reward, scores.value)
             new_life = rollout.inputs.observation.new_life
             earned = discounted_so_far(reward, new_life, self._earned.to(reward), self.settings.gamma)

@@ -50,6 +50,7 @@ class Strategy(ABC):
     def train(self, epoch: int, batches: int, should_stop: ShouldStop = lambda: False) -> TrainResult:
         """`should_stop` is asked between batches."""
         self._require_open()
+        self.job.options = self.job.machines.gather(self.job.options)[0]  # callbacks run on rank 0 alone
         try:
             return self._train(epoch, batches, should_stop)
         finally:
@@ -93,6 +94,7 @@ class Strategy(ABC):
             "sums": torch.tensor(self.job.sums),
             "steps": self.job.steps,
             "updates": self.job.updates,
+            "options": self.job.options,
             "restarts": max(worker.info.restarts for worker in self.job.pool.workers),
             "device": self.job.master.flat.device.type,
             "workers": [],
@@ -120,6 +122,7 @@ class Strategy(ABC):
         master.flat.write(torch.cat([param.flatten() for param in state["params"]]))
         master.learner.optimizer.load_state_dict(snapshot(state["optimizer"]))
         self.job.sums, self.job.steps, self.job.updates = state["sums"].numpy(), state["steps"], state["updates"]
+        self.job.options = dict(state.get("options", {}))
         master.learner.adopt(self.job.shared_state(0))
         pool.renew(range(self.config.nprocesses), self.job.save_command)
         exact = len(state["workers"]) == master.info.count and state["device"] == master.flat.device.type

@@ -19,7 +19,7 @@ _NO_POSITIONS = 'comm_range needs each agent\'s infos[agent]["position"] (up to 
 
 class Links(NamedTuple):
     possible: Tensor  # bool: two different agents, both present. Time and envs are 1 where nothing varies
-    open: Tensor  # bool: of those, the ones that the sender's range and the environment allow
+    open: Tensor  # bool: of those, the ones that the sides, the sender's range and the environment allow
     loss: Tensor | None  # the chance that a bit flips or a real message is lost
     # [..., round] bool: that round's packet has arrived. If messages can be late, [..., age]: that step's packet has.
     arrivals: Tensor | None = None
@@ -38,17 +38,18 @@ def loss_chance(distance: Tensor, reach: Tensor, least: float, at_range: float) 
 class LinkRules(nn.Module):
     others: Tensor
     reach: Tensor
+    allies: Tensor
     checks_positions = True  # an adapter marks a missing one with NaN; a built-in task has none missing
 
     def __init__(self, team: Team, settings: ChannelSettings) -> None:
         super().__init__()
         self.team, self.settings = team, settings
-        names, given = [kind.name for kind in team.classes], settings.comm_range
+        names, given = list(dict.fromkeys(kind.origin for kind in team.classes)), settings.comm_range
         ranges = given if isinstance(given, dict) else dict.fromkeys(names, given)
         for name in ranges:
             if name not in names and ranges[name] != -1:
                 raise BadInputError(f"comm_range names the class {name!r}, but the classes are {', '.join(names)}")
-        reach = [ranges.get(kind.name, -1) for kind in team.classes for _ in kind.agents]
+        reach = [ranges.get(kind.origin, -1) for kind in team.classes for _ in kind.agents]
         if settings.lossy_comm and -1 in reach:
             raise BadInputError(f"lossy_comm needs a finite comm_range for every class: {', '.join(names)}")
         self.limited = any(distance != -1 for distance in reach)
@@ -56,11 +57,13 @@ class LinkRules(nn.Module):
             "reach", torch.tensor([math.inf if r == -1 else float(r) for r in reach]), persistent=False
         )
         self.register_buffer("others", ~torch.eye(len(reach), dtype=torch.bool)[None, None], persistent=False)
+        self.divided, sides = len(team.sides) > 1, torch.tensor(team.side_numbers)
+        self.register_buffer("allies", sides[:, None] == sides, persistent=False)
 
     def complete(self, observation: Observation) -> bool:
         """Whether everyone is sure to hear everyone else, so that no mask is needed."""
         unmasked = observation.active is None and observation.hears is None
-        return unmasked and not self.limited and not self.settings.comm_mask_zero
+        return unmasked and not (self.limited or self.divided or self.settings.comm_mask_zero)
 
     def forward(self, observation: Observation) -> Links:
         possible, active = self.others, observation.active
@@ -69,6 +72,7 @@ class LinkRules(nn.Module):
         if self.settings.comm_mask_zero:
             return Links(possible, torch.zeros_like(possible), None)
         allowed = possible if observation.hears is None else possible & observation.hears
+        allowed = allowed & self.allies if self.divided else allowed
         if not self.limited:
             return Links(possible, allowed, None)
         positions = observation.positions

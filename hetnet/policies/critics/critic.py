@@ -21,7 +21,7 @@ class Critic(nn.Module):
 
     reads_features = True  # the actor's; if not, they are not computed for a step that is only valued
     reads_state = False  # `observation.state`, which environments compute only when asked
-    value_of = "agent"  # or "class" or "team": agents that share a value learn from their mean reward
+    value_of = "agent"  # or "class" or "team": agents of one side that share a value learn from their mean reward
 
     def __init__(
         self, team: Team, feature_size: int, settings: Config, make_encoder: Callable[[Space], Encoder]

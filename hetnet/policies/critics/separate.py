@@ -22,7 +22,10 @@ class SeparateCritic(StateCritic):
         team, settings, size = self.team, self.settings, self.settings.hid_size
         # With no bias, a constant observation, which normalizes to 0, would leave every ReLU dead for good.
         self.encoders = ByClass(
-            team, lambda kind: Embedding(self.make_encoder(kind.observation_space), settings, bias=0.1)
+            team,
+            lambda kind: Embedding(
+                self.make_encoder(kind.observation_space), settings, bias=0.1, indices=team.indices(kind)
+            ),
         )
         self.heads: ByClass[Any] = ByClass(
             team,

@@ -1,12 +1,14 @@
 """Cars on fixed routes choose gas or brake to cross junctions without a crash (Sukhbaatar et al., 2016)."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
 from hetnet_envs.interface import Observation
+from hetnet_envs.support.errors import BadInputError, refuse_unknown
 from hetnet_envs.support.records import one_hot
 from hetnet_envs.tasks.drawing import Marker, Scene
 from hetnet_envs.tasks.grid import FieldOfView, Grid
@@ -55,7 +57,13 @@ class TrafficJunction(Task[Traffic]):
         options = self.options
         rise = max(0, epoch - options.curr_start) / max(1, options.curr_end - options.curr_start)
         rise = 1.0 if epoch >= options.curr_end else rise
-        self.add_rate.fill_(options.add_rate_min + rise * (options.add_rate_max - options.add_rate_min))
+        self.set_options({"add_rate": options.add_rate_min + rise * (options.add_rate_max - options.add_rate_min)})
+
+    def set_options(self, options: Mapping[str, Any]) -> None:
+        refuse_unknown(options, ["add_rate"], "curriculum option of traffic_junction")
+        if not isinstance(rate := options["add_rate"], int | float) or not 0 <= rate <= 1:
+            raise BadInputError(f"add_rate is {rate!r}, but must be a chance from 0 to 1")
+        self.add_rate.fill_(rate)
 
     def start(self) -> Traffic:
         zeros = torch.zeros(self.num_envs, self.options.nagents, dtype=torch.long, device=self.device)

@@ -1,4 +1,4 @@
-"""Episodes written down: as arrays for study, or as a GIF."""
+"""Episodes written down: as arrays for study."""
 
 import io
 from collections import defaultdict
@@ -7,16 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.nn.functional import pad
 
 from hetnet.evaluation.episodes import EvalResult, EvalSetup, EvalStep, play_episodes
 from hetnet.runs.files import write_whole
-from hetnet_envs.tasks.task import Task
-
-FRAME_MS, ENDING_MS = 450, 1200
-MAX_FRAMES = 1000
 
 
 def _stack_rounds(rounds: Sequence[Tensor]) -> Tensor:
@@ -55,7 +50,10 @@ def dump_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path
     order = torch.cat(columns["episode"]).argsort(stable=True)
     arrays = {name: torch.cat(parts)[order].numpy() for name, parts in columns.items()}
     for name, values in result.episodes.items():
-        if name not in ("episodes", "judged_episodes", "successes"):
+        if name.startswith("total:"):
+            name = name.removeprefix("total:")
+            values = values.where(result.episodes[f"given:{name}"] > 0, torch.nan)
+        if not (name in ("episodes", "successes") or name.endswith("judged_episodes") or name.startswith("given:")):
             arrays[name.removeprefix("count/").replace("/", "_")] = values.numpy()
     if result.summary["success_rate"] is not None:
         arrays["success"] = result.episodes["successes"].bool().numpy()
@@ -65,30 +63,3 @@ def dump_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path
     np.savez_compressed(content, allow_pickle=False, **arrays)
     write_whole(path, content.getvalue())
     return result
-
-
-def record_video(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path: Path) -> None:
-    """The setup must have one copy."""
-    env = setup.env
-    frames: list[Image.Image] = []
-    durations: list[int] = []
-
-    def add(picture: np.ndarray, milliseconds: int) -> None:
-        frames.append(Image.fromarray(picture).quantize(method=Image.Quantize.MAXCOVERAGE))
-        durations.append(milliseconds)
-
-    def add_ending() -> None:
-        if isinstance(env, Task) and 0 < len(frames) < MAX_FRAMES:
-            add(env.render_before_restart(), ENDING_MS)
-
-    def watch(now: EvalStep) -> None:
-        if now.step == 0:
-            add_ending()
-        if len(frames) < MAX_FRAMES:
-            add(env.render(now.decision.account.traffic.used[0]), FRAME_MS if isinstance(env, Task) else 50)
-
-    play_episodes(setup, episodes, seed, greedy, watch)
-    add_ending()
-    content = io.BytesIO()
-    frames[0].save(content, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
-    write_whole(path, content.getvalue())

@@ -1,0 +1,156 @@
+"""One PettingZoo parallel environment: its agents' lives, and what each step means for them."""
+
+import math
+from collections.abc import Container, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from hetnet_envs.adapters.infos import VERDICTS
+from hetnet_envs.adapters.mask_methods import mask_reader, with_masks
+from hetnet_envs.adapters.packing import CopyObservation, info_of
+from hetnet_envs.spaces import Space, require_supported
+from hetnet_envs.support.errors import BadInputError, EnvironmentFault
+
+_NOTHING = CopyObservation({}, {}, set(), 0)
+
+
+class Result(NamedTuple):
+    """One step of one copy."""
+
+    rewards: dict[Any, float]
+    terminated: set[Any]
+    truncated: set[Any]
+    done: bool
+    success: bool | None
+    final: CopyObservation  # where lives were cut off, if any were
+    infos: Mapping[Any, Any]
+    living: set[Any]  # those that acted, or have just joined
+
+
+class Copy:
+    """One environment, and which of its agents are alive."""
+
+    observed: CopyObservation
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.wants_state = False
+        self._read_masks = mask_reader(env, env.possible_agents, env.action_space)
+
+    def reset(self, seed: int | None, options: Mapping[str, Any]) -> None:
+        result = reset_with(self.env, seed, options)
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise EnvironmentFault("reset() must return (observations, infos)")
+        observations, infos = result[0], result[1] or {}
+        present, new_lives, _ = self._lives({}, set(), observations, infos, 0)
+        self.observed = CopyObservation(present, self._masked(infos, present), new_lives, 0, self._state())
+
+    def follow(self, result: Any) -> Result:
+        """Take in what the environment's `step` returned."""
+        acted, step = self.observed.observations, self.observed.step + 1
+        if len(result) != 5:
+            raise EnvironmentFault("step() must return (observations, rewards, terminations, truncations, infos)")
+        observations, rewards, terminations, truncations, infos = result
+        ended = {agent for flags in (terminations, truncations) for agent, flag in flags.items() if flag}
+        present, new_lives, playing = self._lives(acted, ended, observations, infos, step)
+        over = {agent for agent in acted if agent not in present or agent in new_lives}
+        # A life is cut off, not ended, only if the last observation is still its own.
+        truncated = {
+            agent
+            for agent in over
+            if truncations.get(agent) and not terminations.get(agent) and agent in observations
+            if info_of(infos, agent).get("active", True) and not info_of(infos, agent).get("new_life")
+        }
+        state = self._state() if playing else self._last_state() if truncated else None
+        self.observed = CopyObservation(present, self._masked(infos, present), new_lives, step, state)
+        final = _NOTHING
+        if truncated:
+            final = self.observed._replace(observations=present | {agent: observations[agent] for agent in truncated})
+        success = None if playing else _success(infos)
+        living = {*acted, *present}
+        return Result(_checked(rewards, step), over - truncated, truncated, not playing, success, final, infos, living)
+
+    def _lives(
+        self, acted: Container[Any], ended: set[Any], observations: Any, infos: Any, step: int
+    ) -> tuple[dict[Any, Any], set[Any], bool]:
+        """The observations of the agents that are present, those who start a life, and whether the episode goes on."""
+        present, new_lives, playing = {}, set(), False
+        for agent in self.env.agents:
+            info = info_of(infos, agent)
+            if agent in ended and not info.get("new_life"):
+                continue
+            playing = True  # even if its slot is empty for now
+            if not info.get("active", True):
+                continue
+            if agent not in acted or info.get("new_life"):
+                if agent not in self.env.possible_agents:
+                    raise EnvironmentFault(f"{agent} appears at step {step}, but is not in possible_agents")
+                new_lives.add(agent)
+            if agent not in observations:
+                raise EnvironmentFault(f"{agent} is in agents at step {step}, but has no observation")
+            present[agent] = observations[agent]
+        return present, new_lives, playing
+
+    def _masked(self, infos: Mapping[Any, Any], present: Mapping[Any, Any]) -> Mapping[Any, Any]:
+        return with_masks(infos, self._read_masks(list(present))) if self._read_masks and present else infos
+
+    def _state(self) -> Any:
+        return self.env.state() if self.wants_state else None
+
+    def _last_state(self) -> Any:
+        """Many environments build their state from `agents`, which is empty by now. The step before stands in."""
+        with suppress(Exception):
+            state = self._state()
+            if np.shape(state) == np.shape(self.observed.state):
+                return state
+        return self.observed.state
+
+
+def reset_with(env: Any, seed: int | None, options: Mapping[str, Any]) -> Any:
+    """A `reset` with no `options` parameter is fine until there are some. It may change them, so it gets a copy."""
+    if not options:
+        return env.reset(seed=seed)
+    try:
+        return env.reset(seed=seed, options=deepcopy(dict(options)))
+    except TypeError as error:
+        if "keyword argument 'options'" not in str(error):
+            raise
+        raise BadInputError(f"a curriculum needs reset(seed=None, options=None), but {error}") from error
+
+
+def _checked(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
+    numbers = {}
+    for agent, reward in rewards.items():
+        if not isinstance(number := reward, float):
+            array = np.asarray(reward, dtype=float)
+            number = array.item() if array.size == 1 else math.nan
+        numbers[agent] = number
+        if not math.isfinite(number):
+            raise EnvironmentFault(f"the reward of {agent} at step {step} is {reward!r}, not one finite number")
+    return numbers
+
+
+def _success(infos: Mapping[Any, Any]) -> bool | None:
+    told = [info for info in infos.values() if isinstance(info, Mapping)]
+    verdicts = [bool(info[key]) for info in told for key in VERDICTS if key in info]
+    return all(verdicts) if verdicts else None
+
+
+def state_space_of(env: Any, options: Mapping[str, Any]) -> Space | None:
+    """Found by asking for the state, since many environments declare no space for it, or one that is wrong."""
+    reset_with(env, 0, options)
+    try:
+        state = env.state()
+        if isinstance(state, np.ndarray | list):
+            declared = getattr(env, "state_space", None)
+            fits = isinstance(declared, spaces.Box) and declared.shape == np.shape(state)
+            return declared if fits else spaces.Box(-np.inf, np.inf, np.shape(state), np.float32)
+        space: Space = env.state_space
+        require_supported(space, "the state space")
+    except (NotImplementedError, AttributeError, TypeError, BadInputError):
+        return None
+    return space

@@ -1,0 +1,56 @@
+"""Some or all of a team's agents, in classes of another cut."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from hetnet_envs.interface import Observation, TeamEnv, Transition
+from hetnet_envs.support.records import map_tensors
+from hetnet_envs.team import Team
+from hetnet_envs.wrappers.wrapper import Wrapper
+
+
+class Regrouping:
+    """Each class of `part` lies within one class of `whole`."""
+
+    def __init__(self, whole: Team, part: Team) -> None:
+        homes = {it: (i, place) for i, kind in enumerate(whole.classes) for place, it in enumerate(kind.agents)}
+        # For each of the part's classes: the class that it comes from, and its agents' places there.
+        self.sources = [(homes[kind.agents[0]][0], [homes[it][1] for it in kind.agents]) for kind in part.classes]
+        self.places = [whole.agents.index(agent) for agent in part.agents]
+
+    def observation(self, whole: Observation) -> Observation:
+        def by_class(tensors: Sequence[Tensor | None] | None) -> tuple[Tensor | None, ...] | None:
+            if tensors is None:
+                return None
+            return tuple(map_tensors(lambda it, p=places: it[:, p], tensors[kind]) for kind, places in self.sources)
+
+        new_life, active, positions, hears = map_tensors(
+            lambda by_agent: by_agent[:, self.places], (whole.new_life, whole.active, whole.positions, whole.hears)
+        )
+        classes = {name: by_class(getattr(whole, name)) for name in ("features", "action_masks", "remainders")}
+        hears = None if hears is None else hears[:, :, self.places]
+        return whole._replace(new_life=new_life, active=active, positions=positions, hears=hears, **classes)  # type: ignore[arg-type]
+
+    def write(self, actions: Sequence[Tensor], whole: Sequence[Tensor], copies: Tensor) -> None:
+        """The part's actions into the whole team's, where `[envs]` is true."""
+        for chosen, (kind, places) in zip(actions, self.sources, strict=True):
+            others = whole[kind][:, places]
+            whole[kind][:, places] = torch.where(copies[:, None, None], chosen.to(others), others)
+
+
+class OneClassEach(Wrapper):
+    """Weights belong to classes, so this gives each agent its own."""
+
+    def __init__(self, inner: TeamEnv) -> None:
+        super().__init__(inner, inner.team.one_class_each())
+        self._view = Regrouping(inner.team, self.team).observation
+
+    def reset(self, seed: int) -> Observation:
+        return self._view(super().reset(seed))
+
+    def step(self, actions: Sequence[Tensor]) -> Transition:
+        result = self.inner.step([torch.cat(list(actions[members]), 1) for members in self.inner.team.slices])
+        final = None if result.final is None else self._view(result.final)
+        return result._replace(observation=self._view(result.observation), final=final)

@@ -1,0 +1,46 @@
+"""A batched environment around another."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hetnet_envs.interface import Observation, TeamEnv
+from hetnet_envs.team import Team
+
+
+class Wrapper(TeamEnv):
+    """All but `step` is passed on."""
+
+    def __init__(self, inner: TeamEnv, team: Team) -> None:
+        self.inner, self.team = inner, team
+        self.num_envs, self.count_names = inner.num_envs, inner.count_names
+
+    def reset(self, seed: int) -> Observation:
+        self.inner.wants_state, self.inner.wants_infos = self.wants_state, self.wants_infos
+        return self.inner.reset(seed)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.inner.set_epoch(epoch)
+
+    def set_options(self, options: Mapping[str, Any]) -> None:
+        self.inner.set_options(options)
+
+    def state_dict(self) -> dict[str, Any] | None:
+        return self.inner.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.inner.load_state_dict(state)
+
+    def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
+        return self.inner.render(links)
+
+    def close(self) -> None:
+        self.inner.close()
+
+
+def layers(env: TeamEnv) -> list[TeamEnv]:
+    """From the outermost to the environment itself."""
+    return [env, *layers(env.inner)] if isinstance(env, Wrapper) else [env]

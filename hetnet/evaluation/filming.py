@@ -1,0 +1,69 @@
+"""Episodes as a GIF."""
+
+import io
+import math
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from hetnet.evaluation.episodes import EvalStep, open_evaluation, play_episodes
+from hetnet.evaluation.policy import Policy
+from hetnet_envs.adapters.pettingzoo_copies import PettingZooCopies
+from hetnet_envs.registry import Factory
+from hetnet_envs.tasks.task import Task
+from hetnet_envs.wrappers.wrapper import layers
+
+FRAME_MS, ENDING_MS, OUTSIDE_MS = 450, 1200, 50
+MAX_FRAMES = 1000
+
+
+class _Full(Exception):
+    """There is no room for another frame."""
+
+
+def film(
+    policy: Policy,
+    episodes: int,
+    env: Factory | str | None,
+    changes: dict[str, Any],
+    seed: int,
+    greedy: bool = False,
+    max_frames: int = MAX_FRAMES,
+    max_side: int | None = None,
+) -> bytes:
+    """An outside environment that can draw itself, but was not made to, is made again with a `render_mode`."""
+    frames: list[Image.Image] = []
+    durations: list[int] = []
+
+    def add(picture: np.ndarray, milliseconds: int) -> None:
+        image = Image.fromarray(picture)
+        image = image.reduce(math.ceil(max(image.size) / max_side)) if max_side else image
+        frames.append(image.quantize(method=Image.Quantize.FASTOCTREE))
+        durations.append(milliseconds)
+        if len(frames) == max_frames:
+            raise _Full
+
+    def add_ending() -> None:
+        if isinstance(world, Task) and frames:
+            add(world.render_before_restart(), ENDING_MS)
+
+    def watch(now: EvalStep) -> None:
+        if now.step == 0:
+            add_ending()
+        add(world.render(now.decision.account.traffic.used[0]), FRAME_MS if isinstance(world, Task) else OUTSIDE_MS)
+
+    env_args = changes.get("env_args", {})
+    with open_evaluation(policy, episodes, env, changes, max_copies=1) as setup, suppress(_Full):
+        world = layers(setup.env)[-1]
+        asked = env_args.get("render_mode") == "rgb_array"
+        if asked or not (isinstance(world, PettingZooCopies) and world.can_draw and not world.draws):
+            play_episodes(setup, episodes, seed, greedy, watch)
+            add_ending()
+    if not frames:
+        changes = changes | {"env_args": env_args | {"render_mode": "rgb_array"}}
+        return film(policy, episodes, env, changes, seed, greedy, max_frames, max_side)
+    content = io.BytesIO()
+    frames[0].save(content, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    return content.getvalue()

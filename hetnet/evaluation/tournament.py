@@ -1,0 +1,60 @@
+"""Runs against each other: each on every side that it can play, against each on the other sides."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+from hetnet.evaluation.episodes import evaluate_policy, team_under
+from hetnet.evaluation.intervals import margin, wilson
+from hetnet.evaluation.policy import Policy
+from hetnet.playing.players import NotTrainedFor
+from hetnet.settings.scenario import RANDOM
+from hetnet.system.errors import BadInputError
+
+Match = dict[str, Any]  # a side, its player, who played against it, and that side's figures
+
+
+def play_matches(
+    host: Policy, players: Mapping[str, str], episodes: int, env: str | None, changes: dict[str, Any], **playing: Any
+) -> Iterator[Match]:
+    """In the `host`'s environment, with the same seed for every match. `players` are by their labels."""
+    if "opponents" in changes:
+        raise BadInputError("opponents is for one run; among several, list random or module:function beside the runs")
+    if len(sides := list(changes.get("sides") or host.team.sides)) < 2:
+        raise BadInputError("runs play each other only in a game of two sides or more; give --sides")
+    team_under(host, env, changes | {"opponents": dict.fromkeys(sides, RANDOM)})  # a bad setting is no forfeit
+    # With two sides, one match gives a figure for both.
+    for side, player, against in product(sides[:1] if len(sides) == 2 else sides, players, players):
+        lineup = dict.fromkeys(sides, against) | {side: player}
+        try:
+            opponents = {name: players[label] for name, label in lineup.items()}
+            summary = evaluate_policy(host, episodes, env, **playing, **changes, opponents=opponents)
+        except NotTrainedFor:
+            continue
+        for name in sides if len(sides) == 2 else [side]:
+            who = {"side": name, "player": lineup[name], "against": against if name == side else player}
+            yield who | {"episodes": episodes} | summary["sides"][name]
+
+
+def tables(matches: Sequence[Match], players: Sequence[str]) -> str:
+    """One for each side. Players are numbered, since their names are paths."""
+    lines = [f"{number}: {player}" for number, player in enumerate(players, 1)]
+    for side in dict.fromkeys(match["side"] for match in matches):
+        cells = {(it["player"], it["against"]): _cell(it) for it in matches if it["side"] == side}
+        rows = [["", *(f"against {number}" for number in range(1, len(players) + 1))]]
+        for number, player in enumerate(players, 1):
+            rows.append([f"{side} {number}", *(cells.get((player, against), "-") for against in players)])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines += ["", *("   ".join(map(str.rjust, row, widths)) for row in rows)]
+    note = (
+        f"The side's return per agent and any success rate, with 95% intervals over {matches[0]['episodes']} episodes."
+    )
+    return "\n".join([*lines, "", note])
+
+
+def _cell(match: Match) -> str:
+    sem, episodes, success = match["agent_return_sem"], match["episodes"], match["success_rate"]
+    text = f"{match['agent_return']:.2f}" + ("" if sem is None else f" +/- {margin(sem, episodes):.2f}")
+    return (
+        text if success is None else "{}, {:.0%} ({:.0%} to {:.0%})".format(text, success, *wilson(success, episodes))
+    )

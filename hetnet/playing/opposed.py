@@ -1,0 +1,68 @@
+"""An environment in which others play some of the sides. To the policy, their agents are absent."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from hetnet.playing.players import Player
+from hetnet.playing.pool import EarlierSelf, Pool
+from hetnet.policies.actor import Actor
+from hetnet_envs.interface import Observation, TeamEnv, Transition
+from hetnet_envs.wrappers.wrapper import Wrapper
+
+
+class Opposed(Wrapper):
+    def __init__(self, inner: TeamEnv, players: Mapping[str, Player], pool: Pool | None, device: torch.device) -> None:
+        """`players` hold their sides for good, and the pool's hold one for an episode."""
+        super().__init__(inner, replace(inner.team, opponents=list(players)))
+        self.players, self.pool, self.device = players, pool, device
+        self._from_pool: dict[EarlierSelf, Player] = {}
+        self._in_copy: list[EarlierSelf | None] = []
+
+    def renew_pool(self, actor: Actor) -> None:
+        if self.pool:
+            self.pool.renew(actor, {it for it in self._in_copy if it})
+
+    def reset(self, seed: int) -> Observation:
+        self._observation = super().reset(seed)
+        self._in_copy = [None] * self.num_envs
+        for player in self.players.values():
+            player.reset(self.num_envs)
+        return self._hiding_opponents(self._observation)
+
+    @torch.no_grad()
+    def step(self, actions: Sequence[Tensor]) -> Transition:
+        actions = [chosen.clone() for chosen in actions]
+        for player, copies in self._playing():
+            player.view.write(player.act(player.view.observation(self._observation)), actions, copies)
+        result = self.inner.step(actions)
+        self._observation = result.observation
+        final = None if result.final is None else self._hiding_opponents(result.final)
+        if self.pool:
+            for copy in result.done.nonzero().flatten().tolist():
+                self._begin_episode(copy, self.pool)
+        return result._replace(observation=self._hiding_opponents(result.observation), final=final)
+
+    def _begin_episode(self, copy: int, pool: Pool) -> None:
+        earlier = self._in_copy[copy] = pool.draw()
+        if earlier and earlier not in self._from_pool:
+            self._from_pool[earlier] = pool.player(earlier)
+            self._from_pool[earlier].reset(self.num_envs)
+
+    def _playing(self) -> Iterator[tuple[Player, Tensor]]:
+        """Each player that is in an episode, and `[envs]` flags for its copies."""
+        for player in self.players.values():
+            yield player, torch.ones(self.num_envs, dtype=torch.bool, device=self.device)
+        for earlier in sorted({it for it in self._in_copy if it}):
+            yield self._from_pool[earlier], torch.tensor([it == earlier for it in self._in_copy], device=self.device)
+
+    def _hiding_opponents(self, observation: Observation) -> Observation:
+        active = torch.ones_like(observation.new_life) if observation.active is None else observation.active.clone()
+        for player, copies in self._playing():
+            active[:, player.view.places] &= ~copies[:, None]
+        return observation._replace(active=active)
+
+    def state_dict(self) -> None:
+        """The players' memories are not saved, so a resumed run starts new episodes."""

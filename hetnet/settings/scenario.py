@@ -1,0 +1,59 @@
+"""The forms of `--curriculum` and `--opponents`."""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hetnet_envs.support.importing import import_path
+
+RANDOM, SELF_PLAY = "random", "self_play"
+
+
+def checked_curriculum(given: Any) -> Any:
+    """Each option as one number, or as the text `START:END`."""
+    if not isinstance(given, dict):
+        return {} if given is None else given
+    checked = {}
+    for name, value in given.items():
+        text = ":".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
+        try:
+            usable = all(map(math.isfinite, _stops(text)))
+        except ValueError:
+            usable = False
+        if not usable:
+            raise ValueError(f"{name} must be START:END, with any stops between them, or one number")
+        checked[name] = text if ":" in text else int(text) if text.isdecimal() else float(text)
+    return checked
+
+
+def _stops(text: str) -> list[float]:
+    return [float(stop) for stop in text.split(":")]
+
+
+def curriculum_at(curriculum: Mapping[str, str | float], progress: float) -> dict[str, float]:
+    """The stops lie evenly over the run, with straight lines between them."""
+    options = {}
+    for name, course in curriculum.items():
+        if isinstance(course, str):
+            stops = _stops(course)
+            index, share = divmod(min(progress, 1.0) * (len(stops) - 1), 1)
+            start, end = [*stops, stops[-1]][int(index) : int(index) + 2]
+            course = start + share * (end - start)
+        options[name] = course
+    return options
+
+
+def is_script(player: str) -> bool:
+    return re.fullmatch(r"[\w.<>]+:([\w.]+|[\w.]*<.*)", player, re.DOTALL) is not None
+
+
+def player_name(player: object) -> str:
+    """How a run records who plays a side. A path is made absolute, since an environment may change the folder."""
+    if callable(player):
+        return import_path(player)
+    if (type(player) not in (str, int) and not isinstance(player, Path)) or player == "":  # YAML reads 2026 as a number
+        raise ValueError(f"must give each side {RANDOM}, {SELF_PLAY}, module:function, or a run folder")
+    name = str(player)
+    return name if name in (RANDOM, SELF_PLAY) or is_script(name) else str(Path(name).expanduser().absolute())
