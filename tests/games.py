@@ -46,7 +46,7 @@ class Ledger(Toy):
         infos["long"] |= {"rare": 16_777_217, "words": "many"} if self.time == 5 else {}
         over = {agent: self.time == {"long": 7, "short": 3}[agent] for agent in self.agents}
         self.agents = [agent for agent in self.agents if not over[agent]]
-        infos["common"] = {"clock": self.time}
+        infos["common"] = {"clock": self.time, "gap": 2 if self.time == 7 else np.inf}
         return self.shown, dict.fromkeys(over, 0.0), over, dict.fromkeys(over, False), infos
 
 

@@ -2,6 +2,7 @@ import os
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import hetnet
@@ -69,7 +70,7 @@ def test_each_copy_sees_the_value_for_the_runs_progress_also_after_a_resume():
 class Steer(hetnet.Callback):
     def on_epoch(self, run, line):
         if line["epoch"] == 6:
-            run.set_options(wind=99, level=run.options["wind"])
+            run.set_options(wind=99, level=run.options["wind"], goal=np.ones(2))
 
 
 @pytest.mark.parametrize("strategy", ["hogwild", "downpour", "warehouse"])
@@ -85,8 +86,8 @@ def test_a_callbacks_options_outlast_a_resume_and_go_with_the_policy():
     with pytest.raises(hetnet.RunStopped):
         hetnet.fit(env=Windy, run_dir="run", callbacks=[Steer], on_epoch=stop_after(7), **WINDY)
     winds()
-    hetnet.fit(env=Windy, resume="run", callbacks=[Steer])
-    assert set(winds()[0]) == {99}
+    hetnet.fit(env=Windy, resume="run", callbacks=[Steer], nprocesses=2)
+    assert [set(seen) for seen in winds().values()] == [{99}, {99}]
     figures = hetnet.evaluate_policy(hetnet.load_policy("run"), 1, Windy, info_metrics={"wind": "max", "level": "max"})
     assert figures["info"] == {"wind": 20, "level": 16}
 
@@ -100,6 +101,18 @@ def test_the_junctions_rate_follows_a_curriculum():
     settings = TINY | {"env_name": "traffic_junction", "rollout_steps": 20, "epoch_size": 1, "total_steps": 480}
     run = hetnet.fit(curriculum={"add_rate": "0:0:0:0.9"}, **settings | {"eval_every": 9, "eval_episodes": 8})
     assert [line["cars_delivered"] for line in run.metrics] == [0] * 3 and run.metrics[-1]["eval"]["cars_delivered"] > 1
+
+
+def test_a_value_that_the_junction_refuses_costs_no_run():
+    class Overshoot(hetnet.Callback):
+        def on_epoch(self, run, line):
+            run.set_options(add_rate=1.5)
+
+    with pytest.raises(hetnet.BadInputError, match="must be a chance"):
+        hetnet.check_env("traffic_junction", curriculum={"add_rate": "0.1:2:0.1"})
+    with pytest.raises(hetnet.BadInputError, match="must be a chance"):
+        hetnet.fit(env="traffic_junction", run_dir="run", callbacks=[Overshoot], **TINY)
+    assert hetnet.evaluate_policy(hetnet.load_policy("run"), 1)["episodes"] == 1
 
 
 def test_a_scenario_of_vmas_gets_attributes():

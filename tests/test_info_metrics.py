@@ -15,7 +15,8 @@ from hetnet.runs.checkpoints import find_checkpoint
 from processes import TINY
 from toy_envs import Riddle
 
-REDUCTIONS = {name: name for name in ("sum", "mean", "max", "last")} | {"rare": "sum", "clock": "sum", "deep.x": "last"}
+REDUCTIONS = {name: name for name in ("sum", "mean", "max", "last")}
+REDUCTIONS |= {"gap": "last", "rare": "sum", "clock": "sum", "deep.x": "last"}
 # long tells -2 -1 -2 -3 -4 -5 -6, and short -20 -10 -20.
 BY_HAND = {
     "sum": (-23 - 50) / 2,
@@ -24,6 +25,7 @@ BY_HAND = {
     "last": (-6 - 20) / 2,
     "rare": 16_777_217,  # which float32 cannot hold
     "clock": 28,
+    "gap": 2,
     "deep.x": (-6 - 2) / 2,
 }
 SHORT = TINY | {"num_envs": 6, "rollout_steps": 3, "total_steps": 180, "eval_every": 5, "eval_episodes": 3}
@@ -54,7 +56,7 @@ def test_the_commands_show_them(capsys):
 def test_a_name_that_never_appears_gets_one_warning_with_the_names_seen(caplog):
     run = hetnet.fit(env=Ledger, info_metrics={"fuel": "sum"}, **SHORT)
     [warning] = caplog.messages
-    assert "fuel" in warning and warning.endswith("clock, deep.x, last, max, mean, rare, sum, words")
+    assert "fuel" in warning and warning.endswith("clock, deep.x, gap, last, max, mean, rare, sum, words")
     assert run.metrics[-1]["info"] == {"fuel": None}
 
 

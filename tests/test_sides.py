@@ -10,6 +10,7 @@ import hetnet_envs
 from games import Duel, always_right, always_wrong
 from hetnet import evaluate
 from hetnet.learning.assembly import assemble, find_plugins
+from hetnet.playing.pool import Pool
 from hetnet.runs.checkpoints import find_checkpoint
 from hetnet.settings.plugins import KINDS
 from processes import TINY
@@ -66,6 +67,19 @@ def test_each_side_has_its_own_figures_and_link_share_counts_all_pairs():
     assert [side["info"] for side in sides.values()] == [{"action": 2}, {"action": 1}]
 
 
+def test_a_side_that_wins_has_won_though_one_of_it_died():
+    class Costly(Duel):
+        def step(self, actions):
+            self.time += 1
+            over = {agent: self.time == 2 or agent == "red_0" for agent in self.agents}
+            self.agents = [agent for agent in over if not over[agent]]
+            infos = {agent: {"success": self.time == 2 and "red" in agent} for agent in over}
+            return self.shown, dict.fromkeys(over, 0.0), over, dict.fromkeys(over, False), infos
+
+    line = hetnet.fit(env=Costly, **TINY, total_steps=64, sides=SIDES).metrics[-1]
+    assert [side["success_rate"] for side in line["sides"].values()] == [1, 0]
+
+
 def test_a_side_learns_against_a_script_then_plays_others_in_its_place(capsys):
     run = hetnet.fit(**LEARNING, opponents={"blue": always_wrong}, run_dir="red", keep_checkpoints=9, save_every=1)
     assert {line["sides"]["blue"]["agent_return"] for line in run.metrics} == {0}
@@ -110,10 +124,16 @@ def test_self_play_meets_earlier_selves_which_stay_as_they_were_through_a_resume
 def test_the_pool_spans_the_run_with_two_workers_and_own_weights():
     players = dict.fromkeys(SIDES, "self_play")
     settings = {"total_steps": 256, "nprocesses": 2, "pool_size": 4, "own_weights": True, "comm_delay": 1}
-    workers = find_checkpoint(hetnet.fit(**SHORT | settings, opponents=players).dir).training["workers"]
+    run = hetnet.fit(**SHORT | settings, opponents=players)
+    workers = find_checkpoint(run.dir).training["workers"]
     pools = [worker["learner"]["pool"]["weights"] for worker in workers]
     torch.testing.assert_close(*pools)
     assert len({float(weights["actor.heads.[red_0].linear.bias"][0]) for weights in pools[0].values()}) == 4
+    assert 2 / 12 < run.metrics[-1]["link_share"] < 4 / 12  # an earlier self's links are not the policy's
+
+    longer = Pool(run.policy.team, [], run.config.replace(total_steps=512), "cpu")
+    longer.load_state_dict(workers[0]["learner"]["pool"])
+    torch.testing.assert_close(longer.weights, {0: pools[0][0], 1: pools[0][2]})
 
 
 def test_random_play_keeps_to_the_masks_and_a_script_sees_them():
@@ -144,6 +164,7 @@ def test_agents_by_themselves_pass_over_the_other_sides_packets():
         ({"sides": {"red": "red_*"}}, "leaves out blue_0, blue_1"),
         ({"sides": {"red": "*_0", "blue": "*"}}, "puts red_0 in both"),
         ({"sides": {"red": "green*"}}, "sides names 'green"),
+        ({"best_metric": "success_rate"}, "like red/success_rate"),
         ({"sides": {}, "opponents": {"blue": "random"}}, "needs sides"),
         ({"opponents": {"bleu": "random"}}, "did you mean blue"),
         ({"opponents": {"blue": "selfplay"}}, "did you mean self_play"),

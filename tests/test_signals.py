@@ -10,6 +10,7 @@ import torch
 
 import hetnet
 from hetnet.runs.folder import read_metrics
+from hetnet.runs.stopping import StopRequest
 from processes import TINY, family_of, finish, flags, gone, launch, run, wait_for
 from soak import soak
 
@@ -74,8 +75,19 @@ def test_busy_workers_go_at_once(how):
     if how == "second Ctrl-C":
         process.send_signal(signal.SIGINT)
         assert any("Ctrl-C again" in line for line in process.stderr)
+        wait_for(lambda: family[0].status() == psutil.STATUS_SLEEPING)  # Python misses a signal on its way into a sleep
     process.send_signal(signal.SIGKILL if how == "master killed" else signal.SIGINT)
     assert wait_for(lambda: all(map(gone, family))) and finish(process).returncode != 0
+
+
+def test_a_second_ctrl_c_counts_while_the_first_is_still_being_told(monkeypatch):
+    def answer_at_once(*_, write=os.write):
+        os.write = write
+        signal.raise_signal(signal.SIGINT)
+
+    with StopRequest(), pytest.raises(KeyboardInterrupt):
+        monkeypatch.setattr(os, "write", answer_at_once)
+        signal.raise_signal(signal.SIGINT)
 
 
 def test_a_script_needs_neither_a_main_guard_nor_quit():

@@ -23,6 +23,7 @@ class Observation(NamedTuple):
     state: Tensor | None = None  # [envs, features], for the critic alone
     remainders: tuple[Tensor | None, ...] | None = None  # for each class, what float32 features lack of the values
     hears: Tensor | None = None  # [envs, receivers, senders] bool: False where a wall or the like cuts the link
+    opposed: Tensor | None = None  # [envs, agents] bool, set by the trainer: not active only since an opponent plays it
 
     def exact(self) -> list[Tensor]:
         """Each class's features; in float64 where it has remainders."""

@@ -8,6 +8,7 @@ from hetnet.evaluation.episodes import evaluate_policy, team_under
 from hetnet.evaluation.intervals import margin, wilson
 from hetnet.evaluation.policy import Policy
 from hetnet.playing.players import NotTrainedFor
+from hetnet.settings.groups import ChannelSettings
 from hetnet.settings.scenario import RANDOM
 from hetnet.system.errors import BadInputError
 
@@ -20,6 +21,10 @@ def play_matches(
     """In the `host`'s environment, with the same seed for every match. `players` are by their labels."""
     if "opponents" in changes:
         raise BadInputError("opponents is for one run; among several, list random or module:function beside the runs")
+    if channel := [name for name in changes if name in ChannelSettings.model_fields]:
+        raise BadInputError(
+            f"{channel[0]} is for one run; against each other, runs keep the channels of their training"
+        )
     if len(sides := list(changes.get("sides") or host.team.sides)) < 2:
         raise BadInputError("runs play each other only in a game of two sides or more; give --sides")
     team_under(host, env, changes | {"opponents": dict.fromkeys(sides, RANDOM)})  # a bad setting is no forfeit

@@ -101,6 +101,10 @@ def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], list[LeftOut
             )
         options = config.env_args | _game(config)
         task = f"{config.env_name} ({describe_settings(options)})" if options else config.env_name
+        reductions = {pair for run in members for pair in run.config.info_metrics.items()}
+        if len(reductions) > len(dict(reductions)):
+            listing = ", ".join(sorted(map("=".join, reductions)))
+            raise BadInputError(f"the runs on {task} reduce a figure in unlike ways ({listing}); report them apart")
         varied = _varied_on_purpose(members)
         methods = _partition(members, [_method(run.config) | run.config.model_dump(include=varied) for run in members])
         every = [settings for settings, _ in methods]

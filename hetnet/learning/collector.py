@@ -84,7 +84,7 @@ class Collector:
             outcome = [now[None] for now in (elapsed, reward, transition.terminated, transition.truncated)]
             records.append((decision.inputs, decision.outputs, decision.samples, outcome))
             finals.append(Situation(transition.final or transition.observation, decision.memory, elapsed + 1))
-            ended.append(self.tally.add_step(row, transition.done) * transition.done[:, None])
+            ended.append(self.tally.add_step(row, transition.done).masked_fill(~transition.done[:, None], 0))
             traffic.append(step_traffic(account.traffic, self.observation))
             chose_within_step |= account.chose_within_step
             self.observation, self.memory = transition.observation, decision.memory

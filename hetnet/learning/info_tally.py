@@ -52,8 +52,12 @@ class InfoTally:
             return self.running.new_zeros(len(values), len(self.columns))
         self.seen.update(infos := transition.infos or {})
         for index, (name, reduction) in enumerate(self._read):
-            if (told := infos.get(name)) is not None:
-                _reduce(reduction, self._by_agent(name, told), values[:, index], counts[:, index])
+            if (told := infos.get(name)) is None:
+                continue
+            told, sides = self._by_agent(name, told), self._members[1:]
+            if index >= len(self.names):  # a side's verdict replaces its earlier ones, those of its dead too
+                counts[:, index] *= ((~told.isnan()).double() @ sides.T @ sides) == 0
+            _reduce(reduction, told, values[:, index], counts[:, index])
         columns = self._standing()
         self.running.masked_fill_(transition.done[:, None, None], 0)
         return columns

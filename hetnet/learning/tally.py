@@ -109,7 +109,11 @@ class Unsettled:
 def step_traffic(traffic: Traffic, observation: Observation) -> Tensor:
     """`[envs, len(TRAFFIC)]`"""
     active = torch.ones_like(observation.new_life) if observation.active is None else observation.active
-    totals = traffic.bits.sum(1), traffic.used.sum((1, 2)), traffic.possible.sum((1, 2)), active.sum(1)
+    pairs = traffic.possible.sum((1, 2))
+    if observation.opposed is not None:
+        present = (active | observation.opposed).sum(1)
+        pairs = present * (present - 1)
+    totals = traffic.bits.sum(1), traffic.used.sum((1, 2)), pairs, active.sum(1)
     return torch.stack([total.double().expand(len(active)) for total in totals], 1)
 
 

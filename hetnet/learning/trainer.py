@@ -1,5 +1,6 @@
 """`Trainer`: one worker's environments, networks and optimizer. It collects, and its algorithm learns."""
 
+import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
@@ -60,7 +61,7 @@ class Trainer(Learner):
     """Learns on this worker's share of `config.num_envs`. `env` is a factory, and the rest are subclasses."""
 
     default_schedule = "linear"
-    _unplayed_options: dict[str, Any] | None  # those that the episodes were reset with, until they have had a step
+    _unplayed_options: bytes | None  # those that the episodes were reset with, until they have had a step
 
     def __init__(
         self,
@@ -170,7 +171,7 @@ class Trainer(Learner):
         if self.reset_options:
             self.env.set_options(self.reset_options)
         # A worker that has just started hears only now how far the run has come.
-        if self._unplayed_options not in (None, self.reset_options):
+        if self._unplayed_options not in (None, pickle.dumps(self.reset_options)):
             self._start_episodes()
         self._unplayed_options = None
         if self._opposed:
@@ -178,7 +179,7 @@ class Trainer(Learner):
 
     def _start_episodes(self) -> None:
         self.collector.reset(first_copy_seed(self.config.seed, worker_info(), self.config.num_envs))
-        self._unplayed_options = self.reset_options
+        self._unplayed_options = pickle.dumps(self.reset_options)  # they may hold arrays, which == cannot compare
 
     def _replayed_gradients(self, batch: Any, flat: FlatParameters, pooled: Stat) -> Iterator[Gradient]:
         run, algorithm = self._programs.run, self.algorithm

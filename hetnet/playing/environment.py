@@ -10,6 +10,7 @@ import torch
 from hetnet.playing.opposed import Opposed
 from hetnet.playing.players import Lineup, make_player
 from hetnet.playing.pool import Pool
+from hetnet.settings.best_metric import parse_best_metric
 from hetnet.settings.config import Config
 from hetnet.system.errors import BadInputError
 from hetnet_envs.interface import TeamEnv
@@ -42,6 +43,10 @@ def make_environment(
         if reset_options:
             env.set_options(reset_options)
         if config.sides:
+            if isinstance(getattr(type(env), "team", None), property):
+                raise BadInputError(
+                    f"the team of {type(env).__name__} is a property, so give it Team(sides=...) itself"
+                )
             env.team = replace(env.team, sides=config.sides)
         opposed = _opposed(env, config, device, lineup) if config.opponents else env
         return OneClassEach(opposed) if config.own_weights else opposed
@@ -65,5 +70,9 @@ def require_learners(env: TeamEnv, config: Config) -> None:
     learning = len(env.team.sides) - len(env.team.opponents)
     if not env.team.own_agents:
         raise BadInputError("opponents names a player for every side, so nobody would learn")
+    if learning > 1 and parse_best_metric(config.best_metric).figure == "success_rate":
+        raise BadInputError(
+            f"each side has its own success, so best_metric must be like {next(iter(env.team.sides))}/success_rate"
+        )
     if learning == 1 and len(config.opponents) > len(config.fixed_opponents):
         raise BadInputError("self_play needs another side that learns, to play against the earlier selves")

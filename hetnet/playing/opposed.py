@@ -59,10 +59,11 @@ class Opposed(Wrapper):
             yield self._from_pool[earlier], torch.tensor([it == earlier for it in self._in_copy], device=self.device)
 
     def _hiding_opponents(self, observation: Observation) -> Observation:
-        active = torch.ones_like(observation.new_life) if observation.active is None else observation.active.clone()
+        present = torch.ones_like(observation.new_life) if observation.active is None else observation.active
+        opposed = torch.zeros_like(present)
         for player, copies in self._playing():
-            active[:, player.view.places] &= ~copies[:, None]
-        return observation._replace(active=active)
+            opposed[:, player.view.places] |= copies[:, None]
+        return observation._replace(active=present & ~opposed, opposed=present & opposed)
 
     def state_dict(self) -> None:
         """The players' memories are not saved, so a resumed run starts new episodes."""

@@ -1,5 +1,6 @@
 """Self-play against earlier selves (as in Bansal et al., 2018), which keeps a side from forgetting how to beat them."""
 
+import logging
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -32,6 +33,8 @@ class Pool:
     def renew(self, actor: Actor, playing: Collection[EarlierSelf]) -> None:
         """Before each rollout. The next self is drawn once all but the last have left, so that few are run at once."""
         self._actor, mark = actor, min(int(actor.progress * self.config.pool_size), self.config.pool_size - 1)
+        if mark and not self.weights:
+            logging.getLogger("hetnet").warning("warning: a new worker has no earlier selves, and starts a new pool")
         if mark not in self.weights:
             self.weights[mark] = {name: it.to("cpu", copy=True) for name, it in actor.state_dict(prefix=ACTOR).items()}
         if all(earlier.mark == self._drawn for earlier in playing):
@@ -49,7 +52,10 @@ class Pool:
         return ActorPlayer(self.team, trained.actor_for(actor.team.only(self.team.sides[earlier.side]), self.device))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weights": self.weights}
+        return {"weights": self.weights, "steps_apart": self.config.total_steps / self.config.pool_size}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.weights, self._drawn = dict(state["weights"]), None
+        """A run that is extended keeps fewer of them, so that the pool still spans it evenly."""
+        scale = state["steps_apart"] / (self.config.total_steps / self.config.pool_size)
+        self.weights = {int(mark * scale): weights for mark, weights in sorted(state["weights"].items(), reverse=True)}
+        self._drawn = None

@@ -25,7 +25,7 @@ class TrainedActor(NamedTuple):
 
     def actor_for(self, team: Team, device: torch.device) -> Actor:
         config = self.config
-        if isinstance(config.comm_range, dict) and self.team.sides:  # one side lacks the others' classes
+        if isinstance(config.comm_range, dict):  # one side lacks the others' classes
             absent = {kind.origin for kind in self.team.classes} - {kind.origin for kind in team.classes}
             config = config.replace(
                 comm_range={name: it for name, it in config.comm_range.items() if name not in absent}

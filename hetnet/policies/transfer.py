@@ -11,6 +11,7 @@ from hetnet_envs.spaces import Space, choices_of, leaves
 from hetnet_envs.team import AgentClass, Team
 
 ACTOR = "actor."  # where the actor lies among an algorithm's weights
+INDEX_VECTORS = ".index_vectors"
 _SPACES = ("observation_space", "action_space")
 
 
@@ -44,16 +45,22 @@ def _brief(space: Space) -> str:
     return f"Box{space.shape}" if isinstance(space, spaces.Box) else " ".join(str(space).split())
 
 
+def _cut(weights: Mapping[str, Tensor], needed: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A smaller class takes the first of the agents' own vectors."""
+    indexed = [name for name in needed if name.endswith(INDEX_VECTORS) and name in weights]
+    return {**weights, **{name: weights[name][: len(needed[name])] for name in indexed}}
+
+
 def load_actor(actor: Actor, weights: Mapping[str, Tensor], trained: Team) -> None:
     """From an algorithm's weights. Classes that the new team lacks are left out."""
     require_compatible(trained, actor.team)
     needed = actor.state_dict(prefix=ACTOR)
-    weights = actor.age_vectors.state_dict(prefix=f"{ACTOR}age_vectors.") | dict(weights)  # zeros, if they are new
+    weights = actor.age_vectors.state_dict(prefix=f"{ACTOR}age_vectors.") | _cut(
+        weights, needed
+    )  # zeros, if they are new
     for name, tensor in needed.items():
-        if name.endswith(".index_vectors") and name in weights:
-            if len(tensor) > (known := len(weights[name])):
-                raise BadInputError(f"a class has {len(tensor)} agents, but agent_index was trained on {known}")
-            weights[name] = weights[name][: len(tensor)]
+        if name.endswith(INDEX_VECTORS) and name in weights and len(tensor) > (known := len(weights[name])):
+            raise BadInputError(f"a class has {len(tensor)} agents, but agent_index was trained on {known}")
         if name not in weights or weights[name].shape != tensor.shape:
             found = f"has shape {list(weights[name].shape)}" if name in weights else "is missing"
             raise BadInputError(
@@ -66,5 +73,9 @@ def load_actor(actor: Actor, weights: Mapping[str, Tensor], trained: Team) -> No
 def load_matching(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
     """Take the tensors that fit. The others, such as a critic's on a global state of another size, stay new."""
     present = module.state_dict()
-    fitting = {name: saved for name, saved in weights.items() if name in present and present[name].shape == saved.shape}
+    fitting = {
+        name: saved
+        for name, saved in _cut(weights, present).items()
+        if name in present and present[name].shape == saved.shape
+    }
     module.load_state_dict(fitting, strict=False)

@@ -28,11 +28,12 @@ class StopRequest:
     def _handle(self, number: int, _: object) -> None:
         if self.signal and number == signal.SIGINT:
             raise KeyboardInterrupt
+        # Before the message, since the Ctrl-C that answers it may come while this handler still runs.
+        self.signal = self.signal or number
+        watchdog.stop_wanted.set()
         if number == signal.SIGINT:
             with suppress(OSError):  # Ctrl-C also ends a `tee` that was reading it
                 os.write(2, b"\nStopping after this update. Ctrl-C again exits at once.\n")
-        self.signal = self.signal or number
-        watchdog.stop_wanted.set()
 
     def _listen(self, wakeups: int) -> None:
         """Python runs no handler while the main thread is stuck in native code, but the watchdog must still know."""

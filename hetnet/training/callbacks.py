@@ -44,9 +44,12 @@ class RunControl:
         return self.config.reset_options(self.progress, self._strategy.job.options)
 
     def set_options(self, **options: Any) -> None:
-        """For every copy's episodes from the next batch on, in the place of the curriculum's. Checkpoints keep them."""
+        """For every copy's episodes from the next batch on, in the place of the curriculum's. None unsets one."""
         job = self._strategy.job
-        job.options = job.options | from_plain(to_plain(options, "the options"))
+        merged = job.options | from_plain(to_plain(options, "the options"))
+        if merged := {name: value for name, value in merged.items() if value is not None}:
+            self.trainer.env.set_options(self.config.reset_options(self.progress, merged))  # a bad one is never saved
+        job.options = merged
 
     def stop(self) -> None:
         """Evaluate, save and end the run after this epoch, with status 0."""

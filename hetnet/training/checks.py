@@ -1,5 +1,6 @@
 """What is checked before any worker starts or any folder is made."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,11 +25,15 @@ from hetnet.system.user_code import user_code
 from hetnet.training.memory_estimate import require_memory, require_memory_for_task
 from hetnet.training.plugin_checks import blaming, check_networks, check_updates
 from hetnet.training.resume import Plan
+from hetnet_envs.adapters.pettingzoo_copies import PettingZooCopies
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import EnvironmentFault
 from hetnet_envs.support.pulse import pulse
 from hetnet_envs.team import Team
+from hetnet_envs.wrappers.wrapper import layers
+
+LONG_WAIT = 0.01  # seconds a step
 
 
 def check_env(env: Factory | str, steps: int = 200, **settings: Any) -> Team:
@@ -57,6 +62,10 @@ def check_run(
     count = 1 if one_copy_in_a_process(config) else 2
     with opened("checking the run", config, source, count, trusted, options, lineup) as copies:
         require_learners(copies, config)
+        for percent in range(101 if config.curriculum else 0):  # a value that is refused must not end the run halfway
+            copies.set_options(config.reset_options(percent / 100, {}))
+        if options:
+            copies.set_options(options)
         require_memory(config, copies.team, plugins)
         with blaming(config, plugins, "cannot be built"):
             algorithm = assemble(copies.team, plugins, config)
@@ -85,11 +94,22 @@ def _play(env: TeamEnv, algorithm: Algorithm, observation: Observation, steps: i
     infos = InfoTally(env, torch.device("cpu"), algorithm.settings.info_metrics)
     for step in range(1, steps + 1):
         decision = algorithm.actor.act(observation, memory)
+        began, computed = time.monotonic(), time.process_time()
         transition = env.step(decision.actions)
+        if step == 1 and not (algorithm.settings.threaded_envs or one_copy_in_a_process(algorithm.settings)):
+            _hint_at_threads(env, time.monotonic() - began, time.process_time() - computed)
         pulse()
         observation, memory = transition.observation, decision.memory
         _require_shapes(env, observation, step, transition)
         infos.add(transition)
+
+
+def _hint_at_threads(env: TeamEnv, seconds: float, computing: float) -> None:
+    wait = (seconds - computing) / env.num_envs
+    if isinstance(layers(env)[-1], PettingZooCopies) and wait > LONG_WAIT and seconds > 10 * computing:
+        print(
+            f"Hint: the environment seems to wait {wait * 1000:.0f} ms a step; --threaded_envs steps its copies at once"
+        )
 
 
 def _require_shapes(env: TeamEnv, observation: Observation, step: int, transition: Transition | None = None) -> None:

@@ -27,11 +27,11 @@ def look_up(info: Any, name: str) -> Any:
 
 
 def read_figure(infos: Mapping[Any, Any], name: str, agents: Sequence[Any], living: set[Any], step: int) -> list[float]:
-    """For each agent, or NaN. What is said of the dead is passed over, but the team's figure counts for them too."""
+    """For each agent, or NaN. What is said of the dead is passed over, unless it is a verdict or the team's figure."""
     common = look_up(infos.get(COMMON), name) if COMMON in infos and COMMON not in agents else None
     if common is None and name.partition(".")[0] not in agents:
         common = look_up(infos, name)
-    own = [look_up(infos.get(agent), name) if agent in living else None for agent in agents]
+    own = [look_up(infos.get(agent), name) if agent in living or name in VERDICTS else None for agent in agents]
     return [_number(common if value is None else value, name, step) for value in own]
 
 

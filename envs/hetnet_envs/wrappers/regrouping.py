@@ -1,6 +1,7 @@
 """Some or all of a team's agents, in classes of another cut."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,17 +22,15 @@ class Regrouping:
         self.places = [whole.agents.index(agent) for agent in part.agents]
 
     def observation(self, whole: Observation) -> Observation:
-        def by_class(tensors: Sequence[Tensor | None] | None) -> tuple[Tensor | None, ...] | None:
+        def by_class(tensors: Sequence[Tensor | None] | None) -> Any:
             if tensors is None:
                 return None
             return tuple(map_tensors(lambda it, p=places: it[:, p], tensors[kind]) for kind, places in self.sources)
 
-        new_life, active, positions, hears = map_tensors(
-            lambda by_agent: by_agent[:, self.places], (whole.new_life, whole.active, whole.positions, whole.hears)
-        )
+        agents = {name: getattr(whole, name) for name in ("new_life", "active", "positions", "hears", "opposed")}
         classes = {name: by_class(getattr(whole, name)) for name in ("features", "action_masks", "remainders")}
-        hears = None if hears is None else hears[:, :, self.places]
-        return whole._replace(new_life=new_life, active=active, positions=positions, hears=hears, **classes)  # type: ignore[arg-type]
+        part = Observation(**map_tensors(lambda it: it[:, self.places], agents), **classes, state=whole.state)
+        return part if part.hears is None else part._replace(hears=part.hears[:, :, self.places])
 
     def write(self, actions: Sequence[Tensor], whole: Sequence[Tensor], copies: Tensor) -> None:
         """The part's actions into the whole team's, where `[envs]` is true."""
