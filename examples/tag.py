@@ -10,7 +10,7 @@ import hetnet
 import hetnet.evaluate
 
 
-def main(run_dir="runs/tag", total_steps=1_500_000, episodes=500, **settings):
+def main(run_dir="runs/tag", total_steps=500_000, episodes=500, **settings):
     run = hetnet.fit(
         env_name="mpe/simple_tag-v4",
         run_dir=run_dir,

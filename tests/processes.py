@@ -11,6 +11,7 @@ import psutil
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 TINY = {"num_envs": 8, "rollout_steps": 4, "hid_size": 8, "epoch_size": 2, "eval_every": 0, "nprocesses": 1}
+TINY |= {"video_frames": 0}
 
 
 def flags(**settings):

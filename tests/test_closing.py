@@ -47,7 +47,7 @@ def test_the_interval_of_a_share_is_scipys(wins, count):
 
 
 def test_tensorboard_has_the_settings_the_workers_charts_and_a_recording():
-    run = hetnet.fit(**SHORT | {"nprocesses": 2}, max_steps=3, eval_episodes=1, video_frames=5)
+    run = hetnet.fit(**SHORT | {"nprocesses": 2, "video_frames": 5}, max_steps=3, eval_episodes=1)
     events = EventAccumulator(str(run.dir)).Reload()
     [text], [layout], [video] = (
         [event.tensor_proto.string_val[-1] for event in events.Tensors(tag)]
@@ -70,7 +70,7 @@ def test_wandb_gets_the_same_figures_offline(monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     try:
-        run = hetnet.fit(**SHORT, max_steps=3, eval_episodes=1, video_frames=2, wandb_project="trial")
+        run = hetnet.fit(**SHORT | {"video_frames": 2}, max_steps=3, eval_episodes=1, wandb_project="trial")
     finally:
         wandb.teardown()
     [log] = run.dir.glob("wandb/offline-run-*/*.wandb")

@@ -29,7 +29,7 @@ def follow(page, shortened=""):
     """Save the page's examples, and run its hetnet commands."""
     blocks = save_examples(page)
     for command in re.findall(r"^python -m hetnet\.(.*)$", (ROOT / "docs" / page).read_text(), re.MULTILINE):
-        assert dispatch(shlex.split(command.replace("train ", f"train {shortened} "))) == 0
+        assert dispatch(shlex.split(command.replace("train ", f"train --video_frames 0 {shortened} "))) == 0
     return blocks
 
 
@@ -79,7 +79,7 @@ def test_each_extension_learns_with_two_workers_through_a_stop_and_a_resume(plug
 
 
 def test_own_environment():
-    assert len(follow("own_environment.md")["doors.py"].splitlines()) <= 30
+    assert len(follow("own_environment.md", "--eval_episodes 50")["doors.py"].splitlines()) <= 30
     [batched] = Path("runs").iterdir()
     assert read_metrics(batched)[-1]["eval"]["success_rate"] > 0.9
     result = run("play.py")

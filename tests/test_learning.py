@@ -256,3 +256,23 @@ def test_random_play_learns_nothing():
     weights = [{name: own for name, own in run.policy._weights.items() if "scales" not in name} for run in runs]
     torch.testing.assert_close(*weights, atol=0, rtol=0)
     assert runs[1].metrics[-1]["entropy"] == pytest.approx((2 * math.log(5) + math.log(6)) / 3)
+
+
+def test_a_finite_horizon_ends_the_discounted_return_and_is_the_default_of_a_game():
+    config = hetnet.Config(**TINY | {"rollout_steps": 5}, gamma=0.5, gae_lambda=1, finite_horizon=True)
+    trainer = hetnet.Trainer(config, Constant)
+    trainer.adopt(SharedState(0, 0.0, trainer.sums() + trainer.run_batch(0)[1][SUMS]))  # the critic now has units
+    assert trainer.run_batch(1)[0].returns[:, 0, 0].tolist() == pytest.approx([1.9375, 1.875, 1.75, 1.5, 1])
+    game = hetnet.Config(sides={"a": "*"})
+    assert game.finite_horizon and not game.replace(finite_horizon=False).finite_horizon
+
+
+def test_a_diverging_critic_gets_one_warning(caplog):
+    class Diverging(hetnet.PPO):
+        def losses(self, batch, scores):
+            return super().losses(batch, scores) | {"value_loss": scores.value * 0 + 1000}
+
+    hetnet.fit(env=Constant, algo=Diverging, **TINY, total_steps=320)
+    assert caplog.messages == [
+        "warning: value_loss has grown to 1e+03; if episodes end at a time limit, try --finite_horizon"
+    ]

@@ -95,7 +95,7 @@ class Collector:
         mix = partial(mix_rewards, mean_ratio=settings.mean_ratio, worst_ratio=settings.worst_ratio)
         reward = within_sides(mix, reward, active, self.env.team.side_numbers)
         most_cuts = math.ceil(steps / self.task.max_steps) if self.task else None
-        if settings.gamma == 1:  # with no discount, a return that ran on past the time limit would have no end
+        if settings.ends_at_time_limit:
             terminated, truncated, most_cuts = terminated | truncated, torch.zeros_like(truncated), 0
         rollout = Rollout(
             inputs,
@@ -133,7 +133,7 @@ class Collector:
         """With the same fields at every step, whichever of the optional ones the environment gives."""
         transition, row = self._step([chosen.clone() for chosen in actions])
         observation, final = transition.observation, transition.final
-        if final is None and self.settings.gamma != 1 and transition.truncated.any():
+        if final is None and not self.settings.ends_at_time_limit and transition.truncated.any():
             raise RuntimeError(f"{type(self.env).__name__}.step truncated an agent but gave no `final` observation")
         final = observation if final is None else map_tensors(lambda _, last: last, observation, final)
         return transition._replace(final=final, success=None, counts=None, arrival_reward=None, infos=None), row

@@ -183,6 +183,8 @@ def _defaults(given: Settings) -> Settings:
     """The defaults that depend on the machine or the environment."""
     name = str(given.get("env_name", "predator_capture"))
     defaults = {} if name in TASK_OPTIONS else groups.VMAS_DEFAULTS if is_batched(name) else groups.OUTSIDE_DEFAULTS
+    if given.get("sides"):  # in a game, the clock is one of the rules
+        defaults = defaults | {"finite_horizon": True}
     if "eval_episodes" in given:
         defaults = defaults | {"closing_seconds": 0.0}
     masters_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))

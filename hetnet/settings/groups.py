@@ -197,8 +197,9 @@ class LearningSettings(Declared):
     lr_schedule: Literal["constant", "linear", "cosine", "inverse_power"] | None = setting(
         None, "how the rate falls; if unset, linear to 0, and a trainer object of your own keeps its rate"
     )
-    gamma: float = setting(
-        0.9, "discount; at 1, a time limit ends the return and the critic reads the time", ge=0, le=1
+    gamma: float = setting(0.9, "discount; 1 implies finite_horizon", ge=0, le=1)
+    finite_horizon: bool = setting(
+        False, "a time limit ends the return and the critic reads the time; true unless set if there are sides"
     )
     gae_lambda: float = setting(0.9, "lambda of generalized advantage estimation", ge=0, le=1)
     entr: float = setting(0.01, "weight of the entropy bonus", ge=0)
@@ -217,6 +218,11 @@ class LearningSettings(Declared):
 
     _plain_algo_args = field_validator("algo_args")(_plain_data)
     _known_algo = field_validator("algo")(_known_plugin)
+
+    @property
+    def ends_at_time_limit(self) -> bool:
+        """With no discount, a return that ran on past it would have no end."""
+        return self.finite_horizon or self.gamma == 1
 
 
 class SizeSettings(Declared):

@@ -35,6 +35,7 @@ from hetnet.training.callbacks import Callbacks
 from hetnet.training.evaluating import Evaluator
 
 log = logging.getLogger("hetnet")
+DIVERGED = 100  # a value loss; it is in units of the returns' variance, and usually below 1
 COUNTERS = ("worker_restarts", "worker_retirements", "skipped_updates")
 
 
@@ -73,6 +74,7 @@ class Recorder:
         self.config, self.evaluator, self.callbacks = trainer.config, evaluator, callbacks
         self.why_unsaved = ""
         self._missed_best_metric, self._unchecked_infos = False, True
+        self._diverging = 0  # epochs in a row
         self._info_names: set[str] = set()
         self._best: float | None = None
         with suppress(BadInputError):  # there is none yet, or it is damaged and will be replaced
@@ -84,6 +86,7 @@ class Recorder:
         config, epoch = self.config, self.progress.epoch
         line = self._line(sums, strategy.steps, strategy.updates, peaks)
         finished = strategy.steps >= config.total_steps
+        self._warn_if_diverging(line)
         self._info_names.update(sums.get(INFO_NAMES, ()))
         if self._unchecked_infos and (line["episodes"] or finished):  # some are told only as an episode ends
             warn_of_missing(config.info_metrics, self._info_names)
@@ -106,6 +109,15 @@ class Recorder:
             with watching("on_epoch", math.inf if config.worker_timeout else 0):
                 self.on_epoch(line)
         return line
+
+    def _warn_if_diverging(self, line: Line) -> None:
+        """A final observation gets no target. If agents drift outwards, its value is extrapolated and feeds on itself."""
+        self._diverging = self._diverging + 1 if (line["value_loss"] or 0) > DIVERGED else 0
+        if self._diverging == 3 and not self.config.ends_at_time_limit:
+            log.warning(
+                "warning: value_loss has grown to %.3g; if episodes end at a time limit, try --finite_horizon",
+                line["value_loss"],
+            )
 
     def record_video(self, steps: int) -> None:
         try:

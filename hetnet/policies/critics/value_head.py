@@ -12,12 +12,12 @@ TIME_SCALES = 6  # of 1, 4, 16, ... steps
 
 
 class Clock(nn.Module):
-    """With no discount, a value depends on how much of the episode is left. So the elapsed time t shifts each unit of
+    """With a finite horizon, a value depends on how much of the episode is left. So the elapsed time t shifts each unit of
     the last hidden layer, by the sum over scales T of w_T (2 exp(-t / T) - 1)."""
 
     def __init__(self, width: int, settings: Config) -> None:
         super().__init__()
-        self.runs = settings.gamma == 1
+        self.runs = settings.ends_at_time_limit
         self.weight = nn.Parameter(torch.zeros(TIME_SCALES, width))  # even if unused, since a resume may change gamma
         if self.runs:  # from zeros, a critic would sooner learn the time from whatever in the state goes with it
             nn.init.normal_(self.weight)
