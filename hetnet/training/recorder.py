@@ -111,7 +111,7 @@ class Recorder:
         return line
 
     def _warn_if_diverging(self, line: Line) -> None:
-        """A final observation gets no target. If agents drift outwards, its value is extrapolated and feeds on itself."""
+        """A final observation gets no target. If agents drift outwards, its value is a guess that feeds on itself."""
         self._diverging = self._diverging + 1 if (line["value_loss"] or 0) > DIVERGED else 0
         if self._diverging == 3 and not self.config.ends_at_time_limit:
             log.warning(

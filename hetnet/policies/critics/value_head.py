@@ -12,8 +12,8 @@ TIME_SCALES = 6  # of 1, 4, 16, ... steps
 
 
 class Clock(nn.Module):
-    """With a finite horizon, a value depends on how much of the episode is left. So the elapsed time t shifts each unit of
-    the last hidden layer, by the sum over scales T of w_T (2 exp(-t / T) - 1)."""
+    """With a finite horizon, a value depends on how much of the episode is left. So the elapsed time t shifts each
+    unit of the last hidden layer, by the sum over scales T of w_T (2 exp(-t / T) - 1)."""
 
     def __init__(self, width: int, settings: Config) -> None:
         super().__init__()
