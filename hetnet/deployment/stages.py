@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from hetnet.policies.actor import Actor
 from hetnet.policies.channel.messages import Absorbed, Inbox, Message
 from hetnet.policies.channel.noise import Noise, Tape
-from hetnet.policies.heads import ActionHead
 from hetnet.policies.methods.method import Context
 from hetnet_envs.spaces import ActionLayout, is_wide
 from hetnet_envs.support.records import map_tensors, tensors_of
@@ -136,12 +135,11 @@ class AgentStep:
             outputs = _named("next_memory", features)
         options = sum(ActionLayout(self.agent_class.action_space).choices)
         mask = read("action_mask", torch.ones(1, 1, options, dtype=torch.bool)) if options else None
-        chosen = distribution = head(_finite(self.method.read_out(features)), mask)
-        if type(head) is ActionHead:  # the likeliest choice under Gumbel noise is a sample
-            deviation = torch.ones(0) if head.log_deviation is None else head.log_deviation.exp()
-            spread = torch.cat([torch.ones(options), deviation])
-            chosen = distribution + spread * read("exploration", torch.zeros_like(distribution))
-        sample = head.sample(chosen, greedy=True)
+        distribution = head(_finite(self.method.read_out(features)), mask)
+        if "sample_with" in vars(type(head)):
+            sample = head.sample_with(distribution, read("exploration", torch.zeros(1, 1, head.size)))
+        else:
+            sample = head.sample(distribution, greedy=True)
         if self.actor.last_action:
             outputs["next_memory_action"] = head.encode(sample)
         return outputs | {"distribution": distribution, "action": head.to_env(sample).float()}

@@ -9,6 +9,7 @@ from hetnet.policies.encoders import Encoder
 from hetnet.policies.methods.method import Method
 from hetnet.settings.config import Config
 from hetnet.settings.plugins import build, find_plugin
+from hetnet.system.errors import BadInputError
 from hetnet_envs.team import Team
 
 
@@ -36,6 +37,8 @@ def find_plugins(config: Config, untrusted: frozenset[str] = frozenset(), **give
 
 
 def assemble(team: Team, plugins: Plugins, config: Config) -> Algorithm:
+    if reason := plugins.algo.refusal(team, config):
+        raise BadInputError(f"algo {config.algo} {reason}")
     actor = Actor(team, plugins.parts, config)
 
     def make_critic() -> Critic:

@@ -20,7 +20,8 @@ PASSED_OVER = {"progress", *vars(nn.Module())} - {"training"}
 
 
 def may_record(algorithm: Algorithm) -> bool:
-    if algorithm.settings.rollout_steps > MOST_STEPS or algorithm.updates_per_batch > MOST_UPDATES:
+    updates = algorithm.update_period or algorithm.updates_per_batch
+    if algorithm.settings.rollout_steps > MOST_STEPS or updates > MOST_UPDATES:
         return False
     return can_record(algorithm, Algorithm, Critic)
 

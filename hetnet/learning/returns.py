@@ -55,6 +55,17 @@ def generalized_advantages(
     return sum_backward(delta, carry=gamma * gae_lambda * ~(terminated | truncated))
 
 
+def lambda_returns(
+    reward: Tensor, next_value: Tensor, terminated: Tensor, goes_on: Tensor, gamma: float, td_lambda: float
+) -> Tensor:
+    """Peng and Williams (1996): G_t = r_t + gamma [(1 - lambda) V_t+1 + lambda G_t+1].
+
+    Where the next step's return is not known (`goes_on` is false), V_t+1 stands for it. After a termination both are 0.
+    """
+    carried = td_lambda * (goes_on & ~terminated)
+    return sum_backward(reward + gamma * (1 - carried) * torch.where(terminated, 0, next_value), gamma * carried)
+
+
 def centred_on_return_to_go(earned: Tensor, reward: Tensor, active: Tensor, elapsed: Tensor) -> Tensor:
     """With no discount, a reward at step t is part of t + 1 returns, so the mean return is that of (t + 1) r_t.
 

@@ -15,11 +15,13 @@ from hetnet.learning.assembly import Plugins, assemble, find_plugins
 from hetnet.learning.collector import Collector, Counts
 from hetnet.learning.optimizers import OPTIMIZERS
 from hetnet.learning.recordable import fingerprint, may_record
+from hetnet.learning.replay_buffer import share_out
 from hetnet.learning.running_sums import RunningSums
 from hetnet.learning.updates import Totals, Update, total_loss
 from hetnet.learning.upgrade import upgrade_training_state
 from hetnet.parallel.flat import FlatParameters
 from hetnet.parallel.protocol import SUMS, Collected, Gradient, Learner, SharedState, Stat, Sums
+from hetnet.parallel.shared_memory import Allocate
 from hetnet.playing.environment import make_environment
 from hetnet.playing.opposed import Opposed
 from hetnet.playing.players import Lineup, Script
@@ -102,6 +104,7 @@ class Trainer(Learner):
         self.optimizer = OPTIMIZERS[config.optimizer].make(self.params, config.lrate)
         self.max_grad_norm = config.max_grad_norm
         self.updates_per_batch = self.algorithm.updates_per_batch
+        self._distinct_updates = min(self.updates_per_batch, self.algorithm.update_period or self.updates_per_batch)
         self.collector = Collector(self.env, self.actor, self.device, config)
         self._sums = RunningSums(self.algorithm)
         self._programs, self._fingerprint = native.Programs(), list[Any]()
@@ -138,7 +141,7 @@ class Trainer(Learner):
         }
 
     def run_batch(self, epoch: int) -> tuple[Any, Stat]:
-        self._prepare_environment(epoch)
+        self._before_rollout(epoch)
         played = self._play()
         return played.batch, self._stat(played)
 
@@ -158,15 +161,16 @@ class Trainer(Learner):
         if not self.replays:
             self._programs.clear()
             return super().collect(epoch, flat)
-        self._prepare_environment(epoch)  # first, since a curriculum may change what a recording relies on
+        self._before_rollout(epoch)  # first, since a curriculum may change what a recording relies on
         present = [id(flat), *fingerprint(self.algorithm, self.collector)]
-        if present != self._fingerprint or len(self._programs) != 2 + self.updates_per_batch:
+        if present != self._fingerprint or len(self._programs) != 2 + self._distinct_updates:
             self._programs, self._fingerprint = native.Programs(), present
         played, carried = self._programs.run("play", self._play_from, self._carried())
         self._carry(carried)
         return Collected(self._stat(played), partial(self._replayed_gradients, played.batch, flat))
 
-    def _prepare_environment(self, epoch: int) -> None:
+    def _before_rollout(self, epoch: int) -> None:
+        self.algorithm.before_rollout()
         self.env.set_epoch(epoch)
         if self.reset_options:
             self.env.set_options(self.reset_options)
@@ -192,7 +196,8 @@ class Trainer(Learner):
             flat.gather_gradients()
             return totals
 
-        return self._reported((run(index, next_update) for index in range(self.updates_per_batch)), pooled)
+        keys = (index % self._distinct_updates for index in range(self.updates_per_batch))
+        return self._reported((run(key, next_update) for key in keys), pooled)
 
     def _carried(self) -> tuple[Any, ...]:
         return self.collector.carried, self.algorithm.worker_state()
@@ -254,6 +259,7 @@ class Trainer(Learner):
             "collector": self.collector.state_dict(),
             "algorithm": self.algorithm.worker_state(),
             "pool": self._pool.state_dict() if self._pool else None,
+            "replay": self.algorithm.replay_buffer and self.algorithm.replay_buffer.state_dict(),
         }
 
     def load_worker_state(self, state: dict[str, Any] | None) -> None:
@@ -263,11 +269,28 @@ class Trainer(Learner):
         self.algorithm.reset(self.env.num_envs)
         if self._pool and state and state.get("pool"):
             self._pool.load_state_dict(state["pool"])
+        if state and state.get("replay"):
+            self.inherit(state["replay"])
         if state is not None and state["copies"] == self.env.num_envs:
             if state["collector"] is not None and self.collector.load_state_dict(state["collector"]):
                 self._unplayed_options = None
             if state["algorithm"]:
                 self.algorithm.load_worker_state(state["algorithm"])
+
+    def share_out(self, states: list[dict[str, Any]], count: int) -> list[Any]:
+        return share_out([state["replay"] for state in states if state.get("replay")], count)
+
+    def inherit(self, inheritance: Any) -> None:
+        if self.algorithm.replay_buffer:
+            self.algorithm.replay_buffer.load_state_dict(inheritance)
+            self._programs.clear()  # they read the buffer where it was
+
+    def use_lasting_memory(self, allocate: Allocate) -> None:
+        if self.algorithm.replay_buffer:
+            self.algorithm.replay_buffer.allocate = allocate
+
+    def after_step(self) -> None:
+        self.algorithm.after_step()
 
     def upgrade(self, state: dict[str, Any]) -> dict[str, Any]:
         return upgrade_training_state(state, self.params, self.collector)

@@ -1,14 +1,15 @@
 """`Update`: what an algorithm asks of one optimizer step, and the loss and logs that follow from it."""
 
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import torch
 from torch import Tensor
 
 from hetnet.parallel.protocol import Gradient, Stat
 from hetnet.policies.channel.messages import NOTHING
+from hetnet.settings.groups import LearningSettings
 
 HEADLINE_TERMS = ("policy_loss", "value_loss", "entropy", "approx_kl")  # these have keys of their own in the metrics
 
@@ -24,6 +25,32 @@ class Update(NamedTuple):
     @property
     def steps(self) -> int:
         return self.active.shape[0] * self.active.shape[1]
+
+
+def sitting_out(active: Tensor) -> Update:
+    """For a worker that has no share in an update."""
+    return Update({}, active[:, :0])
+
+
+class Copies(Protocol):
+    @property
+    def active(self) -> Tensor: ...
+
+    def select(self, copies: Tensor) -> Self: ...
+
+
+Batch = TypeVar("Batch", bound=Copies)
+
+
+def minibatches(batch: Batch, settings: LearningSettings) -> Iterator[Batch | None]:
+    """Each is a choice of copies, so that memory runs through each one's steps in order. Some may be None."""
+    for _ in range(settings.ppo_epochs):
+        if settings.minibatches == 1:
+            yield batch
+            continue
+        order = torch.randperm(batch.active.shape[1], device=batch.active.device)
+        for copies in order.tensor_split(settings.minibatches):
+            yield batch.select(copies) if len(copies) else None
 
 
 class Totals(NamedTuple):

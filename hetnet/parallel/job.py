@@ -90,9 +90,10 @@ class Job:
         on_close(self._close_learner)
         self.sums = machines.copy_leader_(torch.tensor(master.learner.sums())).numpy()
         master.flat.write(machines.copy_leader_(master.flat.read()))
-        self.buffers = Buffers({"parameters": ((master.flat.size,), master.flat.dtype), **layout(self)})
+        shared = {"parameters": ((master.flat.size,), master.flat.dtype), **layout(self)}
+        self.buffers = Buffers(shared, config.nprocesses)
         on_close(self.buffers.close)
-        master.attach(self.buffers, 0)
+        master.attach(self.buffers, 0, self.buffers.slot_files[0].fileno())
         local = LocalWorker(master, self.streams) if takes_share else None
         self.pool = Pool(config, spec, infos, local, self.buffers, self.folder)
         on_close(self.pool.close)

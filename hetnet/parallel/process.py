@@ -126,3 +126,6 @@ class MultiProcessWorker(Subprocess):
     ) -> None:
         target = partial(serve, spec=spec, info=info, layout=buffers.layout, slot=slot)
         super().__init__(target, timeout, folder or Path.cwd(), buffers.fileno())
+        with suppress(OSError), socket.socket(fileno=os.dup(self.fileno())) as near:  # a death shows in `receive`
+            near.setblocking(True)
+            socket.send_fds(near, [b"."], [buffers.slot_files[slot].fileno()])

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hetnet.parallel.flat import FlatParameters
+from hetnet.parallel.shared_memory import Allocate
 from hetnet.system.errors import BadInputError
 
 Stat = dict[str, Any]
@@ -89,6 +90,19 @@ class Learner(ABC):
 
     def load_worker_state(self, state: dict[str, Any] | None) -> None:  # noqa: B027
         """With None, start afresh."""
+
+    def share_out(self, states: list[dict[str, Any]], count: int) -> list[Any]:
+        """For each of `count` workers that start afresh, what it can `inherit` from other workers' states."""
+        return [None] * count
+
+    def inherit(self, inheritance: Any) -> None:  # noqa: B027
+        """Take a part of `share_out`."""
+
+    def use_lasting_memory(self, allocate: Allocate) -> None:  # noqa: B027
+        """A worker that replaces this one, and asks `allocate` for the same layout, finds what this one left there."""
+
+    def after_step(self) -> None:  # noqa: B027
+        """The optimizer has stepped. Changes to the parameters made here are shared along with its own."""
 
     def upgrade(self, state: dict[str, Any]) -> dict[str, Any]:
         """A strategy's `state_dict`, perhaps from an earlier release, in today's form."""

@@ -4,13 +4,14 @@ import math
 import mmap
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import IO
 
 import torch
 from torch import Tensor
 
 Layout = Mapping[str, tuple[tuple[int, ...], torch.dtype]]
+Allocate = Callable[[Layout], dict[str, Tensor]]
 ALIGNMENT = 64
 
 
@@ -31,14 +32,16 @@ def map_buffers(layout: Layout, file: int) -> dict[str, Tensor]:
 
 
 class Buffers(dict[str, Tensor]):
-    """Zeroed tensors that last for the whole run."""
+    """Zeroed tensors that last for the whole run, and for each slot an empty file that outlasts its workers."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, slots: int) -> None:
         self.layout, self._file = layout, memory_file()
+        self.slot_files = [memory_file() for _ in range(slots)]
         super().__init__(map_buffers(layout, self.fileno()))
 
     def fileno(self) -> int:
         return self._file.fileno()
 
     def close(self) -> None:
-        self._file.close()
+        for file in (self._file, *self.slot_files):
+            file.close()

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from hetnet.parallel.flat import FlatParameters
 from hetnet.parallel.memory_peaks import MemoryUse, take_memory_use
 from hetnet.parallel.protocol import Collected, Gradient, SharedState, Stat, as_learner
 from hetnet.parallel.schedules import SCHEDULES, Clock
+from hetnet.parallel.shared_memory import map_buffers
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import WorkerInfo
 from hetnet.system.randomness import random_state, seed_worker, set_random_state
@@ -57,10 +59,11 @@ class Worker:
         self._collected: Collected | None = None
         self._gradients: Iterator[Gradient] | None = None
 
-    def attach(self, buffers: dict[str, Tensor], slot: int) -> None:
+    def attach(self, buffers: dict[str, Tensor], slot: int, slot_file: int) -> None:
         if (expected := len(buffers["parameters"])) != self.flat.size:
             raise BadInputError(f"trainer_maker made {self.flat.size} parameters here, but {expected} in the master")
         self.buffers, self.slot = buffers, slot
+        self.learner.use_lasting_memory(partial(map_buffers, file=slot_file))
 
     def execute(self, command: Command) -> Reply:
         value = command.run(self)
@@ -94,6 +97,7 @@ class Worker:
                 for param in self.learner.params:
                     param.grad = None if param.grad is None else param.grad.to_sparse(1)
             self.learner.optimizer.step()
+            self.learner.after_step()
         return norm
 
 
@@ -125,12 +129,15 @@ class LoadState(Command):
 
     restarts: int
     state: dict[str, Any] | None
+    inheritance: Any = None  # its part of `Learner.share_out`
 
     def run(self, worker: Worker) -> None:
         worker.info = replace(worker.info, restarts=self.restarts)
         seed_worker(worker.info, worker.seed)
         state = snapshot(self.state)
         worker.learner.load_worker_state(state and state["learner"])
+        if self.inheritance is not None:
+            worker.learner.inherit(self.inheritance)
         if state is not None:
             set_random_state(state["random"], worker.flat.device)
             if state["optimizer"] is not None:

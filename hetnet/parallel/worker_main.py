@@ -1,6 +1,8 @@
 """The life of a worker subprocess."""
 
+import os
 import pickle
+import socket
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -24,8 +26,12 @@ def serve(pipe: Connection, shared_memory: int, *, spec: bytes, info: WorkerInfo
     torch.set_num_threads(1)
     worker = None
     try:
+        with socket.socket(fileno=os.dup(pipe.fileno())) as far:
+            far.setblocking(True)
+            _, [slot_file], *_ = socket.recv_fds(far, 1, 1)
+        os.set_inheritable(slot_file, False)
         worker = Worker(pickle.loads(spec), info)
-        worker.attach(map_buffers(layout, shared_memory), slot)
+        worker.attach(map_buffers(layout, shared_memory), slot, slot_file)
         pipe.send_bytes(pickle.dumps(Reply(None, take_memory_use())))
         while command := pickle.loads(pipe.recv_bytes()):
             pipe.send_bytes(cloudpickle.dumps(worker.execute(command)))

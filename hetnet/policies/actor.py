@@ -19,7 +19,7 @@ from hetnet.policies.channel.radio import Radio, RadioState
 from hetnet.policies.communication import Account, Communicated, Mode, Steps, communicate
 from hetnet.policies.encoders import Embedding, Encoder
 from hetnet.policies.heads import ActionHead
-from hetnet.policies.methods.method import Method, uses_channel
+from hetnet.policies.methods.method import Method, reads_memory, uses_channel
 from hetnet.policies.normalizer import Measured
 from hetnet.settings.groups import ActorSettings
 from hetnet.settings.plugins import build
@@ -146,6 +146,17 @@ class Actor(nn.Module):
     def features(self, observation: Observation, memory: Memory) -> list[Tensor]:
         """Each class's `[1, envs, agents, features]` at a step that is not taken."""
         return self._step(observation, memory)[1].features
+
+    def peek(self, observation: Observation, memory: Memory) -> Outputs:
+        """What it would compute at a step that is not taken."""
+        inputs, result, _ = self._step(observation, memory)
+        return self._outputs(result, inputs)
+
+    def worth_keeping(self, hidden: Any) -> Any:
+        """A hidden state, without the part that a method with `--memory none` never reads."""
+        if isinstance(hidden, Delayed):
+            return hidden._replace(memory=self.worth_keeping(hidden.memory))
+        return hidden if reads_memory(self.method) else hidden[..., :0]
 
     def replay(self, inputs: Inputs, hidden: Any) -> Outputs:
         """Compute recorded steps again with the present weights."""

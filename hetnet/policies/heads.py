@@ -67,6 +67,14 @@ class ActionHead(nn.Module):
             columns.append(means if greedy else means + noise)
         return columns[0] if len(columns) == 1 else torch.cat(columns, -1)
 
+    def sample_with(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """`sample` as a plain function, for export. `[..., size]` noise is Gumbel for options and normal for numbers.
+
+        A subclass that does not define this again acts only greedily once exported.
+        """
+        deviation = torch.ones(0) if self.log_deviation is None else self.log_deviation.exp()
+        return self.sample(outputs + torch.cat([torch.ones(sum(self.choices)), deviation]) * noise, greedy=True)
+
     def score(self, outputs: Tensor, sample: Tensor) -> tuple[Tensor, Tensor]:
         """The sample's log probability and the distribution's entropy, each summed over the columns."""
         logits, means = self._parts(outputs)

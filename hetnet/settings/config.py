@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from pydantic import PrivateAttr, ValidationError
 
 from hetnet.settings import groups, reference
+from hetnet.settings.defaults import tuned_defaults
 from hetnet.settings.plugins import KINDS, name_of
 from hetnet.settings.scenario import SELF_PLAY, curriculum_at
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
 from hetnet.system.errors import BadInputError
 from hetnet.system.resources import machine_count, usable_cpus
 from hetnet_envs.support.errors import explain, refuse_unknown
-from hetnet_envs.tasks import TASK_OPTIONS, is_batched, task_options
+from hetnet_envs.tasks import TASK_OPTIONS, task_options
 
 Settings = dict[str, Any]
 TASK_OPTION_NAMES = tuple(dict.fromkeys(name for task in TASK_OPTIONS.values() for name in task.model_fields))
@@ -180,9 +181,8 @@ def _still_apply(options: Settings, old: str, new: str) -> Settings:
 
 
 def _defaults(given: Settings) -> Settings:
-    """The defaults that depend on the machine or the environment."""
-    name = str(given.get("env_name", "predator_capture"))
-    defaults = {} if name in TASK_OPTIONS else groups.VMAS_DEFAULTS if is_batched(name) else groups.OUTSIDE_DEFAULTS
+    """The defaults that depend on the machine or on other settings."""
+    defaults = tuned_defaults(given)
     if given.get("sides"):  # in a game, the clock is one of the rules
         defaults = defaults | {"finite_horizon": True}
     if "eval_episodes" in given:

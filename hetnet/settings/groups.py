@@ -191,7 +191,7 @@ class LearningSettings(Declared):
     """Learning"""
 
     algo: str = setting("ppo", f"the learning algorithm: {choices('algo')}")
-    algo_args: dict[str, Any] = setting({}, "keyword arguments of a module:Class algorithm")
+    algo_args: dict[str, Any] = setting({}, "the algorithm's keyword arguments")
     optimizer: Literal["adam", "soap", "rmsprop", "sgd"] = setting("adam", "the optimizer")
     lrate: float = setting(3e-3, "learning rate at the start", gt=0, le=100)
     lr_schedule: Literal["constant", "linear", "cosine", "inverse_power"] | None = setting(
@@ -209,8 +209,22 @@ class LearningSettings(Declared):
     worst_ratio: float = setting(0.0, "0 learns from that reward, 1 from the team's lowest at each step", ge=0, le=1)
     comm_cost: float = setting(0.0, "taken from the reward that an agent learns from, for each bit it sends", ge=0)
     clip_ratio: float = setting(0.2, "PPO's clipping range", gt=0)
-    ppo_epochs: int = setting(1, "PPO's passes over a batch", ge=1, le=100)
-    minibatches: int = setting(4, "PPO's updates in each pass", ge=1, le=1024)
+    ppo_epochs: int = setting(1, "passes over a batch, of PPO and of Q-learning without replay", ge=1, le=100)
+    minibatches: int = setting(4, "updates in each pass", ge=1, le=1024)
+    replay_steps: int = setting(
+        0, "steps that replay keeps in the whole run; 0 learns from fresh rollouts", ge=0, le=10**10
+    )
+    replay_batch: int = setting(
+        256, "steps drawn from replay for an update, in whole rollouts of a copy", ge=1, le=10**8
+    )
+    replay_updates: int = setting(1, "updates from replay for each batch that is played", ge=1, le=10**5)
+    target_rate: float = setting(0.01, "with replay, how far the target networks move at each update", gt=0, le=1)
+    td_lambda: float = setting(0.7, "lambda of the returns that action values learn; 0 is one step", ge=0, le=1)
+    epsilon: float = setting(
+        1.0, "at the start, the chance of a random action, or the deviation of DDPG's noise", ge=0, le=1
+    )
+    epsilon_final: float = setting(0.05, "what it falls to, linearly", ge=0, le=1)
+    epsilon_share: float = setting(0.2, "the share of the run over which it falls", gt=0, le=1)
     max_grad_norm: float = setting(1.0, "clip the gradient to this norm; 0 is no clipping", ge=0)
     precision: Literal["fp32", "bf16", "auto"] = setting(
         "fp32", "of the factors in hidden layers' products; auto is bf16 where the CPU has instructions for it"
@@ -315,32 +329,6 @@ GROUPS = (
     WorkerSettings,
     RunSettings,
 )
-
-# An outside environment steps in Python, one copy at a time, so each of its steps is used more.
-OUTSIDE_DEFAULTS: dict[str, Any] = {
-    "num_envs": 128,
-    "rollout_steps": 8,
-    "total_steps": 500_000,
-    "lrate": 3e-3,
-    "gamma": 0.98,  # CartPole can stall at 0.97, and Pendulum at 0.99
-    "entr_final": 0.0,
-    "ppo_epochs": 2,
-    "encoder_layers": 2,
-    "critic": "separate",  # one that shares the memory learns to count steps, and then misses what went wrong
-    "critic_state": True,
-    "normalize_observations": True,
-    "eval_every": 20,
-    "eval_episodes": 16,
-    "closing_seconds": 30.0,
-}
-VMAS_DEFAULTS: dict[str, Any] = OUTSIDE_DEFAULTS | {
-    "num_envs": 256,
-    "rollout_steps": 16,
-    "lrate": 2e-3,
-    "gamma": 0.97,
-    "total_steps": 1_500_000,
-    "eval_episodes": 200,
-}
 
 # These say how a run is carried out and watched, not which experiment it is.
 OPERATIONAL = (

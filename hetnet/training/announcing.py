@@ -27,7 +27,7 @@ class Announcer:
     def start(self, strategy: Strategy) -> None:
         config = self.config
         verb = f"Resuming at step {strategy.steps:,}:" if strategy.steps else "Training"
-        print(f"{verb} {config.model} on {config.env_name} in {self.run_dir}")
+        print(f"{verb} {config.model} with {config.algo} on {config.env_name} in {self.run_dir}")
         print(f"Classes: {strategy.trainer.env.team}. Workers: {config.nprocesses} on {config.device}")
         for side, members in strategy.trainer.env.team.sides.items():
             player = f" ({config.opponents[side]})" if side in config.opponents else ""

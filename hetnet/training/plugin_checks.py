@@ -168,6 +168,7 @@ def check_updates(algorithm: Algorithm, plugins: Plugins, env: TeamEnv) -> None:
     collector = Collector(env, algorithm.actor, torch.device("cpu"), config)
     collector.reset(0)
     algorithm.reset(env.num_envs)
+    algorithm.before_rollout()
     with torch.set_grad_enabled(algorithm.keeps_graph):
         rollout, _ = collector.collect_rollout(config.rollout_steps)
     with blaming(config, plugins, "fails", plugins.algo):

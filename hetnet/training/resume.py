@@ -2,15 +2,24 @@
 
 import logging
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hetnet.learning.trainer import Start
 from hetnet.playing.players import Script
-from hetnet.runs.checkpoints import Checkpoint, find_checkpoint, newest_checkpoint
+from hetnet.runs.checkpoints import (
+    Checkpoint,
+    DamagedCheckpoint,
+    find_checkpoint,
+    newest_checkpoint,
+    numbered_checkpoints,
+    read_checkpoint,
+)
 from hetnet.runs.folder import holds_run, read_metrics, read_settings
 from hetnet.settings import groups
 from hetnet.settings.config import Config, Settings, overlay, read_layer
+from hetnet.settings.defaults import tuned_names
 from hetnet.settings.plugins import KINDS
 from hetnet.system.errors import BadInputError
 
@@ -67,6 +76,11 @@ def plan_new(config: Config) -> Plan:
     inherited = {name: loaded.settings[name] for name in names}
     if not inherited.get("age_input"):  # its weights start at zero, so a team that first meets a delay can take it on
         inherited.pop("age_input", None)
+    if config.given().get("algo", inherited["algo"]) != inherited["algo"]:  # what was tuned for one is not for another
+        tuned = tuned_names(config.algo) | tuned_names(inherited["algo"])
+        inherited = {
+            name: it for name, it in inherited.items() if name not in tuned & {*groups.LearningSettings.model_fields}
+        }
     retuned = _retuned(config, loaded.settings) - {"optimizer"}
     given = _without(config.given(), retuned, f"{config.load} keeps its own {', '.join(sorted(retuned))}")
     return _plan(config, Config(**overlay(inherited, given)))._replace(loaded=loaded)
@@ -98,8 +112,19 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
                 f"{name} is {getattr(after, name)!r}, but the run in {run_dir} has {getattr(before, name)!r} and a "
                 "resumed run must keep it; start a new run with --load to change it"
             )
+    if resumed and after.replay_steps and not resumed.training["workers"]:
+        resumed.training["earlier_workers"] = _earlier_workers(run_dir)
     loaded = find_checkpoint(after.load) if resumed is None and after.load else None
     return _plan(config, after)._replace(resumed=resumed, loaded=loaded)
+
+
+def _earlier_workers(run_dir: Path) -> list[Any]:
+    """A checkpoint that was saved after a failure has no workers' states, so replay comes from the one before."""
+    for path in numbered_checkpoints(run_dir):
+        with suppress(DamagedCheckpoint):
+            if workers := read_checkpoint(path).training["workers"]:
+                return list(workers)
+    return []
 
 
 def _require_young(run_dir: Path) -> None:

@@ -24,7 +24,9 @@ from hetnet.native import on_host
 from hetnet.policies.actor import Inputs, Outputs
 from hetnet.policies.by_class import by_agent, split
 from hetnet.policies.normalizer import Measured
+from hetnet.settings.config import Config
 from hetnet_envs.support.records import concatenate, map_tensors
+from hetnet_envs.team import Team
 
 # Of the returns' deviation. Once a task is solved, advantages are mostly noise, which must not be blown up to size 1.
 LEAST_ADVANTAGE_SCALE = 0.1
@@ -64,6 +66,12 @@ class ActorCritic(Algorithm):
         team = self.actor.team
         self.value_scale = ValueScale(team, shared=self.critic.value_of == "team" and len(team.sides) < 2)
         self._earned, self._entropy_weight = torch.zeros(()), self._annealed_entropy_weight()
+
+    @classmethod
+    def refusal(cls, team: Team, settings: Config) -> str | None:
+        if settings.replay_steps:
+            return "learns from fresh rollouts alone, so replay_steps must be 0; for replay, use --algo qmix or masac"
+        return None
 
     def reset(self, num_envs: int) -> None:
         self._earned = torch.zeros(num_envs, len(self.actor.team.agents))

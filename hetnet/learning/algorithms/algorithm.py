@@ -6,13 +6,16 @@ from typing import Any
 from torch import Tensor, nn
 
 from hetnet.learning.collector import Rollout
+from hetnet.learning.replay_buffer import ReplayBuffer
 from hetnet.learning.updates import Update
 from hetnet.policies.actor import Actor
 from hetnet.policies.critics.critic import Critic
 from hetnet.policies.heads import ActionHead
 from hetnet.policies.normalizer import Measured
 from hetnet.settings.config import Config
+from hetnet.system.errors import BadInputError
 from hetnet_envs.interface import Observation
+from hetnet_envs.team import Team
 
 
 class Algorithm(nn.Module):
@@ -25,6 +28,8 @@ class Algorithm(nn.Module):
     keeps_graph = False  # the rollout's outputs keep their graph, which serves one update
     reads_state = False  # it needs `observation.state`
     updates_per_batch = 1  # how many `updates` yields; workers in lockstep must agree on it
+    update_period: int | None = None  # if updates this far apart run the same code, they share a recording
+    replay_buffer: ReplayBuffer | None = None  # the trainer saves it, and keeps it where it outlasts the worker
 
     def __init__(self, actor: Actor, make_critic: Callable[[], Critic], settings: Config) -> None:
         super().__init__()
@@ -34,6 +39,17 @@ class Algorithm(nn.Module):
     def progress(self) -> float:
         """The share of the run's steps that is done."""
         return self.actor.progress
+
+    @classmethod
+    def refusal(cls, team: Team, settings: Config) -> str | None:
+        """Why it cannot train this team with these settings, and what to use. The text follows its name."""
+        return None
+
+    def before_rollout(self) -> None:
+        """The place to anneal something."""
+
+    def after_step(self) -> None:
+        """The optimizer has stepped. Changes to the parameters made here reach every worker."""
 
     def reset(self, num_envs: int) -> None:
         """This worker's copies are about to start afresh."""
@@ -74,3 +90,8 @@ class Algorithm(nn.Module):
 
     def load_worker_state(self, state: dict[str, Any]) -> None:
         """Not called for a worker that starts afresh."""
+
+
+def require_within(name: str, value: float, least: float, most: float) -> None:
+    if not (isinstance(value, int | float) and least <= value <= most):
+        raise BadInputError(f"algo_args has {name}={value!r}, but it must be from {least:g} to {most:g}")

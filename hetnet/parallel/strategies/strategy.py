@@ -126,10 +126,13 @@ class Strategy(ABC):
         master.learner.adopt(self.job.shared_state(0))
         pool.renew(range(self.config.nprocesses), self.job.save_command)
         exact = len(state["workers"]) == master.info.count and state["device"] == master.flat.device.type
+        saved = state["workers"] if exact else [None] * master.info.count
+        others = [] if exact else state["workers"] or state.get("earlier_workers", [])
+        shares = master.learner.share_out([it["learner"] for it in others if it], master.info.count)
         commands = {}
         for slot, worker in enumerate(pool.workers):
             worker.info = replace(worker.info, restarts=state["restarts"] + 1)
-            commands[slot] = LoadState(worker.info.restarts, state["workers"][worker.info.rank] if exact else None)
+            commands[slot] = LoadState(worker.info.restarts, saved[worker.info.rank], shares[worker.info.rank])
         pool.ask(commands)
 
     def quit(self) -> None:

@@ -29,10 +29,13 @@ class Clock(nn.Module):
 
     def forward(self, elapsed: Tensor) -> Tensor | None:
         """`[time, envs, 1, width]`"""
-        if not self.runs:
-            return None
-        scales = 4.0 ** torch.arange(TIME_SCALES, device=elapsed.device)
-        return (2 * (-elapsed[..., None, None] / scales).exp() - 1).to(self.weight) @ self.weight
+        return time_features(elapsed[..., None]).to(self.weight) @ self.weight if self.runs else None
+
+
+def time_features(elapsed: Tensor) -> Tensor:
+    """`[..., TIME_SCALES]`"""
+    scales = 4.0 ** torch.arange(TIME_SCALES, device=elapsed.device)
+    return 2 * (-elapsed[..., None] / scales).exp() - 1
 
 
 def value_layer(width: int, settings: Config) -> Linear:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from hetnet.policies.by_class import ByClass, join, split
-from hetnet.policies.cells import CELLS
+from hetnet.policies.cells import CELLS, Cell
 from hetnet.policies.channel.messages import Inbox, Message
 from hetnet.policies.channel.noise import Noise
 from hetnet.policies.channel.released import Channel
@@ -106,3 +106,9 @@ class Method(nn.Module):
 
 def uses_channel(method: type[Method]) -> bool:
     return method.communicate is not Method.communicate or method.forward is not Method.forward
+
+
+def reads_memory(method: Method) -> bool:
+    if method.feeds_memory or uses_channel(type(method)) or type(method).remember is not Method.remember:
+        return True
+    return type(method.cell if method.shared_cell else method.cells[0]) is not Cell
