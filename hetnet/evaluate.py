@@ -92,9 +92,9 @@ def _play_each_other(given: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _print_figures(summary: dict[str, Any]) -> None:
     by_class = {f"class_return of {name}": value for name, value in summary.pop("class_return").items()}
-    for name, value in (flat_figures(summary) | by_class).items():
-        if value is not None:
-            print(f"{name:<27} {value:.6g}")
+    figures = {name: value for name, value in (flat_figures(summary) | by_class).items() if value is not None}
+    for name, value in figures.items():
+        print(f"{name:<{max(27, *map(len, figures))}} {value:.6g}")
 
 
 def main(words: Sequence[str]) -> int:

@@ -35,6 +35,7 @@ def main(words: Sequence[str]) -> int:
     policy = load_policy(given.pop("run"), **take_loading(given), **channel)
     team = team_under(policy, env, given) if env or given else policy.team
     split = SplitPolicy(policy, team)
+    print(f"Exporting {split.team} and checking the result, which takes some seconds for each class", flush=True)
     manifest, team = export(split, folder), split.team
     print(f"Exported {team} as policy {manifest['policy']:08x} to {out}. Its agents act as the torch policy does.")
     print(f"Agents: {', '.join(team.agents)}")

@@ -135,3 +135,12 @@ class Deaf(Windy):
 def test_an_environment_that_cannot_take_it_is_refused(env, message):
     with pytest.raises(hetnet.BadInputError, match=message):
         hetnet.check_env(env, curriculum={"wind": "0:1"})
+
+
+def test_evaluation_changes_only_the_options_that_it_names(caplog):
+    settings = TINY | {"total_steps": 32, "info_metrics": {"wind": "last", "rain": "last"}}
+    policy = hetnet.fit(env=Windy, curriculum={"wind": "0:2", "rain": "0:3"}, **settings).policy
+    assert hetnet.evaluate_policy(policy, 2, curriculum={"wind": 7})["info"] == {"wind": 7, "rain": 3}
+    assert not caplog.text
+    hetnet.evaluate_policy(policy, 2, curriculum={"wnid": 7})
+    assert "names wnid, but the run was trained with wind, rain" in caplog.text

@@ -1,15 +1,17 @@
+import io
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import hetnet
 import hetnet_envs
 from hetnet import evaluate
 from hetnet.evaluation.episodes import open_evaluation, play_episodes
+from hetnet.evaluation.filming import film
 from networks import scramble
 from processes import TINY
 from processes import run as run_process
@@ -151,3 +153,19 @@ def test_native_prints_stay_out_of_the_json():
     result = run_process("-m", "hetnet.evaluate", "run", "--env_name", "simulators:Native", "--episodes", 1, "--json")
     assert json.loads(result.stdout)["team_return"] == 5
     assert set(result.stderr.split()) == {"written", "buffered", "child", "unloading"}
+
+
+class Brightening(Constant):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 5}  # noqa: RUF012
+    render_mode = "rgb_array"
+
+    def render(self):
+        return np.full((4, 4, 3), 50 * self.time, np.uint8)
+
+
+@pytest.mark.parametrize("frames", [6, 8])
+def test_an_outside_recording_shows_each_ending_at_the_declared_speed(frames):
+    policy = hetnet.fit(env=Brightening, **TINY, total_steps=32).policy
+    with Image.open(io.BytesIO(film(policy, 2, None, {}, 0, max_frames=frames))) as video:
+        seen = [(it.convert("L").getpixel((0, 0)), it.info["duration"]) for it in ImageSequence.Iterator(video)]
+    assert seen == ([(50 * time, 200 if time < 5 else 1200) for time in range(6)] * 2)[:frames]

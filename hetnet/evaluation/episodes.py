@@ -87,7 +87,12 @@ def open_evaluation(
     source, copies, lineup = named or config.env_name, min(episodes, max_copies), policy._lineup
     if "opponents" in changes:
         lineup = lineup._replace(scripts=given_scripts(changes["opponents"]))
-    options = {**policy._options, **curriculum_at(config.curriculum, 1)}
+    trained = {**policy._options, **curriculum_at(policy.config.curriculum, 1)}
+    options = trained | curriculum_at(config.curriculum, 1)
+    if trained and (unknown := [name for name in options if name not in trained]):
+        logging.getLogger("hetnet").warning(
+            "warning: curriculum names %s, but the run was trained with %s", ", ".join(unknown), ", ".join(trained)
+        )
     with opened("the evaluation", config, source, copies, named is not None, options, lineup, policy.device) as made:
         _require_trained(policy.team, made.team)
         actor = policy.actor_for(made.team, config)

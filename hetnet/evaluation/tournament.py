@@ -54,7 +54,8 @@ def tables(matches: Sequence[Match], players: Sequence[str]) -> str:
     note = (
         f"The side's return per agent and any success rate, with 95% intervals over {matches[0]['episodes']} episodes."
     )
-    return "\n".join([*lines, "", note])
+    gaps = ["- marks a match in which a run would play a side that it has not trained."]
+    return "\n".join([*lines, "", note, *(gaps if any("-" in line.split() for line in lines) else [])])
 
 
 def _cell(match: Match) -> str:

@@ -10,6 +10,7 @@ from hetnet.experiments.outcomes import LOG, OUTCOME, is_trial, read_outcome
 from hetnet.runs.figures import flat_figures
 from hetnet.runs.folder import CONFIG, METRICS, Line, latest_with_episodes, read_metrics, read_settings
 from hetnet.settings.config import Config, Settings
+from hetnet.settings.defaults import tuned_names
 from hetnet.settings.groups import OPERATIONAL
 from hetnet.settings.plugins import KINDS
 from hetnet.settings.scenario import curriculum_at
@@ -99,8 +100,7 @@ def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], list[LeftOut
             log.warning(
                 "warning: runs on %s are taken for one task; a named factory would tell them apart", config.env_name
             )
-        options = config.env_args | _game(config)
-        task = f"{config.env_name} ({describe_settings(options)})" if options else config.env_name
+        task = _title(config)
         reductions = {pair for run in members for pair in run.config.info_metrics.items()}
         if len(reductions) > len(dict(reductions)):
             listing = ", ".join(sorted(map("=".join, reductions)))
@@ -108,7 +108,9 @@ def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], list[LeftOut
         varied = _varied_on_purpose(members)
         methods = _partition(members, [_method(run.config) | run.config.model_dump(include=varied) for run in members])
         every = [settings for settings, _ in methods]
-        groups = [Group(_label(settings, every), _one_for_each_seed(seeds)) for settings, seeds in methods]
+        groups = [
+            Group(_label(settings, every, config.env_name), _one_for_each_seed(seeds)) for settings, seeds in methods
+        ]
         comparisons.append(Comparison(task, sorted(groups, key=lambda group: _order(group.runs[0].config))))
     kept = {run.folder for comparison in comparisons for group in comparison.groups for run in group.runs}
     repeats = [run for run in runs if run.folder not in kept]
@@ -119,6 +121,16 @@ def _game(config: Config) -> Settings:
     """Beside the environment's options, what its evaluation's figures depend on."""
     game = {"sides": config.sides, "opponents": config.fixed_opponents, "reset": curriculum_at(config.curriculum, 1)}
     return {name: value for name, value in game.items() if value}
+
+
+def _title(config: Config) -> str:
+    parts = [f"{config.env_name} ({describe_settings(config.env_args)})" if config.env_args else config.env_name]
+    if config.sides:
+        players = {side: f" ({player})" for side, player in config.fixed_opponents.items()}
+        parts.append(" against ".join(side + players.get(side, "") for side in config.sides))
+    if config.curriculum:
+        parts.append(f"evaluated at {describe_settings(curriculum_at(config.curriculum, 1))}")
+    return ", ".join(parts)
 
 
 def _varied_on_purpose(runs: Sequence[FinishedRun]) -> set[str]:
@@ -150,13 +162,20 @@ def _order(config: Config) -> tuple[Any, ...]:
     return built_in.index(config.model), config.model, config.use_binary, config.msg_dim
 
 
-def _label(settings: Settings, every: list[Settings]) -> str:
+def _label(settings: Settings, every: list[Settings], env_name: str) -> str:
     """The model, and the settings that set this group apart."""
     apart = {
         name: value
         for name, value in settings.items()
         if name != "model" and (name != "nprocesses" or value) and any(other[name] != value for other in every)
     }
+    if "algo" in apart:  # what only follows from it goes without saying
+        usual = Config(env_name=env_name, algo=settings["algo"])
+        alike = [other for other in every if other["algo"] == settings["algo"]]
+        tuned = {name for other in every for name in tuned_names(other["algo"])}
+        for name in tuned.intersection(apart):
+            if all(other[name] == getattr(usual, name) for other in alike):
+                del apart[name]
     if settings["age_input"] == bool(settings["comm_delay"] or settings["comm_max_age"]):  # it only follows those
         apart.pop("age_input", None)
     # Beside binary messages, real-valued ones are the plain case.

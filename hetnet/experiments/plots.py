@@ -51,6 +51,7 @@ def write_plots(comparison: Comparison, metric: str, stem: Path) -> None:
         with _report_figure(comparison, metric, title, f"{stem}_{name}") as axes:
             means = [_curve(axes, index, group, key, metric) for index, group in enumerate(comparison.groups)]
             _fit_curves(axes, metric, np.concatenate(means))
+            axes.set_ylabel(f"{title_of(metric)}, in training")
     bits = [float(np.mean(group.values("bits_per_agent_step") or [0])) for group in comparison.groups]
     if len(set(bits)) > 1:
         with _report_figure(comparison, metric, TITLES["bits_per_agent_step"], f"{stem}_bits") as axes:

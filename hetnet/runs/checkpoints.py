@@ -132,6 +132,8 @@ def find_checkpoint(source: str | Path, best: bool = False) -> Checkpoint:
     path = Path(source).expanduser()
     if not path.is_dir():
         return read_checkpoint(path)
+    if best and numbered_checkpoints(path) and not (checkpoint_folder(path) / BEST).exists():
+        raise BadInputError(f"{path} has no best checkpoint, since no epoch had the figure that best_metric names")
     checkpoint = read_checkpoint(checkpoint_folder(path) / BEST) if best else newest_checkpoint(path)
     if checkpoint is None:
         raise BadInputError(f"{path} holds no checkpoint; give a run folder or a .pt file")

@@ -68,7 +68,7 @@ def _details(result: Line) -> Iterator[str]:
         yield f"95% intervals: {describe_intervals(result, episodes)}"
     for side, figures in result.get("sides", {}).items():
         if figures["agent_return"] is not None:
-            intervals = f" ({describe_intervals(figures, episodes)})" if has_intervals else ""
+            intervals = f" (95% intervals: {describe_intervals(figures, episodes)})" if has_intervals else ""
             yield f"{side}: {describe_outcome(figures)}{intervals}"
     if told := [f"{name} {value:.4g}" for name, value in result.get("info", {}).items() if value is not None]:
         yield ", ".join(told)

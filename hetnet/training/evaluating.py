@@ -50,6 +50,8 @@ class Evaluator:
         """`{"eval": figures}`, or nothing if it fails."""
         config = self.config
         play = partial(_evaluate, seed=derive_seeds(config.seed, epoch)[0], seconds=config.closing_seconds * closing)
+        if closing and config.closing_seconds:
+            print(f"Evaluating, for up to about {config.closing_seconds:g} s", flush=True)
         apart = one_copy_in_a_process(config) and not is_batched(config.env_name)
         try:
             figures = {"eval": self._call("the evaluation", play, apart)}

@@ -1,6 +1,6 @@
 """Copies of a PettingZoo parallel environment, as one batched environment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -42,6 +42,7 @@ class PettingZooCopies(TeamEnv):
         self.agents = sorted(envs[0].possible_agents, key=lambda agent: self.packer.places[str(agent)][2])
         self.options: Mapping[str, Any] = {}
         self.reports_success = False
+        self.on_ending: Callable[[], None] | None = None  # called while the first copy shows its episode's end
         self._info_names: set[str] = set()
 
     def set_options(self, options: Mapping[str, Any]) -> None:
@@ -67,6 +68,8 @@ class PettingZooCopies(TeamEnv):
                 terminated[row] = [agent in result.terminated for agent in self.agents]
                 truncated[row] = [agent in result.truncated for agent in self.agents]
             self.reports_success |= result.success is not None
+        if self.on_ending and results[0].done:
+            self.on_ending()
         self._restart({row: None for row, result in enumerate(results) if result.done})
         judged = self.reports_success and not self.team.sides  # each side has its own, which `infos` tell
         return Transition(
@@ -114,8 +117,11 @@ class PettingZooCopies(TeamEnv):
     @property
     def can_draw(self) -> bool:
         """If it were made with that `render_mode`."""
-        metadata = getattr(self.copies[0].env.unwrapped, "metadata", None) or {}
-        return self.draws or "rgb_array" in (metadata.get("render_modes") or ())
+        return self.draws or "rgb_array" in (self.metadata.get("render_modes") or ())
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        return getattr(self.copies[0].env.unwrapped, "metadata", None) or {}
 
     def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
         if not self.draws:
