@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hetnet.settings import groups
+from hetnet.settings import defaults, groups
 from hetnet.settings.flags import choices_of
 from hetnet_envs.support.declared import Declared
 from hetnet_envs.support.errors import allowed_range
@@ -29,13 +29,29 @@ def table(declared: type[Declared]) -> list[str]:
     return [*rows, ""]
 
 
+def side_by_side(columns: dict[str, dict[str, object]]) -> list[str]:
+    rows = [["Name", *columns], ["---"] * (len(columns) + 1)]
+    for name in dict.fromkeys(name for column in columns.values() for name in column):
+        rows.append([f"`{name}`", *(str(column.get(name, "")).lower() for column in columns.values())])
+    return [f"| {' | '.join(row)} |" for row in rows]
+
+
 def page() -> str:
     lines = [INTRODUCTION]
     for group in groups.GROUPS:
         lines += [f"## {group.__doc__}", "", *table(group)]
-    lines += ["## Defaults for outside environments", "", "| Name | PettingZoo and Gymnasium | VMAS |", "|---|---|---|"]
-    for name, value in groups.VMAS_DEFAULTS.items():
-        lines.append(f"| `{name}` | {str(groups.OUTSIDE_DEFAULTS[name]).lower()} | {str(value).lower()} |")
+    lines += ["## Defaults for outside environments", ""]
+    lines += side_by_side({"PettingZoo and Gymnasium": defaults.OUTSIDE_DEFAULTS, "VMAS": defaults.VMAS_DEFAULTS})
+    lines += ["", "## Defaults of the algorithms", "", "These win over the table above, and over a preset.", ""]
+    by_algorithm = {f"`{name}`": defaults.BY_ALGORITHM[name].fresh for name in ("mappo", "ippo", "happo")}
+    lines += [*side_by_side(by_algorithm), ""]
+    lines += side_by_side(
+        {
+            "`iql`, `vdn`, `qmix` on fresh rollouts": defaults.Q_ON_FRESH_ROLLOUTS,
+            "The same on replay": defaults.Q_ON_REPLAY,
+            "`masac`, `isac`, `maddpg`, `iddpg`": defaults.FOR_BOX_ACTIONS,
+        }
+    )
     lines += ["", "## Options of the built-in tasks", "", "`--dim 5` is short for `--env_args dim=5`.", ""]
     for task, options in TASK_OPTIONS.items():
         lines += [f"### `{task}`", "", *table(options)]

@@ -13,7 +13,13 @@ if TYPE_CHECKING:
     from hetnet.experiments.sweeping import run_sweep
     from hetnet.learning.algorithms.a2c import A2C
     from hetnet.learning.algorithms.algorithm import Algorithm
+    from hetnet.learning.algorithms.happo import HAPPO
+    from hetnet.learning.algorithms.iql import IQL
+    from hetnet.learning.algorithms.maddpg import MADDPG
+    from hetnet.learning.algorithms.masac import MASAC
     from hetnet.learning.algorithms.ppo import PPO
+    from hetnet.learning.algorithms.qmix import QMIX
+    from hetnet.learning.algorithms.vdn import VDN
     from hetnet.learning.trainer import Trainer
     from hetnet.learning.updates import Update
     from hetnet.parallel.process import MultiProcessWorker
@@ -36,7 +42,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "A2C",
+    "HAPPO",
+    "IQL",
+    "MADDPG",
+    "MASAC",
     "PPO",
+    "QMIX",
+    "VDN",
     "Absorbed",
     "ActionHead",
     "Algorithm",
@@ -82,7 +94,13 @@ if not TYPE_CHECKING:
             "experiments.sweeping": ["run_sweep"],
             "learning.algorithms.a2c": ["A2C"],
             "learning.algorithms.algorithm": ["Algorithm"],
+            "learning.algorithms.happo": ["HAPPO"],
+            "learning.algorithms.iql": ["IQL"],
+            "learning.algorithms.maddpg": ["MADDPG"],
+            "learning.algorithms.masac": ["MASAC"],
             "learning.algorithms.ppo": ["PPO"],
+            "learning.algorithms.qmix": ["QMIX"],
+            "learning.algorithms.vdn": ["VDN"],
             "learning.trainer": ["Trainer"],
             "learning.updates": ["Update"],
             "parallel.process": ["MultiProcessWorker"],

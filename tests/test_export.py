@@ -33,7 +33,7 @@ def exported(team, **settings):
     [
         VARIANTS["ic3net_binary"] | {"comm_passes": 1, "comm_drop": 0.2},
         VARIANTS["tarmac_binary"] | {"comm_passes": 1, "comm_delay": "1:2"},
-        VARIANTS["magic"] | {"memory": "none"},
+        VARIANTS["magic"] | {"memory": "none", "algo": "qmix"},
         {"model": "whisper:Whisper", "comm_passes": 1, "memory": "none"},
     ],
     ids=lambda settings: settings["model"],
@@ -54,6 +54,22 @@ def test_an_exported_agent_and_one_on_torch_form_a_team(settings):
         assert agents[0].distribution == pytest.approx(agents[1].distribution, abs=1e-3)
         teammate.act()
     assert agents[0].counts == agents[1].counts and agents[0].counts["accepted"] > 0
+
+
+@pytest.mark.parametrize("algo", ["masac", "maddpg"])
+def test_squashed_actions_are_sampled_on_board_as_by_the_policy(algo):
+    team = Team([AgentClass("arm", ["arm"], spaces.Box(-1, 1, (2,)), spaces.Box(1, 5, (1,)))])
+    _, agent_class = exported(team, algo=algo, model="independent")
+    agent, policy, sight = (
+        agent_class("team", "arm", seed=0),
+        make_policy(team, algo=algo, model="independent"),
+        np.ones(2, np.float32),
+    )
+    on_board = [agent.observe(sight) or agent.act() for _ in range(2000)]
+    in_torch = [policy.act({"arm": sight})["arm"] for _ in range(2000)]
+    quartiles = [np.quantile(actions, [0.25, 0.5, 0.75]) for actions in (on_board, in_torch)]
+    assert quartiles[0] == pytest.approx(quartiles[1], abs=0.2 if algo == "masac" else 1e-4)
+    assert (np.std(on_board) > 0.05) == (algo == "masac")
 
 
 def test_images_wide_numbers_and_every_kind_of_action_need_only_numpy_and_onnx_runtime():

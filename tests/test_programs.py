@@ -36,6 +36,15 @@ CASES = {
     f"{variant}-{task}": VARIANTS[variant] | others | {"env_name": task, "max_steps": 4}
     for variant, task, others in zip(VARIANTS, cycle(TASK_OPTIONS), cycle(OTHERS))
 }
+FEW = {"replay_steps": 100, "replay_batch": 12, "replay_updates": 3, "comm_passes": 1}
+BOX = FEW | {"env_name": "toy_envs:BoxRelay"}
+OFF_POLICY = {
+    "iql": {"model": "ic3net", "max_steps": 4, "env_name": "traffic_junction"},
+    "vdn": FEW | {"model": "magic", "comm_delay": "0:1", "gamma": 1, "max_steps": 4},
+    "qmix": FEW | {"use_binary": True, "memory": "none", "max_steps": 4},
+    "masac": BOX | {"model": "ic3net", "memory": "lstm"},
+    "iddpg": BOX | {"model": "tarmac"},
+}
 
 
 class Unrecorded(hetnet.Trainer):
@@ -55,7 +64,9 @@ def trained(kind, settings, env=None, between=lambda trainer, batch: None, batch
         for batch in range(batches):
             between(strategy.trainer, batch)
             stat = strategy.train_batch(0)[0]
-            figures += [stat[name] for name in ("episode_steps", "team_return", "bits_sent", "value_loss", "entropy")]
+            figures += [
+                stat.get(name, 0) for name in ("episode_steps", "team_return", "bits_sent", "value_loss", "entropy")
+            ]
         return strategy.trainer, [dict(strategy.trainer.network.state_dict()), torch.tensor(figures).float()]
 
 
@@ -77,6 +88,15 @@ def test_replayed_batches_learn_what_plain_torch_learns(case):
     with native.using(native.OFF):
         trainer, plain = trained(hetnet.Trainer, settings, env)
     assert not trainer._programs
+    torch.testing.assert_close(replayed, plain, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("algo", OFF_POLICY)
+def test_so_do_the_algorithms_that_learn_action_values(algo):
+    trainer, replayed = trained(hetnet.Trainer, OFF_POLICY[algo] | {"algo": algo}, batches=4)
+    assert len(trainer._programs) == 2 + (trainer.algorithm.update_period or trainer.updates_per_batch)
+    with native.using(native.OFF):
+        plain = trained(hetnet.Trainer, OFF_POLICY[algo] | {"algo": algo}, batches=4)[1]
     torch.testing.assert_close(replayed, plain, atol=1e-4, rtol=1e-3)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -40,6 +41,24 @@ class Riddle(TeamEnv):
         ended = done[:, None].expand(-1, 2)
         observation = self._restart() if self.time == 3 else self._observe()
         return Transition(observation, right[:, None].float().expand(-1, 2), ended, ended & False, done, success=right)
+
+
+class BoxRiddle(Riddle):
+    """The guess is the sign of a number. It can be saved."""
+
+    def __init__(self, num_envs, device):
+        super().__init__(num_envs, device)
+        self.team = Team([replace(kind, action_space=spaces.Box(-1, 1, (1,))) for kind in self.team.classes])
+
+    def step(self, actions):
+        return super().step([numbers > 0 for numbers in actions])
+
+    def state_dict(self):
+        return {"time": self.time, "sign": self.sign, "random": self.generator.get_state()}
+
+    def load_state_dict(self, state):
+        self.time, self.sign = state["time"], state["sign"]
+        self.generator.set_state(state["random"])
 
 
 class Constant(gymnasium.Env):
@@ -134,6 +153,15 @@ class Relay(ParallelEnv):
             self.log.append((self.time, self.total))
         observations, infos = self._observe(involved)
         return observations, rewards, terminated, truncated, infos
+
+
+class BoxRelay(Relay):
+    def action_space(self, agent):
+        return spaces.Box(0, 5, (2,))
+
+    def step(self, actions):
+        assert all(self.action_space(agent).contains(action) for agent, action in actions.items())
+        return super().step(dict.fromkeys(actions, 0))
 
 
 class AnySpaces(gymnasium.Env):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import PrivateAttr, ValidationError
 
 from hetnet.settings import groups, reference
-from hetnet.settings.defaults import tuned_defaults
+from hetnet.settings.defaults import tuned_defaults, tuned_names
 from hetnet.settings.plugins import KINDS, name_of
 from hetnet.settings.scenario import SELF_PLAY, curriculum_at
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
@@ -74,10 +74,12 @@ class Config(
         """A copy with some settings changed. Defaults that depend on them follow."""
         layer, from_preset, fallbacks = read_layer(changes)
         given, fallbacks = overlay(self._given, layer), self._fallbacks | fallbacks
+        from_preset |= self._from_preset.difference(layer)
+        given = _yield_to_algorithm(given, from_preset)
         changed = Config(**fallbacks | given)
         changed._given, changed._fallbacks = {name: changed._given[name] for name in given}, fallbacks
         changed._drew_seed |= self._drew_seed and "seed" not in changes
-        changed._from_preset = self._from_preset.difference(layer) | from_preset
+        changed._from_preset = from_preset.intersection(given)
         return changed
 
     def naming(self, env: object = None, model: object = None, **plugins: Any) -> "Config":
@@ -154,7 +156,15 @@ def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> L
     if path.parent == PRESETS.resolve():
         from_preset = frozenset(inherited)
     layer = overlay(overlay(inherited, defaults), stated)
-    return Layer(layer, from_preset.intersection(layer).difference(defaults, stated), in_file | fallbacks)
+    from_preset = from_preset.difference(defaults, stated)
+    layer = _yield_to_algorithm(layer, from_preset)
+    return Layer(layer, from_preset.intersection(layer), in_file | fallbacks)
+
+
+def _yield_to_algorithm(settings: Settings, from_preset: frozenset[str]) -> Settings:
+    """A preset is tuned for its own algorithm. Another one keeps its defaults, so that `ippo` never reads the state."""
+    overruled = () if "algo" in from_preset else from_preset & tuned_names(str(settings.get("algo")))
+    return {name: value for name, value in settings.items() if name not in overruled}
 
 
 def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:

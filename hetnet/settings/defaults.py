@@ -37,9 +37,9 @@ VMAS_DEFAULTS: Settings = OUTSIDE_DEFAULTS | {
 NO_MESSAGES: Settings = {"model": "independent", "critic": "separate"}
 Q_ON_FRESH_ROLLOUTS: Settings = {
     "replay_steps": 0,
-    "num_envs": 256,
-    "rollout_steps": 16,
-    "lrate": 2e-3,
+    "num_envs": 128,
+    "rollout_steps": 8,
+    "lrate": 3e-3,
     "ppo_epochs": 1,
     "minibatches": 4,
     "critic_state": True,
@@ -49,7 +49,7 @@ Q_ON_REPLAY: Settings = {
     "num_envs": 32,
     "rollout_steps": 16,
     "replay_batch": 512,
-    "replay_updates": 2,
+    "replay_updates": 4,
     "lrate": 1e-3,
     "epoch_size": 40,
     "critic_state": True,

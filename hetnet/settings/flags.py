@@ -92,7 +92,7 @@ def training_parser(description: str | None) -> Parser:
         add_settings(parser, declared.__doc__, declared.model_fields.items())
     add_task_options(parser)
     parser.epilog = (
-        "Defaults in brackets are those of the built-in tasks. These flags of the reference programs work too: "
+        "Defaults in brackets are those of PPO on the built-in tasks. These flags of the reference programs work too: "
         + ", ".join(f"--{name}" for name in reference.TRANSLATED)
     )
     for name in (*reference.TRANSLATED, *reference.REFUSED):

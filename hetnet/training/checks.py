@@ -22,7 +22,7 @@ from hetnet.settings.plugins import name_of
 from hetnet.system.devices import require_device
 from hetnet.system.errors import BadInputError
 from hetnet.system.user_code import user_code
-from hetnet.training.memory_estimate import require_memory, require_memory_for_task
+from hetnet.training.memory_estimate import replay_bytes, require_memory, require_memory_for_task
 from hetnet.training.plugin_checks import blaming, check_networks, check_updates
 from hetnet.training.resume import Plan
 from hetnet_envs.adapters.pettingzoo_copies import PettingZooCopies
@@ -77,6 +77,8 @@ def check_run(
             observation = copies.reset(0)
             _require_shapes(copies, observation, 0)
             check_networks(algorithm, plugins, observation)
+            if replay := replay_bytes(algorithm, observation):
+                require_memory(config, copies.team, plugins, algorithm, replay)
             _play(copies, algorithm, observation, steps)
             check_updates(algorithm, plugins, copies)
         except EnvironmentFault as error:

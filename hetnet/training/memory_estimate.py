@@ -8,6 +8,7 @@ from gymnasium import spaces
 from torch import nn
 
 from hetnet.evaluation.episodes import BATCHED_COPIES, LOOPED_COPIES
+from hetnet.learning.algorithms.algorithm import Algorithm
 from hetnet.learning.assembly import Plugins, assemble, find_plugins
 from hetnet.learning.optimizers import OPTIMIZERS
 from hetnet.policies.critics.critic import MAX_STATE_SIZE
@@ -15,7 +16,9 @@ from hetnet.settings.config import Config
 from hetnet.settings.plugins import KINDS, users_own
 from hetnet.system.errors import BadInputError
 from hetnet.system.resources import machine_count, usable_address_space, usable_memory
+from hetnet_envs.interface import Observation
 from hetnet_envs.spaces import leaves
+from hetnet_envs.support.records import tensors_of
 from hetnet_envs.tasks import TASKS, is_batched, task_options
 from hetnet_envs.team import Team
 
@@ -37,14 +40,18 @@ def require_memory_for_task(config: Config) -> None:
     _require(config, [_tables(config)])
 
 
-def require_memory(config: Config, team: Team, plugins: Plugins, networks: nn.Module | None = None) -> None:
-    """Until there are `networks`, their size is estimated."""
+def require_memory(
+    config: Config, team: Team, plugins: Plugins, networks: nn.Module | None = None, replay: float = 0
+) -> None:
+    """Until there are `networks`, their size is estimated. `replay` is in bytes, for the whole run."""
     if networks is None and _may_be_large(config, team):
         networks = _empty_networks(config, team)
     weights = sum(4 * param.numel() for param in networks.parameters()) if networks else 0
     per_step, recorded = _step_bytes(config, team, plugins)
     steps = math.ceil(config.num_envs / (config.nprocesses * machine_count())) * config.rollout_steps
     in_graph = 1 if plugins.algo.keeps_graph else max(1 / config.minibatches, 1 / config.rollout_steps)
+    workers = config.nprocesses * machine_count()
+    drawn = math.ceil(config.replay_batch / workers) if config.replay_steps else 0
     evaluated = min(config.eval_episodes, BATCHED_COPIES if is_batched(config.env_name) else LOOPED_COPIES)
     state, lockstep = OPTIMIZERS[config.optimizer].state_size, config.strategy == "sync"
     # A worker has the weights, their gradient, and both as flat vectors. The master also has the shared rows, the
@@ -55,9 +62,30 @@ def require_memory(config: Config, team: Team, plugins: Plugins, networks: nn.Mo
         _tables(config),
         Need("the networks", "hid_size or comm_passes", weights * in_worker, weights * in_master),
         Need("the rollouts", "num_envs or rollout_steps", steps * (recorded + per_step * in_graph)),
+        # On its way into a checkpoint it is copied, sent and written, and a resumed run holds the last one.
+        Need("replay", "replay_steps", 3 * replay / workers, 3 * replay),
+        Need("an update from replay", "replay_batch", drawn * (recorded + per_step)),
         Need("evaluation", "eval_episodes", in_master=evaluated * per_step / 2 if config.eval_every else 0),
     ]
     _require(config, needs)
+
+
+@torch.no_grad()
+def replay_bytes(algorithm: Algorithm, observation: Observation) -> float:
+    """Of the whole run's full buffer, from what one step of acting leaves."""
+    if algorithm.replay_buffer is None:
+        return 0
+    actor, settings, copies = algorithm.actor, algorithm.settings, len(observation.new_life)
+    decision = actor.act(observation, actor.initial_memory(copies))
+    memory = decision.memory._replace(hidden=actor.worth_keeping(decision.memory.hidden))
+    ends = 1 if settings.ends_at_time_limit or settings.rollout_steps == 1 else 2
+    step = _bytes(decision.inputs, decision.samples) + 16 * observation.new_life.numel()
+    segment = settings.rollout_steps * step + _bytes(memory.hidden) + ends * _bytes(observation, memory)
+    return segment / copies * settings.replay_steps / settings.rollout_steps
+
+
+def _bytes(*records: object) -> int:
+    return sum(tensor.nbytes for tensor in tensors_of(records))
 
 
 def _tables(config: Config) -> Need:
@@ -77,6 +105,8 @@ def _empty_networks(config: Config, team: Team) -> nn.Module:
     """On the meta device, which holds no data. Plain parts stand in for a user's, which may not work there."""
     plain = {name: Config.model_fields[name].default for name in KINDS} | {"model": "independent"}
     stand_ins = {name: plain[name] for name in users_own(config) if name in plain}
+    if "algo" in stand_ins:
+        config = config.replace(replay_steps=0)
     config = config.replace(**stand_ins, **{f"{name}_args": {} for name in stand_ins}, lossy_comm=False)
     with torch.device("meta"):
         return assemble(team, find_plugins(config), config)
