@@ -1,10 +1,10 @@
-"""MAPPO on VMAS simple_spread, here and in BenchMARL, at equal sizes and on one thread each.
+"""MAPPO, QMIX or MASAC on VMAS simple_spread, here and in BenchMARL, at equal sizes and on one thread each.
 
 It compares speed alone: neither side is tuned to learn at these sizes. BenchMARL gets an environment of its own:
 
     python -m venv /tmp/peer && /tmp/peer/bin/pip install -c constraints.txt torch "torchrl<0.12" vmas tqdm hydra-core
     /tmp/peer/bin/pip install --no-deps benchmarl
-    python benchmarks/peer_benchmarl.py /tmp/peer/bin/python
+    python benchmarks/peer_benchmarl.py /tmp/peer/bin/python ALGO WIDTH
 """
 
 import subprocess
@@ -12,29 +12,29 @@ import sys
 import tempfile
 import time
 
-COPIES, EPISODE, MINIBATCH, EPOCHS, SECONDS = 400, 25, 2500, 4, 60
-LRATE, GAMMA, LAMBDA = 1e-3, 0.9, 0.9
-BATCHES = 10  # between two readings of the clock, as in an epoch here
+EPISODE, SECONDS, LRATE, GAMMA = 25, 40, 1e-3, 0.9
+COPIES, MINIBATCH, EPOCHS, LAMBDA = 400, 2500, 4, 0.9  # of MAPPO
+REPLAY_COPIES, SAMPLE, STEPS_FOR_AN_UPDATE, CAPACITY = 24, 128, 6, 100_000  # the middle two are BenchMARL's defaults
 
 
-def benchmarl_times() -> list[float]:
-    """The seconds at each reading."""
+def benchmarl_readings(algo: str, width: int) -> list[tuple[float, int]]:
+    """The seconds and the steps after each batch."""
     import torch
-    from benchmarl.algorithms import MappoConfig
+    from benchmarl.algorithms import MappoConfig, MasacConfig, QmixConfig
     from benchmarl.environments import VmasTask
     from benchmarl.experiment import Experiment, ExperimentConfig
     from benchmarl.experiment.callback import Callback
     from benchmarl.models.mlp import MlpConfig
 
-    times: list[float] = []
+    readings: list[tuple[float, int]] = []
 
     class Watch(Callback):
         def __reduce__(self) -> tuple[type, tuple[()]]:  # BenchMARL pickles its callbacks
             return Callback, ()
 
         def on_batch_collected(self, batch: object) -> None:
-            times.append(time.monotonic() - began)
-            if times[-1] > SECONDS:
+            readings.append((time.monotonic() - began, self.experiment.total_frames))
+            if readings[-1][0] > SECONDS:
                 raise TimeoutError
 
     torch.set_num_threads(1)
@@ -42,40 +42,56 @@ def benchmarl_times() -> list[float]:
     task.config["max_steps"] = EPISODE
     config.on_policy_collected_frames_per_batch, config.on_policy_n_envs_per_worker = COPIES * EPISODE, COPIES
     config.on_policy_n_minibatch_iters, config.on_policy_minibatch_size = EPOCHS, MINIBATCH
+    config.off_policy_collected_frames_per_batch = frames = REPLAY_COPIES * EPISODE
+    config.off_policy_n_envs_per_worker, config.off_policy_n_optimizer_steps = (
+        REPLAY_COPIES,
+        frames // STEPS_FOR_AN_UPDATE,
+    )
+    config.off_policy_train_batch_size, config.off_policy_memory_size = SAMPLE, CAPACITY
     config.lr, config.gamma, config.max_n_frames = LRATE, GAMMA, 10**9
     config.loggers, config.create_json, config.evaluation, config.render = [], False, False, False
-    algorithm, model = MappoConfig.get_from_yaml(), MlpConfig.get_from_yaml()
-    algorithm.lmbda, model.num_cells = LAMBDA, [64, 64]
+    algorithm = {"mappo": MappoConfig, "qmix": QmixConfig, "masac": MasacConfig}[algo].get_from_yaml()
+    if algo == "mappo":
+        algorithm.lmbda = LAMBDA
+    model = MlpConfig.get_from_yaml()
+    model.num_cells = [width, width]
     with tempfile.TemporaryDirectory() as config.save_folder:
         experiment = Experiment(task, algorithm, model, 0, config, critic_model_config=model, callbacks=[Watch()])
         began = time.monotonic()
         try:
             experiment.run()
         except TimeoutError:
-            return times[BATCHES - 1 :: BATCHES]
+            return readings
     raise RuntimeError("BenchMARL stopped early")
 
 
-def own_times() -> list[float]:
+def own_readings(algo: str, width: int) -> list[tuple[float, int]]:
     import hetnet
 
-    sizes = {"num_envs": COPIES, "rollout_steps": EPISODE, "minibatches": COPIES * EPISODE // MINIBATCH}
-    model = {"model": "independent", "memory": "none", "encoder_layers": 2, "activation": "tanh", "last_action": False}
-    learning = {"ppo_epochs": EPOCHS, "lrate": LRATE, "lr_schedule": "constant", "gamma": GAMMA, "gae_lambda": LAMBDA}
-    run = {"total_steps": 10**9, "max_minutes": SECONDS / 60, "epoch_size": BATCHES, "eval_every": 0, "nprocesses": 1}
+    settings = {"model": "independent", "memory": "none", "encoder_layers": 2, "activation": "tanh", "hid_size": width}
+    settings |= {"algo": algo, "last_action": False, "lrate": LRATE, "lr_schedule": "constant", "gamma": GAMMA}
+    settings |= {"total_steps": 10**9, "max_minutes": SECONDS / 60, "eval_every": 0, "save_every": 0, "nprocesses": 1}
+    if algo == "mappo":
+        settings |= {"num_envs": COPIES, "rollout_steps": EPISODE, "minibatches": COPIES * EPISODE // MINIBATCH}
+        settings |= {"ppo_epochs": EPOCHS, "gae_lambda": LAMBDA, "entr": 0, "epoch_size": 5}
+    else:  # single steps, drawn one by one, as there
+        settings |= {"num_envs": REPLAY_COPIES, "rollout_steps": 1, "epoch_size": 4 * EPISODE, "replay_steps": CAPACITY}
+        settings |= {"replay_batch": SAMPLE, "replay_updates": REPLAY_COPIES // STEPS_FOR_AN_UPDATE}
+        settings |= {"algo_args": {"hypernet_size": 0} if algo == "qmix" else {}}
+    options = {"max_steps": EPISODE, "continuous_actions": algo != "qmix"}
     with tempfile.TemporaryDirectory() as folder:
-        settings = sizes | model | learning | run | {"entr": 0, "run_dir": folder}
-        lines = hetnet.fit(hetnet.Config(env_name="vmas/simple_spread", max_steps=EPISODE, **settings)).metrics
-    return [line["elapsed_s"] for line in lines]
+        lines = hetnet.fit(env="vmas/simple_spread", env_args=options, run_dir=folder, **settings).metrics
+    return [(line["elapsed_s"], line["env_steps"]) for line in lines]
 
 
 if __name__ == "__main__":
-    if sys.argv[1] in ("benchmarl", "hetnet"):
-        first, *later = benchmarl_times() if sys.argv[1] == "benchmarl" else own_times()
-        print(len(later) * BATCHES * COPIES * EPISODE / (later[-1] - first))
+    who, algo, width = sys.argv[1:]
+    if who in ("benchmarl", "hetnet"):
+        _, first, *_, last = (benchmarl_readings if who == "benchmarl" else own_readings)(algo, int(width))
+        print((last[1] - first[1]) / (last[0] - first[0]))
         sys.exit()
     # Side by side, one core each, so that a slow spell hits both.
-    commands = [[sys.argv[1], __file__, "benchmarl"], [sys.executable, __file__, "hetnet"]]
+    commands = [[who, __file__, "benchmarl", algo, width], [sys.executable, __file__, "hetnet", algo, width]]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
     theirs, ours = (float(run.communicate()[0].splitlines()[-1]) for run in runs)
     print(f"BenchMARL {theirs:,.0f} steps/s, hetnet {ours:,.0f}, {ours / theirs:.2f} times")

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 import hetnet
+from hetnet.experiments.grid import read_trials
 from hetnet.learning.returns import lambda_returns
 from hetnet.learning.updates import total_loss
 from hetnet.policies.off_policy_heads import QHead, SquashedGaussianHead
@@ -21,7 +22,7 @@ from toy_envs import AnySpaces, BoxRelay, Constant, Relay
 GAMES = runpy.run_path(str(ROOT / "benchmarks" / "small_games.py"))
 GAMMA, LAMBDA = 0.9, 0.6
 SMALL = TINY | {"num_envs": 3, "rollout_steps": 7, "gamma": GAMMA, "td_lambda": LAMBDA, "comm_passes": 1}
-SIDES = {"red": ["runner_0", "runner_1"], "blue": ["runner_2"]}
+SIDES = {"red": ["runner_0", "runner_2"], "blue": ["runner_1"]}  # blue dies out early
 
 
 def played(env, **settings):
@@ -116,11 +117,13 @@ def test_q_learning_equals_a_plain_loop(algo, replay_steps, sides):
     if replay_steps:
         slow_actor, slow_mixer = algorithm.target_actor.network, algorithm.target_mixer.network
     for copy, agent in product(range(3), range(3)):
-        members = None if algo == "iql" else [0, 1, 2] if not sides else [0, 1] if agent < 2 else [2]
+        members = None if algo == "iql" else [0, 1, 2] if not sides else [1] if agent == 1 else [0, 2]
         (frames, *ahead), (_, *slow) = (frames_by_loop(it, rollout, copy) for it in (algorithm.actor, slow_actor))
 
         def value(kind, time, ahead=ahead, slow=slow, who=(agent, members)):
             (observation, values), (_, slow_values) = ahead[kind][time], slow[kind][time]
+            if who[1] and not observation.active[0, who[1]].any():
+                return 0
             return plain_mix(algo, slow_mixer, slow_values[range(3), values.argmax(-1)], observation, *who)
 
         targets = returns_by_loop(rollout, copy, agent, members, lambda t: value(0, t), lambda t: value(1, t))
@@ -224,8 +227,8 @@ def test_twin_critics_equal_a_plain_loop(algo, monkeypatch):
 def test_a_side_does_not_steer_the_other_sides_actions():
     algorithm, _, segment = played(BoxRelay, algo="maddpg", sides=SIDES)
     actions = segment.samples[0].clone().requires_grad_()
-    algorithm.judge(segment, [actions])[..., 2].sum().backward()
-    assert actions.grad[:, :, 2].any() and not actions.grad[:, :, :2].any()
+    algorithm.judge(segment, [actions])[..., 1].sum().backward()
+    assert actions.grad[:, :, 1].any() and not actions.grad[:, :, ::2].any()
 
 
 def test_targets_follow_each_step_and_the_actor_learns_in_every_other():
@@ -336,8 +339,8 @@ def unbounded():
         (Relay, {"replay_steps": 100}, "ppo learns from fresh rollouts"),
         (Relay, {"algo": "happo", "model": "hetnet"}, "use --model independent"),
         (Relay, {"algo": "happo", "strategy": "hogwild"}, "use --strategy sync"),
-        (Relay, {"algo": "qmix", "algo_args": {"mixer_size": 0}}, "mixer_size=0, but it must be from 1"),
-        (Relay, {"algo": "qmix", "replay_steps": 10**10}, "for replay, so lower replay_steps"),
+        (Relay, {"algo": "qmix", "algo_args": {"mixer_size": 0}}, "mixer_size=0, but it must be a whole number from 1"),
+        (Relay, {"algo": "qmix", "replay_steps": 10**10, "total_steps": 10**10}, "for replay, so lower replay_steps"),
     ],
 )
 def test_what_cannot_work_is_refused_before_the_run(env, settings, message):
@@ -346,7 +349,12 @@ def test_what_cannot_work_is_refused_before_the_run(env, settings, message):
 
 
 def test_an_algorithms_defaults_yield_to_the_user_but_not_to_a_preset():
-    for ippo in (hetnet.Config(config="pcp", algo="ippo"), hetnet.Config(config="pcp").replace(algo="ippo")):
+    [swept] = read_trials({"base": {"config": "pcp"}, "grid": {"algo": ["ippo"]}})
+    for ippo in (
+        swept.config,
+        hetnet.Config(config="pcp", algo="ippo"),
+        hetnet.Config(config="pcp").replace(algo="ippo"),
+    ):
         assert (ippo.model, ippo.critic, ippo.critic_state, ippo.optimizer) == (
             "independent",
             "separate",

@@ -115,3 +115,8 @@ def test_a_sweep_of_a_reference_method_still_knows_its_trials():
     trials = read_trials({"base": {"commnet": True}, "trials": [{}, {"comm_passes": 1}, {"config": "paper"}]})
     assert [trial.config.comm_passes for trial in trials] == [1, 1, 3]
     assert [trial.key for trial in trials[:2]] == ["bd421ef8dd", "b10cbc743d"]  # as format 1 named their folders
+
+
+def test_an_old_run_whose_workers_saved_nothing_takes_more_workers():
+    folder = shutil.copytree(FORMAT_1 / "runs/independent", "old")
+    assert hetnet.fit(resume=folder, nprocesses=2, total_steps=700, max_minutes=None).metrics[-1]["env_steps"] >= 700

@@ -10,7 +10,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hetnet.settings.config import Config, Layer, Settings, overlay, read_layer
+from hetnet.settings.config import Config, Layer, Settings, overlay, read_layer, yield_to_algorithm
 from hetnet.settings.groups import OPERATIONAL
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
 from hetnet.system.errors import BadInputError
@@ -100,6 +100,7 @@ def read_trials(sweep: str | Path | Mapping[str, Any]) -> list[Trial]:
             preset, stated = split(varied)
             layers = preset if "config" in varied else base_preset, shared, stated
             given = reduce(overlay, (layer.settings for layer in layers))
+            given = yield_to_algorithm(given, layers[0].from_preset.difference(shared.settings, stated.settings))
             implied = {name: value for layer in layers for name, value in layer.fallbacks.items() if name not in given}
             settings = {"nprocesses": 1} | implied | given
             shown = {name: value for name, value in varied.items() if name != "seed"}

@@ -1,20 +1,22 @@
 """`ReplayBuffer`: one worker's share of the latest segments."""
 
 import logging
+import zlib
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from hetnet.learning.segments import Segment
-from hetnet.parallel.shared_memory import Allocate, Layout
+from hetnet.parallel.shared_memory import Allocate, Layout, map_buffers, memory_file
 from hetnet_envs.support.records import refill, tensors_of
 
 State = dict[str, Any]
 
 
 def _private_memory(layout: Layout) -> dict[str, Tensor]:
-    return {name: torch.zeros(shape, dtype=dtype) for name, (shape, dtype) in layout.items()}
+    with memory_file() as file:  # its pages cost nothing until they are filled
+        return map_buffers(layout, file.fileno())
 
 
 def _form(fields: list[Tensor]) -> list[object]:
@@ -29,20 +31,22 @@ class ReplayBuffer:
         self.allocate: Allocate = _private_memory
         self._fields: list[Tensor] = []  # [time, capacity, ...]
         self._added = torch.zeros((), dtype=torch.long)
+        self._warnings: set[str] = set()
 
     def size(self) -> Tensor:
         return self._added.clamp(max=self.capacity)
 
-    def add(self, segment: Segment) -> None:
-        fields = [it[:, -self.capacity :] for it in tensors_of(segment)]
-        if not self._fields:
+    def add(self, segment: Segment, finite: Tensor) -> None:
+        """Copies that are not `finite` are left out, or they would spoil update after update."""
+        fields = tensors_of(segment)
+        if not finite.all():
+            self._warn_once("replay leaves out steps that hold NaN or infinity")
+            fields = [it[:, finite] for it in fields]
+        fields = [it[:, -self.capacity :] for it in fields]
+        if _form(fields) != _form(self._fields):
+            if self._fields:
+                self._warn_once("the saved replay does not fit these settings, so it starts empty")
             self._open(fields)
-        elif _form(fields) != _form(self._fields):
-            logging.getLogger("hetnet").warning(
-                "warning: the saved replay does not fit these settings, so it starts empty"
-            )
-            self._open(fields)
-            self._added.zero_()
         places = (self._added + torch.arange(fields[0].shape[1])) % self.capacity
         for stored, new in zip(self._fields, fields, strict=True):
             stored.index_copy_(1, places, new.cpu())
@@ -70,7 +74,16 @@ class ReplayBuffer:
 
     def _open(self, like: list[Tensor]) -> None:
         layout = {str(place): ((len(it), self.capacity, *it.shape[2:]), it.dtype) for place, it in enumerate(like)}
-        self._added, *self._fields = self.allocate({"added": ((), torch.long), **layout}).values()
+        header = dict.fromkeys(["signature", "added"], ((), torch.long))
+        signature, self._added, *self._fields = self.allocate({**header, **layout}).values()
+        if signature != (expected := zlib.crc32(repr(layout).encode())):  # what an earlier worker left is of no use
+            self._added.zero_()
+            signature.fill_(expected)
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            logging.getLogger("hetnet").warning("warning: %s", text)
 
 
 def share_out(states: list[State], count: int) -> list[State | None]:

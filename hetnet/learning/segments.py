@@ -14,7 +14,7 @@ from hetnet.learning.returns import lambda_returns
 from hetnet.policies.actor import Actor, Inputs, Outputs
 from hetnet.policies.critics.team_view import side_sums
 from hetnet_envs.interface import Observation
-from hetnet_envs.support.records import concatenate, map_tensors
+from hetnet_envs.support.records import concatenate, map_tensors, tensors_of
 
 
 class Segment(NamedTuple):
@@ -39,6 +39,13 @@ class Segment(NamedTuple):
     def frames(self) -> tuple[Observation, Tensor]:
         """Each frame's observation and elapsed time."""
         return concatenate([(self.inputs.observation, self.elapsed), (self.ends.observation, self.ends.elapsed)])
+
+    def finite(self) -> Tensor:
+        """For each copy, whether it is free of NaN and infinity. Positions are left out: NaN marks a missing one."""
+        seen = [(it.features, it.state) for it in (self.inputs.observation, self.ends.observation)]
+        numbers = tensors_of((seen, self.first_hidden, self.ends.memory, self.samples, self.reward))
+        sums = [it.sum([0, *range(2, it.dim())]) for it in numbers if it.is_floating_point() and it.numel()]
+        return torch.stack(sums).sum(0).abs() < torch.inf
 
     def returns(self, values: Tensor, reward_unit: Tensor, gamma: float, td_lambda: float) -> Tensor:
         """Each step's target, from each frame's value."""

@@ -259,7 +259,7 @@ class Trainer(Learner):
             "collector": self.collector.state_dict(),
             "algorithm": self.algorithm.worker_state(),
             "pool": self._pool.state_dict() if self._pool else None,
-            "replay": self.algorithm.replay_buffer and self.algorithm.replay_buffer.state_dict(),
+            "replay": self.algorithm.segment_buffer and self.algorithm.segment_buffer.state_dict(),
         }
 
     def load_worker_state(self, state: dict[str, Any] | None) -> None:
@@ -278,16 +278,16 @@ class Trainer(Learner):
                 self.algorithm.load_worker_state(state["algorithm"])
 
     def share_out(self, states: list[dict[str, Any]], count: int) -> list[Any]:
-        return share_out([state["replay"] for state in states if state.get("replay")], count)
+        return share_out([state["replay"] for state in states if state and state.get("replay")], count)
 
     def inherit(self, inheritance: Any) -> None:
-        if self.algorithm.replay_buffer:
-            self.algorithm.replay_buffer.load_state_dict(inheritance)
+        if self.algorithm.segment_buffer:
+            self.algorithm.segment_buffer.load_state_dict(inheritance)
             self._programs.clear()  # they read the buffer where it was
 
     def use_lasting_memory(self, allocate: Allocate) -> None:
-        if self.algorithm.replay_buffer:
-            self.algorithm.replay_buffer.allocate = allocate
+        if self.algorithm.segment_buffer:
+            self.algorithm.segment_buffer.allocate = allocate
 
     def after_step(self) -> None:
         self.algorithm.after_step()

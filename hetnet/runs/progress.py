@@ -19,7 +19,7 @@ def describe(results: Mapping[str, Any]) -> str:
 
 def describe_outcome(figures: Mapping[str, Any]) -> str:
     success = "" if figures["success_rate"] is None else f"success {figures['success_rate']:.1%}, "
-    return f"{success}return {figures['agent_return']:.2f}"
+    return f"{success}return " + ("not finite" if figures["agent_return"] is None else f"{figures['agent_return']:.2f}")
 
 
 class Display:

@@ -75,7 +75,7 @@ class Config(
         layer, from_preset, fallbacks = read_layer(changes)
         given, fallbacks = overlay(self._given, layer), self._fallbacks | fallbacks
         from_preset |= self._from_preset.difference(layer)
-        given = _yield_to_algorithm(given, from_preset)
+        given = yield_to_algorithm(given, from_preset)
         changed = Config(**fallbacks | given)
         changed._given, changed._fallbacks = {name: changed._given[name] for name in given}, fallbacks
         changed._drew_seed |= self._drew_seed and "seed" not in changes
@@ -157,11 +157,11 @@ def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> L
         from_preset = frozenset(inherited)
     layer = overlay(overlay(inherited, defaults), stated)
     from_preset = from_preset.difference(defaults, stated)
-    layer = _yield_to_algorithm(layer, from_preset)
+    layer = yield_to_algorithm(layer, from_preset)
     return Layer(layer, from_preset.intersection(layer), in_file | fallbacks)
 
 
-def _yield_to_algorithm(settings: Settings, from_preset: frozenset[str]) -> Settings:
+def yield_to_algorithm(settings: Settings, from_preset: frozenset[str]) -> Settings:
     """A preset is tuned for its own algorithm. Another one keeps its defaults, so that `ippo` never reads the state."""
     overruled = () if "algo" in from_preset else from_preset & tuned_names(str(settings.get("algo")))
     return {name: value for name, value in settings.items() if name not in overruled}

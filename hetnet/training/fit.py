@@ -188,4 +188,5 @@ def _make_trainer(
     trainer = Trainer(config, env, **classes, _start=start)
     if loaded:
         load_matching(trainer.algorithm, loaded.weights)
+        trainer.algorithm.after_load()
     return trainer

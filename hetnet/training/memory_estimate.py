@@ -73,7 +73,7 @@ def require_memory(
 @torch.no_grad()
 def replay_bytes(algorithm: Algorithm, observation: Observation) -> float:
     """Of the whole run's full buffer, from what one step of acting leaves."""
-    if algorithm.replay_buffer is None:
+    if algorithm.segment_buffer is None:
         return 0
     actor, settings, copies = algorithm.actor, algorithm.settings, len(observation.new_life)
     decision = actor.act(observation, actor.initial_memory(copies))
@@ -81,7 +81,7 @@ def replay_bytes(algorithm: Algorithm, observation: Observation) -> float:
     ends = 1 if settings.ends_at_time_limit or settings.rollout_steps == 1 else 2
     step = _bytes(decision.inputs, decision.samples) + 16 * observation.new_life.numel()
     segment = settings.rollout_steps * step + _bytes(memory.hidden) + ends * _bytes(observation, memory)
-    return segment / copies * settings.replay_steps / settings.rollout_steps
+    return segment / copies * min(settings.replay_steps, settings.total_steps) / settings.rollout_steps
 
 
 def _bytes(*records: object) -> int:

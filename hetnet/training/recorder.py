@@ -180,7 +180,8 @@ class Recorder:
 
     def save(self, training: dict[str, Any]) -> bool:
         """Whether it worked. A disk that is full for a while need not cost the run."""
-        write = partial(checkpoints.save_numbered, self.folder.path, keep=self.config.keep_checkpoints)
+        lacks_replay = self.config.replay_steps > 0 and not all(training["workers"] or [None])  # the one before has it
+        write = partial(checkpoints.save_numbered, self.folder.path, keep=self.config.keep_checkpoints + lacks_replay)
         return self._attempt(write, self._checkpoint(training))
 
     def save_after_failure(self, strategy: Strategy) -> None:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from hetnet.learning.trainer import Start
 from hetnet.playing.players import Script
 from hetnet.runs.checkpoints import (
+    BEST,
     Checkpoint,
-    DamagedCheckpoint,
+    checkpoint_folder,
     find_checkpoint,
     newest_checkpoint,
     numbered_checkpoints,
@@ -77,10 +78,9 @@ def plan_new(config: Config) -> Plan:
     if not inherited.get("age_input"):  # its weights start at zero, so a team that first meets a delay can take it on
         inherited.pop("age_input", None)
     if config.given().get("algo", inherited["algo"]) != inherited["algo"]:  # what was tuned for one is not for another
-        tuned = tuned_names(config.algo) | tuned_names(inherited["algo"])
-        inherited = {
-            name: it for name, it in inherited.items() if name not in tuned & {*groups.LearningSettings.model_fields}
-        }
+        tuning = (tuned_names(config.algo) | tuned_names(inherited["algo"])) & {*groups.LearningSettings.model_fields}
+        implied = tuned_names(config.algo) & {"model", "critic", "critic_state"}
+        inherited = {name: it for name, it in inherited.items() if name not in tuning | implied}
     retuned = _retuned(config, loaded.settings) - {"optimizer"}
     given = _without(config.given(), retuned, f"{config.load} keeps its own {', '.join(sorted(retuned))}")
     return _plan(config, Config(**overlay(inherited, given)))._replace(loaded=loaded)
@@ -112,18 +112,32 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
                 f"{name} is {getattr(after, name)!r}, but the run in {run_dir} has {getattr(before, name)!r} and a "
                 "resumed run must keep it; start a new run with --load to change it"
             )
-    if resumed and after.replay_steps and not resumed.training["workers"]:
-        resumed.training["earlier_workers"] = _earlier_workers(run_dir)
+    _require_same_algorithm(before, after, run_dir)
+    if resumed and after.replay_steps and not all(resumed.training["workers"] or [None]):
+        resumed.training["earlier_workers"] = _earlier_workers(run_dir, resumed.training["workers"])
     loaded = find_checkpoint(after.load) if resumed is None and after.load else None
     return _plan(config, after)._replace(resumed=resumed, loaded=loaded)
 
 
-def _earlier_workers(run_dir: Path) -> list[Any]:
-    """A checkpoint that was saved after a failure has no workers' states, so replay comes from the one before."""
-    for path in numbered_checkpoints(run_dir):
-        with suppress(DamagedCheckpoint):
-            if workers := read_checkpoint(path).training["workers"]:
-                return list(workers)
+def _require_same_algorithm(before: Config, after: Config, run_dir: Path) -> None:
+    """PPO and A2C have the same networks and defaults, so one may take over from the other."""
+    changed = before.algo != after.algo and (tuned_names(before.algo) or tuned_names(after.algo))
+    if changed or bool(before.replay_steps) != bool(after.replay_steps):
+        raise BadInputError(
+            f"the run in {run_dir} learns by {before.algo} {'with' if before.replay_steps else 'without'} replay, "
+            "and a resumed run must keep that; start a new run with --load to change it"
+        )
+
+
+def _earlier_workers(run_dir: Path, workers: list[Any]) -> list[Any]:
+    """A checkpoint lacks the states of workers that had failed, so their replay comes from one before it."""
+    for path in [*numbered_checkpoints(run_dir), checkpoint_folder(run_dir) / BEST]:
+        with suppress(BadInputError):
+            earlier = read_checkpoint(path).training["workers"]
+            wanted = [old for old, new in zip(earlier, workers or [None] * len(earlier), strict=False) if new is None]
+            if wanted and all(wanted):
+                return wanted
+    logging.getLogger("hetnet").warning("warning: no checkpoint has the failed workers' replay, so it starts empty")
     return []
 
 

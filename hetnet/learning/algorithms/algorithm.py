@@ -29,7 +29,7 @@ class Algorithm(nn.Module):
     reads_state = False  # it needs `observation.state`
     updates_per_batch = 1  # how many `updates` yields; workers in lockstep must agree on it
     update_period: int | None = None  # if updates this far apart run the same code, they share a recording
-    replay_buffer: ReplayBuffer | None = None  # the trainer saves it, and keeps it where it outlasts the worker
+    segment_buffer: ReplayBuffer | None = None  # the trainer saves it, and keeps it where it outlasts the worker
 
     def __init__(self, actor: Actor, make_critic: Callable[[], Critic], settings: Config) -> None:
         super().__init__()
@@ -47,6 +47,9 @@ class Algorithm(nn.Module):
 
     def before_rollout(self) -> None:
         """The place to anneal something."""
+
+    def after_load(self) -> None:
+        """`--load` has set those weights that the checkpoint has."""
 
     def after_step(self) -> None:
         """The optimizer has stepped. Changes to the parameters made here reach every worker."""
@@ -93,5 +96,8 @@ class Algorithm(nn.Module):
 
 
 def require_within(name: str, value: float, least: float, most: float) -> None:
-    if not (isinstance(value, int | float) and least <= value <= most):
-        raise BadInputError(f"algo_args has {name}={value!r}, but it must be from {least:g} to {most:g}")
+    """Whole bounds ask for a whole number."""
+    whole = isinstance(least, int)
+    if not (isinstance(value, int if whole else int | float) and least <= value <= most):
+        kind = "a whole number" if whole else "a number"
+        raise BadInputError(f"algo_args has {name}={value!r}, but it must be {kind} from {least:g} to {most:g}")

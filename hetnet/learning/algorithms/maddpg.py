@@ -31,7 +31,7 @@ class MADDPG(TwinCritic):
 
     def __init__(self, *parts: Any, policy_delay: int = 2, target_noise: float = 0.2) -> None:
         require_within("policy_delay", policy_delay, 1, 100)
-        require_within("target_noise", target_noise, 0, 1)
+        require_within("target_noise", target_noise, 0.0, 1.0)
         super().__init__(*parts)
         self.target_actor, self.target_noise = Target(self.actor), target_noise
         self.update_period = self.policy_delay = policy_delay

@@ -32,7 +32,7 @@ class MASAC(TwinCritic):
     def __init__(self, *parts: Any, temperature: float = 0.003, entropy_per_number: float = -1.0) -> None:
         """`temperature` is each class's alpha at the start, in the unit of values."""
         require_within("temperature", temperature, 1e-9, 1e3)
-        require_within("entropy_per_number", entropy_per_number, -10, 0.6)  # uniform actions have log 2
+        require_within("entropy_per_number", entropy_per_number, -10.0, 0.6)  # uniform actions have log 2
         super().__init__(*parts)
         self.log_temperature = nn.Parameter(torch.full((len(self.actor.team.classes),), math.log(temperature)))
         numbers = by_agent(torch.tensor([float(head.numbers) for head in self.actor.heads]), self.actor.team)

@@ -17,7 +17,7 @@ from hetnet.learning.targets import Target
 from hetnet.learning.updates import Update, minibatches, sitting_out
 from hetnet.native import on_host
 from hetnet.policies.actor import Actor, Outputs
-from hetnet.policies.critics.team_view import side_members
+from hetnet.policies.critics.team_view import presence, side_members, side_sums
 from hetnet.policies.normalizer import Measured, Normalizer
 from hetnet.policies.off_policy_heads import ExploringHead
 from hetnet.system.identity import worker_info
@@ -38,9 +38,9 @@ class OffPolicy(Algorithm):
         self.return_scale, self._earned, self._chose_within_step = Normalizer([True]), torch.zeros(()), False
         self.updates_per_batch = settings.ppo_epochs * settings.minibatches
         if settings.replay_steps:
-            self.replay_buffer = ReplayBuffer(math.ceil(settings.replay_steps / settings.rollout_steps / worker.count))
+            self.segment_buffer = ReplayBuffer(math.ceil(settings.replay_steps / settings.rollout_steps / worker.count))
             self.updates_per_batch, self.update_period = settings.replay_updates, 1
-            self._sample_size = len(worker.share(math.ceil(settings.replay_batch / settings.rollout_steps)))
+            self._sample_size = max(1, len(worker.share(math.ceil(settings.replay_batch / settings.rollout_steps))))
 
     def frame_values(self, segment: Segment, outputs: Outputs | None = None) -> Tensor:
         """V of each of the segment's frames, `[frames, envs, agents]`. `outputs` are the actor's for its steps."""
@@ -54,6 +54,8 @@ class OffPolicy(Algorithm):
     @torch.no_grad()
     def targets(self, segment: Segment, outputs: Outputs | None = None) -> Tensor:
         values = self.frame_values(segment, outputs)
+        if self.value_of == "team":  # with nobody there, a value is never trained
+            values = torch.where(side_sums(presence(segment.frames()[0]), self.members) > 0, values, 0)
         return segment.returns(values, self.unit, self.settings.gamma, self.settings.td_lambda)
 
     def method_losses(self, segment: Segment, outputs: Outputs, value: Tensor, target: Tensor) -> dict[str, Tensor]:
@@ -72,8 +74,8 @@ class OffPolicy(Algorithm):
         figures = {"q_value": self.unit * value.detach(), "td_error": self.unit * (target - value.detach()).abs()}
         if issubclass(self.head, ExploringHead):
             figures["epsilon"] = self.epsilon
-        if self.replay_buffer:
-            figures["replay_fill"] = self.replay_buffer.size().float() / self.replay_buffer.capacity
+        if self.segment_buffer:
+            figures["replay_fill"] = self.segment_buffer.size().float() / self.segment_buffer.capacity
         return figures
 
     def before_rollout(self) -> None:
@@ -96,9 +98,9 @@ class OffPolicy(Algorithm):
         )
         self._earned, self._chose_within_step = self._returns[-1].nan_to_num(0, 0, 0), rollout.chose_within_step
         segment = segment_of(rollout, self.actor)
-        if self.replay_buffer is None:
+        if self.segment_buffer is None:
             return segment._replace(target=self.targets(segment, rollout.outputs))
-        on_host(self.replay_buffer.add, segment)
+        on_host(self.segment_buffer.add, segment, segment.finite())
         return segment
 
     def measure(self, batch: Segment) -> Iterator[Measured]:
@@ -106,15 +108,19 @@ class OffPolicy(Algorithm):
 
     def samples(self, batch: Segment) -> Iterator[Segment | None]:
         """This worker's share of each update's segments."""
-        if self.replay_buffer is None:
+        if self.segment_buffer is None:
             yield from minibatches(batch, self.settings)
             return
         for _ in range(self.updates_per_batch):
-            yield self.replay_buffer.sample(self._sample_size, batch) if self._sample_size else None
+            yield self.segment_buffer.sample(self._sample_size, batch)
 
     def updates(self, batch: Segment) -> Iterator[Update]:
         for segment in self.samples(batch):
             yield self.update(segment) if segment else sitting_out(batch.active)
+
+    def after_load(self) -> None:
+        for target in self._targets():
+            target.follow(1.0)
 
     def after_step(self) -> None:
         for target in self._targets():

@@ -30,7 +30,7 @@ class QLearning(OffPolicy):
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         self.mixer = self.make_mixer()
-        if self.replay_buffer:
+        if self.segment_buffer:
             self.target_actor, self.target_mixer = Target(self.actor), Target(self.mixer)
 
     def make_mixer(self) -> nn.Module:
@@ -58,7 +58,7 @@ class QLearning(OffPolicy):
     def frame_values(self, segment: Segment, outputs: Outputs | None = None) -> Tensor:
         values, mixer = at_all_frames(self.actor, segment, outputs), self.mixer
         greedy = [head.greedy(by_option) for head, by_option in zip(self._heads, values, strict=True)]
-        if self.replay_buffer:
+        if self.segment_buffer:
             values, mixer = at_all_frames(self.target_actor.network, segment), self.target_mixer.network
         mixed: Tensor = mixer(self._values(values, greedy), *segment.frames())
         return mixed

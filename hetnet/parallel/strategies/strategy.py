@@ -127,12 +127,15 @@ class Strategy(ABC):
         pool.renew(range(self.config.nprocesses), self.job.save_command)
         exact = len(state["workers"]) == master.info.count and state["device"] == master.flat.device.type
         saved = state["workers"] if exact else [None] * master.info.count
-        others = [] if exact else state["workers"] or state.get("earlier_workers", [])
-        shares = master.learner.share_out([it["learner"] for it in others if it], master.info.count)
+        unused = [
+            it["learner"] for it in [*state.get("earlier_workers", []), *([] if exact else state["workers"])] if it
+        ]
+        heirs = [rank for rank, it in enumerate(saved) if it is None]
+        shares = dict(zip(heirs, master.learner.share_out(unused, len(heirs)), strict=True))
         commands = {}
         for slot, worker in enumerate(pool.workers):
             worker.info = replace(worker.info, restarts=state["restarts"] + 1)
-            commands[slot] = LoadState(worker.info.restarts, saved[worker.info.rank], shares[worker.info.rank])
+            commands[slot] = LoadState(worker.info.restarts, saved[worker.info.rank], shares.get(worker.info.rank))
         pool.ask(commands)
 
     def quit(self) -> None:
