@@ -13,13 +13,17 @@ def describe(results: Mapping[str, Any]) -> str:
     if results["episode_steps"] is None:
         return "no episodes to report yet"
     sides = {side: figures["agent_return"] for side, figures in results.get("sides", {}).items()}
-    by_side = f" ({', '.join(f'{side} {value:.2f}' for side, value in sides.items())})" if sides else ""
+    by_side = f" ({', '.join(f'{side} {_number(value)}' for side, value in sides.items())})" if sides else ""
     return f"{results['episode_steps']:.2f} steps, {describe_outcome(results)}{by_side}"
 
 
 def describe_outcome(figures: Mapping[str, Any]) -> str:
     success = "" if figures["success_rate"] is None else f"success {figures['success_rate']:.1%}, "
-    return f"{success}return " + ("not finite" if figures["agent_return"] is None else f"{figures['agent_return']:.2f}")
+    return f"{success}return {_number(figures['agent_return'])}"
+
+
+def _number(value: float | None) -> str:
+    return "not finite" if value is None else f"{value:.2f}"
 
 
 class Display:
