@@ -36,12 +36,24 @@ CASES = {
     f"{variant}-{task}": VARIANTS[variant] | others | {"env_name": task, "max_steps": 4}
     for variant, task, others in zip(VARIANTS, cycle(TASK_OPTIONS), cycle(OTHERS))
 }
+SWARM = {
+    "env_name": "swarm_rescue",
+    "dim": 6,
+    "max_steps": 4,
+    "comm_neighbors": 2,
+    "comm_offsets": True,
+    "comm_range": 3,
+}
+SPARSE = {
+    "sparse": SWARM | {"critic": "local"},
+    "sparse_radio": SWARM | {"model": "ic3net", "comm_delay": "0:1", "comm_drop": 0.3, "comm_burst": 2},
+}
 FEW = {"replay_steps": 100, "replay_batch": 12, "replay_updates": 3, "comm_passes": 1}
 BOX = FEW | {"env_name": "toy_envs:BoxRelay"}
 OFF_POLICY = {
     "iql": {"model": "ic3net", "max_steps": 4, "env_name": "traffic_junction"},
     "vdn": FEW | {"model": "magic", "comm_delay": "0:1", "gamma": 1, "max_steps": 4},
-    "qmix": FEW | {"use_binary": True, "memory": "none", "max_steps": 4},
+    "qmix": FEW | SWARM | {"use_binary": True, "memory": "none"},
     "masac": BOX | {"model": "ic3net", "memory": "lstm"},
     "iddpg": BOX | {"model": "tarmac"},
 }
@@ -80,9 +92,9 @@ def mixed_actions():
     return AnySpaces(spaces.Discrete(1), spaces.Tuple([spaces.Box(-2, 2, (2,)), spaces.MultiDiscrete([2, 3])]))
 
 
-@pytest.mark.parametrize("case", [*CASES, Relay, mixed_actions])
+@pytest.mark.parametrize("case", [*CASES, *SPARSE, Relay, mixed_actions])
 def test_replayed_batches_learn_what_plain_torch_learns(case):
-    settings, env = (CASES[case], None) if case in CASES else ({}, case)
+    settings, env = ((CASES | SPARSE)[case], None) if isinstance(case, str) else ({}, case)
     trainer, replayed = trained(hetnet.Trainer, settings, env)
     assert len(trainer._programs) == 2 + trainer.updates_per_batch
     with native.using(native.OFF):

@@ -11,6 +11,8 @@ from torch import Tensor
 from hetnet_envs.support.errors import BadInputError
 from hetnet_envs.team import Team
 
+COORDINATES = 3  # the most that a position has
+
 
 class Observation(NamedTuple):
     """What a team perceives. Agents are ordered class by class. A rollout adds a leading time axis."""
@@ -24,6 +26,8 @@ class Observation(NamedTuple):
     remainders: tuple[Tensor | None, ...] | None = None  # for each class, what float32 features lack of the values
     hears: Tensor | None = None  # [envs, receivers, senders] bool: False where a wall or the like cuts the link
     opposed: Tensor | None = None  # [envs, agents] bool, set by the trainer: not active only since an opponent plays it
+    # [envs, agents, comm_neighbors], set by the trainer: the nearest senders' slots, or else the agent's own
+    neighbors: Tensor | None = None
 
     def exact(self) -> list[Tensor]:
         """Each class's features; in float64 where it has remainders."""

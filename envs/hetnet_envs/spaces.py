@@ -1,6 +1,8 @@
 """Gymnasium spaces: which are supported, how they lie in a flat tensor, and how they are saved."""
 
+import math
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -72,7 +74,12 @@ class ActionLayout:
 
     def to_action(self, columns: list[float]) -> Any:
         """The member of the space that one agent's columns stand for."""
-        return _build_action(self.space, iter(columns), iter(columns[len(self.choices) :]))
+        return self.to_actions(np.array([columns]))[0]
+
+    def to_actions(self, rows: NDArray[Any]) -> list[Any]:
+        """The same for `[agents, columns]`, all at once."""
+        columns = rows.astype(np.float64).T
+        return _build_actions(self.space, len(rows), iter(columns), iter(columns[len(self.choices) :]))
 
     def to_columns(self, action: Any) -> list[float]:
         """The inverse of `to_action`. Numbers are clipped to their bounds, and any other misfit is a `ValueError`."""
@@ -101,6 +108,12 @@ class ActionLayout:
             raise ValueError(f"its action mask has {flat.size} entries, but {self.space} needs {sum(self.choices)}")
         return flat
 
+    def flatten_masks(self, masks: list[Any]) -> NDArray[np.bool_]:
+        """A row for each."""
+        if isinstance(self.space, spaces.Discrete) and (rows := np.asarray(masks)).shape[1:] == (self.choices[0],):
+            return np.asarray(rows != 0)
+        return np.array(list(map(self.flatten_mask, masks)))
+
 
 def _parts_of(space: Space, value: Any) -> list[tuple[Space, Any]]:
     if isinstance(space, spaces.Dict):
@@ -110,23 +123,27 @@ def _parts_of(space: Space, value: Any) -> list[tuple[Space, Any]]:
     return [(space, value)]
 
 
-def _build_action(space: Space, indices: Iterator[float], numbers: Iterator[float]) -> Any:
+def _build_actions(space: Space, count: int, indices: Iterator[Any], numbers: Iterator[Any]) -> list[Any]:
+    """The iterators give one column after another, each with a value for all `count` agents."""
     if isinstance(space, spaces.Discrete):
-        return int(next(indices)) + int(space.start)
-    if isinstance(space, spaces.Dict):
-        return {key: _build_action(part, indices, numbers) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_build_action(part, indices, numbers) for part in space)
+        return list((next(indices).astype(np.int64) + int(space.start)).tolist())
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.values() if isinstance(space, spaces.Dict) else space
+        by_agent = zip(*(_build_actions(part, count, indices, numbers) for part in parts), strict=True)
+        return (
+            [dict(zip(space, it, strict=True)) for it in by_agent] if isinstance(space, spaces.Dict) else list(by_agent)
+        )
     shape = space.shape or ()
     source = numbers if isinstance(space, spaces.Box) else indices
-    values = np.fromiter(source, np.float64, int(np.prod(shape))).reshape(shape)
+    values = np.array(list(islice(source, math.prod(shape)))).T.reshape(count, *shape)
     if isinstance(space, spaces.Box):
         # Clipped again here: a float32 bound can lie just outside a float64 one.
         values = values if space.dtype.kind == "f" else values.round().clip(-(2**62), 2**62)
         values = np.clip(values, space.low, space.high)
     elif isinstance(space, spaces.MultiDiscrete):
         values = values + space.start
-    return np.asarray(values, dtype=space.dtype)
+    members = np.ascontiguousarray(values, dtype=space.dtype)
+    return list(members) if shape else list(map(np.asarray, members))
 
 
 def _mask_parts(space: Space, mask: Any) -> list[NDArray[np.bool_]]:

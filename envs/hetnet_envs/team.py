@@ -77,14 +77,16 @@ class Team:
 
     def places(self, agents: Collection[str]) -> list[int]:
         """Where they lie on the agents axis."""
-        return [place for place, agent in enumerate(self.agents) if agent in agents]
+        wanted = set(agents)
+        return [place for place, agent in enumerate(self.agents) if agent in wanted]
 
     def indices(self, kind: AgentClass) -> list[int]:
         """Each of a class's agents, numbered from 0 within its side."""
         counters = defaultdict[int, Iterator[int]](count)
-        return [next(counters[self.side_numbers[place]]) for place in self.places(set(kind.agents))]
+        return [next(counters[self.side_numbers[place]]) for place in self.places(kind.agents)]
 
     def only(self, agents: Collection[str]) -> "Team":
+        agents = set(agents)
         classes = [replace(kind, agents=[it for it in kind.agents if it in agents]) for kind in self.classes]
         sides = {side: [it for it in members if it in agents] for side, members in self.sides.items()}
         return Team(classes, self.state_space, {side: members for side, members in sides.items() if members})
@@ -162,9 +164,10 @@ def find_classes(
 def _assigned(setting: str, agents: list[str], by_hand: Mapping[str, Sequence[str]]) -> dict[str, str]:
     """The name under which each agent is listed."""
     chosen: dict[str, str] = {}
+    known = set(agents)
     for name, patterns in by_hand.items():
         for pattern in patterns:
-            matches = [pattern] if pattern in agents else [agent for agent in agents if fnmatchcase(agent, pattern)]
+            matches = [pattern] if pattern in known else [agent for agent in agents if fnmatchcase(agent, pattern)]
             if not matches:
                 raise BadInputError(f"{setting} names {pattern!r}, but the agents are {', '.join(agents)}")
             for agent in matches:

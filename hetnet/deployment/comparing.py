@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from torch import Tensor
 
 from hetnet.deployment.manifest import SplitPolicy
 from hetnet.deployment.onboard.agent import BaseAgent
@@ -19,40 +20,56 @@ from hetnet_envs.spaces import ActionLayout, Space
 from hetnet_envs.team import Team
 
 EPISODES, EXTRA_STEPS = 6, 4
+MOST_CHECKED = 6  # of a class
 MAY_DIFFER = 1  # episodes: a bit or a choice that is a tie within rounding changes all that follows
 
 
 class SideBySide:
-    """One episode of greedy play. `agents` are in the team's order, and may be told who is in range."""
+    """One episode of greedy play. `agents` are in the team's order, and may be told who is in range.
+
+    Any others of the team are absent.
+    """
 
     def __init__(self, policy: SplitPolicy, agents: Sequence[BaseAgent], tells_range: bool = True) -> None:
         self.actor, self.agents, self.packer = policy.actor, agents, Packer(policy.team, torch.device("cpu"))
         self.memory, self.max_age = self.actor.initial_memory(1), policy.config.max_age
         self.sent: deque[list[list[bytes]]] = deque(maxlen=self.max_age + 1)  # by age, round and sender
         self.steps, self.tells_range = 0, tells_range
+        self.slots = torch.tensor([self.packer.slots[agent.name] for agent in agents])
         for agent in agents:
             agent.reset()
 
     @torch.no_grad()
     def step(self, observations: Mapping[str, Any], infos: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
         """Each one's action from the batched actor, and from the agent. `decision` then holds the rest."""
-        names = self.actor.team.agents
+        names = [agent.name for agent in self.agents]
         present = {name: observations[name] for name in names if infos[name].get("active", True)}
         new_lives = {name for name in present if not self.steps or infos[name].get("new_life")}
         observation = self.packer.pack([CopyObservation(present, infos, new_lives, self.steps)])
         self.decision = decision = self.actor.act(observation, self.memory, greedy=True)
         self.memory, self.steps = decision.memory, self.steps + 1
-        in_range = self.actor.rules(decision.inputs.observation).open[0, 0].numpy()
+        links = self.actor.rules(decision.inputs.observation)
+        in_range = self._among_agents(links.open[..., None], links.senders)[..., 0]
         for agent, near in zip(self.agents, in_range, strict=True):
             told = {"teammates_in_range": np.array(names)[near]} if self.tells_range else {}
             agent.observe(observations[agent.name], {**infos[agent.name], **told})
             for gone in new_lives.union(names - present.keys()):
                 agent.forget(gone)
-        arrivals = decision.inputs.arrivals
+        arrivals, read = (
+            decision.inputs.arrivals,
+            links.senders if decision.inputs.held is None else decision.inputs.held,
+        )
         every_round = np.repeat(in_range[..., None], self.actor.method.rounds, -1)
-        self._trade(every_round if arrivals is None else arrivals[0, 0].numpy())
+        self._trade(every_round if arrivals is None else self._among_agents(arrivals, read))
         batched = self.packer.unpack(decision.actions, [names])[0]
         return list(batched.values()), [agent.act(greedy=True) for agent in self.agents]
+
+    def _among_agents(self, by_place: Tensor, senders: Tensor | None) -> Any:
+        """From `[1, 1, receivers, places, more]` flags to `[agents, agents, more]`."""
+        rows = by_place[0, 0, self.slots]
+        if senders is None:
+            return rows[:, self.slots].numpy()
+        return ((senders[0, 0, self.slots, :, None] == self.slots)[..., None] & rows[:, :, None]).any(1).numpy()
 
     def _trade(self, arrivals: Any) -> None:
         for age, by_round in enumerate(list(self.sent)[: self.max_age], 1):
@@ -68,6 +85,13 @@ class SideBySide:
             agent.receive([packet for packet, arrives in zip(packets, heard, strict=True) if arrives])
 
 
+def agents_to_check(policy: SplitPolicy) -> list[str]:
+    """The stages of an agent that hears only its nearest are the same in a team of any size."""
+    return [
+        name for kind in policy.team.classes for name in kind.agents[: MOST_CHECKED if policy.config.sparse else None]
+    ]
+
+
 def require_agreement(policy: SplitPolicy, agents: Sequence[BaseAgent]) -> None:
     """On made-up observations, masks and links."""
     with PrivateStreams():
@@ -81,14 +105,22 @@ def require_agreement(policy: SplitPolicy, agents: Sequence[BaseAgent]) -> None:
 
 
 def _first_difference(policy: SplitPolicy, agents: Sequence[BaseAgent], seed: int) -> str | None:
-    team, walled, random = policy.team, seed % 2 == 0, np.random.default_rng(seed)
+    team, walled, random = (
+        policy.team.only([agent.name for agent in agents]),
+        seed % 2 == 0,
+        np.random.default_rng(seed),
+    )
     play = SideBySide(policy, agents, tells_range=walled)
     kinds = {name: kind for kind in team.classes for name in kind.agents}
+    scale = float(policy.actor.rules.reach.nan_to_num(posinf=1).min()) / 2
     for step in range(policy.config.delays[1] + EXTRA_STEPS):
         observations = {name: _sample(kind.observation_space, random) for name, kind in kinds.items()}
         infos = {name: _made_up_info(kind.action_space, team, walled, random) for name, kind in kinds.items()}
+        for info in infos.values() if policy.config.sparse else ():
+            info["position"] = random.uniform(-1, 1, 2) * scale
         actions = play.step(observations, infos)
-        outputs = [row.numpy() for by_class in play.decision.outputs.distributions for row in by_class[0, 0]]
+        rows = [row for by_class in play.decision.outputs.distributions for row in by_class[0, 0].numpy()]
+        outputs = [rows[slot] for slot in play.slots]
         for agent, kind, output, *pair in zip(agents, kinds.values(), outputs, *actions, strict=True):
             expected, found = (np.asarray(spaces.flatten(kind.action_space, action), float) for action in pair)
             same_action = np.allclose(found, expected, rtol=1e-3, atol=1e-3)

@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from hetnet.deployment.comparing import require_agreement
+from hetnet.deployment.comparing import agents_to_check, require_agreement
 from hetnet.deployment.manifest import SplitPolicy
 from hetnet.deployment.onboard.exported import FORMAT, FORMAT_VERSION, MANIFEST
 from hetnet.deployment.onnx_graphs import to_onnx
@@ -19,7 +19,7 @@ from hetnet.system.commands import make_out_folder
 from hetnet.system.errors import BadInputError
 
 RUNTIME = "hetnet_agent.py"
-ONBOARD = ("spaces", "packets", "mailbox", "agent", "exported")  # each after those that it imports
+ONBOARD = ("spaces", "packets", "mailbox", "nearest", "agent", "exported")  # each after those that it imports
 TITLE = '''"""One agent of an exported hetnet team. It needs NumPy and ONNX Runtime.
 
 agent = Agent(FOLDER, NAME)
@@ -53,7 +53,7 @@ def export(policy: SplitPolicy, folder: Path) -> dict[str, Any]:
         for name, content in contents.items():
             Path(trial, name).write_bytes(content)
         agent_class = runpy.run_path(str(Path(trial, RUNTIME)))["Agent"]
-        require_agreement(policy, [agent_class(trial, name) for name in policy.team.agents])
+        require_agreement(policy, [agent_class(trial, name) for name in agents_to_check(policy)])
     make_out_folder(folder)
     for name, content in contents.items():
         write_whole(folder / name, content)

@@ -9,6 +9,7 @@ import torch
 from hetnet.deployment.onboard.packets import MOST_ROUNDS
 from hetnet.deployment.stages import AgentStep
 from hetnet.evaluation.policy import Policy
+from hetnet.policies.channel.links import SparseRules
 from hetnet.policies.methods.method import Method, uses_channel
 from hetnet.system.errors import BadInputError
 from hetnet.system.randomness import PrivateStreams
@@ -58,6 +59,8 @@ class SplitPolicy:
             if config.agent_index
             else {}
         )
+        if isinstance(self.actor.rules, SparseRules):
+            shared["neighbors"] = self.actor.rules.places
         return shared | {
             "policy": self._identity(shared),
             "assume_in_range": "everyone" if may_be_unheard else "heard",

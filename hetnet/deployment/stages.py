@@ -13,9 +13,11 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from hetnet.policies.actor import Actor
+from hetnet.policies.channel.links import SparseRules
 from hetnet.policies.channel.messages import Absorbed, Inbox, Message
 from hetnet.policies.channel.noise import Noise, Tape
 from hetnet.policies.methods.method import Context
+from hetnet_envs.interface import COORDINATES
 from hetnet_envs.spaces import ActionLayout, is_wide
 from hetnet_envs.support.records import map_tensors, tensors_of
 
@@ -120,11 +122,18 @@ class AgentStep:
         }
 
     def _inbox(self, round: int, read: Read) -> Inbox:
-        zeros, coding = torch.zeros(self._classes.shape), self.actor.coding
+        rules, coding, class_count = self.actor.rules, self.actor.coding, len(self.actor.team.classes)
+        zeros = torch.zeros(1, 1, rules.places if isinstance(rules, SparseRules) else len(self.actor.team.agents))
         heard, in_range = (read(f"{name}_{round}", zeros.bool()) for name in ("heard", "in_range"))
         age, width = read(f"age_{round}", zeros), self.messages[round].parts()[0].shape[-1]
-        messages = coding.decode(round, read(f"inbox_{round}", torch.zeros(*zeros.shape, width)), age)
-        inbox = RosterInbox(messages, heard, in_range, self._classes, len(self.actor.team.classes), age)
+        offsets = (
+            read(f"offsets_{round}", torch.zeros(*zeros.shape, COORDINATES)) if rules.settings.comm_offsets else None
+        )
+        content = coding.decode(round, read(f"inbox_{round}", torch.zeros(*zeros.shape, width)))
+        messages = coding.annotate(round, content, age, offsets)
+        if isinstance(rules, SparseRules):
+            return Inbox(messages, heard, in_range, read(f"classes_{round}", zeros.long()), class_count, age, offsets)
+        inbox = RosterInbox(messages, heard, in_range, self._classes, class_count, age)
         inbox.senders = {index: self.actor.team.slices[index] for index in self.addresses}
         return inbox
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from hetnet.evaluation.episodes import EvalResult, EvalSetup, EvalStep, play_episodes
+from hetnet.policies.channel.links import NoLinks
 from hetnet.runs.files import write_whole
 
 
@@ -22,7 +23,7 @@ def _stack_rounds(rounds: Sequence[Tensor]) -> Tensor:
 
 def dump_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path: Path) -> EvalResult:
     """Evaluate, and save every step of every episode in one `.npz` file."""
-    team = setup.env.team
+    team, talks = setup.env.team, not isinstance(setup.actor.rules, NoLinks)
     columns: dict[str, list[Tensor]] = defaultdict(list)
 
     def watch(now: EvalStep) -> None:
@@ -32,7 +33,9 @@ def dump_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path
         step = {
             "positions": observation.positions,
             "active": torch.ones_like(observation.new_life) if observation.active is None else observation.active,
-            "links": account.traffic.used.expand(*shape, -1),
+            "links": account.traffic.used.expand(*shape, -1 if talks else shape[-1]),
+            "neighbors": observation.neighbors,
+            "held": decision.inputs.held,
             **{
                 f"actions_{kind.name}": chosen[None]
                 for kind, chosen in zip(team.classes, decision.actions, strict=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hetnet.evaluation.intervals import is_tight
 from hetnet.evaluation.opening import one_copy_in_a_process, opened
-from hetnet.evaluation.policy import Policy
+from hetnet.evaluation.policy import Policy, naming_changes
 from hetnet.learning.info_tally import wanted_infos, warn_of_missing
 from hetnet.learning.tally import EpisodeTally, results, step_traffic
 from hetnet.playing.players import given_scripts
@@ -26,7 +26,7 @@ from hetnet_envs.interface import TeamEnv
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import refuse_unknown
 from hetnet_envs.support.pulse import pulse
-from hetnet_envs.tasks import is_batched
+from hetnet_envs.tasks import TASKS, is_batched, task_options
 from hetnet_envs.team import Team
 
 MAY_DIFFER = (
@@ -36,6 +36,7 @@ MAY_DIFFER = (
 )
 MAX_EPISODES = 10**7
 BATCHED_COPIES, LOOPED_COPIES = 500, 16
+TASK_BYTES = 2**24
 
 
 class EvalStep(NamedTuple):
@@ -81,6 +82,7 @@ def open_evaluation(
     named = env or policy.trusted_env
     config: Config = Config(**policy.config.saved()).naming(named).replace(**changes)
     config = config.replace(opponents=config.fixed_opponents) if config.opponents else config
+    max_copies = min(max_copies, batched_copies(config))
     if not is_batched(config.env_name):
         looped = max(LOOPED_COPIES, config.num_envs // config.nprocesses * config.threaded_envs)
         max_copies = 1 if one_copy_in_a_process(config) else min(max_copies, looped, config.num_envs)
@@ -95,8 +97,15 @@ def open_evaluation(
         )
     with opened("the evaluation", config, source, copies, named is not None, options, lineup, policy.device) as made:
         _require_trained(policy.team, made.team)
-        actor = policy.actor_for(made.team, config)
+        with naming_changes(policy.trained_options, config):
+            actor = policy.actor_for(made.team, config)
         yield EvalSetup(made, actor, policy.device, config.eval_max_steps, config.info_metrics)
+
+
+def batched_copies(config: Config) -> int:
+    """Fewer of a large swarm, so that evaluating it takes no more memory than a small one."""
+    size = task_options(config.env_name, config.env_args).copy_bytes() if config.env_name in TASKS else 0
+    return max(1, min(BATCHED_COPIES, TASK_BYTES // max(size, 1)))
 
 
 def _require_trained(trained: Team, team: Team) -> None:

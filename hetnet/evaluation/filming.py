@@ -56,7 +56,8 @@ def film(
         if now.step == 0:
             add_ending()
         require_room()
-        add(world.render(now.decision.account.traffic.used[0]), _frame_ms(world))
+        links = None if isinstance(world, PettingZooCopies) else now.decision.account.traffic.table(0)
+        add(world.render(links if links is None or isinstance(world, Task) else links.to_dense()), _frame_ms(world))
 
     def add_outside_ending() -> None:
         with suppress(Exception):  # many draw their living agents, and fail with none

@@ -1,8 +1,10 @@
 """`Policy`: a trained team that needs no environment and no trainer."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import torch
 from torch import Tensor
 
 from hetnet import native
+from hetnet.evaluation.opening import opened
 from hetnet.playing.players import Lineup
 from hetnet.playing.saved_actors import TrainedActor, saved_parts, saved_progress
 from hetnet.policies.actor import Actor, ActorParts, Memory, can_record
@@ -48,6 +51,7 @@ class Policy:
         self.trusted_env = trusted_env  # the environment, if the user has named it and not only a checkpoint
         self._lineup = lineup or Lineup(parts, {})
         self._options = options  # of the environment, as callbacks have set them
+        self.trained_options = config.env_name, config.env_args
         self._has_warned = False
         self._weights, self._parts, self._progress = weights, parts, progress
         self._acting_for(team)
@@ -70,7 +74,7 @@ class Policy:
         if not isinstance(observations, Mapping):
             raise BadInputError(f"act takes a dictionary of observations by agent: {', '.join(self.team.agents)}")
         infos = infos or {}
-        if strangers := [str(agent) for agent in observations if str(agent) not in self._packer.places]:
+        if strangers := [str(agent) for agent in observations if str(agent) not in self._packer.slots]:
             self._admit(strangers)
         self._warn_if_alone(len(observations))
         present = {agent: seen for agent, seen in observations.items() if info_of(infos, agent).get("active", True)}
@@ -109,21 +113,48 @@ class Policy:
         self._programs, self._replays = native.Programs(), can_record(self._actor)
         self.reset()
 
+    def _move_to(self, config: Config) -> None:
+        """Act for the team that the environment has with these options."""
+        source, options = self.trusted_env or config.env_name, config.reset_options(1, self._options)
+        with opened("loading the policy", config, source, 1, bool(self.trusted_env), options, self._lineup) as env:
+            self.config, team = config, env.team
+        with naming_changes(self.trained_options, config):
+            self._acting_for(team)
+
     def _admit(self, strangers: list[str]) -> None:
         """A larger team than in training: a new agent joins the one class whose agents share its name's prefix."""
         team = self._packer.team
         classes, sides = list(team.classes), dict(team.sides)
-        for agent in strangers:
-            homes = [i for i, kind in enumerate(classes) if name_prefix(agent) in map(name_prefix, kind.agents)]
-            allies = [side for side, members in sides.items() if name_prefix(agent) in map(name_prefix, members)]
+        prefixes = [set(map(name_prefix, kind.agents)) for kind in classes]
+        side_prefixes = {side: set(map(name_prefix, members)) for side, members in sides.items()}
+        for prefix, group in groupby(strangers, name_prefix):
+            agents, homes = list(group), [index for index, known in enumerate(prefixes) if prefix in known]
+            allies = [side for side, known in side_prefixes.items() if prefix in known]
             if len(homes) != 1 or len(allies) > 1 or self._step or self.config.own_weights:
                 raise BadInputError(
-                    f"{agent} is not in the team ({', '.join(self._packer.team.agents)}); more agents can join on "
+                    f"{agents[0]} is not in the team ({', '.join(self._packer.team.agents)}); more agents can join on "
                     "the first step after reset(), if their names' prefixes tell their class and side"
                 )
-            classes[homes[0]] = replace(classes[homes[0]], agents=[*classes[homes[0]].agents, agent])
-            sides |= {side: [*sides[side], agent] for side in allies}
+            classes[homes[0]] = replace(classes[homes[0]], agents=[*classes[homes[0]].agents, *agents])
+            sides |= {side: [*sides[side], *agents] for side in allies}
         self._acting_for(replace(team, classes=classes, sides=sides))
+
+
+@contextmanager
+def naming_changes(trained: tuple[str, Mapping[str, Any]], config: Config) -> Iterator[None]:
+    """A team that does not fit the policy is the doing of an option that has changed, so the message lists those."""
+    try:
+        yield
+    except BadInputError as error:
+        before, now = Config(env_name=trained[0], env_args=trained[1]).all_env_args(), config.all_env_args()
+        changed = [
+            f"{name} is {value} and was {before.get(name, 'unset')}"
+            for name, value in now.items()
+            if before.get(name) != value
+        ]
+        if not changed or trained[0] != config.env_name:
+            raise
+        raise BadInputError(f"{error}; {', '.join(changed)}") from None
 
 
 def load_policy(
@@ -135,20 +166,25 @@ def load_policy(
     trust_code: bool = False,
     encoder: type[Encoder] | str | None = None,
     algo: type | str | None = None,
-    **channel: Any,
+    **changes: Any,
 ) -> Policy:
     """The policy of a checkpoint, or of a run folder's newest or `best` one.
 
-    `channel` are settings of the channel, such as `comm_drop`, in the place of those that it was trained with.
+    `changes` are settings of the channel, such as `comm_drop`, or options of the environment, such as `dim` or
+    `env_args`, in the place of those that it was trained with.
 
     A class that the checkpoint names is imported only if you give it again here, or pass `trust_code`. Acting never
     needs the critic, and needs the algorithm only if that has action heads of its own.
     """
-    channel = read_layer(channel).settings
+    channel = read_layer(changes).settings
+    env_args = channel.pop("env_args", None)
     refuse_unknown(channel, ChannelSettings.model_fields, "setting of the channel")
     checkpoint = find_checkpoint(path, best)
     config = Config(**checkpoint.settings | {"device": device} | channel)
     parts = saved_parts(checkpoint, config, trust_code, model=model, encoder=encoder, algo=algo)
     trusted_env, options = config.env_name if trust_code else None, checkpoint.training.get("options", {})
     played = trusted_env, saved_progress(checkpoint), Lineup(parts, {}, trust_code), options
-    return Policy(config, checkpoint.team, checkpoint.weights, parts, device, *played)
+    policy = Policy(config, checkpoint.team, checkpoint.weights, parts, device, *played)
+    if env_args:
+        policy._move_to(config.replace(env_args=env_args))
+    return policy

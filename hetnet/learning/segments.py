@@ -90,6 +90,7 @@ def segment_of(rollout: Rollout, actor: Actor) -> Segment:
         steps, envs = cuts_so_far.shape
         rows = (cuts_so_far == 0).sum(0).clamp(max=steps - 1) * envs + torch.arange(envs, device=truncated.device)
         ends.append(map_tensors(itemgetter(rows), concatenate(finals)))
+    ends = [end._replace(observation=actor.rules.with_neighbors(end.observation)) for end in ends]
     return Segment(
         rollout.inputs,
         map_tensors(lambda hidden: hidden[None], actor.worth_keeping(rollout.first_hidden)),

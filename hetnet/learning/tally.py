@@ -109,10 +109,8 @@ class Unsettled:
 def step_traffic(traffic: Traffic, observation: Observation) -> Tensor:
     """`[envs, len(TRAFFIC)]`"""
     active = torch.ones_like(observation.new_life) if observation.active is None else observation.active
-    pairs = traffic.possible.sum((1, 2))
-    if observation.opposed is not None:
-        present = (active | observation.opposed).sum(1)
-        pairs = present * (present - 1)
+    present = (active if observation.opposed is None else active | observation.opposed).sum(1)
+    pairs = present * (present - 1)
     totals = traffic.bits.sum(1), traffic.used.sum((1, 2)), pairs, active.sum(1)
     return torch.stack([total.double().expand(len(active)) for total in totals], 1)
 

@@ -9,13 +9,14 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from hetnet import native
-from hetnet.policies.by_class import ByClass, join, split
+from hetnet.policies.by_class import ByClass, Layers, join, split
 from hetnet.policies.channel.binary import BinaryCodec
 from hetnet.policies.channel.coding import Coding
 from hetnet.policies.channel.extras import Extras
 from hetnet.policies.channel.history import Delayed, Sent
-from hetnet.policies.channel.links import LinkRules, Links
-from hetnet.policies.channel.radio import Radio, RadioState
+from hetnet.policies.channel.links import DenseRules, LinkRules, Links, NoLinks, SparseRules
+from hetnet.policies.channel.offsets import OffsetReader
+from hetnet.policies.channel.radio import Radio, RadioState, SparseRadio
 from hetnet.policies.communication import Account, Communicated, Mode, Steps, communicate
 from hetnet.policies.encoders import Embedding, Encoder
 from hetnet.policies.heads import ActionHead
@@ -24,7 +25,7 @@ from hetnet.policies.normalizer import Measured
 from hetnet.settings.groups import ActorSettings
 from hetnet.settings.plugins import build
 from hetnet.system.errors import BadInputError
-from hetnet_envs.interface import Observation
+from hetnet_envs.interface import COORDINATES, Observation
 from hetnet_envs.spaces import ActionLayout, Space
 from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team
@@ -51,6 +52,7 @@ class Inputs(NamedTuple):
     last_actions: list[Tensor]
     draws: list[Tensor] | None  # the noise of the method and the links; None draws it afresh
     arrivals: Tensor | None = None  # as in `Links`; None on a perfect radio
+    held: Tensor | None = None  # as in `Links`
 
 
 class Outputs(NamedTuple):
@@ -79,7 +81,6 @@ class Actor(nn.Module):
         self.make_encoder: Callable[[Space], Encoder] = lambda space: build(
             "encoder", parts.encoder, settings, space, settings
         )
-        self.rules = LinkRules(team, settings)
         self.encoders = ByClass(
             team,
             lambda kind: Embedding(
@@ -97,21 +98,27 @@ class Actor(nn.Module):
 
     def _build_channel(self, settings: ActorSettings) -> None:
         method, whole_team = self.method, uses_channel(type(self.method))
-        for name, wanted in {"use_binary": settings.use_binary, "comm_delay": settings.max_age}.items():
+        needs = {"use_binary": settings.use_binary, "comm_delay": settings.max_age}
+        needs |= {"comm_neighbors": settings.comm_neighbors or 0, "comm_offsets": settings.comm_offsets}
+        for name, wanted in needs.items():
             if wanted and whole_team:
                 raise BadInputError(
                     f"{name} needs a method with emit and absorb, but {type(method).__name__} uses a channel"
                 )
+        rules = SparseRules if settings.sparse else DenseRules if self.communicates else NoLinks
+        self.rules: LinkRules = rules(self.team, settings)
         reads_age = settings.age_input and method.adds_age and not whole_team
-        emitted = self.trial_messages() if settings.use_binary or reads_age else []
+        reads_offset = settings.comm_offsets and method.adds_offset
+        emitted = self.trial_messages() if settings.use_binary or reads_age or reads_offset else []
         real = {round: sent.shape[-1] for round, sent in enumerate(emitted) if sent.dtype != torch.bool}
         codecs = {round: BinaryCodec(width, settings) for round, width in real.items() if settings.use_binary}
         self.codecs = nn.ModuleDict({str(round): codec for round, codec in codecs.items()})
         self.age_vectors = nn.ParameterList(torch.zeros(sent.shape[-1]) for sent in emitted if reads_age)
-        self.coding = Coding(codecs, self.age_vectors)  # type: ignore[arg-type]
+        self.offset_readers = Layers([OffsetReader(sent.shape[-1], settings) for sent in emitted if reads_offset])
+        self.coding = Coding(codecs, self.age_vectors, self.offset_readers)  # type: ignore[arg-type]
         self._forms = [sent.shape[2:] for sent in self.trial_messages()] if settings.max_age else []
         if self.communicates and (settings.comm_drop or settings.max_age):
-            self.radio = Radio(settings, 1 if whole_team else method.rounds)
+            self.radio = (SparseRadio if settings.sparse else Radio)(settings, 1 if whole_team else method.rounds)
 
     @property
     def communicates(self) -> bool:
@@ -126,8 +133,13 @@ class Actor(nn.Module):
         if self.radio is None:
             return Memory(hidden, last_actions)
         earlier = num_envs, self.radio.max_age, agents
-        history = [Sent(list(zeros(math.prod(form[:-1]), *earlier, form[-1])), zeros(earlier)) for form in self._forms]
-        state = self.radio.initial_state(zeros(num_envs, agents, agents))
+        positions = zeros(*earlier, COORDINATES) if self.rules.settings.comm_offsets else None
+        history = [
+            Sent(list(zeros(math.prod(form[:-1]), *earlier, form[-1])), zeros(earlier), positions)
+            for form in self._forms
+        ]
+        places = self.rules.places if isinstance(self.rules, SparseRules) else agents
+        state = self.radio.initial_state(zeros(num_envs, agents, places))
         return Memory(Delayed(hidden, history) if history else hidden, last_actions, state)
 
     def act(self, observation: Observation, memory: Memory, greedy: bool = False, tracing: bool = False) -> Decision:
@@ -160,7 +172,7 @@ class Actor(nn.Module):
 
     def replay(self, inputs: Inputs, hidden: Any) -> Outputs:
         """Compute recorded steps again with the present weights."""
-        return self._outputs(self._communicate(inputs, self.rules(inputs.observation), hidden), inputs)
+        return self._outputs(self._communicate(inputs, self.rules(inputs.observation, inputs.held), hidden), inputs)
 
     def score(self, outputs: Outputs, samples: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Each agent's log probability and entropy, with its method's own choices. `[time, envs, agents]`"""
@@ -178,11 +190,17 @@ class Actor(nn.Module):
     def _step(
         self, observation: Observation, memory: Memory, **mode: bool
     ) -> tuple[Inputs, Communicated, RadioState | None]:
+        if observation.neighbors is None:
+            observation = self.rules.with_neighbors(observation)
         inputs = map_tensors(lambda now: now[None], Inputs(observation, memory.last_actions, None))
         links, radio = self.rules(inputs.observation), memory.radio
         if self.radio and radio:
-            arrivals, radio = self.radio.step(radio, links, inputs.observation.new_life)
-            inputs = inputs._replace(arrivals=arrivals)
+            goes_on = (
+                ~observation.new_life if observation.active is None else ~observation.new_life & observation.active
+            )
+            (arrivals, held), radio = self.radio.step(radio, links, goes_on)
+            inputs = inputs._replace(arrivals=arrivals, held=held)
+            links = links if held is None else self.rules(inputs.observation, held)
         return inputs, self._communicate(inputs, links, memory.hidden, **mode), radio
 
     def _communicate(self, inputs: Inputs, links: Links, hidden: Any, **mode: bool) -> Communicated:

@@ -8,15 +8,16 @@ from torch import Tensor
 
 from hetnet.policies.by_class import join, split
 from hetnet.policies.channel.coding import Coding
+from hetnet.policies.channel.dense import DenseTransport
 from hetnet.policies.channel.extras import Extras, gather_extras
 from hetnet.policies.channel.history import Delayed, Sent
 from hetnet.policies.channel.links import Links
 from hetnet.policies.channel.messages import Absorbed, Message
 from hetnet.policies.channel.noise import Noise, Tape
 from hetnet.policies.channel.released import Channel
+from hetnet.policies.channel.sparse import SparseTransport
 from hetnet.policies.channel.tracing import RoundTrace, trace_round
 from hetnet.policies.channel.traffic import Traffic, count_traffic
-from hetnet.policies.channel.transport import DenseTransport
 from hetnet.policies.methods.method import Context, Method, uses_channel
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.records import concatenate, map_tensors, refill, tensors_of
@@ -118,7 +119,8 @@ def _rounds(
 ) -> _Rounds:
     """Tensors are `[batch, ...]` here, and `features` has an entry for each group."""
     tape = Tape(len(steps.keep), steps.draws)
-    transport = DenseTransport(method.team, _groups(method), steps.links, tape, mode.complete, mode.tracing)
+    kind = DenseTransport if steps.links.senders is None else SparseTransport
+    transport = kind(method.team, _groups(method), steps.links, tape, mode.complete, mode.tracing)
     contexts = [
         Context(0, index, observation, encoded, mode.progress, Noise(tape, mode.greedy))
         for index, (observation, encoded) in enumerate(zip(steps.observations, steps.encoded, strict=True))

@@ -35,10 +35,21 @@ def require_compatible(trained: Team, team: Team) -> None:
         for what in _SPACES:
             before, now = getattr(known[kind.name], what), getattr(kind, what)
             if _form(before) != _form(now):
+                path, before, now = _first_difference(before, now)
                 raise BadInputError(
-                    f"class {kind.name} has the {what.replace('_', ' ')} {_brief(now)}, "
+                    f"class {kind.name} has the {what.replace('_', ' ')}{path} {_brief(now)}, "
                     f"but the policy was trained on {_brief(before)}"
                 )
+
+
+def _first_difference(before: Space, now: Space, path: str = "") -> tuple[str, Space, Space]:
+    """The smallest parts that differ, and the keys that lead to them."""
+    if isinstance(before, spaces.Dict | spaces.Tuple) and isinstance(now, spaces.Dict | spaces.Tuple):
+        old, new = (dict(it.items() if isinstance(it, spaces.Dict) else enumerate(it)) for it in (before, now))
+        for key in old if list(old) == list(new) else ():
+            if _form(old[key]) != _form(new[key]):
+                return _first_difference(old[key], new[key], f"{path}[{key!r}]")
+    return path, before, now
 
 
 def _brief(space: Space) -> str:

@@ -118,6 +118,7 @@ class ModelSettings(Declared):
     age_input: bool | None = setting(
         None, "built-in methods learn to read each message's age; if unset, when messages can be late"
     )
+    comm_offsets: bool = setting(False, "give each message its sender's offset from the receiver")
     critic: str = setting("per_agent", f"what gets a value: {choices('critic')}")
     critic_args: dict[str, Any] = setting({}, "keyword arguments of a module:Class critic")
     critic_state: bool = setting(False, "the critic also reads the environment's state(), where there is one")
@@ -136,6 +137,12 @@ class ChannelSettings(Declared):
     """Channel"""
 
     comm_range: float | dict[str, float] = setting(-1.0, "reach of a sender, for all or as class=range; -1 is no limit")
+    comm_neighbors: int | None = setting(
+        None,
+        "hear only this many senders in range, the nearest; cost then grows with the team, not its square",
+        ge=1,
+        le=MAX_WIDTH,
+    )
     comm_mask_zero: bool = setting(False, "cut every link")
     lossy_comm: bool = setting(False, "noise that grows with distance; needs a finite comm_range")
     min_comm_loss: float = setting(0.0, "least chance that a bit flips or a real message is lost", ge=0, lt=0.5)
@@ -185,6 +192,11 @@ class ChannelSettings(Declared):
 
 class ActorSettings(ChannelSettings, ModelSettings):
     """All that acting needs."""
+
+    @property
+    def sparse(self) -> bool:
+        """Whether inboxes list the nearest senders, and not the whole team."""
+        return self.comm_neighbors is not None or self.comm_offsets
 
 
 class LearningSettings(Declared):

@@ -60,6 +60,7 @@ KINDS = {
             "centralized": "centralized:CentralizedCritic",
             "separate": "separate:SeparateCritic",
             "global": "global_critic:GlobalCritic",
+            "local": "local:LocalCritic",
         },
     ),
     "encoder": Kind("hetnet.policies", "encoders:Encoder", {"default": "encoders:DefaultEncoder"}),

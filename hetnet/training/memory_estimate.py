@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from hetnet.evaluation.episodes import BATCHED_COPIES, LOOPED_COPIES
+from hetnet.evaluation.episodes import LOOPED_COPIES, batched_copies
 from hetnet.learning.algorithms.algorithm import Algorithm
 from hetnet.learning.assembly import Plugins, assemble, find_plugins
 from hetnet.learning.optimizers import OPTIMIZERS
@@ -52,7 +52,7 @@ def require_memory(
     in_graph = 1 if plugins.algo.keeps_graph else max(1 / config.minibatches, 1 / config.rollout_steps)
     workers = config.nprocesses * machine_count()
     drawn = math.ceil(config.replay_batch / workers) if config.replay_steps else 0
-    evaluated = min(config.eval_episodes, BATCHED_COPIES if is_batched(config.env_name) else LOOPED_COPIES)
+    evaluated = min(config.eval_episodes, batched_copies(config) if is_batched(config.env_name) else LOOPED_COPIES)
     state, lockstep = OPTIMIZERS[config.optimizer].state_size, config.strategy == "sync"
     # A worker has the weights, their gradient, and both as flat vectors. The master also has the shared rows, the
     # optimizer's state, and a checkpoint in the making.
@@ -89,8 +89,12 @@ def _bytes(*records: object) -> int:
 
 
 def _tables(config: Config) -> Need:
-    size = task_options(config.env_name, config.env_args).table_bytes() if config.env_name in TASKS else 0
-    return Need("the task's tables", "dim or vision", size, size if config.eval_every else 0)
+    if config.env_name not in TASKS:
+        return Need("the task's tables", "")
+    options, copies = task_options(config.env_name, config.env_args), math.ceil(config.num_envs / config.nprocesses)
+    tables, boards = options.table_bytes(), copies * options.copy_bytes()
+    remedy = "num_envs or dim" if boards > tables else "dim or vision"
+    return Need("the task's tables", remedy, tables + boards, tables if config.eval_every else 0)
 
 
 def _may_be_large(config: Config, team: Team) -> bool:
@@ -119,11 +123,13 @@ def _step_bytes(config: Config, team: Team, plugins: Plugins) -> tuple[int, int]
     if team.state_space is not None and config.critic_state and spaces.flatdim(team.state_space) <= MAX_STATE_SIZE:
         observed += spaces.flatdim(team.state_space)
     pair_size = width if config.use_binary and config.lossy_comm else plugins.model.pair_size(config)
-    history = 0
+    places, history = agents, 0
+    if config.sparse:  # each receiver has its own list
+        places, pair_size = min(agents, config.comm_neighbors or agents), pair_size + 4 * width * bool(pair_size)
     if config.max_age and pair_size:  # each receiver has its own list, and each step its own copy of the history
         pair_size += 3 * width
-        history = agents * (width * config.comm_passes * len(team.classes) + agents) * (config.max_age + 1)
-    pairs = agents * agents * pair_size * config.comm_passes
+        history = agents * (width * config.comm_passes * len(team.classes) + places) * (config.max_age + 1)
+    pairs = agents * places * pair_size * config.comm_passes
     graph = agents * width * (16 + 5 * config.comm_passes) + pairs + 2 * observed
     leaves_by_class = [(len(kind.agents), leaves(kind.observation_space)) for kind in team.classes]
     graph += 8 * width * sum(n * getattr(leaf, "limit", 0) for n, parts in leaves_by_class for leaf in parts)  # sets

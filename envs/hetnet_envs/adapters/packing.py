@@ -2,6 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import compress, repeat
+from operator import is_not, methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,16 +14,16 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hetnet_envs.interface import Observation
-from hetnet_envs.sets import BoundedSequence
-from hetnet_envs.spaces import ActionLayout, Space, is_wide
+from hetnet_envs.adapters.flattening import flatten
+from hetnet_envs.interface import COORDINATES, Observation
+from hetnet_envs.spaces import ActionLayout, is_wide
 from hetnet_envs.support.errors import EnvironmentFault
 from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team
 
-COORDINATES = 3  # positions with fewer are padded with zeros
+SMALL_TEAM = 64
+_NO_INFO: Mapping[str, Any] = {}
 _STATE = "state(), which --critic_state false leaves unread,"
-_LARGEST = np.finfo(np.float32).max
 _MISFITS = (ValueError, TypeError, KeyError, IndexError)
 
 
@@ -33,69 +37,33 @@ class CopyObservation(NamedTuple):
     state: Any = None
 
 
-def flatten(space: Space, values: Sequence[Any]) -> NDArray[Any]:
-    """A row of `gymnasium.spaces.flatten` for each value, but one that does not fit the space is an error."""
-    if isinstance(space, spaces.Dict):
-        return np.hstack([flatten(part, [value[key] for value in values]) for key, part in space.items()])
-    if isinstance(space, spaces.Tuple):
-        return np.hstack([flatten(part, column) for part, *column in zip(space, *values, strict=True)])
-    if isinstance(space, BoundedSequence):
-        return _padded(space, [space.items(value) for value in values])
-    array = np.asarray(values)
-    if (shape := array.shape[1:]) != space.shape and not math.prod(shape) == math.prod(space.shape or ()) == 1:
-        raise ValueError(f"its shape is {shape}, but its space has {space.shape}")
-    if not isinstance(space, spaces.Box | spaces.MultiBinary):
-        return np.array([_one_hot(space, value) for value in values])
-    rows = np.asarray(array, np.float64 if is_wide(space) else np.float32).reshape(len(values), -1)
-    if not (np.abs(rows) <= _LARGEST).all():
-        raise ValueError("it holds NaN or infinity")
-    return rows
+class _Listing(NamedTuple):
+    """Values from all copies, in lists, so that the work on them is done by NumPy and built-in functions."""
+
+    copies: NDArray[np.intp]
+    agents: list[Any]  # None for a state
+    values: list[Any]
+
+    def where(self, flags: Any) -> "_Listing":
+        chosen = np.asarray(flags, bool)
+        if chosen.all():
+            return self
+        listed = chosen.tolist()
+        return _Listing(self.copies[chosen], list(compress(self.agents, listed)), list(compress(self.values, listed)))
+
+    def under(self, key: str) -> "_Listing":
+        """Of values that are dictionaries, what they hold there, if anything."""
+        found = list(map(methodcaller("get", key), self.values))
+        return self._replace(values=found).where(list(map(is_not, found, repeat(None))))
 
 
-def _padded(space: BoundedSequence, sets: list[list[Any]]) -> NDArray[Any]:
-    present = np.arange(space.limit) < np.array([len(items) for items in sets])[:, None]
-    rows = np.zeros((*present.shape, 1 + spaces.flatdim(space.feature_space)))
-    if present.any():
-        rows[present, 0] = 1
-        rows[present, 1:] = flatten(space.feature_space, [item for items in sets for item in items])
-    return rows.reshape(len(sets), -1)
+class _Slots(dict[Any, int]):
+    """Each agent's place in the team, by the environment's own key, which need not be text."""
 
-
-def _one_hot(space: Space, value: Any) -> NDArray[Any]:
-    array = np.asarray(value)
-    whole = array.reshape(space.shape or ()).astype(space.dtype) if np.isfinite(array).all() else None
-    if whole is None or not space.contains(whole):
-        raise ValueError(f"{value!r} is not in {space}")
-    return np.asarray(spaces.flatten(space, whole))
-
-
-class _Value(NamedTuple):
-    """One observation or state, and where it comes from."""
-
-    row: int
-    value: Any
-    agent: Any  # None for a state
-    step: int
-
-    def read(self, read: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
-        try:
-            return read(self.value)
-        except _MISFITS as error:
-            source = _STATE if self.agent is None else f"the observation of {self.agent}"
-            reason = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise EnvironmentFault(f"{source} at step {self.step} is wrong: {reason}") from error
-
-
-def _fill(table: NDArray[Any], space: Space, given: Sequence[_Value]) -> None:
-    """All at once, and one by one only to find which is wrong."""
-    if not given:
-        return
-    rows, values, *_ = zip(*given, strict=True)
-    try:
-        flat = flatten(space, values)
-    except _MISFITS:
-        flat = np.vstack([it.read(lambda value: flatten(space, [value])) for it in given])
-    table.reshape(-1, table.shape[-1])[list(rows)] = flat
+    def __missing__(self, agent: Any) -> int:
+        if type(agent) is str:
+            raise KeyError(agent)
+        return self.setdefault(agent, self[str(agent)])
 
 
 def _coordinates(position: Any) -> list[float]:
@@ -105,6 +73,14 @@ def _coordinates(position: Any) -> list[float]:
     except (ValueError, TypeError):
         numbers = []
     return [*numbers, 0.0, 0.0][:COORDINATES] if 0 < len(numbers) <= COORDINATES else [math.nan] * COORDINATES
+
+
+def _all_coordinates(positions: list[Any]) -> NDArray[Any]:
+    with suppress(ValueError, TypeError):
+        rows = np.asarray(positions, float).reshape(len(positions), -1)
+        if 0 < rows.shape[1] <= COORDINATES:
+            return np.pad(rows, ((0, 0), (0, COORDINATES - rows.shape[1])))
+    return np.array(list(map(_coordinates, positions)))
 
 
 def info_of(infos: Mapping[Any, Any], agent: Any) -> Mapping[str, Any]:
@@ -120,36 +96,35 @@ class Packer:
         self._forms = [
             ((count, spaces.flatdim(space)), np.float64 if is_wide(space) else np.float32) for count, space in observed
         ]
-        # An agent's class, its place in that class, and its place in the team.
-        self.places = {
-            agent: (index, place, team.slices[index].start + place)
-            for index, kind in enumerate(team.classes)
-            for place, agent in enumerate(kind.agents)
-        }
+        self.slots = _Slots({agent: slot for slot, agent in enumerate(team.agents)})
+        self._keeps_hears: bool | None = True if len(team.agents) <= SMALL_TEAM else None
 
     def pack(self, observed_copies: Sequence[CopyObservation], wants_state: bool = False) -> Observation:
         """One observation for all copies. An agent with no position gets NaN there."""
-        envs, classes, counts = len(observed_copies), self.team.classes, self.team.counts
+        envs, agents = len(observed_copies), len(self.team.agents)
+        seen, told, born = self._list(observed_copies)
+        slots = self._slots_of(seen)
+        active, new_life = np.zeros((2, envs, agents), bool)
+        active[seen.copies, slots], new_life[seen.copies, slots] = True, born
         features = [np.zeros((envs, *shape), dtype) for shape, dtype in self._forms]
-        masks = [np.ones((envs, n, sum(layout.choices)), bool) for n, layout in zip(counts, self.layouts, strict=True)]
-        active, new_life = np.zeros((2, envs, len(self.places)), bool)
-        positions = np.full((envs, len(self.places), COORDINATES), np.nan, np.float32)
-        hears = np.ones((envs, len(self.places), len(self.places)), bool)
-        seen: list[list[_Value]] = [[] for _ in classes]
-        for copy, observed in enumerate(observed_copies):
-            for agent, value in observed.observations.items():
-                (kind, place, index), info = self.places[str(agent)], info_of(observed.infos, agent)
-                seen[kind].append(given := _Value(copy * counts[kind] + place, value, agent, observed.step))
-                active[copy, index], new_life[copy, index] = True, agent in observed.new_lives
-                holder = value if isinstance(value, dict) and "action_mask" in value else info
-                if (mask := holder.get("action_mask")) is not None:
-                    masks[kind][copy, place] = given._replace(value=mask).read(self.layouts[kind].flatten_mask)
-                if "position" in info:
-                    positions[copy, index] = _coordinates(info["position"])
-                if (listeners := info.get("heard_by")) is not None:
-                    hears[copy, :, index] = self._flags(listeners, f"heard_by of {agent} at step {observed.step}")
-        for table, agent_class, values in zip(features, classes, seen, strict=True):
-            _fill(table, agent_class.observation_space, values)
+        masks = []
+        for table, kind, layout, members in zip(
+            features, self.team.classes, self.layouts, self.team.slices, strict=True
+        ):
+            in_class = (members.start <= slots) & (slots < members.stop)
+            if (theirs := seen.where(in_class)).values:
+                read = partial(flatten, kind.observation_space)
+                table[theirs.copies, slots[in_class] - members.start] = _read(read, theirs, observed_copies)
+            masks.append(np.ones((envs, len(kind.agents), sum(layout.choices)), bool))
+            in_dict = theirs.values and isinstance(theirs.values[0], dict) and "action_mask" in theirs.values[0]
+            if (given := (theirs if in_dict else told.where(in_class)).under("action_mask")).values:
+                masks[-1][given.copies, self._slots_of(given) - members.start] = _read(
+                    layout.flatten_masks, given, observed_copies
+                )
+        positions = np.full((envs, agents, COORDINATES), np.nan, np.float32)
+        if (placed := told.under("position")).values:
+            positions[placed.copies, self._slots_of(placed)] = _all_coordinates(placed.values)
+        hears = self._hears(told.under("heard_by"), observed_copies)
         exact = list(map(torch.from_numpy, features))
         rounded = tuple(values.float() for values in exact)
         remainders = tuple(None if a is b else (a - b).float() for a, b in zip(exact, rounded, strict=True))
@@ -161,35 +136,84 @@ class Packer:
             torch.from_numpy(positions),
             self._states(observed_copies) if wants_state else None,
             remainders if any(rest is not None for rest in remainders) else None,
-            torch.from_numpy(hears),
+            None if hears is None else torch.from_numpy(hears),
         )
         return packed if self.device.type == "cpu" else map_tensors(lambda tensor: tensor.to(self.device), packed)
 
-    def _flags(self, agents: Any, source: str) -> NDArray[np.bool_]:
-        """For each of the team, whether it is among these."""
-        if isinstance(agents, str | Mapping) or not isinstance(agents, Iterable):
-            raise EnvironmentFault(f"{source} is {agents!r}, but must be a list of agents")
-        flags = np.zeros(len(self.places), bool)
-        for agent in map(str, agents):
-            if agent not in self.places:
-                raise EnvironmentFault(f"{source} names {agent}, which is not in the team ({', '.join(self.places)})")
-            flags[self.places[agent][2]] = True
-        return flags
+    def _list(self, observed_copies: Sequence[CopyObservation]) -> tuple[_Listing, _Listing, list[bool]]:
+        """Of the agents that are present: their observations, their infos, and whether they start a life."""
+        agents, values, infos, born = list[Any](), list[Any](), list[Any](), list[bool]()
+        for observed in observed_copies:
+            agents += observed.observations
+            values += observed.observations.values()
+            infos += map(observed.infos.get, observed.observations)
+            born += map(observed.new_lives.__contains__, observed.observations)
+        copies = np.repeat(np.arange(len(observed_copies)), [len(it.observations) for it in observed_copies])
+        return _Listing(copies, agents, values), _Listing(copies, agents, [it or _NO_INFO for it in infos]), born
+
+    def _slots_of(self, listing: _Listing) -> NDArray[np.intp]:
+        return np.fromiter(map(self.slots.__getitem__, listing.agents), np.intp, len(listing.agents))
+
+    def _hears(self, told: _Listing, observed_copies: Sequence[CopyObservation]) -> NDArray[np.bool_] | None:
+        """A large team gets this table of all pairs only if its first observation asks for it."""
+        if self._keeps_hears is None:
+            self._keeps_hears = bool(told.values)
+        if not self._keeps_hears:
+            if told.values:
+                raise EnvironmentFault(
+                    f"a team of over {SMALL_TEAM} that gives heard_by must give it from its first reset on"
+                )
+            return None
+        hears = np.ones((len(observed_copies), *[len(self.team.agents)] * 2), bool)
+        for copy, agent, listeners in zip(*told, strict=True):
+            source = f"heard_by of {agent} at step {observed_copies[copy].step}"
+            if isinstance(listeners, str | Mapping) or not isinstance(listeners, Iterable):
+                raise EnvironmentFault(f"{source} is {listeners!r}, but must be a list of agents")
+            hears[copy, :, self.slots[agent]] = False
+            try:
+                hears[copy, list(map(self.slots.__getitem__, map(str, listeners))), self.slots[agent]] = True
+            except KeyError as error:
+                team = ", ".join(self.team.agents)
+                raise EnvironmentFault(f"{source} names {error.args[0]}, which is not in the team ({team})") from None
+        return hears
 
     def _states(self, observed_copies: Sequence[CopyObservation]) -> Tensor | None:
         if (space := self.team.state_space) is None:
             return None
-        states = np.zeros((len(observed_copies), spaces.flatdim(space)), np.float32)
-        given = [_Value(copy, observed.state, None, observed.step) for copy, observed in enumerate(observed_copies)]
-        _fill(states, space, [it for it in given if it.value is not None])
+        count = len(observed_copies)
+        states = np.zeros((count, spaces.flatdim(space)), np.float32)
+        listing = _Listing(np.arange(count), [None] * count, [it.state for it in observed_copies])
+        if (given := listing.where([it is not None for it in listing.values])).values:
+            states[given.copies] = _read(partial(flatten, space), given, observed_copies)
         return torch.from_numpy(states)
 
     def unpack(self, actions: Sequence[Tensor], agents: Sequence[Sequence[Any]]) -> list[dict[Any, Any]]:
         """For each copy, the actions of its listed agents as members of their spaces."""
-        columns = [by_class.tolist() for by_class in actions]
+        by_class = [
+            layout.to_actions(it.flatten(0, 1).numpy(force=True))
+            for layout, it in zip(self.layouts, actions, strict=True)
+        ]
+        chosen = []
+        for copy, listed in enumerate(agents):
+            by_slot = list[Any]()
+            for members, count in zip(by_class, self.team.counts, strict=True):
+                by_slot += members[copy * count : (copy + 1) * count]
+            chosen.append(dict(zip(listed, map(by_slot.__getitem__, map(self.slots.__getitem__, listed)), strict=True)))
+        return chosen
 
-        def action(copy: int, agent: Any) -> Any:
-            kind, place, _ = self.places[str(agent)]
-            return self.layouts[kind].to_action(columns[kind][copy][place])
 
-        return [{agent: action(copy, agent) for agent in listed} for copy, listed in enumerate(agents)]
+def _read(
+    read: Callable[[list[Any]], NDArray[Any]], listing: _Listing, observed_copies: Sequence[CopyObservation]
+) -> NDArray[Any]:
+    """All at once, and one by one only to find which is wrong."""
+    with suppress(*_MISFITS):
+        return read(listing.values)
+    rows = []
+    for copy, agent, value in zip(*listing, strict=True):
+        try:
+            rows.append(read([value]))
+        except _MISFITS as error:
+            source = _STATE if agent is None else f"the observation of {agent}"
+            reason = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise EnvironmentFault(f"{source} at step {observed_copies[copy].step} is wrong: {reason}") from error
+    return np.vstack(rows)

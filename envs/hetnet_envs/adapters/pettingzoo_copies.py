@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class PettingZooCopies(TeamEnv):
         self.team, self.num_envs, self.opened = team, len(envs), opened
         self.packer = Packer(team, device)
         self.copies = opened.call_all({index: partial(Copy, env) for index, env in enumerate(envs)})
-        self.agents = sorted(envs[0].possible_agents, key=lambda agent: self.packer.places[str(agent)][2])
+        self.agents = sorted(envs[0].possible_agents, key=self.packer.slots.__getitem__)
         self.options: Mapping[str, Any] = {}
         self.reports_success = False
         self.on_ending: Callable[[], None] | None = None  # called while the first copy shows its episode's end
@@ -61,12 +62,12 @@ class PettingZooCopies(TeamEnv):
         final = None
         if any(result.truncated for result in results):  # packed before any restart: an environment may reuse arrays
             final = self.packer.pack([result.final for result in results], self.wants_state)
-        reward = np.array([[result.rewards.get(agent, 0.0) for agent in self.agents] for result in results], np.float32)
+        reward = np.array([list(map(it.rewards.get, self.agents, repeat(0.0))) for it in results], np.float32)
         terminated, truncated = np.zeros((2, *reward.shape), bool)
         for row, result in enumerate(results):
             if result.terminated or result.truncated:
-                terminated[row] = [agent in result.terminated for agent in self.agents]
-                truncated[row] = [agent in result.truncated for agent in self.agents]
+                terminated[row] = list(map(result.terminated.__contains__, self.agents))
+                truncated[row] = list(map(result.truncated.__contains__, self.agents))
             self.reports_success |= result.success is not None
         if self.on_ending and results[0].done:
             self.on_ending()
@@ -97,7 +98,7 @@ class PettingZooCopies(TeamEnv):
         if not self._info_names.issuperset(self.wants_infos):
             for result in results:
                 for key, info in result.infos.items():
-                    by_whom = isinstance(info, Mapping) and (key == COMMON or key in self.agents)
+                    by_whom = isinstance(info, Mapping) and (key == COMMON or str(key) in self.packer.slots)
                     self._info_names.update(names_in(info if by_whom else {key: info}))
         figures: dict[str, Tensor | None] = dict.fromkeys(self._info_names)
         steps = [copy.observed.step for copy in self.copies]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Container, Mapping
 from contextlib import suppress
 from copy import deepcopy
+from itertools import compress, filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,9 +56,9 @@ class Copy:
         if len(result) != 5:
             raise EnvironmentFault("step() must return (observations, rewards, terminations, truncations, infos)")
         observations, rewards, terminations, truncations, infos = result
-        ended = {agent for flags in (terminations, truncations) for agent, flag in flags.items() if flag}
+        ended = {*compress(terminations, terminations.values()), *compress(truncations, truncations.values())}
         present, new_lives, playing = self._lives(acted, ended, observations, infos, step)
-        over = {agent for agent in acted if agent not in present or agent in new_lives}
+        over = (acted.keys() - present.keys()) | (acted.keys() & new_lives)
         # A life is cut off, not ended, only if the last observation is still its own.
         truncated = {
             agent
@@ -78,22 +79,18 @@ class Copy:
         self, acted: Container[Any], ended: set[Any], observations: Any, infos: Any, step: int
     ) -> tuple[dict[Any, Any], set[Any], bool]:
         """The observations of the agents that are present, those who start a life, and whether the episode goes on."""
-        present, new_lives, playing = {}, set(), False
-        for agent in self.env.agents:
-            info = info_of(infos, agent)
-            if agent in ended and not info.get("new_life"):
-                continue
-            playing = True  # even if its slot is empty for now
-            if not info.get("active", True):
-                continue
-            if agent not in acted or info.get("new_life"):
-                if agent not in self.env.possible_agents:
-                    raise EnvironmentFault(f"{agent} appears at step {step}, but is not in possible_agents")
-                new_lives.add(agent)
-            if agent not in observations:
-                raise EnvironmentFault(f"{agent} is in agents at step {step}, but has no observation")
-            present[agent] = observations[agent]
-        return present, new_lives, playing
+        listed = self.env.agents
+        told = list(compress(listed, map(infos.get, listed)))  # most environments tell nothing
+        reborn = {agent for agent in told if infos[agent].get("new_life")}
+        idle = {agent for agent in told if not infos[agent].get("active", True)}
+        living = list(filterfalse((ended - reborn).__contains__, listed))  # even if their slots are empty for now
+        acting = list(filterfalse(idle.__contains__, living))
+        new_lives = {*filterfalse(acted.__contains__, acting), *reborn.intersection(acting)}
+        if new_lives and (strangers := new_lives.difference(self.env.possible_agents)):
+            raise EnvironmentFault(f"{min(strangers, key=str)} appears at step {step}, but is not in possible_agents")
+        for agent in filterfalse(observations.__contains__, acting):
+            raise EnvironmentFault(f"{agent} is in agents at step {step}, but has no observation")
+        return dict(zip(acting, map(observations.__getitem__, acting), strict=True)), new_lives, bool(living)
 
     def _masked(self, infos: Mapping[Any, Any], present: Mapping[Any, Any]) -> Mapping[Any, Any]:
         return with_masks(infos, self._read_masks(list(present))) if self._read_masks and present else infos
@@ -123,6 +120,12 @@ def reset_with(env: Any, seed: int | None, options: Mapping[str, Any]) -> Any:
 
 
 def _checked(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
+    with suppress(
+        TypeError, ValueError, OverflowError
+    ):  # all at once; the loop takes odd forms, and finds what is wrong
+        values = list(rewards.values())
+        if not isinstance(values[0] if values else None, np.ndarray) and math.isfinite(math.fsum(values)):
+            return dict(zip(rewards, map(float, values), strict=True))
     numbers = {}
     for agent, reward in rewards.items():
         if not isinstance(number := reward, float):

@@ -14,6 +14,7 @@ from hetnet_envs.tasks.grid_options import GridTeamOptions
 from hetnet_envs.tasks.options import TaskOptions
 from hetnet_envs.tasks.particles.options import ParticleOptions, SpreadOptions
 from hetnet_envs.tasks.predator_capture.options import PredatorPreyOptions
+from hetnet_envs.tasks.swarm_rescue.options import SwarmOptions
 from hetnet_envs.tasks.traffic_junction.options import TrafficJunctionOptions
 
 
@@ -29,6 +30,7 @@ TASKS = {
     "traffic_junction": TaskEntry(TrafficJunctionOptions, "traffic_junction.rules:TrafficJunction"),
     "simple_spread": TaskEntry(SpreadOptions, "particles.rules:Spread"),
     "simple_speaker_listener": TaskEntry(ParticleOptions, "particles.rules:SpeakerListener"),
+    "swarm_rescue": TaskEntry(SwarmOptions, "swarm_rescue.rules:SwarmRescue"),
 }
 TASK_OPTIONS = {name: entry.options for name, entry in TASKS.items()}
 

@@ -46,11 +46,15 @@ STYLES = {
     "speaker": Style("#009E73", "square", "S"),
     "listener": Style("#0072B2", "circle", "L"),
     "landmark": Style("#999999", "star", "+"),
+    "scout": Style("#0072B2", "circle", "S"),
+    "medic": Style("#009E73", "square", "M"),
+    "target": Style("#E69F00", "star", "*"),
     "goal": Style("#E69F00", "star", "*"),
 }
 LINK_COLOUR = "#8E3B8E"
 OVERSAMPLE = 2  # Pillow does not smooth edges, so draw large and shrink
 SIDE, MARGIN, FOOTER = 960, 24, 64
+LARGEST_DRAWN, CLOSE_UP = 32, 24  # cells along a side: a larger map gets an overview, and a close-up of its middle
 Point = tuple[float, float]
 
 
@@ -65,6 +69,46 @@ def to_text(scene: Scene) -> str:
 
 def paint(scene: Scene, step: int, links: Sequence[Sequence[int]]) -> NDArray[np.uint8]:
     """An RGB picture of the scene, with an arrow for each (receiver, sender) link."""
+    if scene.dim <= LARGEST_DRAWN:
+        return _detailed(scene, step, links)
+    corner = (scene.dim - CLOSE_UP) // 2
+
+    def shifted(marker: Marker | None) -> Marker | None:
+        inside = marker and all(corner <= at < corner + CLOSE_UP for at in marker[:2])
+        return marker._replace(row=marker.row - corner, column=marker.column - corner) if marker and inside else None
+
+    kinds = dict.fromkeys(
+        marker.kind for marker in (*filter(None, scene.agents), *scene.tiles) if marker.kind != "road"
+    )
+    tiles = list(filter(None, map(shifted, scene.tiles)))
+    middle = Scene(CLOSE_UP, list(map(shifted, scene.agents)), tiles, [*scene.legend, *kinds], scene.ruled)
+    close_up = _detailed(middle, step, links)
+    return np.hstack([_overview(scene, links, corner, len(close_up)), close_up])
+
+
+def _overview(scene: Scene, links: Sequence[Sequence[int]], corner: int, height: int) -> NDArray[np.uint8]:
+    """Dots and thin lines, with a frame around the close-up."""
+    image = Image.new("RGB", (SIDE + 2 * MARGIN, height * OVERSAMPLE), "white")
+    canvas, cell = ImageDraw.Draw(image, "RGBA"), SIDE / scene.dim
+    centres = [agent and _centre(agent, cell) for agent in scene.agents]
+    for ends in {tuple(sorted(link)) for link in links}:
+        canvas.line([point for end in ends if (point := centres[end])], LINK_COLOUR + "70", 2)
+    for marker in (*scene.tiles, *filter(None, scene.agents)):
+        colour, shape, _ = STYLES[marker.kind]
+        box = _box(_centre(marker, cell), cell / 2 if shape == "tile" else max(0.4 * cell, min(4, cell)))
+        canvas.rectangle(box, colour) if shape in ("tile", "square") else canvas.ellipse(box, colour)
+    canvas.rectangle([MARGIN, MARGIN, MARGIN + SIDE, MARGIN + SIDE], None, "#BBBBBB", 2)
+    canvas.rectangle(
+        [MARGIN + at * cell for at in (corner, corner, corner + CLOSE_UP, corner + CLOSE_UP)], None, "black", 4
+    )
+    caption = (
+        f"{scene.dim} x {scene.dim} cells, {sum(map(bool, scene.agents)):,} agents; the frame is enlarged on the right"
+    )
+    canvas.text((MARGIN, SIDE + 1.5 * MARGIN + FOOTER / 2), caption, "#222222", ImageFont.load_default(28), "lm")
+    return np.array(image.reduce(OVERSAMPLE))
+
+
+def _detailed(scene: Scene, step: int, links: Sequence[Sequence[int]]) -> NDArray[np.uint8]:
     image = Image.new("RGB", (SIDE + 2 * MARGIN, SIDE + 2 * MARGIN + FOOTER), "white")
     canvas = ImageDraw.Draw(image, "RGBA")
     cell = SIDE / scene.dim

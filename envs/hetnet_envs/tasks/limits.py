@@ -1,7 +1,7 @@
 """The largest sizes that the built-in tasks take."""
 
 MAX_DIM = 64
-MAX_AGENTS = 512
+MAX_AGENTS = 32_768  # of a class; a packet can name twice as many senders
 MAX_STEPS = 1_000_000
 
 

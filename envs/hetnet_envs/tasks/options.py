@@ -7,3 +7,7 @@ class TaskOptions(Declared):
     def table_bytes(self) -> int:
         """What the task needs for its look-up tables, however many copies it has."""
         return 0
+
+    def copy_bytes(self) -> int:
+        """What each copy needs, where that can be much more than its agents' observations."""
+        return 0

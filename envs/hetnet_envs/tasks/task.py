@@ -124,7 +124,9 @@ class Task(TeamEnv, Generic[World]):
         self.generator.set_state(state["generator"])
 
     def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
-        return paint(self.scene(), int(self.steps[0]), [] if links is None else links.nonzero().tolist())
+        """`links` may be a sparse tensor."""
+        pairs = [] if links is None else links.to_sparse().indices().T.tolist()
+        return paint(self.scene(), int(self.steps[0]), pairs)
 
     def render_before_restart(self) -> NDArray[np.uint8]:
         """The first copy as the last step left it, even if that ended its episode."""

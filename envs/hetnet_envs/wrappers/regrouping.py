@@ -19,7 +19,7 @@ class Regrouping:
         homes = {it: (i, place) for i, kind in enumerate(whole.classes) for place, it in enumerate(kind.agents)}
         # For each of the part's classes: the class that it comes from, and its agents' places there.
         self.sources = [(homes[kind.agents[0]][0], [homes[it][1] for it in kind.agents]) for kind in part.classes]
-        self.places = [whole.agents.index(agent) for agent in part.agents]
+        self.places = [whole.slices[homes[it][0]].start + homes[it][1] for it in part.agents]
 
     def observation(self, whole: Observation) -> Observation:
         def by_class(tensors: Sequence[Tensor | None] | None) -> Any:

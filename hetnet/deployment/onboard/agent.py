@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetnet.deployment.onboard.mailbox import Mailbox
+from hetnet.deployment.onboard.nearest import Nearest
 from hetnet.deployment.onboard.packets import BadPacket, Packet, PacketFormat
 from hetnet.deployment.onboard.spaces import allowed_options, build_action, choices, flatten
 
@@ -32,6 +33,8 @@ class BaseAgent:
         self._kind = manifest["classes"][self._class]
         self._format = PacketFormat(manifest)
         self._mailbox = Mailbox(manifest["least_delay"], manifest["max_age"])
+        self._nearest = Nearest(manifest["neighbors"], manifest["max_age"]) if "neighbors" in manifest else None
+        self._classes = np.array([agent["class"] for agent in manifest["agents"]])
         self._passes, self._bundles = len(manifest["rounds"]), manifest["least_delay"] > 0
         self._muted = manifest["muted"]
         self.rounds = 0 if self._muted else min(self._passes, 1) if self._bundles else self._passes
@@ -59,7 +62,7 @@ class BaseAgent:
         self._active, self._sends, self._observed = False, 0, False
 
     def observe(self, observation: Any, info: Mapping[str, Any] | None = None) -> None:
-        """Begins a step. `info` may have `action_mask`, `active`, `new_life` and `teammates_in_range`."""
+        """Begins a step. `info` may have `action_mask`, `active`, `new_life`, `position` and `teammates_in_range`."""
         info, arrays = info or {}, self._arrays
         active, in_range = bool(info.get("active", True)), info.get("teammates_in_range")
         if in_range is None:
@@ -68,6 +71,13 @@ class BaseAgent:
             self._in_range = self._others_among([self._slot_of(teammate) for teammate in in_range])
         if active:
             self._take(observation, info)
+        if self._nearest and self._passes:
+            try:
+                self._nearest.begin_step(info.get("position") if active else 0)
+            except (ValueError, TypeError) as error:
+                raise ValueError(
+                    f'{self.name} hears its nearest senders, so it needs info["position"]: {error}'
+                ) from None
         new_life = bool(info.get("new_life")) or not (active and self._active)
         self._mailbox.begin_step(new_life)
         for name in self._memory if new_life else ():
@@ -89,7 +99,13 @@ class BaseAgent:
             for round in rounds
             if self._active and self._arrays[f"send_{round}"].item()
         }
-        packet = Packet(self._slot, self._mailbox.episode, self._mailbox.step, bodies)
+        packet = Packet(
+            self._slot,
+            self._mailbox.episode,
+            self._mailbox.step,
+            bodies,
+            self._nearest.position if self._nearest else b"",
+        )
         return self._format.pack(packet) if bodies else b""
 
     def receive(self, packets: Iterable[bytes]) -> None:
@@ -177,7 +193,21 @@ class BaseAgent:
         messages, heard, ages, in_range = self._inboxes[round]
         for array in (messages, heard, ages):
             array.fill(0)
-        for age, packet in self._mailbox.read(round):
-            messages[packet.sender] = self._format.part(packet, round, self._class)
-            heard[packet.sender], ages[packet.sender] = True, age
-        np.logical_or(self._in_range, heard, out=in_range)
+        held = self._mailbox.read(round)
+        chosen = self._nearest.choose(held) if self._nearest else [(packet.sender, age, packet) for age, packet in held]
+        for place, age, packet in chosen:
+            messages[place], heard[place], ages[place] = self._format.part(packet, round, self._class), True, age
+        if self._nearest is None:
+            np.logical_or(self._in_range, heard, out=in_range)
+            return
+        listed = self._nearest.senders  # the places that are left go to those who are in range but unheard
+        slots = [*listed, *(it for it in np.flatnonzero(self._in_range)[: len(heard)] if it not in listed)][
+            : len(heard)
+        ]
+        in_range[:] = heard
+        in_range[: len(slots)] |= self._in_range[slots]
+        self._arrays[f"classes_{round}"][0, 0, : len(slots)] = self._classes[slots]
+        if (offsets := self._arrays.get(f"offsets_{round}")) is not None:
+            offsets.fill(0)
+            for place, _, packet in chosen:
+                offsets[0, 0, place] = self._nearest.offset(packet)

@@ -1,6 +1,7 @@
 """Packets: a header of 16 bytes, then the messages of one round or of several."""
 
 import binascii
+import math
 import struct
 import warnings
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ HEADER = struct.Struct("<IHHHIH")  # policy, sender, a bit for each round, episo
 CHECKSUM_AT = HEADER.size - 2
 EPISODES, STEPS = 2**16, 2**32  # both counters wrap
 MOST_ROUNDS = 16
+POSITION = struct.Struct("<3f")
 FLOAT = np.dtype("<f4")
 # The last byte of each float32 that is finite and under 2^21 in size. A larger one could outweigh an action mask.
 MODEST = bytes(byte for byte in range(256) if byte & 0x7F < 0x4A)
@@ -27,11 +29,13 @@ class Packet(NamedTuple):
     episode: int
     step: int
     bodies: dict[int, bytes]  # by round, in order
+    position: bytes = b""  # the sender's, as three float32, if agents hear only their nearest
 
 
 class PacketFormat:
     def __init__(self, manifest: Mapping[str, Any]) -> None:
         self.policy, self.rounds = manifest["policy"], manifest["rounds"]
+        self._position_size = POSITION.size if "neighbors" in manifest else 0
         # For each sender, the classes that get a part of their own in an addressed round.
         self._addresses = [manifest["classes"][agent["class"]]["addresses"] for agent in manifest["agents"]]
         self._sizes = [[_body_size(form, len(to)) for form in self.rounds] for to in self._addresses]
@@ -53,7 +57,7 @@ class PacketFormat:
         return np.frombuffer(body, FLOAT, width, 4 * start)
 
     def pack(self, packet: Packet) -> bytes:
-        rounds, body = sum(1 << round for round in packet.bodies), b"".join(packet.bodies.values())
+        rounds, body = sum(1 << round for round in packet.bodies), b"".join([packet.position, *packet.bodies.values()])
         fields = self.policy, packet.sender, rounds, packet.episode % EPISODES, packet.step % STEPS
         return HEADER.pack(*fields, _checksum(HEADER.pack(*fields, 0), body)) + body
 
@@ -67,7 +71,7 @@ class PacketFormat:
             raise BadPacket("own")
         if checksum != _checksum(data, body) or sender >= len(self._sizes) or not 0 < rounds < 1 << len(self.rounds):
             raise BadPacket("damaged")
-        bodies, start = {}, 0
+        bodies, start, position = {}, self._position_size, body[: self._position_size]
         for round, size in enumerate(self._sizes[sender]):
             if rounds >> round & 1:
                 bodies[round], start = body[start : start + size], start + size
@@ -76,7 +80,9 @@ class PacketFormat:
         for round, numbers in bodies.items():
             if not self.rounds[round]["binary"] and not _is_modest(numbers):
                 raise BadPacket("not_finite")
-        return Packet(sender, episode, step, bodies)
+        if position and not all(map(math.isfinite, POSITION.unpack(position))):
+            raise BadPacket("not_finite")
+        return Packet(sender, episode, step, bodies, position)
 
 
 def _is_modest(floats: bytes) -> bool:

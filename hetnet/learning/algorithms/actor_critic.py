@@ -187,7 +187,7 @@ class ActorCritic(Algorithm):
         return returns - (mean + deviation * baseline), returns
 
     def _value(self, situation: Situation) -> Tensor:
-        observation, memory, elapsed = situation
+        (_, memory, elapsed), observation = situation, self.actor.rules.with_neighbors(situation.observation)
         features = self.actor.features(observation, memory) if self.critic.reads_features else []
         values: Tensor = self.critic(features, map_tensors(lambda now: now[None], observation), elapsed[None])
         return values[0]

@@ -8,20 +8,24 @@ from torch import Tensor
 from hetnet.policies.channel.binary import BinaryCodec
 from hetnet.policies.channel.messages import Message
 from hetnet.policies.channel.noise import Noise
+from hetnet.policies.channel.offsets import OffsetReader
 
 
 class Coding(NamedTuple):
-    """Both are by round."""
+    """All are by round."""
 
     codecs: Mapping[int, BinaryCodec]
     age_vectors: Sequence[Tensor]  # empty without `--age_input`
+    offset_readers: Sequence[OffsetReader] = ()
 
     def encode(self, round: int, message: Message, noise: Noise) -> Message:
         return self.codecs[round].encode(message, noise) if round in self.codecs else message
 
-    def decode(self, round: int, content: Tensor, age: Tensor | None) -> Tensor:
-        """m + w age / (age + 2), which stays bounded on a link that is later than in training."""
-        content = self.codecs[round].decode(content) if round in self.codecs else content
-        if age is None or not self.age_vectors:
-            return content
-        return content + (age / (age + 2))[..., None] * self.age_vectors[round]
+    def decode(self, round: int, content: Tensor) -> Tensor:
+        return self.codecs[round].decode(content) if round in self.codecs else content
+
+    def annotate(self, round: int, content: Tensor, age: Tensor | None, offsets: Tensor | None = None) -> Tensor:
+        """m + w age / (age + 2), which stays bounded on a link that is later than in training. Then the offset."""
+        if age is not None and self.age_vectors:
+            content = content + (age / (age + 2))[..., None] * self.age_vectors[round]
+        return self.offset_readers[round](content, offsets) if self.offset_readers else content

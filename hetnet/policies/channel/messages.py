@@ -53,6 +53,7 @@ class Inbox:
     in_range: Tensor  # the same shape: the neighbour is heard, or else alive and in range
     classes: Tensor  # [batch or 1, agents or 1, neighbours]: each one's index in `team.classes`
     age: Tensor  # like `mask`, in float32: the steps since the message was sent
+    offsets: Tensor | None = None  # [batch, agents, neighbours, 3] with `--comm_offsets`: from receiver to sender
     complete = False  # the mask is sure to be all true
 
     def __init__(
@@ -63,16 +64,18 @@ class Inbox:
         classes: Tensor,
         class_count: int,
         age: Tensor | None = None,
+        offsets: Tensor | None = None,
     ) -> None:
         self.messages, self.mask, self.in_range, self.classes = messages, mask, in_range, classes
         self.class_count, self.age = class_count, messages.new_zeros(mask.shape) if age is None else age
+        self.offsets = offsets
 
     def by_class(self) -> Iterator[tuple[int, "Inbox"]]:
         """For each class that may be heard, its index and an inbox of its agents alone."""
         for index in range(self.class_count):
             members = self.classes == index
             mask, in_range = self.mask & members, self.in_range & members
-            yield index, Inbox(self.messages, mask, in_range, self.classes, self.class_count, self.age)
+            yield index, Inbox(self.messages, mask, in_range, self.classes, self.class_count, self.age, self.offsets)
 
     def dot(self, query: Tensor, keys: Tensor) -> Tensor:
         """`[batch, agents, neighbours]`, from each receiver's query and keys that are laid out like `messages`."""

@@ -12,7 +12,7 @@ from hetnet.policies.channel.messages import Absorbed, Inbox, Message
 
 class RoundTrace(NamedTuple):
     messages: Tensor  # [envs, senders, width], or [envs, senders, receiving classes, width]; bool if binary
-    attention: Tensor  # [envs, receivers, senders, heads]
+    attention: Tensor  # [envs, receivers, places, heads]
 
 
 def trace_round(messages: Sequence[Message], inboxes: Sequence[Inbox], results: Sequence[Absorbed]) -> RoundTrace:
@@ -24,5 +24,7 @@ def trace_round(messages: Sequence[Message], inboxes: Sequence[Inbox], results: 
         columns = [given] if isinstance(given, Tensor) else given
         by_head = [weights if weights.dim() == 4 else weights[..., None] for weights in columns]
         heads = max(weights.shape[-1] for weights in by_head)
-        rows.append(join([weights.expand(len(sent), -1, -1, heads) for weights in by_head]))
+        parts = [weights.expand(len(sent), -1, -1, heads) for weights in by_head]
+        # A sparse inbox is cut into classes by masks, so each class's weights cover all places.
+        rows.append(torch.stack(parts).sum(0) if type(inbox) is Inbox else join(parts))
     return RoundTrace(sent > 0 if messages[0].binary else sent, join(rows, 1))

@@ -1,7 +1,7 @@
-"""The dense transport: the only code that sees two agents. Each receiver's list of neighbours is the whole team."""
+"""What the transports share. They are the only code that sees two agents."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -26,48 +26,48 @@ def bit_flips(loss: Tensor, bits: int, tape: Tape) -> Tensor:
     return tape.draw(lambda: torch.rand_like(chance) < chance)
 
 
-class DenseTransport:
+class Transport(ABC):
     """Messages come from, and inboxes go to, *groups*: each class apart, or the whole team as one."""
 
     def __init__(
         self, team: Team, groups: Sequence[slice], links: Links, tape: Tape, complete: bool, tracing: bool
     ) -> None:
-        """`links` are `[batch or 1, receivers, senders]`. With `complete`, all of them are open."""
+        """`links` are `[batch or 1, receivers, places]`. With `complete`, all of them are open."""
         self.team, self.groups, self.links, self.tape = team, groups, links, tape
         self.complete, self.tracing = complete and not tracing, tracing
+
+    @abstractmethod
+    def deliver(
+        self, round: int, messages: Sequence[Message], coding: Coding, before: Sent | None
+    ) -> tuple[list[Inbox], Sent | None]:
+        """Each group's inbox. If messages can be late, the round's history goes in and comes out."""
+
+    @abstractmethod
+    def to_places(self, by_sender: Tensor) -> Tensor:
+        """From `[batch, senders]` to the shape of the links."""
+
+    @abstractmethod
+    def reached(self, offered: Tensor, receivers: slice) -> Tensor:
+        """`[batch, senders]` bool: one of these receivers has an offered link from it."""
 
     def offered(self, messages: Sequence[Message]) -> Tensor:
         """The links over which a message is sent, lost or not."""
         if all(message.send is None for message in messages):
             return self.links.open
-        return self.links.open & self._spoke(messages)[:, None]
+        return self.links.open & self.to_places(self._spoke(messages))
 
-    def deliver(
-        self, round: int, messages: Sequence[Message], coding: Coding, before: Sent | None
-    ) -> tuple[list[Inbox], Sent | None]:
-        """Each group's inbox. If messages can be late, the round's history goes in and comes out."""
-        links, binary, late = self.links, messages[0].binary, None
+    def _arrive(self, round: int, messages: Sequence[Message], before: Sent | None) -> tuple[Tensor, Timeline | None]:
+        """Which places hold a message."""
+        links, late = self.links, None
         if links.arrivals is None:
             mask = self.offered(messages)
         elif before is None:
             mask = self.offered(messages) & links.arrivals[..., round]
         else:
-            parts = [join(by_group, 1) for by_group in zip(*map(Message.parts, messages), strict=True)]
-            late = Timeline(before, parts, self._spoke(messages), links.arrivals)
+            now = Sent(whole_team(messages), self._spoke(messages), links.positions)
+            late = Timeline(before, now, links.arrivals, links.held)
             mask = late.mask
-        mask = mask if binary else lose_messages(mask, links.loss, self.tape)
-        complete = self.complete and mask is links.open
-        inboxes: list[Inbox] = []
-        for index, receivers in enumerate(self.groups):
-            arrived, age = [], late.age[:, receivers].float() if late else None
-            for senders, message in zip(self.groups, messages, strict=True):
-                content = late.newest(index, receivers, senders) if late else message.to_class(index).unsqueeze(1)
-                if binary and links.loss is not None:
-                    flips = bit_flips(links.loss[:, receivers, senders], content.shape[-1], self.tape)
-                    content = torch.where(flips, 1 - content, content)
-                arrived.append(coding.decode(round, content, None if age is None else age[..., senders]))
-            inboxes.append(TeamInbox(self, index, arrived, mask[:, receivers], age, complete))
-        return inboxes, late.after if late else None
+        return mask if messages[0].binary else lose_messages(mask, links.loss, self.tape), late
 
     def _spoke(self, messages: Sequence[Message]) -> Tensor:
         """`[batch, senders]` bool."""
@@ -78,86 +78,6 @@ class DenseTransport:
         return join(sends, 1)
 
 
-class TeamInbox(Inbox):
-    """Everyone, with the receiver itself masked. Nothing is copied or computed until a method asks for it."""
-
-    def __init__(
-        self,
-        transport: DenseTransport,
-        group: int,
-        arrived: list[Tensor],
-        mask: Tensor,
-        age: Tensor | None,
-        all_heard: bool,
-    ) -> None:
-        self._transport, self._group, self._arrived, self._all_heard = transport, group, arrived, all_heard
-        self.mask, self._age, self.class_count = mask, age, len(transport.team.classes)
-
-    @cached_property
-    def messages(self) -> Tensor:  # type: ignore[override]
-        return join(self._arrived)
-
-    @cached_property
-    def in_range(self) -> Tensor:  # type: ignore[override]
-        now = self._transport.links.open[:, self._transport.groups[self._group]]
-        return now if self._age is None else now | self.mask  # a late message may come from one that has moved away
-
-    @cached_property
-    def age(self) -> Tensor:  # type: ignore[override]
-        return self._arrived[0].new_zeros(self.mask.shape) if self._age is None else self._age
-
-    @cached_property
-    def classes(self) -> Tensor:  # type: ignore[override]
-        counts = self._transport.team.counts
-        return join([self.mask.new_full((1, 1, count), index, dtype=torch.long) for index, count in enumerate(counts)])
-
-    def by_class(self) -> Iterator[tuple[int, Inbox]]:
-        transport = self._transport
-        if len(transport.groups) < self.class_count:
-            yield from super().by_class()
-            return
-        for index, (senders, messages) in enumerate(zip(transport.groups, self._arrived, strict=True)):
-            part = ClassInbox(self, index, senders, messages)
-            part.complete = self._all_heard and index != self._group
-            # With itself left out, an agent of a small class has one neighbour there or none, and needs no attention.
-            if index == self._group and not transport.tracing:
-                if messages.shape[2] == 1:
-                    continue
-                if messages.shape[1:3] == (1, 2):
-                    part = PartnerInbox(self, index, senders, messages.transpose(1, 2).flip(1))
-                    part.complete = self._all_heard
-            yield index, part
-
-
-class ClassInbox(Inbox):
-    """One class's columns of a `TeamInbox`."""
-
-    def __init__(self, whole: TeamInbox, index: int, senders: slice, messages: Tensor) -> None:
-        self._whole, self._index, self._senders = whole, index, senders
-        self.messages, self.class_count = messages, whole.class_count
-
-    def _select(self, links: Tensor) -> Tensor:
-        return links[..., self._senders]
-
-    @cached_property
-    def mask(self) -> Tensor:  # type: ignore[override]
-        return self._select(self._whole.mask)
-
-    @cached_property
-    def in_range(self) -> Tensor:  # type: ignore[override]
-        return self._select(self._whole.in_range)
-
-    @cached_property
-    def age(self) -> Tensor:  # type: ignore[override]
-        return self._whole.age[..., self._senders][..., : self.messages.shape[2]]  # a partner's message is never late
-
-    @cached_property
-    def classes(self) -> Tensor:  # type: ignore[override]
-        return self.messages.new_full((1, 1, self.messages.shape[2]), self._index, dtype=torch.long)
-
-
-class PartnerInbox(ClassInbox):
-    """In a class of two, each one's list holds the other alone."""
-
-    def _select(self, links: Tensor) -> Tensor:
-        return super()._select(links).any(-1, keepdim=True)
+def whole_team(messages: Sequence[Message]) -> list[Tensor]:
+    """`[batch, senders, width]`: one, or one for each class of receivers."""
+    return [join(by_group, 1) for by_group in zip(*map(Message.parts, messages), strict=True)]

@@ -16,7 +16,7 @@ from hetnet_envs.team import Team
 
 
 class CommNet(Method):
-    shared_calls = feeds_memory = adds_age = recordable = True
+    shared_calls = feeds_memory = adds_age = adds_offset = recordable = True
 
     def __init__(self, team: Team, settings: ModelSettings) -> None:
         super().__init__(team, settings)

@@ -35,6 +35,7 @@ class Method(nn.Module):
     shared_calls = False  # no weights belong to a class, not even a cell, so one call serves the whole team
     feeds_memory = False  # the features start as the memory and end as the new memory; `absorb` runs the cell
     adds_age = False  # with `--age_input`, a learned vector that grows with a message's age is added to it
+    adds_offset = False  # with `--comm_offsets`, each message passes through an `OffsetReader`
 
     def __init__(self, team: Team, settings: ModelSettings) -> None:
         super().__init__()

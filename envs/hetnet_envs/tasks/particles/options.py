@@ -2,8 +2,10 @@
 
 from pydantic import Field
 
-from hetnet_envs.tasks.limits import MAX_AGENTS, MAX_STEPS
+from hetnet_envs.tasks.limits import MAX_STEPS
 from hetnet_envs.tasks.options import TaskOptions
+
+MAX_SPREAD = 512  # each agent observes every other
 
 
 class ParticleOptions(TaskOptions):
@@ -11,5 +13,5 @@ class ParticleOptions(TaskOptions):
 
 
 class SpreadOptions(ParticleOptions):
-    nagents: int = Field(3, ge=1, le=MAX_AGENTS, description="number of agents, and of landmarks")
+    nagents: int = Field(3, ge=1, le=MAX_SPREAD, description="number of agents, and of landmarks")
     local_ratio: float = Field(0.5, ge=0, le=1, description="weight of an agent's own collisions in its reward")

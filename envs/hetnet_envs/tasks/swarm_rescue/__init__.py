@@ -1,0 +1,1 @@
+"""Scouts that see and medics that help, in teams of any size."""
