@@ -207,7 +207,7 @@ def test_agents_apart_give_the_batched_outputs(variant, radio):
     policy = SplitPolicy(make_policy(team, **settings), team)
     agents = [TorchAgent(policy, name) for name in team.agents]
     play, before = SideBySide(policy, agents), [False] * 5
-    if not radio:  # everyone in range is heard, so each agent has to pick the nearest by itself
+    if not (radio or "ic3net" in variant):  # all in range are heard, so each agent has to pick the nearest by itself
         play._deliver = lambda packets, _: [
             agent.receive(it for it, k in zip(packets, there, strict=True) if math.dist(j, k) <= 2)
             for agent, j in zip(agents, there, strict=True)

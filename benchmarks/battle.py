@@ -1,0 +1,63 @@
+"""MAgent2's `battle_v4` (`pip install magent2`): red learns against random play. `python benchmarks/battle.py RUN_DIR`.
+
+Only the infos are added: each agent's position, and at the end whether its side has more agents left.
+"""
+
+import sys
+
+from magent2.environments import battle_v4
+from pettingzoo.utils import BaseParallelWrapper
+
+import hetnet
+
+
+class Battle(BaseParallelWrapper):
+    def __init__(self, **options):
+        super().__init__(battle_v4.parallel_env(**options))
+
+    def reset(self, seed=None, options=None):
+        return self.env.reset(seed)[0], self._positions()
+
+    def step(self, actions):
+        *outcome, _ = self.env.step(actions)
+        infos = self._positions()
+        if not self.env.agents:
+            red, blue = map(self.env.env.get_num, self.env.handles)
+            verdicts = {"red": red > blue, "blue": blue > red}
+            infos = {agent: {"success": verdicts[agent.split("_")[0]], "lead": red - blue} for agent in actions}
+        return *outcome, infos
+
+    def _positions(self):
+        world = self.env.env
+        return {
+            self.env.possible_agents[number]: {"position": position}
+            for side in self.env.handles
+            for number, position in zip(world.get_agent_id(side), world.get_pos(side).copy(), strict=True)
+        }
+
+
+SETTINGS = {
+    "sides": {"red": "red_*", "blue": "blue_*"},
+    "opponents": {"blue": "random"},
+    "info_metrics": {"lead": "last"},
+    "env_args": {"max_cycles": 200},
+    "comm_neighbors": 4,
+    "comm_offsets": True,
+    "comm_range": 6,
+    "comm_passes": 1,
+    "critic": "local",
+    "critic_state": False,
+    "normalize_observations": False,
+    "finite_horizon": False,
+    "gamma": 0.95,
+    "ppo_epochs": 1,
+    "num_envs": 8,
+    "total_steps": 30_000,
+    "eval_every": 0,
+    "nprocesses": 1,
+}
+
+if __name__ == "__main__":
+    policy = hetnet.fit(env=Battle, run_dir=sys.argv[1], **SETTINGS).policy
+    result = hetnet.evaluate_policy(policy, 30, env_args={"max_cycles": 1000})  # the game's own length
+    print(f"Red wins {result['success_rate']:.0%} in {result['episode_steps']:.0f} steps: {result['sides']}")
