@@ -9,9 +9,12 @@ comm_neighbors: 6
 comm_offsets: true
 comm_passes: 1
 critic: local
+split_rewards: true  # each scout that sees a rescue gets 1, so without this they learn to travel in flocks
+optimizer: soap
+lrate: 1e-2
 num_envs: 32
 rollout_steps: 8
-total_steps: 2.5e5
+total_steps: 1.2e5
 entr: 0.02
 entr_final: 0
 eval_every: 25

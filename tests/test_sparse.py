@@ -12,6 +12,7 @@ import hetnet
 from hetnet.deployment.comparing import SideBySide
 from hetnet.deployment.in_torch import TorchAgent
 from hetnet.deployment.manifest import SplitPolicy
+from hetnet.learning.returns import split_rewards
 from hetnet.policies.by_class import join
 from hetnet.policies.channel.neighbors import nearest_senders
 from hetnet_envs.support.records import concatenate, tensors_of
@@ -189,7 +190,11 @@ def test_nothing_is_as_large_as_a_table_of_all_pairs(settings):
         pass
 
     sizes = {"dim": 100, "nscouts": 600, "nmedics": 600, "vision": 1, "num_envs": 1, "rollout_steps": 2, "max_steps": 2}
-    plain = {"comm_offsets": False, "critic": "separate"} if "model" in settings else {"comm_neighbors": 2}
+    plain = (
+        {"comm_offsets": False, "critic": "separate", "split_rewards": False}
+        if "model" in settings
+        else {"comm_neighbors": 2}
+    )
     config = hetnet.Config(config="swarm", **TINY | sizes | plain | settings)
     with Largest() as largest:
         trainer = Unrecorded(config)
@@ -244,3 +249,9 @@ class WholeTeam(hetnet.Method):
 def test_what_is_missing_is_named(env, settings, message):
     with pytest.raises(hetnet.BadInputError, match=message):
         hetnet.check_env(env, 1, **settings)
+
+
+def test_like_neighbours_split_what_they_earn_at_once():
+    reward = torch.tensor([[[6.0, 3, -2, 0, 4, 5]]])
+    neighbors = torch.tensor([[[[1, 4], [0, 1], [0, 1], [0, 1], [0, 1], [4, 5]]]])
+    assert split_rewards(reward, neighbors, make_team(4, 2)).tolist() == [[[3, 1.5, -2, 0, 4, 2.5]]]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hetnet.learning.info_tally import wanted_infos
-from hetnet.learning.returns import mix_rewards, within_sides
+from hetnet.learning.returns import mix_rewards, split_rewards, within_sides
 from hetnet.learning.tally import EpisodeTally, Unsettled, step_traffic
 from hetnet.native import is_recordable, on_host
 from hetnet.parallel.protocol import Stat
@@ -78,7 +78,9 @@ class Collector:
             actions, account = decision.actions, decision.account
             transition, row = self._step(actions) if self.task else on_host(self._step_outside, actions)
             pulse()
-            reward = transition.reward
+            reward, neighbors = transition.reward, decision.inputs.observation.neighbors
+            if settings.split_rewards and neighbors is not None:
+                reward = split_rewards(reward[None], neighbors, self.env.team)[0]
             if settings.comm_cost:
                 reward = reward - settings.comm_cost * account.traffic.bits
             outcome = [now[None] for now in (elapsed, reward, transition.terminated, transition.truncated)]

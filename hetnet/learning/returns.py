@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 
 from hetnet.learning.kernels import sum_backward, sum_forward
+from hetnet.policies.by_class import by_agent
+from hetnet.policies.channel.neighbors import filled, of_senders
+from hetnet_envs.team import Team
 
 
 def mean_reward(reward: Tensor, active: Tensor) -> Tensor:
@@ -25,6 +28,18 @@ def mix_rewards(reward: Tensor, active: Tensor, mean_ratio: float, worst_ratio: 
     """
     mixed = torch.lerp(reward, mean_reward(reward, active), mean_ratio)
     return torch.lerp(mixed, worst_reward(reward, active), worst_ratio) if worst_ratio else mixed
+
+
+def split_rewards(reward: Tensor, neighbors: Tensor, team: Team) -> Tensor:
+    """A positive reward, divided by one more than the number of like neighbours that get one at the same step.
+
+    Where all who are near an event are paid in full, agents learn to follow each other, and cover less ground.
+    """
+    kinds = by_agent(torch.arange(1, len(team.classes) + 1, device=reward.device), team)
+    paid = kinds * (reward > 0)
+    theirs = of_senders(paid.flatten(0, 1), neighbors.flatten(0, 1)).view_as(neighbors)
+    rivals = ((theirs == kinds[:, None]) & filled(neighbors)).sum(-1)
+    return torch.where(reward > 0, reward / (1 + rivals), reward)
 
 
 def within_sides(mix: Callable[[Tensor, Tensor], Tensor], reward: Tensor, active: Tensor, sides: list[int]) -> Tensor:

@@ -235,6 +235,8 @@ def check_together(config: Config) -> None:
         "lossy_comm needs a finite range, but comm_range is -1; give it a distance": (
             config.lossy_comm and config.comm_range == -1
         ),
+        "split_rewards needs neighbours; give their number with comm_neighbors": config.split_rewards
+        and not config.sparse,
         f"min_comm_loss is {config.min_comm_loss}, but must be at most max_comm_loss ({config.max_comm_loss})": (
             config.min_comm_loss > config.max_comm_loss
         ),
