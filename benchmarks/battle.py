@@ -24,7 +24,8 @@ class Battle(BaseParallelWrapper):
         if not self.env.agents:
             red, blue = map(self.env.env.get_num, self.env.handles)
             verdicts = {"red": red > blue, "blue": blue > red}
-            infos = {agent: {"success": verdicts[agent.split("_")[0]], "lead": red - blue} for agent in actions}
+            for agent in actions:
+                infos.setdefault(agent, {}).update(success=verdicts[agent.split("_")[0]], lead=red - blue)
         return *outcome, infos
 
     def _positions(self):

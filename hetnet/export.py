@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from textwrap import shorten
 
 from hetnet.settings.flags import Parser
 from hetnet.settings.groups import ChannelSettings
@@ -38,7 +39,7 @@ def main(words: Sequence[str]) -> int:
     print(f"Exporting {split.team} and checking the result, which takes some seconds for each class", flush=True)
     manifest, team = export(split, folder), split.team
     print(f"Exported {team} as policy {manifest['policy']:08x} to {out}. Its agents act as the torch policy does.")
-    print(f"Agents: {', '.join(team.agents)}")
+    print(f"Agents: {shorten(', '.join(team.agents), 400, placeholder=' ...')}")
     return 0
 
 

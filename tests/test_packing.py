@@ -1,5 +1,7 @@
 """The adapter's tensors, against Gymnasium's own `flatten` one agent at a time."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -62,3 +64,30 @@ def test_the_first_wrong_value_among_the_copies_is_named(wrong, reason, first_wr
         packer.pack(
             [CopyObservation({}, {}, set(), step, value) for step, value in enumerate(values, 10)], wants_state=True
         )
+
+
+def test_each_agents_mask_is_found_wherever_it_gives_it():
+    team = Team(find_classes({f"a_{i}": (spaces.Dict(x=spaces.Discrete(2)), spaces.Discrete(2)) for i in range(3)}))
+    seen = {"a_0": {"x": 0}, "a_1": {"x": 1, "action_mask": [1, 0]}, "a_2": {"x": 0}}
+    packed = Packer(team, torch.device("cpu")).pack([CopyObservation(seen, {"a_2": {"action_mask": [0, 1]}}, set(), 0)])
+    assert packed.action_masks[0].tolist() == [[[True, True], [True, False], [False, True]]]
+
+
+def test_a_large_team_is_packed_with_no_call_for_each_agent_and_no_table_of_pairs():
+    def calls(count):
+        team = Team(find_classes({f"a_{i}": (spaces.Discrete(3), spaces.Box(0, 1, (2,))) for i in range(count)}))
+        packer, made = Packer(team, torch.device("cpu")), []
+        infos = {agent: {"position": (1, 2)} for agent in team.agents}
+        observed = CopyObservation(dict.fromkeys(team.agents, 1), infos, set(), 0)
+        packer.pack([observed])
+        sys.setprofile(lambda frame, event, _: made.append(event))
+        try:
+            packed, actions = packer.pack([observed]), packer.unpack([torch.ones(1, count, 2)], [team.agents])
+        finally:
+            sys.setprofile(None)
+        assert packed.hears is None and len(actions[0]) == count
+        with pytest.raises(EnvironmentFault, match="must give it from its first reset"):
+            packer.pack([observed._replace(infos={"a_0": {"heard_by": []}})])
+        return made.count("call")
+
+    assert calls(2000) < calls(100) + 100

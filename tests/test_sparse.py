@@ -9,12 +9,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import hetnet
-from hetnet.deployment.comparing import SideBySide
+from hetnet.deployment.comparing import SideBySide, agents_to_check, require_agreement
 from hetnet.deployment.in_torch import TorchAgent
 from hetnet.deployment.manifest import SplitPolicy
 from hetnet.learning.returns import split_rewards
 from hetnet.policies.by_class import join
 from hetnet.policies.channel.neighbors import nearest_senders
+from hetnet.policies.critics.local import LocalCritic
 from hetnet_envs.support.records import concatenate, tensors_of
 from networks import VARIANTS, make_actor, make_algorithm, make_policy, make_team, observe
 from processes import TINY
@@ -255,3 +256,23 @@ def test_like_neighbours_split_what_they_earn_at_once():
     reward = torch.tensor([[[6.0, 3, -2, 0, 4, 5]]])
     neighbors = torch.tensor([[[[1, 4], [0, 1], [0, 1], [0, 1], [0, 1], [4, 5]]]])
     assert split_rewards(reward, neighbors, make_team(4, 2)).tolist() == [[[3, 1.5, -2, 0, 4, 2.5]]]
+
+
+def test_one_far_away_leaves_the_others_lists_alone():
+    positions, everyone = 20 * torch.rand(1, 400, 2), torch.ones(1, 400, dtype=torch.bool)
+    positions[0, 0] = 1e6
+    found = nearest_senders(positions, everyone, torch.zeros(400).long(), torch.full((400,), math.inf), 3, None)
+    distance = (positions[0, 1:, None].double() - positions[0]).norm(dim=-1)
+    assert torch.equal(found[0, 1:], distance.argsort()[:, 1:4])
+
+
+class OwnLocal(LocalCritic):
+    pass
+
+
+def test_a_wide_network_a_critic_of_ones_own_and_an_export_with_gates_pass_their_checks():
+    own = {"critic": "test_sparse:OwnLocal", "hid_size": 384, "num_envs": 2, "nprocesses": 1}
+    assert len(hetnet.check_env("swarm_rescue", 1, comm_offsets=True, **own).agents) == 8
+    team = make_team(9)
+    policy = SplitPolicy(make_policy(team, model="ic3net", comm_neighbors=7, comm_range=6), team)
+    require_agreement(policy, [TorchAgent(policy, name) for name in agents_to_check(policy)])

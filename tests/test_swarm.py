@@ -3,6 +3,7 @@
 import io
 import json
 import runpy
+import shutil
 from itertools import product
 
 import numpy as np
@@ -98,3 +99,22 @@ def test_a_large_swarm_exports(run):
     agent = runpy.run_path("team/hetnet_agent.py")["Agent"]("team", "scout_499")
     agent.observe(np.zeros(98), {"position": (3, 4)})
     assert len(agent.send()) == 16 + 12 + 2 * 8 * 4 and agent.act() in range(5)
+
+
+def test_one_agent_of_a_larger_team_is_the_same_however_its_size_is_given(run):
+    by_name = hetnet.load_agent(run, "scout_5", nscouts=9)
+    by_options = hetnet.load_agent(run, "scout_5", env_args={"nscouts": 9})
+    assert by_name._format.policy == by_options._format.policy != hetnet.load_agent(run, "scout_0")._format.policy
+
+
+def test_another_range_on_a_resume_keeps_what_an_offset_means(run):
+    policy = hetnet.fit(resume=shutil.copytree(run, "copy"), comm_range=3, total_steps=128).policy
+    assert policy._weights["actor.offset_readers.0.unit"] == 6
+
+
+def test_a_team_too_large_to_hear_everyone_is_refused(monkeypatch):
+    policy = hetnet.fit(env="swarm_rescue", total_steps=32, **TINY).policy
+    monkeypatch.setattr("hetnet.policies.channel.links.usable_memory", lambda: 2**30)
+    with pytest.raises(hetnet.BadInputError, match=r"10,004 agents .* set --comm_neighbors"):
+        hetnet.evaluate_policy(policy, 1, nscouts=10_000)
+    assert hetnet.evaluate_policy(policy, 1, nscouts=10_000, max_steps=2, comm_neighbors=2)["episodes"] == 1

@@ -129,7 +129,8 @@ def _build_actions(space: Space, count: int, indices: Iterator[Any], numbers: It
         return list((next(indices).astype(np.int64) + int(space.start)).tolist())
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.values() if isinstance(space, spaces.Dict) else space
-        by_agent = zip(*(_build_actions(part, count, indices, numbers) for part in parts), strict=True)
+        by_part = [_build_actions(part, count, indices, numbers) for part in parts]
+        by_agent = zip(*by_part, strict=True) if by_part else [()] * count
         return (
             [dict(zip(space, it, strict=True)) for it in by_agent] if isinstance(space, spaces.Dict) else list(by_agent)
         )

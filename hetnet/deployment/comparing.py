@@ -110,14 +110,14 @@ def _first_difference(policy: SplitPolicy, agents: Sequence[BaseAgent], seed: in
         seed % 2 == 0,
         np.random.default_rng(seed),
     )
-    play = SideBySide(policy, agents, tells_range=walled)
+    play = SideBySide(policy, agents, tells_range=walled or policy.config.sparse)
     kinds = {name: kind for kind in team.classes for name in kind.agents}
     scale = float(policy.actor.rules.reach.nan_to_num(posinf=1).min()) / 2
     for step in range(policy.config.delays[1] + EXTRA_STEPS):
         observations = {name: _sample(kind.observation_space, random) for name, kind in kinds.items()}
         infos = {name: _made_up_info(kind.action_space, team, walled, random) for name, kind in kinds.items()}
         for info in infos.values() if policy.config.sparse else ():
-            info["position"] = random.uniform(-1, 1, 2) * scale
+            info |= {"position": random.uniform(-1, 1, 2) * scale, "heard_by": None}
         actions = play.step(observations, infos)
         rows = [row for by_class in play.decision.outputs.distributions for row in by_class[0, 0].numpy()]
         outputs = [rows[slot] for slot in play.slots]

@@ -48,5 +48,5 @@ def load_agent(
     policy = load_policy(path, **loading)
     if policy.device.type != "cpu":
         raise BadInputError(f"device is {policy.device}, but one agent by itself runs on the CPU")
-    team = team_under(policy, None, {"env_args": env_args}) if env_args else policy.team
+    team = team_under(policy, None, {"env_args": env_args}) if env_args else policy._packer.team
     return TorchAgent(SplitPolicy(policy, team), str(name), noisy, seed)

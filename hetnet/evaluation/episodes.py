@@ -16,6 +16,7 @@ from hetnet.learning.info_tally import wanted_infos, warn_of_missing
 from hetnet.learning.tally import EpisodeTally, results, step_traffic
 from hetnet.playing.players import given_scripts
 from hetnet.policies.actor import Actor, Decision
+from hetnet.policies.channel.links import PAIR_BYTES
 from hetnet.settings.config import Config, read_layer
 from hetnet.settings.groups import ChannelSettings, PlaySettings
 from hetnet.settings.scenario import curriculum_at
@@ -36,7 +37,7 @@ MAY_DIFFER = (
 )
 MAX_EPISODES = 10**7
 BATCHED_COPIES, LOOPED_COPIES = 500, 16
-TASK_BYTES = 2**24
+EVALUATION_BYTES, AGENT_BYTES = 2**28, 4096  # roughly
 
 
 class EvalStep(NamedTuple):
@@ -103,9 +104,12 @@ def open_evaluation(
 
 
 def batched_copies(config: Config) -> int:
-    """Fewer of a large swarm, so that evaluating it takes no more memory than a small one."""
-    size = task_options(config.env_name, config.env_args).copy_bytes() if config.env_name in TASKS else 0
-    return max(1, min(BATCHED_COPIES, TASK_BYTES // max(size, 1)))
+    """Fewer of a large team, so that evaluating it takes no more memory than a small one."""
+    if config.env_name not in TASKS:
+        return BATCHED_COPIES
+    options = task_options(config.env_name, config.env_args)
+    size = options.copy_bytes() + options.team_size * (AGENT_BYTES + PAIR_BYTES * config.places(options.team_size))
+    return max(1, min(BATCHED_COPIES, EVALUATION_BYTES // size))
 
 
 def _require_trained(trained: Team, team: Team) -> None:

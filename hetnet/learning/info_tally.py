@@ -32,7 +32,7 @@ class InfoTally:
         team, self.names, self.seen = env.team, list(reductions), set[str]()
         self._read = [*reductions.items(), *((name, "last") for name in VERDICTS if team.sides)]
         groups = [team.own_agents, *team.sides.values()]
-        members = [[agent in group for agent in team.agents] for group in groups]
+        members = [[agent in group for agent in team.agents] for group in map(set, groups)]
         self._members = torch.tensor(members, dtype=torch.float64, device=device)
         # For each figure that is read, each agent's value so far and the number of steps that gave one.
         self.running = self._members.new_zeros(2, env.num_envs, len(self._read), len(team.agents))

@@ -35,7 +35,8 @@ def split_rewards(reward: Tensor, neighbors: Tensor, team: Team) -> Tensor:
 
     Where all who are near an event are paid in full, agents learn to follow each other, and cover less ground.
     """
-    kinds = by_agent(torch.arange(1, len(team.classes) + 1, device=reward.device), team)
+    origins = [kind.origin for kind in team.classes]
+    kinds = by_agent(torch.tensor([1 + origins.index(it) for it in origins], device=reward.device), team)
     paid = kinds * (reward > 0)
     theirs = of_senders(paid.flatten(0, 1), neighbors.flatten(0, 1)).view_as(neighbors)
     rivals = ((theirs == kinds[:, None]) & filled(neighbors)).sum(-1)

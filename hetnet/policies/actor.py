@@ -234,6 +234,10 @@ class Actor(nn.Module):
         blank = Observation(
             tuple(torch.zeros(1, *size) for size in sizes), new_life, positions=new_life[..., None] * 0.0
         )
+        if isinstance(self.rules, SparseRules):  # nobody, with no search, since the meta device has no values
+            blank = blank._replace(
+                neighbors=torch.arange(len(self.team.agents))[None, :, None].expand(1, -1, self.rules.places)
+            )
         return [sent for sent, _ in self.act(blank, self.initial_memory(1), tracing=True).account.trace]
 
 

@@ -167,6 +167,10 @@ class ChannelSettings(Declared):
         bounds = str(self.comm_delay).split(":")
         return int(bounds[0]), int(bounds[-1])
 
+    def places(self, agents: int) -> int:
+        """About how many an inbox has."""
+        return min(agents, self.comm_neighbors or agents)
+
     @property
     def max_age(self) -> int:
         """0 if a message is read within its step or never."""

@@ -123,9 +123,9 @@ def _step_bytes(config: Config, team: Team, plugins: Plugins) -> tuple[int, int]
     if team.state_space is not None and config.critic_state and spaces.flatdim(team.state_space) <= MAX_STATE_SIZE:
         observed += spaces.flatdim(team.state_space)
     pair_size = width if config.use_binary and config.lossy_comm else plugins.model.pair_size(config)
-    places, history = agents, 0
-    if config.sparse:  # each receiver has its own list
-        places, pair_size = min(agents, config.comm_neighbors or agents), pair_size + 4 * width * bool(pair_size)
+    places, history = config.places(agents), 0
+    if config.sparse and pair_size:  # each receiver has its own list, and with a delay merges those of earlier steps
+        pair_size += 4 * width + places * (config.max_age + 2) ** 2 // config.rollout_steps * bool(config.max_age)
     if config.max_age and pair_size:  # each receiver has its own list, and each step its own copy of the history
         pair_size += 3 * width
         history = agents * (width * config.comm_passes * len(team.classes) + places) * (config.max_age + 1)

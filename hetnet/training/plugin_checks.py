@@ -89,7 +89,7 @@ def check_networks(algorithm: Algorithm, plugins: Plugins, real: Observation) ->
             with blaming(config, plugins, "fails", plugins.critic):
                 for critic in algorithm.modules():
                     if isinstance(critic, plugins.critic):
-                        _check_critic(critic, steps, others)
+                        _check_critic(critic, *(_with_neighbors(algorithm.actor, it) for it in (steps, others)))
 
 
 def _check_encoder(encoder: Encoder, flat: Tensor, other: Tensor, replays: bool) -> None:
@@ -231,6 +231,11 @@ def _act(actor: Actor, steps: Observation) -> list[Decision]:
         decisions.append(actor.act(map_tensors(lambda whole, t=time: whole[t], steps), memory, tracing=True))
         memory = decisions[-1].memory
     return decisions
+
+
+def _with_neighbors(actor: Actor, steps: Observation) -> Observation:
+    listed = actor.rules.with_neighbors(map_tensors(lambda whole: whole.flatten(0, 1), steps)).neighbors
+    return steps._replace(neighbors=None if listed is None else listed.view(STEPS, COPIES, *listed.shape[1:]))
 
 
 def _with_features(inputs: Inputs, features: list[Tensor]) -> Inputs:

@@ -116,8 +116,11 @@ class Packer:
                 read = partial(flatten, kind.observation_space)
                 table[theirs.copies, slots[in_class] - members.start] = _read(read, theirs, observed_copies)
             masks.append(np.ones((envs, len(kind.agents), sum(layout.choices)), bool))
-            in_dict = theirs.values and isinstance(theirs.values[0], dict) and "action_mask" in theirs.values[0]
-            if (given := (theirs if in_dict else told.where(in_class)).under("action_mask")).values:
+            holders = told.where(in_class)
+            if isinstance(kind.observation_space, spaces.Dict):
+                pairs = zip(theirs.values, holders.values, strict=True)
+                holders = holders._replace(values=[it if "action_mask" in it else info for it, info in pairs])
+            if (given := holders.under("action_mask")).values:
                 masks[-1][given.copies, self._slots_of(given) - members.start] = _read(
                     layout.flatten_masks, given, observed_copies
                 )

@@ -42,3 +42,7 @@ class GridTeamOptions(GridOptions):
         if self.nfriendly_P + self.nfriendly_A == 0:
             raise ValueError("nfriendly_P and nfriendly_A are both 0, but a team needs at least 1 agent")
         return self._require_room(self.nfriendly_P + self.nfriendly_A, self.targets)
+
+    @property
+    def team_size(self) -> int:
+        return self.nfriendly_P + self.nfriendly_A

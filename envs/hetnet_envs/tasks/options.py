@@ -11,3 +11,7 @@ class TaskOptions(Declared):
     def copy_bytes(self) -> int:
         """What each copy needs, where that can be much more than its agents' observations."""
         return 0
+
+    @property
+    def team_size(self) -> int:
+        raise NotImplementedError

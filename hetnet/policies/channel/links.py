@@ -17,10 +17,12 @@ from hetnet.native import on_host
 from hetnet.policies.channel.neighbors import filled, nearest_senders, offsets_to
 from hetnet.settings.groups import ActorSettings
 from hetnet.system.errors import BadInputError
+from hetnet.system.resources import usable_memory
 from hetnet_envs.interface import COORDINATES, Observation
 from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team
 
+PAIR_BYTES = 100  # about what a step of acting takes for each place in an inbox
 _NO_POSITIONS = '{} needs each agent\'s infos[agent]["position"] (up to 3 numbers), which {} does not give'
 
 
@@ -89,7 +91,8 @@ class LinkRules(nn.Module):
         return observation.positions
 
     def _require_positions(self, needed_by: str, positions: Tensor, active: Tensor) -> None:
-        if (unplaced := ~positions.isfinite().all(-1) & active).any():
+        missing = ~positions.isfinite() if self.settings.sparse else positions.isnan()
+        if (unplaced := missing.any(-1) & active).any():
             raise BadInputError(_NO_POSITIONS.format(needed_by, self.team.agents[int(unplaced.nonzero()[0, -1])]))
 
 
@@ -98,6 +101,10 @@ class DenseRules(LinkRules):
 
     def __init__(self, team: Team, settings: ActorSettings) -> None:
         super().__init__(team, settings)
+        if PAIR_BYTES * len(self.sides) ** 2 > usable_memory():
+            raise BadInputError(
+                f"{len(self.sides):,} agents that all hear each other do not fit in memory; set --comm_neighbors"
+            )
         others = ~torch.eye(len(self.sides), dtype=torch.bool) & (self.sides[:, None] == self.sides)
         self.register_buffer("others", others[None, None], persistent=False)
 

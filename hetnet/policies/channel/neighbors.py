@@ -30,7 +30,9 @@ def nearest_senders(
     # One tree serves all copies and sides, which lie far apart on another axis.
     apart = 4 * extent * (copy * (int(sides.max()) + 1) + sides.numpy(force=True)[slot])
     table = None if hears is None or hears.all() else hears.numpy(force=True)
-    scale = min(extent, reaches.max()) or extent
+    some = points[:: len(points) // 64 + 1]
+    spread = 4 * np.median(np.abs(some - np.median(some, 0)).max(1))  # unlike the extent, no outlier moves it
+    scale = min(spread or extent, reaches.max() or extent)
     found: list[tuple[NDArray[np.float64], NDArray[np.int64]]] = []
     for limit in np.unique(reaches):
         senders = np.flatnonzero(reaches == limit)

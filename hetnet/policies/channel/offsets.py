@@ -16,14 +16,11 @@ class OffsetReader(nn.Module):
     The ReLU lets a receiver tell how far away a thing is that the message places relative to its sender.
     """
 
-    unit: (
-        Tensor  # the longest range in training. It is saved, so that another range does not change what an offset means
-    )
-
     def __init__(self, width: int, settings: ChannelSettings) -> None:
         super().__init__()
         ranges = settings.comm_range.values() if isinstance(settings.comm_range, dict) else [settings.comm_range]
-        self.register_buffer("unit", torch.tensor(float(max((it for it in ranges if it > 0), default=1))))
+        # The longest range in training. As a parameter it outlasts a resume, and keeps what an offset means.
+        self.unit = nn.Parameter(torch.tensor(float(max((it for it in ranges if it > 0), default=1))), False)
         self.linear = Linear(2 * COORDINATES + 1, width)
 
     def forward(self, messages: Tensor, offsets: Tensor) -> Tensor:

@@ -14,3 +14,7 @@ class PredatorPreyOptions(GridOptions):
     @model_validator(mode="after")
     def _check(self) -> Self:
         return self._require_room(self.nagents, 1)
+
+    @property
+    def team_size(self) -> int:
+        return self.nagents

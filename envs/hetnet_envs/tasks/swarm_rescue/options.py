@@ -16,3 +16,7 @@ class SwarmOptions(TaskOptions):
 
     def copy_bytes(self) -> int:
         return 32 * (self.dim + 2 * self.vision) ** 2 + 48 * self.nscouts * (2 * self.vision + 1) ** 2
+
+    @property
+    def team_size(self) -> int:
+        return self.nscouts + self.nmedics

@@ -45,3 +45,7 @@ class TrafficJunctionOptions(TaskOptions):
             if getattr(self, low) > getattr(self, high):
                 raise ValueError(f"{low} is {getattr(self, low)}, but must be at most {high} ({getattr(self, high)})")
         return self
+
+    @property
+    def team_size(self) -> int:
+        return self.nagents
