@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hetnet.experiments.collecting import compare, find_runs
+from hetnet.settings.best_metric import KNOWN_DIRECTIONS
 from hetnet.settings.flags import Parser
 from hetnet.system.commands import make_out_folder, run_command
 from hetnet_envs.support.errors import refuse_unknown
 
-METRICS = ("episode_steps", "success_rate", "agent_return", "team_return", "cars_delivered")
+METRICS = ("episode_steps", "success_rate", "agent_return", "team_return", "cars_delivered", "rescues")
 
 
 def main(words: Sequence[str]) -> int:
@@ -22,6 +23,7 @@ def main(words: Sequence[str]) -> int:
         metavar="NAME",
         help=f"what the figures show: {', '.join(METRICS)}, info/NAME or sides/SIDE/NAME [the task's own measure]",
     )
+    parser.add_argument("--lower_is_better", action="store_true", help="for a --metric of your own, across tasks")
     given = parser.read(words)
     runs, unfinished = find_runs(given.runs)
     comparisons, repeats = compare(runs)
@@ -30,19 +32,25 @@ def main(words: Sequence[str]) -> int:
         logging.getLogger("hetnet").warning("warning: leaving out %s, which %s", folder, reason)
 
     # Only now, since SciPy and Matplotlib are slow to load.
-    from hetnet.experiments import plots, statistics, tables
+    from hetnet.experiments import across_tasks, plots, statistics, tables
 
     if (chosen := given.metric) not in (None, *METRICS):
         known = [name for comparison in comparisons for name in tables.metrics_of(comparison)]
         chosen = f"info/{chosen}" if f"info/{chosen}" in known else chosen
         refuse_unknown([chosen], dict.fromkeys(known), "metric")
     make_out_folder(given.out)
-    tables.write_tables(comparisons, left_out, given.out)
-    for index, comparison in enumerate(comparisons):
+    metrics = []
+    for comparison in comparisons:
         evaluations = [run.figures for group in comparison.groups for run in group.runs]
-        metric = chosen or statistics.headline_metric(comparison.groups[0].runs[0].config.env_name, evaluations)
+        metrics.append(chosen or statistics.headline_metric(comparison.groups[0].runs[0].config.env_name, evaluations))
+    lower = [given.lower_is_better or KNOWN_DIRECTIONS.get(name.rpartition("/")[2]) == "min" for name in metrics]
+    overall = across_tasks.overall(comparisons, metrics, lower)
+    text = tables.write_tables(comparisons, overall, left_out, given.out)
+    for index, (comparison, metric) in enumerate(zip(comparisons, metrics, strict=True)):
         plots.write_plots(comparison, metric, given.out / plots.file_stem(index, comparison))
-    print(f"{tables.markdown(comparisons, left_out)}\nTables and figures are in {given.out}")
+    if overall:
+        plots.write_overall(overall, given.out / "across_tasks")
+    print(f"{text}\nTables and figures are in {given.out}")
     return 0
 
 

@@ -1,4 +1,4 @@
-"""Run a grid of settings and seeds. The same command again skips what is done and resumes what was cut short."""
+"""Run a grid of settings and seeds, tuned if asked. The same command again carries on where it was cut short."""
 
 import sys
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from hetnet.system.commands import run_command
 def main(words: Sequence[str]) -> int:
     parser = Parser("sweep", __doc__)
     presets = ", ".join(sorted(path.stem for path in SWEEP_PRESETS.glob("*.yaml")))
-    parser.add_argument("sweep", help=f"a YAML file with base, grid, trials and seeds, or a preset: {presets}")
+    parser.add_argument("sweep", help=f"a YAML file with base, grid, trials, seeds and search, or a preset: {presets}")
     parser.add_argument("--run_dir", metavar="DIR", help="the folder for the trials and results.csv")
     parser.add_argument("--dry_run", action="store_true", help="check and list the trials, and run none")
     parser.add_argument("--per_gpu", type=parse_number, default=2, metavar="N", help="trials at once on each GPU [2]")

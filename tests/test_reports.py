@@ -1,12 +1,17 @@
 import csv
 import json
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
+from scipy import stats
 
 import hetnet
 from hetnet import report
+from hetnet.experiments.across_tasks import chance_of_beating, estimate, interquartile_mean, profile
+from hetnet.experiments.outcomes import update_outcome
 from hetnet.experiments.spreadsheets import write_csv
 from hetnet.experiments.statistics import interquartile_estimate, mean_estimate
 from hetnet.settings.yaml_files import to_yaml
@@ -81,3 +86,49 @@ def test_a_grid_over_how_runs_are_watched_keeps_every_trial(capsys):
     table = Path("out/table.md").read_text()
     assert "(best_metric=team_return) | 2 |" in table and "(best_metric=episode_steps) | 2 |" in table
     assert "runs/broken has failed (exit status 2)" in table
+
+
+def test_the_statistics_across_tasks_equal_scipys_and_plain_loops():
+    rng = np.random.default_rng(1)
+    first, second = ([rng.normal(shift + task, 1, 5 + task).round(1) for task in range(3)] for shift in (0.7, 0))
+
+    def plain_iqm(*tasks):
+        ordered = sorted(np.concatenate(tasks))
+        return np.mean(ordered[len(ordered) // 4 : len(ordered) - len(ordered) // 4])
+
+    def by_ranks(*tasks, axis=-1):
+        pairs = zip(tasks[:3], tasks[3:], strict=True)
+        return np.mean(
+            [stats.mannwhitneyu(a, b, axis=axis, method="asymptotic")[0] / a.shape[-1] / b.shape[-1] for a, b in pairs],
+            0,
+        )
+
+    for ours, theirs, methods in [
+        (interquartile_mean, plain_iqm, [first]),
+        (chance_of_beating, by_ranks, [first, second]),
+    ]:
+        samples = [task for scores in methods for task in scores]  # SciPy resamples each by itself
+        expected = stats.bootstrap(samples, theirs, n_resamples=4000, method="percentile", rng=rng).confidence_interval
+        value, *bounds = estimate(ours, *methods)
+        assert value == pytest.approx(theirs(*samples)) and bounds == pytest.approx(expected, abs=0.03)
+    shares = [np.mean([sum(score > level for score in task) / len(task) for task in first]) for level in (0, 1.5)]
+    assert profile(first, np.array([0, 1.5])) == pytest.approx(shares)
+    assert estimate(interquartile_mean, [np.ones(1), np.zeros(3)]).low is None
+
+
+def test_a_report_across_tasks_that_points_out_unlike_budgets():
+    for dim, (model, offset), seed in product(
+        (5, 6), {"hetnet": 0, "commnet": 2, "magic": 4, "tarmac": 6}.items(), (0, 1)
+    ):
+        made_up_run(name := f"{dim}{model}{seed}", dim * (offset + seed + 1), 64, dim=dim, model=model, seed=seed)
+        if model == "hetnet":
+            update_outcome(Path("runs", name), label="_ours", tuning={"trials": 20, "steps_each": 100, "best": []})
+    made_up_run("extra", 30, dim=6, model="ic3net")
+    report.main(["runs", "--out", "out"])
+    table = Path("out/table.md").read_text()
+    assert "differ in tuning trials: \\_ours has 20, commnet has 0" in table and table.count("differ in seeds") == 1
+    assert "differ in training steps" not in table and "since they lack a task: ic3net" in table
+    # Fewer steps are better, and the eight runs of a task lie evenly from 0 to 1.
+    assert "| \\_ours | 0.93 [0.86, 1.00] | - | 1.00 [1.00, 1.00] |" in table and "| tarmac | 0.07 [" in table
+    assert {"across_tasks_iqm", "across_tasks_profile"} < {path.stem for path in Path("out").glob("*.pdf")}
+    assert len(list(Path("out").glob("*_panels.png"))) == 2

@@ -26,6 +26,8 @@ class FinishedRun(NamedTuple):
     lines: list[Line]
     figures: dict[str, Any]
     evaluated: bool  # if not, the figures are those of its last training epoch
+    label: str | None = None  # the user's, in a sweep
+    tuning: Settings | None = None  # a search's `trials` and `steps_each`, and the names in its `best`
 
 
 class Group(NamedTuple):
@@ -57,6 +59,7 @@ def find_runs(sources: Iterable[str | Path]) -> tuple[list[FinishedRun], list[Le
         found |= {path.parent for path in source.rglob(OUTCOME) if path.with_name(LOG).exists()}  # it may have failed
         if not found:
             raise BadInputError(f"{source} is not a run folder, and holds none")
+        found = {folder for folder in found if folder == source or "point" not in read_outcome(folder)}  # not tuning
         folders |= {folder.resolve(): folder for folder in sorted(found)}
     read = [_read(folder) for folder in folders.values()]
     runs = [run for run in read if isinstance(run, FinishedRun)]
@@ -80,7 +83,8 @@ def _read(folder: Path) -> FinishedRun | LeftOut:
     if not (evaluation or ended):
         return unfinished
     evaluation = evaluation or lines[-1].get("eval")
-    return FinishedRun(folder, config, lines, flat_figures(evaluation or latest_with_episodes(lines)), bool(evaluation))
+    figures = flat_figures(evaluation or latest_with_episodes(lines))
+    return FinishedRun(folder, config, lines, figures, bool(evaluation), outcome.get("label"), outcome.get("tuning"))
 
 
 def _partition(runs: Sequence[FinishedRun], keys: Sequence[Settings]) -> list[tuple[Settings, list[FinishedRun]]]:
@@ -107,10 +111,8 @@ def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], list[LeftOut
             raise BadInputError(f"the runs on {task} reduce a figure in unlike ways ({listing}); report them apart")
         varied = _varied_on_purpose(members)
         methods = _partition(members, [_method(run.config) | run.config.model_dump(include=varied) for run in members])
-        every = [settings for settings, _ in methods]
-        groups = [
-            Group(_label(settings, every, config.env_name), _one_for_each_seed(seeds)) for settings, seeds in methods
-        ]
+        labels = _labels(methods, config.env_name)
+        groups = [Group(label, _one_for_each_seed(seeds)) for label, (_, seeds) in zip(labels, methods, strict=True)]
         comparisons.append(Comparison(task, sorted(groups, key=lambda group: _order(group.runs[0].config))))
     kept = {run.folder for comparison in comparisons for group in comparison.groups for run in group.runs}
     repeats = [run for run in runs if run.folder not in kept]
@@ -160,6 +162,21 @@ def _method(config: Config) -> Settings:
 def _order(config: Config) -> tuple[Any, ...]:
     built_in = [*KINDS["model"].built_in, config.model]
     return built_in.index(config.model), config.model, config.use_binary, config.msg_dim
+
+
+def _labels(methods: list[tuple[Settings, list[FinishedRun]]], env_name: str) -> list[str]:
+    """The user's, or else what sets a row apart beside its tuning. Where two would be alike, all that does."""
+    tuned = {name.partition(".")[0] for _, runs in methods for name in (runs[0].tuning or {}).get("best", ())}
+    every = [settings for settings, _ in methods]
+    untuned = [
+        settings | {name: every[0][name] for name in tuned - {"model"} if name in settings} for settings in every
+    ]
+    given = [next((run.label for run in runs if run.label), None) for _, runs in methods]
+    short = [label or _label(settings, untuned, env_name) for label, settings in zip(given, untuned, strict=True)]
+    return [
+        brief if short.count(brief) == 1 else (f"{label}: " if label else "") + _label(settings, every, env_name)
+        for brief, label, settings in zip(short, given, every, strict=True)
+    ]
 
 
 def _label(settings: Settings, every: list[Settings], env_name: str) -> str:

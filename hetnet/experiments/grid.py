@@ -1,11 +1,12 @@
-"""From a sweep file to its list of trials."""
+"""From a sweep file to its cells, and from those to trials."""
 
 import hashlib
 import itertools
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,8 @@ class Trial(NamedTuple):
     varied: Settings  # its values from `trials` and `grid`, as the file spells them
     config: Config
     implied: frozenset[str] = frozenset()  # what a reference flag fills in, and so adds nothing to the key
+    title: str | None = None  # the user's label for its row
+    tuning: Settings | None = None  # what a search has found for it, and at what cost
 
     @property
     def key(self) -> str:
@@ -39,8 +42,39 @@ class Trial(NamedTuple):
         return describe_settings(self.varied) or "base"
 
     def folder(self, sweep_dir: Path, existing: Mapping[str, Path]) -> Path:
-        words = re.sub(r"[^\w.=]+", "_", self.label, flags=re.ASCII)[:100].strip("._")
-        return existing.get(self.key, sweep_dir / f"{words}_seed{self.config.seed}_{self.key}")
+        return existing.get(self.key, sweep_dir / f"{self.words}_seed{self.config.seed}_{self.key}")
+
+    @property
+    def described(self) -> Settings:
+        """What a report needs beyond its settings."""
+        tuning = self.tuning and self.tuning | {"best": list(self.tuning["best"])}
+        return {"label": self.title, "tuning": tuning}
+
+    @property
+    def words(self) -> str:
+        """For a file's name."""
+        return re.sub(r"[^\w.=]+", "_", self.title or self.label, flags=re.ASCII)[:100].strip("._") or "row"
+
+
+class Cell(NamedTuple):
+    """One combination of the grid, or one of the single trials: a row of the report."""
+
+    varied: Settings
+    settings: Settings
+    implied: frozenset[str]
+    seeds: list[Any]
+    title: str | None
+    space: Any  # its own, in the place of the search's
+
+    def trial(self, seed: Any, changes: Settings | None = None) -> Trial:
+        changed = read_layer(changes or {}).settings
+        config = _config(overlay(self.settings, changed), seed)
+        return Trial(self.varied, config, self.implied.difference(changed), self.title)
+
+
+class Sweep(NamedTuple):
+    cells: list[Cell]
+    search: Any  # as the file has it
 
 
 def fingerprint(settings: Mapping[str, Any]) -> str:
@@ -68,10 +102,32 @@ def as_text(value: Any) -> str:
 
 
 def read_trials(sweep: str | Path | Mapping[str, Any]) -> list[Trial]:
-    """Every combination of `grid`, then each of `trials`, on top of `base` and for every seed."""
+    return trials_of(read_sweep(sweep).cells)
+
+
+def trials_of(cells: list[Cell]) -> list[Trial]:
+    """Each cell for every seed, with no experiment twice."""
+    trials: dict[str, Trial] = {}
+    for cell in cells:
+        with blamed_on(cell.varied):
+            for trial in map(cell.trial, cell.seeds):
+                trials.setdefault(trial.key, trial)
+    return list(trials.values())
+
+
+@contextmanager
+def blamed_on(varied: Settings) -> Iterator[None]:
+    try:
+        yield
+    except BadInputError as error:
+        raise BadInputError(f"in the trial {describe_settings(varied) or 'base'}: {error}") from None
+
+
+def read_sweep(sweep: str | Path | Mapping[str, Any]) -> Sweep:
+    """Every combination of `grid`, then each of `trials`, on top of `base`."""
     path = None if isinstance(sweep, Mapping) else find_file(sweep, SWEEP_PRESETS).resolve()
     content = read_mapping(path) if path else dict(sweep)  # type: ignore[arg-type]
-    refuse_unknown(content, ("base", "grid", "trials", "seeds"), "sweep key")
+    refuse_unknown(content, ("base", "grid", "trials", "seeds", "search", "label"), "sweep key")
     base, grid = (_mapping(content.get(name), name) for name in ("base", "grid"))
     axes = {name: _values(values, f"grid's {name}") for name, values in grid.items()}
     singles = [_mapping(single, "each of trials") for single in _values(content.get("trials") or [], "trials", True)]
@@ -79,7 +135,7 @@ def read_trials(sweep: str | Path | Mapping[str, Any]) -> list[Trial]:
     combinations = math.prod(map(len, axes.values())) if axes or not singles else 0
     if (count := (combinations + len(singles)) * len(seeds)) > MAX_TRIALS:
         raise BadInputError(f"the sweep has {count:,} trials, but the limit is {MAX_TRIALS:,}")
-    cells = (
+    combined = (
         [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())] if combinations else []
     )
 
@@ -91,25 +147,34 @@ def read_trials(sweep: str | Path | Mapping[str, Any]) -> list[Trial]:
         return read_layer(preset, parents), read_layer(rest, parents)
 
     base_preset, shared = split(base)
-    trials: dict[str, Trial] = {}
-    for varied in [*cells, *singles]:
-        try:
+    cells = []
+    for row in [*combined, *singles]:
+        varied = {name: value for name, value in row.items() if name not in ("label", "space")}
+        with blamed_on(varied):
             if "seed" in varied and "seeds" in content:
                 raise BadInputError("seed is given here and in seeds; keep one")
+            if "space" in row and "search" not in content:
+                raise BadInputError("it has a space, but the sweep has no search")
             # A preset lies under base, as --config lies under flags; a trial's own replaces base's.
             preset, stated = split(varied)
             layers = preset if "config" in varied else base_preset, shared, stated
             given = reduce(overlay, (layer.settings for layer in layers))
             given = yield_to_algorithm(given, layers[0].from_preset.difference(shared.settings, stated.settings))
             implied = {name: value for layer in layers for name, value in layer.fallbacks.items() if name not in given}
-            settings = {"nprocesses": 1} | implied | given
-            shown = {name: value for name, value in varied.items() if name != "seed"}
-            for seed in [varied["seed"]] if "seed" in varied else seeds:
-                trial = Trial(shown, _config(settings, seed), frozenset(implied))
-                trials.setdefault(trial.key, trial)
-        except BadInputError as error:
-            raise BadInputError(f"in the trial {describe_settings(varied) or 'base'}: {error}") from None
-    return list(trials.values())
+            title = _title(row.get("label", content.get("label")), base | varied)
+        own_seeds = [varied.pop("seed")] if "seed" in varied else seeds
+        settings = {"nprocesses": 1} | implied | given
+        cells.append(Cell(varied, settings, frozenset(implied), own_seeds, title, row.get("space")))
+    return Sweep(cells, content["search"] or {} if "search" in content else None)
+
+
+def _title(label: Any, settings: Settings) -> str | None:
+    """`{model}` in a label stands for that row's value. Any other braces are text."""
+    if label is None:
+        return None
+    if isinstance(label, Mapping | list):
+        raise BadInputError(f"label is {label!r}, but must be text; put quotes around one that starts with a bracket")
+    return re.sub(r"\{([\w.]+)\}", lambda found: as_text(settings.get(found[1], found[0])), as_text(label))
 
 
 def _config(settings: Settings, seed: Any) -> Config:

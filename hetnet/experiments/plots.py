@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hetnet.experiments.across_tasks import Overall, estimate, has_seeds, interquartile_mean, interval, profile
 from hetnet.experiments.collecting import Comparison, FinishedRun, Group
 from hetnet.experiments.statistics import mean_estimate, t_margin
 from hetnet.experiments.tables import TITLES, title_of
@@ -44,14 +46,20 @@ SETTING_TITLES = {
     "comm_range": "Range",
 }
 POINTS = 200
+MOST_BANDS = 3  # more would hide each other, so each gets a panel of its own
+WIDEST_LINEAR = 16  # the ratio of bits past which their axis is logarithmic
 
 
 def write_plots(comparison: Comparison, metric: str, stem: Path) -> None:
+    crowded = sum(len(group.runs) > 1 for group in comparison.groups) > MOST_BANDS
     for name, (key, title) in AXES.items():
-        with _report_figure(comparison, metric, title, f"{stem}_{name}") as axes:
-            means = [_curve(axes, index, group, key, metric) for index, group in enumerate(comparison.groups)]
+        note = "Mean over seeds" if crowded else None
+        with _report_figure(comparison, metric, title, f"{stem}_{name}", note) as axes:
+            means = [_curve(axes, *numbered, key, metric, not crowded) for numbered in enumerate(comparison.groups)]
             _fit_curves(axes, metric, np.concatenate(means))
             axes.set_ylabel(f"{title_of(metric)}, in training")
+    if crowded:
+        _write_panels(comparison, metric, f"{stem}_panels")
     bits = [float(np.mean(group.values("bits_per_agent_step") or [0])) for group in comparison.groups]
     if len(set(bits)) > 1:
         with _report_figure(comparison, metric, TITLES["bits_per_agent_step"], f"{stem}_bits") as axes:
@@ -61,9 +69,57 @@ def write_plots(comparison: Comparison, metric: str, stem: Path) -> None:
                     margin = None if mean.high is None else mean.high - mean.value
                     marker, colour = MARKERS[index % len(MARKERS)], COLOURS[index % len(COLOURS)]
                     axes.errorbar(sent, mean.value, margin, fmt=marker, color=colour, capsize=3, label=_legend(group))
-            axes.set_xscale("symlog", base=4, linthresh=4)
-            axes.set_xlim(-1 if min(bits) < 4 else min(bits) / 2, 2 * max(*bits, 2))
+            if max(bits) > WIDEST_LINEAR * min(filter(None, bits)):
+                axes.set_xscale("symlog", base=4, linthresh=4)
+                axes.set_xlim(-1 if min(bits) < 4 else min(bits) / 2, 2 * max(*bits, 2))
             axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
+
+
+def _write_panels(comparison: Comparison, metric: str, path: str) -> None:
+    """Each method with its band, over the others' means in grey."""
+    groups, (key, x_title) = comparison.groups, AXES["steps"]
+    columns = 2 if len(groups) == 4 else 3 if len(groups) in (5, 6, 9) else 4
+    with _saved((7, 0.9 + 1.6 * (rows := -(-len(groups) // columns))), path) as figure:
+        panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).flatten()
+        for index, (axes, group) in enumerate(zip(panels, groups, strict=False)):
+            means = [_curve(axes, *numbered, key, metric, band=False) for numbered in enumerate(groups)]
+            for line in axes.lines:
+                line.set(color="#BBBBBB", linestyle="-", linewidth=0.7)
+            _curve(axes, index, group, key, metric, band=True)
+            axes.set_title(textwrap.fill(group.label, 100 // columns), fontsize=8)
+            axes.tick_params(labelbottom=index >= len(groups) - columns, labelsize=8)
+        _fit_curves(panels[0], metric, np.concatenate(means))
+        for axes in panels[len(groups) :]:
+            axes.set_visible(False)
+        figure.suptitle(textwrap.fill(f"{comparison.task}: mean and 95% interval over seeds", 100), fontsize=9)
+        figure.supxlabel(x_title, fontsize=9)
+        figure.supylabel(f"{title_of(metric)}, in training", fontsize=9)
+
+
+def write_overall(overall: Overall, stem: Path) -> None:
+    """The interquartile means, and the performance profiles."""
+    title, labels = f"Across {len(overall.tasks)} tasks", [textwrap.fill(label, 40) for label in overall.scores]
+    with _saved((5.5, 1.1 + 0.3 * len(labels)), f"{stem}_iqm") as figure:
+        axes = figure.subplots()
+        for index, scores in enumerate(overall.scores.values()):
+            mean, low, high = estimate(interquartile_mean, scores)
+            axes.plot(
+                np.array([low, high], float), [index] * 2, color=COLOURS[index % len(COLOURS)], linewidth=5, alpha=0.4
+            )
+            axes.plot(mean, index, MARKERS[index % len(MARKERS)], color=COLOURS[index % len(COLOURS)])
+        axes.set_yticks(range(len(labels)), labels)
+        axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel="Interquartile mean of the scaled scores, with 95% interval")
+        axes.set_title(title, fontsize=9)
+    thresholds = np.linspace(0, 1, 101)
+    banded = len(labels) <= MOST_BANDS and has_seeds(*overall.scores.values())
+    note = "With 95% stratified bootstrap intervals" if banded else None
+    with _figure(title, "Scaled score", "Share of runs above that score", labels, note, f"{stem}_profile") as axes:
+        for index, (label, scores) in enumerate(zip(labels, overall.scores.values(), strict=True)):
+            colour, dashes = COLOURS[index % len(COLOURS)], DASHES[index % len(DASHES)]
+            axes.step(thresholds, profile(scores, thresholds), dashes, color=colour, where="post", label=f" {label}")
+            if banded:
+                low, high = interval(partial(profile, thresholds=thresholds), scores, resamples=2000)
+                axes.fill_between(thresholds, low, high, step="post", color=colour, alpha=0.18, linewidth=0)
 
 
 def file_stem(index: int, comparison: Comparison) -> str:
@@ -88,29 +144,37 @@ def write_robustness(points: Sequence["Point"], setting: str, metric: str, task:
             axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
 
 
-def _report_figure(comparison: Comparison, metric: str, x_title: str, path: str) -> AbstractContextManager[Axes]:
+def _report_figure(
+    comparison: Comparison, metric: str, x_title: str, path: str, note: str | None = None
+) -> AbstractContextManager[Axes]:
     several = any(len(group.runs) > 1 for group in comparison.groups)
-    note = "Mean and 95% interval over seeds" if several else None
+    note = note or ("Mean and 95% interval over seeds" if several else None)
     return _figure(comparison.task, x_title, metric, list(map(_legend, comparison.groups)), note, path)
 
 
 @contextmanager
 def _figure(task: str, x_title: str, metric: str, labels: list[str], note: str | None, path: str) -> Iterator[Axes]:
-    with matplotlib.rc_context(STYLE):
-        columns = 1 if max(map(len, labels)) > 36 else 2
-        figure = Figure((5.5, 3.4 + 0.18 * len(labels) / columns), layout="constrained")
+    columns = 1 if max(map(len, labels)) > 36 else 2
+    with _saved((5.5, 3.4 + 0.18 * len(labels) / columns), path) as figure:
         axes = figure.subplots()
         axes.set(xlabel=x_title, ylabel=title_of(metric))
         axes.set_title(textwrap.fill(task, 72), fontsize=9)
         yield axes
         if axes.get_legend_handles_labels()[0]:
             figure.legend(loc="outside lower center", ncols=columns, title=note, fontsize=8, title_fontsize=8)
+
+
+@contextmanager
+def _saved(inches: tuple[float, float], path: str) -> Iterator[Figure]:
+    with matplotlib.rc_context(STYLE):
+        yield (figure := Figure(inches, layout="constrained"))
         for suffix in ("png", "pdf"):
             figure.savefig(f"{path}.{suffix}")
 
 
 def _legend(group: Group) -> str:
-    return textwrap.fill(f"{group.label}, {len(group.runs)} seed{'s' * (len(group.runs) > 1)}", 80)
+    """It starts with a space, since Matplotlib hides a label that starts with _."""
+    return " " + textwrap.fill(f"{group.label}, {len(group.runs)} seed{'s' * (len(group.runs) > 1)}", 80)
 
 
 def _points(run: FinishedRun, key: str, metric: str) -> list[tuple[float, float]]:
@@ -120,7 +184,7 @@ def _points(run: FinishedRun, key: str, metric: str) -> list[tuple[float, float]
     return [(line[key], line[metric]) for line in [line for line in lines if line["env_steps"] > settled] or lines]
 
 
-def _curve(axes: Axes, index: int, group: Group, key: str, metric: str) -> Any:
+def _curve(axes: Axes, index: int, group: Group, key: str, metric: str, band: bool) -> Any:
     """Drawn over the stretch that every seed covers. Returns the mean."""
     points = [_points(run, key, metric) for run in group.runs]
     curves = [np.array(series, dtype=float).T for series in points if series]
@@ -132,7 +196,7 @@ def _curve(axes: Axes, index: int, group: Group, key: str, metric: str) -> Any:
     mean, colour = values.mean(0), COLOURS[index % len(COLOURS)]
     dashes, marker = DASHES[index % len(DASHES)], "o" if last <= first else ""
     axes.plot(grid, mean, color=colour, linestyle=dashes, marker=marker, linewidth=1.4, label=_legend(group))
-    if len(curves) > 1:
+    if band and len(curves) > 1:
         margin = t_margin(values)
         axes.fill_between(grid, mean - margin, mean + margin, color=colour, alpha=0.18, linewidth=0)
     return mean

@@ -21,7 +21,7 @@ class RunningTrial:
         folder.mkdir(exist_ok=True)
         write_whole(folder / ORDER, to_yaml(trial.config.given() | {"device": slot.device}).encode())
         self._earlier_seconds = read_outcome(folder).get("seconds", 0.0)
-        update_outcome(folder, status="unfinished", slot=slot.number, device=slot.device, cause=None)
+        update_outcome(folder, status="unfinished", slot=slot.number, device=slot.device, cause=None, **trial.described)
         self._began = time.monotonic()
         # A trial is one machine's job even under torchrun, and finds whatever modules the caller can.
         environment = {name: value for name, value in os.environ.items() if name not in ("RANK", "LOCAL_WORLD_SIZE")}
@@ -48,13 +48,13 @@ class RunningTrial:
         """Ask it to save and leave."""
         self._process.terminate()
 
-    def finish(self, stopping: bool) -> dict[str, Any]:
+    def finish(self, stopping: bool, pruned: bool = False) -> dict[str, Any]:
         """Record how it ended; if it has not, end it now."""
         self._process.kill()
         self._process.communicate()
         fields: dict[str, Any] = {"seconds": round(self.seconds, 1)}
         if read_outcome(self.folder)["status"] != "done" and not stopping:
-            fields |= {"status": "failed", "cause": self._cause()}
+            fields |= {"status": "pruned"} if pruned else {"status": "failed", "cause": self._cause()}
         return update_outcome(self.folder, **fields)
 
     def _cause(self) -> str:

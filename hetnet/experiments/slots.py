@@ -32,6 +32,10 @@ class Slots:
         self._taken.append(Slot(number, device, cores))
         return self._taken[-1]
 
+    def may_be_free(self) -> bool:
+        """False while trials on the CPU have all its cores."""
+        return sum(slot.cores for slot in self._taken) < self._cores or self._gpus > 0
+
     def release(self, slot: Slot) -> None:
         self._taken.remove(slot)
 

@@ -50,7 +50,9 @@ def interquartile_estimate(values: Sequence[float]) -> Estimate | None:
 
 
 def headline_metric(env_name: str, evaluations: Sequence[Mapping[str, Any]]) -> str:
-    """Steps for a task that only success can end early, success for any other that has it, and else the return."""
+    """Steps for a task that only success can end early, and else the first there is of rescues, success and return."""
     if issubclass(TASK_OPTIONS.get(env_name, object), GridOptions):
         return "episode_steps"
+    if all(result.get("rescues") is not None for result in evaluations) and evaluations:
+        return "rescues"
     return "agent_return" if any(result.get("success_rate") is None for result in evaluations) else "success_rate"

@@ -2,8 +2,7 @@
 
 import statistics
 import time
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,8 @@ from rich.text import Text
 from tensorboard.plugins.hparams import summary_v2 as hparams
 
 from hetnet.experiments.grid import Trial, as_text
-from hetnet.experiments.outcomes import read_outcome
-from hetnet.experiments.running import RunningTrial
+from hetnet.experiments.outcomes import read_outcome, update_outcome
+from hetnet.experiments.scheduling import Work
 from hetnet.experiments.spreadsheets import write_csv
 from hetnet.experiments.statistics import headline_metric
 from hetnet.runs.board import EventFile
@@ -31,6 +30,7 @@ class SweepResults:
         self.names = list(dict.fromkeys(name for trial in trials.values() for name in trial.varied))
         infos = dict.fromkeys(f"info/{name}" for trial in trials.values() for name in trial.config.info_metrics)
         self._shown = [*_SHOWN, *infos]
+        self._labelled = any(trial.title for trial in trials.values())
         self._done: dict[Path, Row] = {}
 
     def rows(self) -> list[Row]:
@@ -45,7 +45,9 @@ class SweepResults:
         trial, outcome = self.trials[folder], read_outcome(folder)
         row = {
             "trial": folder.name,
+            **({"label": trial.title} if self._labelled else {}),
             **self._settings(trial),
+            **(trial.tuning["best"] if trial.tuning else {}),
             "seed": trial.config.seed,
             **{name: outcome.get(name) for name in ("status", "slot", "device", "seconds", "cause")},
             **flat_figures(outcome.get("evaluation", {})),
@@ -96,20 +98,25 @@ class SweepResults:
                 best = min(values) if metric == "episode_steps" else max(values)
                 spread = f"{statistics.stdev(values):.3g}" if len(values) > 1 else "one seed"
                 cells = [metric, f"{best:.4g}", f"{statistics.median(values):.4g}", spread]
-            table.add_row(Text(label), f"{len(values)}/{len(members)}", *cells)
+            table.add_row(Text(members[0].get("label") or label), f"{len(values)}/{len(members)}", *cells)
         return table
 
 
-def live_table(rows: list[Row], running: Iterable[RunningTrial]) -> Table:
-    active = {trial.folder.name: trial for trial in running}
-    counts = Counter("running" if row["trial"] in active else row["status"] for row in rows)
-    caption = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
-    table = Table("trial", "status", "slot", "device", "seconds", caption=caption, caption_justify="left", box=None)
-    for name, trial in active.items():
-        table.add_row(Text(name), "running", str(trial.slot.number), trial.slot.device, f"{trial.seconds:.0f}")
-    for status, colour in (("failed", "red"), ("done", "green")):
-        for row in [row for row in rows if row["status"] == status and row["trial"] not in active][-6:]:
-            table.add_row(
-                Text(row["trial"]), Text(status, colour), str(row["slot"]), row["device"], str(row["seconds"])
-            )
-    return table
+class Finals(Work):
+    """The trials that the report is made of."""
+
+    def __init__(self, results: SweepResults, folders: list[Path]) -> None:
+        self._results, self.folders = results, [it for it in folders if read_outcome(it)["status"] != "done"]
+        results.write_hparams_columns()
+        for folder in set(folders).difference(self.folders):
+            update_outcome(folder, **results.trials[folder].described)  # a label may have changed
+            results.write_hparams(folder)
+
+    def waiting(self) -> Iterator[tuple[Path, Trial]]:
+        return ((folder, self._results.trials[folder]) for folder in self.folders)
+
+    def ended(self, folder: Path) -> None:
+        self._results.write_hparams(folder)
+
+    def rows(self) -> list[Row]:
+        return self._results.write_table()

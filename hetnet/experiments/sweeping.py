@@ -1,36 +1,33 @@
-"""`run_sweep`: check every trial, then keep the slots full until all are done."""
+"""`run_sweep`: check every trial, tune each cell if there is a search, and run the final trials."""
 
 import re
-import time
-from collections import deque
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
 from rich.console import Console
-from rich.live import Live
 
-from hetnet.experiments.grid import Trial, read_trials
-from hetnet.experiments.outcomes import LOG, is_trial, read_outcome
-from hetnet.experiments.running import RunningTrial
+from hetnet.experiments.grid import Trial, read_sweep, trials_of
+from hetnet.experiments.outcomes import is_trial, read_outcome
+from hetnet.experiments.scheduling import schedule
+from hetnet.experiments.search_space import FIRST_SEED, Search, read_searches
 from hetnet.experiments.slots import Slots
-from hetnet.experiments.sweep_results import Row, SweepResults, live_table
+from hetnet.experiments.sweep_results import Finals, Row, SweepResults
 from hetnet.learning.assembly import find_plugins
 from hetnet.runs.folder import holds_run, lock_folder
 from hetnet.runs.stopping import StopRequest
-from hetnet.settings.plugins import find_plugin, users_own
+from hetnet.settings.plugins import find_plugin, require_keywords, users_own
 from hetnet.system.commands import path_word, program_word
 from hetnet.system.devices import require_device
-from hetnet.system.errors import BadInputError, RunStopped
+from hetnet.system.errors import BadInputError, RunStopped, TrainingError
 from hetnet.system.output import forgiving_output
 from hetnet.system.resources import usable_cpus
 from hetnet.system.user_code import keeping_folder, user_code
 from hetnet.training.checks import check_run
 from hetnet.training.resume import plan_new
 from hetnet_envs.registry import load, names_code
-
-POLL_SECONDS = 0.05
 
 
 @forgiving_output()
@@ -54,26 +51,32 @@ def run_sweep(
     sweep_dir = Path(run_dir or ".").expanduser()
     if run_dir is not None and holds_run(sweep_dir):
         raise BadInputError(f"run_dir is {sweep_dir}, which holds a single run; give the sweep a folder of its own")
-    listed = read_trials(sweep)
-    for trial in {trial.label: trial for trial in listed}.values():
+    cells, block = read_sweep(sweep)
+    listed, searches = trials_of(cells), [] if block is None else read_searches(block, cells)
+    for trial in [*{trial.label: trial for trial in listed}.values(), *(it for s in searches for it in s.probes())]:
         with keeping_folder(), user_code("checking a trial", trial.config.worker_timeout, starting=True):
             _check(trial)
-    existing = {folder.name.rpartition("_")[2]: folder for folder in sweep_dir.glob("*") if is_trial(folder)}
-    results = SweepResults(sweep_dir, {trial.folder(sweep_dir, existing): trial for trial in listed})
-    mine = list(results.trials)[index::shards]
+    if searches and not find_spec("optuna"):
+        raise BadInputError("a search needs Optuna: pip install optuna")
     if dry_run:
-        for folder in mine:
-            trial = results.trials[folder]
-            print(f"{trial.label}, seed={trial.config.seed}: {read_outcome(folder)['status']}")
-        print(f"{len(mine)} trials")
-        return results.rows()[index::shards]
+        return _list(sweep_dir, listed, searches, slice(index, None, shards))
 
     lock = lock_folder(sweep_dir, f".lock_{index}_of_{shards}")
     try:
         with StopRequest() as stop:
-            _schedule(results, mine, Slots(usable_cpus(), torch.cuda.device_count(), per_gpu), stop)
+            slots = Slots(usable_cpus(), torch.cuda.device_count(), per_gpu)
+            chosen, untuned = listed[index::shards], list[Path]()
+            if searches:
+                listed, chosen, untuned = _tune(searches, sweep_dir, slice(index, None, shards), slots, stop)
+            results, keys = _results(sweep_dir, listed), {trial.key for trial in chosen}
+            mine = [folder for folder, trial in results.trials.items() if trial.key in keys]
+            try:
+                finals = Finals(results, mine)
+                print(f"{len(mine)} trials, {len(finals.folders)} to run", flush=True)
+                schedule(finals, slots, stop)
+            finally:
+                rows = results.write_table()
     finally:
-        rows = results.write_table()
         lock.release()
     Console().print(results.closing_table(rows))
     print(f"Results: {sweep_dir / 'results.csv'}")
@@ -81,7 +84,46 @@ def run_sweep(
     if stop.signal:
         print("Stopped. The same command carries the sweep on.")
         raise RunStopped(stop.signal)
-    return rows[index::shards]
+    if untuned:
+        raise TrainingError(f"every tuning trial failed in {', '.join(map(str, untuned))}; delete that to try again")
+    return [row for folder, row in zip(results.trials, rows, strict=True) if results.trials[folder].key in keys]
+
+
+def _results(sweep_dir: Path, trials: list[Trial]) -> SweepResults:
+    existing = {folder.name.rpartition("_")[2]: folder for folder in sweep_dir.glob("*") if is_trial(folder)}
+    return SweepResults(sweep_dir, {trial.folder(sweep_dir, existing): trial for trial in trials})
+
+
+def _list(sweep_dir: Path, trials: list[Trial], searches: list[Search], shard: slice) -> list[Row]:
+    """With a search, the rows show the final trials as they would be with no tuning."""
+    results = _results(sweep_dir, trials)
+    for search in searches[shard]:
+        plain = search.cell.trial(FIRST_SEED)
+        print(f"{plain.title or plain.label}: {search.trials} tuning trials of {', '.join(search.space)}")
+    for folder, trial in [] if searches else list(results.trials.items())[shard]:
+        print(f"{trial.title or trial.label}, seed={trial.config.seed}: {read_outcome(folder)['status']}")
+    rows = results.rows()[shard]
+    print(f"{len(rows)} trials{' after the search' * bool(searches)}")
+    return rows
+
+
+def _tune(
+    searches: list[Search], sweep_dir: Path, shard: slice, slots: Slots, stop: StopRequest
+) -> tuple[list[Trial], list[Trial], list[Path]]:
+    """The final trials of all the cells that are tuned, those of this shard's cells, and its searches that failed."""
+    from hetnet.experiments.tuning import CellTuning, Tuning  # it needs Optuna
+
+    def distinct() -> list[CellTuning]:
+        return list({cell.dir: cell for cell in (CellTuning(it, sweep_dir) for it in searches)}.values())
+
+    cells = distinct()
+    tuning = Tuning(cells[shard])
+    print(f"Tuning: {len(tuning.rows())} trials, {len(tuning.folders)} to run", flush=True)
+    schedule(tuning, slots, stop)
+    for cell in cells[shard]:
+        cell.write_best(sweep_dir / ("best.yaml" if len(cells) == 1 else f"best_{cell.name}.yaml"))
+    every, mine = ([trial for cell in some for trial in cell.final_trials()] for some in (distinct(), cells[shard]))
+    return every, mine, [cell.dir for cell in cells[shard] if cell.best() is None]
 
 
 def _parse_shard(shard: str | None) -> tuple[int, int]:
@@ -101,45 +143,12 @@ def _check(trial: Trial) -> None:
             check_run(plan, None, {})
             return
         require_device(config.device)
-        find_plugins(config, plan.untrusted)
+        config.all_env_args()  # checks a built-in task's options
+        for setting, plugin in find_plugins(config, plan.untrusted)._asdict().items():
+            require_keywords(setting, plugin, config)
         for callback in config.callbacks:
             find_plugin("callbacks", callback)
         if names_code(config.env_name) and "env_name" not in plan.untrusted:
             load(config.env_name)
     except BadInputError as error:
         raise BadInputError(f"in the trial {trial.label}: {error}") from None
-
-
-def _schedule(results: SweepResults, folders: list[Path], slots: Slots, stop: StopRequest) -> None:
-    results.write_hparams_columns()
-    for folder in folders:
-        results.write_hparams(folder)
-    waiting = deque(folder for folder in folders if read_outcome(folder)["status"] != "done")
-    print(f"{len(folders)} trials, {len(waiting)} to run", flush=True)
-    running: list[RunningTrial] = []
-    rows, stopping, drawn = results.write_table(), False, 0.0
-    with Live(auto_refresh=False, transient=True) as live:
-        try:
-            while running or (waiting and not stop.signal):
-                while waiting and not stop.signal and (slot := slots.take(results.trials[waiting[0]].config)):
-                    folder = waiting.popleft()
-                    running.append(RunningTrial(results.trials[folder], folder, slot))
-                if stop.signal and not stopping:
-                    stopping = True
-                    for trial in running:
-                        trial.stop()
-                if time.monotonic() - drawn > 0.5:
-                    live.update(live_table(rows, running), refresh=True)
-                    drawn = time.monotonic()
-                time.sleep(POLL_SECONDS)
-                for trial in [trial for trial in running if trial.ended()]:
-                    running.remove(trial)
-                    slots.release(trial.slot)
-                    outcome = trial.finish(stopping=bool(stop.signal))
-                    results.write_hparams(trial.folder)
-                    rows = results.write_table()
-                    cause = f" ({outcome['cause']}; see {trial.folder / LOG})" if outcome.get("cause") else ""
-                    print(f"{outcome['status']}: {trial.folder.name}, {outcome['seconds']} s{cause}", flush=True)
-        finally:
-            for trial in running:
-                trial.finish(stopping=True)

@@ -33,7 +33,7 @@ _SECTION_OF = {name: section for section, names in _SECTIONS.items() for name in
 
 def tagged(line: Mapping[str, Any]) -> dict[str, float | None]:
     """A metrics line's figures by their TensorBoard tags."""
-    figures = {name: value for name, value in line.items() if name not in ("time", "compute")}
+    figures = {name: value for name, value in line.items() if name not in ("time", "compute", "policy")}
     tags = {name: _WHOLE_SECTIONS.get(name) or f"{_SECTION_OF.get(name, 'train')}/{name}" for name in figures}
     return flat_figures({tags[name]: value for name, value in figures.items()})
 

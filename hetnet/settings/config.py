@@ -131,6 +131,7 @@ SETTING_NAMES = ("config", *Config.model_fields, *TASK_OPTION_NAMES, *reference.
 
 
 def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> Layer:
+    settings = _undotted(settings)
     named = {name.replace("-", "_"): value for name, value in settings.items()}
     if len(named) < len(settings):
         raise BadInputError("a setting is given twice, once with - and once with _")
@@ -159,6 +160,18 @@ def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> L
     from_preset = from_preset.difference(defaults, stated)
     layer = yield_to_algorithm(layer, from_preset)
     return Layer(layer, from_preset.intersection(layer), in_file | fallbacks)
+
+
+def _undotted(settings: Mapping[str, Any]) -> Settings:
+    """`env_args.dim: 5` stands for `env_args: {dim: 5}`."""
+    plain = {name: value for name, value in settings.items() if "." not in name}
+    for name in [name for name in settings if name not in plain]:
+        options, _, key = name.partition(".")
+        refuse_unknown([options], _OPTIONS_OF.values(), "setting before a dot")
+        if not isinstance(others := plain.get(options) or {}, Mapping) or key in others:
+            raise BadInputError(f"{name} is given twice, alone and in {options}")
+        plain[options] = {**others, key: settings[name]}
+    return plain
 
 
 def yield_to_algorithm(settings: Settings, from_preset: frozenset[str]) -> Settings:

@@ -3,6 +3,7 @@
 Classes are named and not imported, so that `--help` can list them without loading torch.
 """
 
+import inspect
 from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, TypeVar
@@ -113,3 +114,12 @@ def build(setting: str, plugin: type[Part], settings: Any, *arguments: Any) -> P
         if not keywords:
             raise
         raise BadInputError(f"{getattr(settings, setting)} refuses {setting}_args {keywords}: {error}") from error
+
+
+def require_keywords(setting: str, plugin: type, settings: Any) -> None:
+    """As `build` would, but with no need to make the part."""
+    keywords = getattr(settings, f"{setting}_args")
+    try:
+        inspect.signature(plugin).bind_partial(**keywords)
+    except TypeError as error:
+        raise BadInputError(f"{getattr(settings, setting)} refuses {setting}_args {keywords}: {error}") from None

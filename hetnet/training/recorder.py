@@ -20,6 +20,7 @@ from hetnet.parallel.schedules import SCHEDULES, Clock
 from hetnet.parallel.strategies.strategy import Strategy
 from hetnet.parallel.worker import snapshot
 from hetnet.policies.heads import ActionHead
+from hetnet.policies.methods.method import uses_channel
 from hetnet.runs import checkpoints
 from hetnet.runs.board import tagged
 from hetnet.runs.checkpoints import Checkpoint
@@ -129,7 +130,9 @@ class Recorder:
     def _line(self, sums: Stat, steps: int, updates: int, peaks: tuple[list[int], list[int]]) -> Line:
         config, progress = self.config, self.progress
         clock = Clock(updates, (steps - sums["num_steps"]) / config.total_steps)
-        scored = sums.get("scored_actions")
+        scored, actor = sums.get("scored_actions"), self.trainer.actor
+        parameters = sum(param.numel() for param in actor.parameters())
+        rounds = None if uses_channel(type(actor.method)) else actor.method.rounds
         line = {
             "epoch": progress.epoch,
             "env_steps": steps,
@@ -144,6 +147,7 @@ class Recorder:
             "cpu_peak_mb": [round(peak / MEBIBYTE, 1) for peak in peaks[0]],
             "gpu_peak_mb": [round(peak / MEBIBYTE, 1) for peak in peaks[1]],
             "compute": self.trainer.compute,
+            "policy": {"parameters": parameters, "rounds": rounds},
             "time": time.time(),
         }
         for family in ("losses", "figures"):

@@ -1,0 +1,120 @@
+"""A sweep's `search:` block, checked. Nothing here needs Optuna."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from hetnet.experiments.grid import MAX_TRIALS, Cell, Trial, blamed_on
+from hetnet.settings.best_metric import BestMetric, parse_best_metric
+from hetnet.settings.config import Config, Settings, read_layer
+from hetnet.system.errors import BadInputError
+from hetnet_envs.support.errors import refuse_unknown
+
+FIRST_SEED = 10**6  # tuning trial n has the seed FIRST_SEED + n
+_BUDGET = ("seed", "total_steps", "num_epochs", "max_minutes", "config")
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+    log: bool
+    whole: bool
+
+
+Dimension = Range | list[Any]
+
+
+class Search(NamedTuple):
+    """One cell's."""
+
+    cell: Cell
+    trials: int
+    space: dict[str, Dimension]
+    metric: BestMetric
+    base: Settings  # of the tuning trials alone
+    prune: bool
+
+    def probes(self) -> list[Trial]:
+        """A trial for each dotted name, which only the environment or the class that takes it can refuse."""
+        dotted = [name for name in self.space if "." in name]
+        return [self.cell.trial(FIRST_SEED, self.base | {name: self.space[name][0]}) for name in dotted]
+
+
+def read_searches(block: Any, cells: list[Cell]) -> list[Search]:
+    if not isinstance(block, Mapping):
+        raise BadInputError(f"search is {block!r}, but must hold trials and space")
+    refuse_unknown(block, ("trials", "space", "metric", "base", "prune"), "key of search")
+    trials, base, prune = block.get("trials"), block.get("base") or {}, block.get("prune", True)
+    if type(trials) is not int or not 1 <= trials * len(cells) <= MAX_TRIALS:
+        raise BadInputError(
+            f"search has trials: {trials!r}, but needs a whole number from 1 to {MAX_TRIALS // len(cells):,}"
+        )
+    if not isinstance(base, Mapping) or not isinstance(prune, bool):
+        raise BadInputError("in search, base must hold `name: value` pairs, and prune must be true or false")
+    searches = []
+    for cell in cells:
+        with blamed_on(cell.varied):
+            config = cell.trial(FIRST_SEED, dict(base)).config
+            for seed in (cell.trial(seed).config.seed for seed in cell.seeds):
+                if FIRST_SEED <= seed < FIRST_SEED + MAX_TRIALS:
+                    raise BadInputError(f"the seed {seed} is one of the search's, but the final runs need fresh ones")
+            space = _read_space(block.get("space") if cell.space is None else cell.space, cell, base)
+            try:
+                metric = parse_best_metric(str(block.get("metric") or config.best_metric))
+            except ValueError as error:
+                raise BadInputError(f"the search's metric {error}") from None
+        searches.append(Search(cell, trials, space, metric, dict(base), prune))
+    return searches
+
+
+def value_in(config: Config, name: str) -> Any:
+    """Of a setting, an option of the task, or a dotted name. None if it is not set."""
+    [(setting, given)] = read_layer({name: 0}).settings.items()
+    if not isinstance(given, dict):
+        return getattr(config, setting)
+    return (config.all_env_args() if setting == "env_args" else getattr(config, setting)).get(next(iter(given)))
+
+
+def _read_space(given: Any, cell: Cell, base: Mapping[str, Any]) -> dict[str, Dimension]:
+    if not (isinstance(given, Mapping) and given):
+        raise BadInputError("the search needs a space, as in `space: {lrate: {low: 1e-4, high: 1e-2, log: true}}`")
+    space = {}
+    for name, form in ((str(name), form) for name, form in given.items()):
+        if name.replace("-", "_") in _BUDGET:
+            raise BadInputError(
+                f"the search's space has {name}, but that would give its trials unlike budgets or seeds"
+            )
+        if name in cell.varied or name in base:
+            raise BadInputError(
+                f"{name} is both searched and {'set for this row' if name in cell.varied else 'in its base'}"
+            )
+        try:
+            space[name] = _read_dimension(name, form, cell)
+        except BadInputError as error:
+            raise BadInputError(f"in the search's space for {name}: {error}") from None
+    return space
+
+
+def _read_dimension(name: str, form: Any, cell: Cell) -> Dimension:
+    if isinstance(form, list | tuple) and form:
+        for choice in form:
+            cell.trial(FIRST_SEED, {name: choice})
+        return list(form)
+    if not isinstance(form, Mapping):
+        raise BadInputError(f"it is {form!r}, but must be a list of choices, or {{low: ..., high: ...}}")
+    refuse_unknown(form, ("low", "high", "log"), "key of a range")
+    low, high, log = form.get("low"), form.get("high"), form.get("log", False)
+    if not (_is_number(low) and _is_number(high) and isinstance(log, bool)):
+        raise BadInputError("low and high must be numbers, and log true or false")
+    assert low is not None and high is not None
+    if low >= high:
+        raise BadInputError(f"low is {low}, but must be below high, which is {high}")
+    if log and low <= 0:
+        raise BadInputError(f"low is {low}, but a log scale cannot reach or pass through zero")
+    # The setting's own type decides, so that `gamma: {low: 0, high: 1}` is not a choice of two.
+    resolved = [value_in(cell.trial(FIRST_SEED, {name: bound}).config, name) for bound in (low, high)]
+    return Range(low, high, log, whole=all(type(it) is int for it in resolved))
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < math.inf

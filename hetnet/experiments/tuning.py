@@ -1,0 +1,177 @@
+"""Tuning each cell of a sweep on the same budget, and the final trials that follow from it."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hetnet.experiments import studies
+from hetnet.experiments.grid import Trial, describe_settings, fingerprint
+from hetnet.experiments.outcomes import read_outcome, update_outcome
+from hetnet.experiments.scheduling import Work
+from hetnet.experiments.search_space import FIRST_SEED, Search, value_in
+from hetnet.experiments.spreadsheets import write_csv
+from hetnet.runs.board import tagged
+from hetnet.runs.figures import flat_figures
+from hetnet.runs.files import write_whole
+from hetnet.runs.folder import Line, read_metrics
+from hetnet.settings.config import Settings
+from hetnet.settings.yaml_files import to_yaml
+from hetnet.system.errors import BadInputError
+from hetnet.training.best import find_figure
+
+PARTS, FIRST_JUDGED = 10, 4  # a trial is compared with the others at each tenth of its steps, from the fourth
+
+
+class CellTuning:
+    """One cell's search. Its trials are numbered folders, whose outcomes hold their points and scores."""
+
+    def __init__(self, search: Search, sweep_dir: Path) -> None:
+        self.search, self.plain = search, search.cell.trial(FIRST_SEED)
+        # Without the number of trials, so that a search can be extended.
+        described = {"cell": self.plain.key, "space": search.space, "metric": search.metric, "base": search.base}
+        self.name = f"{self.plain.words}_{hashlib.sha256(fingerprint(described).encode()).hexdigest()[:6]}"
+        self.dir = sweep_dir / "search" / self.name
+        self.folders = [self.dir / f"trial_{number:03d}" for number in range(search.trials)]
+        self.ended = {folder: it for folder in self.folders if _has_ended(it := read_outcome(folder))}
+
+    def trial(self, folder: Path) -> Trial:
+        """With the point that it had, if it was cut short."""
+        number = self.folders.index(folder)
+        point = read_outcome(folder).get("point")
+        if point is None:
+            point = studies.suggest(self.search, self.ended.values(), number, {} if number else self._own_point())
+            folder.mkdir(parents=True, exist_ok=True)
+            update_outcome(folder, point=point)
+        return self.search.cell.trial(FIRST_SEED + number, self.search.base | self._settings(point))
+
+    def curve(self, folder: Path, total_steps: int) -> dict[int, float]:
+        """The score in training, at each part of the run that is judged."""
+        curve: dict[int, float] = {}
+        for line in read_metrics(folder):
+            with suppress(KeyError):
+                figure = find_figure(line, self.search.metric.figure, evaluates=False)
+                if figure is not None and FIRST_JUDGED <= (part := PARTS * line["env_steps"] // total_steps) < PARTS:
+                    curve.setdefault(part, self.search.metric.sign * figure)
+        return curve
+
+    def conclude(self, folder: Path) -> None:
+        """Score a trial whose process has ended."""
+        outcome, lines, fields = read_outcome(folder), read_metrics(folder), dict[str, Any]()
+        if outcome["status"] == "done":
+            figure = self._figure(outcome["evaluation"], lines[-1])
+            missing = {"status": "failed", "cause": f"it has no value for {self.search.metric.figure}"}
+            fields = missing if figure is None else {"score": self.search.metric.sign * figure}
+        if lines:
+            fields["curve"] = list(self.curve(folder, self.trial(folder).config.total_steps).items())
+        if _has_ended(outcome := update_outcome(folder, **fields, tuning_steps=lines[-1]["env_steps"] if lines else 0)):
+            self.ended[folder] = outcome
+            write_csv(self.dir / "trials.csv", [self._row(it) for it in self.folders if it in self.ended])
+
+    def best(self) -> Settings | None:
+        """Once all its trials have ended, and unless all have failed."""
+        scored = [it for folder in self.folders if "score" in (it := self.ended.get(folder, {}))]
+        if len(self.ended) < len(self.folders) or not scored:
+            return None
+        return self._settings(max(scored, key=lambda outcome: outcome["score"])["point"])
+
+    def final_trials(self) -> list[Trial]:
+        if (best := self.best()) is None:
+            return []
+        steps = self.search.cell.trial(FIRST_SEED, self.search.base).config.total_steps
+        tuning = {"trials": self.search.trials, "steps_each": steps, "best": best}
+        return [self.search.cell.trial(seed, best)._replace(tuning=tuning) for seed in self.search.cell.seeds]
+
+    def write_best(self, path: Path) -> None:
+        if (best := self.best()) is not None:
+            settings = self.search.cell.trial(0, best).config.given()
+            for name in ("seed", "nprocesses"):  # those were the sweep's
+                settings.pop(name)
+            write_whole(path, to_yaml(settings).encode())
+            print(f"Best for {self.plain.title or self.plain.label}: {describe_settings(best)} ({path})", flush=True)
+
+    def _own_point(self) -> dict[str, Any]:
+        """The first trial tries the cell as it stands, as far as that lies within the space."""
+        point: dict[str, Any] = {}
+        for name, dimension in self.search.space.items():
+            value = value_in(self.plain.config, name)
+            if isinstance(dimension, list):
+                point |= {name: dimension.index(value)} if value in dimension else {}
+            elif type(value) in (int, float) and dimension.low <= value <= dimension.high:
+                point[name] = value
+        return point
+
+    def _settings(self, point: dict[str, Any]) -> Settings:
+        settings = {}
+        for name, dimension in self.search.space.items():
+            value = point[name]
+            if isinstance(dimension, list):
+                value = dimension[value]
+            elif not dimension.whole:  # three digits are all that a search can tell, and all that people want to read
+                value = min(max(float(f"{value:.3g}"), dimension.low), dimension.high)
+            settings[name] = value
+        return settings
+
+    def _figure(self, evaluation: Line, last_line: Line) -> float | None:
+        """The closing evaluation's, or else the last epoch's."""
+        name, evaluated = self.search.metric.figure, flat_figures(evaluation)
+        for tag, value in evaluated.items():
+            if f"eval/{tag}".endswith(f"/{name}") or name == f"eval/{tag}":
+                return None if value is None else float(value)
+        try:
+            return find_figure(last_line, name, evaluates=False)
+        except KeyError:
+            known = ", ".join(dict.fromkeys([*evaluated, *tagged(last_line)]))
+            raise BadInputError(f"the search's metric is {name}, but a trial's figures are {known}") from None
+
+    def _row(self, folder: Path) -> dict[str, Any]:
+        outcome, (figure, sign) = self.ended[folder], self.search.metric
+        row = {"trial": folder.name, **self._settings(outcome["point"])}
+        row[figure] = sign * outcome["score"] if "score" in outcome else None
+        return row | {name: outcome.get(name) for name in ("status", "tuning_steps", "seconds", "cause")}
+
+
+def _has_ended(outcome: dict[str, Any]) -> bool:
+    """One whose sweep was killed between its end and its score starts again, and finds its training done."""
+    return outcome["status"] in studies.STATES and "tuning_steps" in outcome
+
+
+class Tuning(Work):
+    """The cells take turns, so that each trial can learn from all earlier ones of its cell."""
+
+    def __init__(self, cells: list[CellTuning]) -> None:
+        self._cells = {folder: cell for cell in cells for folder in cell.folders}
+        turns = (folder for folders in zip(*(cell.folders for cell in cells), strict=True) for folder in folders)
+        self.folders = [folder for folder in turns if folder not in self._cells[folder].ended]
+        self._judged: dict[Path, int] = {}
+
+    def waiting(self) -> Iterator[tuple[Path, Trial]]:
+        for folder in self.folders:
+            try:
+                trial = self._cells[folder].trial(folder)
+            except BadInputError as error:  # values that are each fine may not go together
+                update_outcome(folder, status="failed", cause=str(error))
+                self.ended(folder)
+                print(f"failed: {self.name(folder)} ({error})", flush=True)
+            else:
+                yield folder, trial
+
+    def is_hopeless(self, folder: Path, trial: Trial) -> bool:
+        cell = self._cells[folder]
+        curve = cell.curve(folder, trial.config.total_steps) if cell.search.prune else {}
+        if len(curve) == self._judged.get(folder, 0):
+            return False
+        self._judged[folder] = len(curve)
+        return studies.is_hopeless(cell.search, cell.ended.values(), curve)
+
+    def ended(self, folder: Path) -> None:
+        self._cells[folder].conclude(folder)
+
+    def name(self, folder: Path) -> str:
+        return f"{folder.parent.name}/{folder.name}"
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            {"trial": self.name(it), "status": "waiting"} | cell.ended.get(it, {}) for it, cell in self._cells.items()
+        ]
