@@ -1,6 +1,7 @@
 """MAgent2's `battle_v4` (`pip install magent2`): red learns against random play. `python benchmarks/battle.py RUN_DIR`.
 
-Only the infos are added: each agent's position, and at the end whether its side has more agents left.
+It trains 16 a side, and plays the standard 81. Only the infos are added: each agent's position, and at the
+end whether its side has more agents left.
 """
 
 import sys
@@ -41,7 +42,7 @@ SETTINGS = {
     "sides": {"red": "red_*", "blue": "blue_*"},
     "opponents": {"blue": "random"},
     "info_metrics": {"lead": "last"},
-    "env_args": {"max_cycles": 200},
+    "env_args": {"map_size": 20, "max_cycles": 100},
     "comm_neighbors": 4,
     "comm_offsets": True,
     "comm_range": 6,
@@ -50,18 +51,19 @@ SETTINGS = {
     "algo": "iql",
     "replay_steps": 0,
     "epsilon_share": 0.5,
-    "td_lambda": 0.5,
-    "lrate": 2e-3,
+    "epsilon_final": 0.1,
+    "td_lambda": 0.3,
+    "lrate": 1e-3,
     "gamma": 0.9,
-    "normalize_observations": False,
     "finite_horizon": False,
-    "num_envs": 8,
-    "total_steps": 25_000,
+    "num_envs": 16,
+    "total_steps": 80_000,
+    "epoch_size": 50,
     "eval_every": 0,
     "nprocesses": 1,
 }
 
 if __name__ == "__main__":
     policy = hetnet.fit(env=Battle, run_dir=sys.argv[1], **SETTINGS).policy
-    result = hetnet.evaluate_policy(policy, 30, env_args={"max_cycles": 1000})  # the game's own length
+    result = hetnet.evaluate_policy(policy, 20, env_args={"map_size": 45, "max_cycles": 1000})  # the game's defaults
     print(f"Red wins {result['success_rate']:.0%} in {result['episode_steps']:.0f} steps: {result['sides']}")

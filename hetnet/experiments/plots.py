@@ -104,7 +104,12 @@ def write_overall(overall: Overall, stem: Path) -> None:
         for index, scores in enumerate(overall.scores.values()):
             mean, low, high = estimate(interquartile_mean, scores)
             axes.plot(
-                np.array([low, high], float), [index] * 2, color=COLOURS[index % len(COLOURS)], linewidth=5, alpha=0.4
+                np.array([low, high], float),
+                [index] * 2,
+                color=COLOURS[index % len(COLOURS)],
+                linewidth=5,
+                alpha=0.4,
+                solid_capstyle="butt",
             )
             axes.plot(mean, index, MARKERS[index % len(MARKERS)], color=COLOURS[index % len(COLOURS)])
         axes.set_yticks(range(len(labels)), labels)
