@@ -1,6 +1,6 @@
 """MAgent2's `battle_v4` (`pip install magent2`): red learns against random play. `python benchmarks/battle.py RUN_DIR`.
 
-It trains 16 a side, and plays the standard 81. Only the infos are added: each agent's position, and at the
+It trains 12 a side, and plays the standard 81. Only the infos are added: each agent's position, and at the
 end whether its side has more agents left.
 """
 

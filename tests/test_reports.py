@@ -11,6 +11,7 @@ from scipy import stats
 import hetnet
 from hetnet import report
 from hetnet.experiments.across_tasks import chance_of_beating, estimate, interquartile_mean, profile
+from hetnet.experiments.collecting import find_runs
 from hetnet.experiments.outcomes import update_outcome
 from hetnet.experiments.spreadsheets import write_csv
 from hetnet.experiments.statistics import interquartile_estimate, mean_estimate
@@ -132,3 +133,12 @@ def test_a_report_across_tasks_that_points_out_unlike_budgets():
     assert "| \\_ours | 0.93 [0.86, 1.00] | - | 1.00 [1.00, 1.00] |" in table and "| tarmac | 0.07 [" in table
     assert {"across_tasks_iqm", "across_tasks_profile"} < {path.stem for path in Path("out").glob("*.pdf")}
     assert len(list(Path("out").glob("*_panels.png"))) == 2
+
+
+def test_an_extended_search_replaces_its_earlier_final_runs():
+    for trials, lrate in {4: 0.1, 8: 0.2}.items():
+        made_up_run(f"after{trials}", trials, lrate=lrate)
+        tuning = {"trials": trials, "steps_each": 9, "best": ["lrate"], "search": "one"}
+        update_outcome(Path("runs", f"after{trials}"), tuning=tuning)
+    [run], [stale] = find_runs(["runs"])
+    assert (run.folder.name, stale.folder.name) == ("after8", "after4")

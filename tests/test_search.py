@@ -64,6 +64,18 @@ def test_only_a_trial_far_behind_is_hopeless_and_not_at_once():
     assert verdicts == [False] * 11 + [True]
 
 
+def test_a_stop_and_a_new_label_lose_nothing():
+    work = Tuning([tuning_of(trials=2)])
+    (first, trial), (second, cut_short) = work.waiting()
+    pretend(first, trial, 10)
+    pretend(second, cut_short, 9, epochs=5)
+    work.ended(first), work.ended(second)
+    pretend(second, cut_short, 9)  # it is resumed, and the sweep is killed just as it ends
+    cells, block = read_sweep({"label": "new", "search": {"space": SPACE, "metric": "episode_steps", "trials": 2}})
+    again = Tuning([CellTuning(read_searches(block, cells)[0], Path("out"))])
+    assert [(folder, it.config) for folder, it in again.waiting()] == [(second, cut_short.config)]
+
+
 class Dial(gymnasium.Env):
     """Its reward is highest at x = 3, and it breaks at x = 0."""
 
@@ -82,7 +94,12 @@ class Dial(gymnasium.Env):
 def test_from_the_file_to_the_figure_through_a_kill(capsys):
     base = TINY | {"env_name": "test_search:Dial", "total_steps": 64, "eval_episodes": 2, "model": "independent"}
     search = {"trials": 4, "space": {"env_args.x": {"low": 0, "high": 3}}}
-    content = {"base": base | {"env_args": {"x": 0}}, "search": search, "label": "=my {model}", "seeds": [0, 1]}
+    content = {
+        "base": base | {"env_args": {"x": 0}},
+        "search": search,
+        "label": "=my {model}",
+        "grid": {"seed": [0, 1]},
+    }
     Path("sweep.yaml").write_text(yaml.safe_dump(content))
     process = launch("-m", "hetnet.sweep", "sweep.yaml", "--run_dir", "out")
     wait_for(lambda: list(Path("out").glob("search/*/trial_002/log.txt")))
@@ -129,6 +146,8 @@ class Keyed(hetnet.Method):
         ({"space": {"modelargs.beta": [5]}}, "did you mean model_args"),
         ({"space": {"total_steps": [5]}}, "unlike budgets"),
         ({"space": {"msg_dim": [5]}}, "both searched and set"),
+        ({"space": {"algo": ["ppo", "ippo"]}}, "list it in the grid"),
+        ({"space": {"num_envs": [8, 16]}, "base": {"num_epochs": 2}}, "unlike budgets; set total_steps"),
         ({"space": None}, "needs a space"),
         ({"trials": 0}, "whole number from 1"),
         ({"metric": "fuel"}, "NAME:min or NAME:max"),
@@ -154,4 +173,5 @@ def test_dotted_keys_and_labels_in_a_grid():
     trials = read_trials(content | {"label": "side {env_args.dim} {0.__class__}"})
     assert [it.config.env_args for it in trials] == [{"vision": 1, "dim": 4}, {"vision": 1, "dim": 6}, {"vision": 1}]
     assert [it.title for it in trials] == ["side 4 {0.__class__}", "side 6 {0.__class__}", "2026"]
+    assert read_trials({"base": {"config": "pcp"}, "label": "{model} at {vision}"})[0].title == "hetnet at 0"
     assert [it.key for it in trials] == [it.key for it in read_trials(content)]

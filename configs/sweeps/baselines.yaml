@@ -11,6 +11,7 @@ trials:
     algo: qmix
     num_envs: 256
     epoch_size: 10
+    epsilon_final: 0.02
     space:
       lrate: {low: 1e-3, high: 2e-2, log: true}
       epsilon_share: {low: 0.05, high: 0.6, log: true}

@@ -65,7 +65,23 @@ def find_runs(sources: Iterable[str | Path]) -> tuple[list[FinishedRun], list[Le
     runs = [run for run in read if isinstance(run, FinishedRun)]
     if not runs:
         raise BadInputError("none of these runs has finished")
-    return runs, [run for run in read if isinstance(run, LeftOut)]
+    # A search that has been extended may have found other settings, and has run those.
+    searches = {run.folder: (run.folder.parent, run.tuning.get("search")) for run in runs if run.tuning}
+    longest = {searches[it.folder]: it.tuning["trials"] for it in sorted(runs, key=_tuning_trials) if it.tuning}
+    stale = {
+        it.folder
+        for it in runs
+        if it.tuning and it.tuning.get("search") and it.tuning["trials"] < longest[searches[it.folder]]
+    }
+    left_out = [run for run in read if isinstance(run, LeftOut)]
+    left_out += [
+        LeftOut(folder, "has the best settings of a search before it was extended") for folder in sorted(stale)
+    ]
+    return [run for run in runs if run.folder not in stale], left_out
+
+
+def _tuning_trials(run: FinishedRun) -> int:
+    return int(run.tuning["trials"]) if run.tuning else 0
 
 
 def _read(folder: Path) -> FinishedRun | LeftOut:

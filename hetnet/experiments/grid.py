@@ -161,20 +161,27 @@ def read_sweep(sweep: str | Path | Mapping[str, Any]) -> Sweep:
             given = reduce(overlay, (layer.settings for layer in layers))
             given = yield_to_algorithm(given, layers[0].from_preset.difference(shared.settings, stated.settings))
             implied = {name: value for layer in layers for name, value in layer.fallbacks.items() if name not in given}
-            title = _title(row.get("label", content.get("label")), base | varied)
+            title = _title(row.get("label", content.get("label")), base | varied, implied | given)
         own_seeds = [varied.pop("seed")] if "seed" in varied else seeds
         settings = {"nprocesses": 1} | implied | given
         cells.append(Cell(varied, settings, frozenset(implied), own_seeds, title, row.get("space")))
     return Sweep(cells, content["search"] or {} if "search" in content else None)
 
 
-def _title(label: Any, settings: Settings) -> str | None:
+def _title(label: Any, spelled: Settings, given: Settings) -> str | None:
     """`{model}` in a label stands for that row's value. Any other braces are text."""
     if label is None:
         return None
     if isinstance(label, Mapping | list):
         raise BadInputError(f"label is {label!r}, but must be text; put quotes around one that starts with a bracket")
-    return re.sub(r"\{([\w.]+)\}", lambda found: as_text(settings.get(found[1], found[0])), as_text(label))
+    config = Config(**given)
+    options = {
+        f"{name}.{key}": it
+        for name in ("env_args", "model_args", "algo_args")
+        for key, it in given.get(name, {}).items()
+    }
+    values = config.all_env_args() | config.model_dump() | options | spelled
+    return re.sub(r"\{([\w.]+)\}", lambda found: as_text(values.get(found[1], found[0])), as_text(label))
 
 
 def _config(settings: Settings, seed: Any) -> Config:

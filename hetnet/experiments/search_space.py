@@ -11,7 +11,8 @@ from hetnet.system.errors import BadInputError
 from hetnet_envs.support.errors import refuse_unknown
 
 FIRST_SEED = 10**6  # tuning trial n has the seed FIRST_SEED + n
-_BUDGET = ("seed", "total_steps", "num_epochs", "max_minutes", "config")
+_BUDGET = ("seed", "total_steps", "num_epochs", "max_minutes")
+_OWN_ROWS = ("algo", "config")
 
 
 class Range(NamedTuple):
@@ -36,8 +37,8 @@ class Search(NamedTuple):
 
     def probes(self) -> list[Trial]:
         """A trial for each dotted name, which only the environment or the class that takes it can refuse."""
-        dotted = [name for name in self.space if "." in name]
-        return [self.cell.trial(FIRST_SEED, self.base | {name: self.space[name][0]}) for name in dotted]
+        points = [{name: dimension[0]} for name, dimension in self.space.items() if "." in name]
+        return [self.cell.trial(FIRST_SEED, self.base | point) for point in points]
 
 
 def read_searches(block: Any, cells: list[Cell]) -> list[Search]:
@@ -51,6 +52,8 @@ def read_searches(block: Any, cells: list[Cell]) -> list[Search]:
         )
     if not isinstance(base, Mapping) or not isinstance(prune, bool):
         raise BadInputError("in search, base must hold `name: value` pairs, and prune must be true or false")
+    for name in base.keys() & _OWN_ROWS:
+        raise BadInputError(f"the search's base has {name}, but tuning must be of what the final runs are")
     searches = []
     for cell in cells:
         with blamed_on(cell.varied):
@@ -84,12 +87,17 @@ def _read_space(given: Any, cell: Cell, base: Mapping[str, Any]) -> dict[str, Di
             raise BadInputError(
                 f"the search's space has {name}, but that would give its trials unlike budgets or seeds"
             )
+        if name in _OWN_ROWS:
+            raise BadInputError(f"{name} brings defaults of its own, so list it in the grid and not in the search")
         if name in cell.varied or name in base:
             raise BadInputError(
                 f"{name} is both searched and {'set for this row' if name in cell.varied else 'in its base'}"
             )
         try:
-            space[name] = _read_dimension(name, form, cell)
+            space[name] = dimension = _read_dimension(name, form, cell)
+            values = dimension if isinstance(dimension, list) else dimension[:2]
+            if len({cell.trial(FIRST_SEED, {**base, name: it}).config.total_steps for it in values}) > 1:
+                raise BadInputError("with num_epochs, it would give the trials unlike budgets; set total_steps")
         except BadInputError as error:
             raise BadInputError(f"in the search's space for {name}: {error}") from None
     return space

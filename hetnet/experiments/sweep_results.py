@@ -59,7 +59,8 @@ class SweepResults:
     def write_table(self) -> list[Row]:
         with FileLock(self.dir / ".results.lock"):  # or a slower shard could write older rows over newer ones
             rows = self.rows()
-            write_csv(self.dir / "results.csv", rows)
+            if rows:  # a search that was stopped has none yet
+                write_csv(self.dir / "results.csv", rows)
         return rows
 
     def write_hparams_columns(self) -> None:

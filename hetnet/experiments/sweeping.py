@@ -1,7 +1,7 @@
 """`run_sweep`: check every trial, tune each cell if there is a search, and run the final trials."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,7 @@ def run_sweep(
     """Run a sweep file, or a dictionary of the same form. Returns the rows of `results.csv` for this shard's trials.
 
     A failed trial is no error: its row has the status `failed` and a `cause`. Calling again carries the sweep on.
+    Raises `TrainingError` at the end if every tuning trial of a row has failed.
     """
     if isinstance(per_gpu, bool) or not isinstance(per_gpu, int) or per_gpu < 1:
         raise BadInputError(f"per_gpu is {per_gpu!r}, but must be a whole number, at least 1")
@@ -65,16 +66,18 @@ def run_sweep(
     try:
         with StopRequest() as stop:
             slots = Slots(usable_cpus(), torch.cuda.device_count(), per_gpu)
+            every: Callable[[], list[Trial]] = listed.copy
             chosen, untuned = listed[index::shards], list[Path]()
             if searches:
-                listed, chosen, untuned = _tune(searches, sweep_dir, slice(index, None, shards), slots, stop)
-            results, keys = _results(sweep_dir, listed), {trial.key for trial in chosen}
+                every, chosen, untuned = _tune(searches, sweep_dir, slice(index, None, shards), slots, stop)
+            results, keys = _results(sweep_dir, every()), {trial.key for trial in chosen}
             mine = [folder for folder, trial in results.trials.items() if trial.key in keys]
             try:
                 finals = Finals(results, mine)
                 print(f"{len(mine)} trials, {len(finals.folders)} to run", flush=True)
                 schedule(finals, slots, stop)
             finally:
+                results = _results(sweep_dir, every())  # other shards may have tuned more cells by now
                 rows = results.write_table()
     finally:
         lock.release()
@@ -103,27 +106,38 @@ def _list(sweep_dir: Path, trials: list[Trial], searches: list[Search], shard: s
     for folder, trial in [] if searches else list(results.trials.items())[shard]:
         print(f"{trial.title or trial.label}, seed={trial.config.seed}: {read_outcome(folder)['status']}")
     rows = results.rows()[shard]
+    if searches:
+        rows = _results(sweep_dir, trials_of([search.cell for search in searches[shard]])).rows()
     print(f"{len(rows)} trials{' after the search' * bool(searches)}")
     return rows
 
 
 def _tune(
     searches: list[Search], sweep_dir: Path, shard: slice, slots: Slots, stop: StopRequest
-) -> tuple[list[Trial], list[Trial], list[Path]]:
-    """The final trials of all the cells that are tuned, those of this shard's cells, and its searches that failed."""
+) -> tuple[Callable[[], list[Trial]], list[Trial], list[Path]]:
+    """What lists the final trials of all cells tuned so far, those of this shard's cells, and its searches that failed."""
     from hetnet.experiments.tuning import CellTuning, Tuning  # it needs Optuna
 
+    by_key: dict[str, Search] = {}
+    for search in searches:  # rows that differ only in their seeds are tuned once
+        key = CellTuning(search, sweep_dir).key
+        seeds = [*(by_key[key].cell.seeds if key in by_key else ()), *search.cell.seeds]
+        by_key[key] = search._replace(cell=search.cell._replace(seeds=seeds))
+
     def distinct() -> list[CellTuning]:
-        return list({cell.dir: cell for cell in (CellTuning(it, sweep_dir) for it in searches)}.values())
+        return [CellTuning(search, sweep_dir) for search in by_key.values()]
+
+    def tuned() -> list[Trial]:
+        return [trial for cell in distinct() for trial in cell.final_trials()]
 
     cells = distinct()
     tuning = Tuning(cells[shard])
     print(f"Tuning: {len(tuning.rows())} trials, {len(tuning.folders)} to run", flush=True)
     schedule(tuning, slots, stop)
     for cell in cells[shard]:
-        cell.write_best(sweep_dir / ("best.yaml" if len(cells) == 1 else f"best_{cell.name}.yaml"))
-    every, mine = ([trial for cell in some for trial in cell.final_trials()] for some in (distinct(), cells[shard]))
-    return every, mine, [cell.dir for cell in cells[shard] if cell.best() is None]
+        cell.write_best(sweep_dir / ("best.yaml" if len(cells) == 1 else f"best_{cell.dir.name}.yaml"))
+    mine = [trial for cell in cells[shard] for trial in cell.final_trials()]
+    return tuned, mine, [cell.dir for cell in cells[shard] if cell.best() is None]
 
 
 def _parse_shard(shard: str | None) -> tuple[int, int]:

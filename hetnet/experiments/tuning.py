@@ -31,8 +31,9 @@ class CellTuning:
         self.search, self.plain = search, search.cell.trial(FIRST_SEED)
         # Without the number of trials, so that a search can be extended.
         described = {"cell": self.plain.key, "space": search.space, "metric": search.metric, "base": search.base}
-        self.name = f"{self.plain.words}_{hashlib.sha256(fingerprint(described).encode()).hexdigest()[:6]}"
-        self.dir = sweep_dir / "search" / self.name
+        key = hashlib.sha256(fingerprint(described).encode()).hexdigest()[:8]
+        self.key, earlier = key, sorted((sweep_dir / "search").glob(f"*_{key}"))  # its label may have been another
+        self.dir = earlier[0] if earlier else sweep_dir / "search" / f"{self.plain.words}_{key}"
         self.folders = [self.dir / f"trial_{number:03d}" for number in range(search.trials)]
         self.ended = {folder: it for folder in self.folders if _has_ended(it := read_outcome(folder))}
 
@@ -59,15 +60,16 @@ class CellTuning:
     def conclude(self, folder: Path) -> None:
         """Score a trial whose process has ended."""
         outcome, lines, fields = read_outcome(folder), read_metrics(folder), dict[str, Any]()
+        if outcome["status"] not in studies.STATES:
+            return
         if outcome["status"] == "done":
-            figure = self._figure(outcome["evaluation"], lines[-1])
+            figure = self._figure(outcome["evaluation"], lines[-1] if lines else {})
             missing = {"status": "failed", "cause": f"it has no value for {self.search.metric.figure}"}
             fields = missing if figure is None else {"score": self.search.metric.sign * figure}
         if lines:
             fields["curve"] = list(self.curve(folder, self.trial(folder).config.total_steps).items())
-        if _has_ended(outcome := update_outcome(folder, **fields, tuning_steps=lines[-1]["env_steps"] if lines else 0)):
-            self.ended[folder] = outcome
-            write_csv(self.dir / "trials.csv", [self._row(it) for it in self.folders if it in self.ended])
+        self.ended[folder] = update_outcome(folder, **fields, tuning_steps=lines[-1]["env_steps"] if lines else 0)
+        write_csv(self.dir / "trials.csv", [self._row(it) for it in self.folders if it in self.ended])
 
     def best(self) -> Settings | None:
         """Once all its trials have ended, and unless all have failed."""
@@ -80,14 +82,16 @@ class CellTuning:
         if (best := self.best()) is None:
             return []
         steps = self.search.cell.trial(FIRST_SEED, self.search.base).config.total_steps
-        tuning = {"trials": self.search.trials, "steps_each": steps, "best": best}
+        tuning = {"trials": self.search.trials, "steps_each": steps, "best": best, "search": self.key}
         return [self.search.cell.trial(seed, best)._replace(tuning=tuning) for seed in self.search.cell.seeds]
 
     def write_best(self, path: Path) -> None:
         if (best := self.best()) is not None:
-            settings = self.search.cell.trial(0, best).config.given()
-            for name in ("seed", "nprocesses"):  # those were the sweep's
-                settings.pop(name)
+            config = self.search.cell.trial(0, best).config
+            # Under sync, the number of workers leaves the experiment as it is, unless it sets the size of a batch.
+            any_workers = config.strategy == "sync" and not config.batch_size and "nprocesses" not in best
+            left_out = ("seed", "nprocesses") if any_workers else ("seed",)
+            settings = {name: value for name, value in config.given().items() if name not in left_out}
             write_whole(path, to_yaml(settings).encode())
             print(f"Best for {self.plain.title or self.plain.label}: {describe_settings(best)} ({path})", flush=True)
 
