@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 
-EPISODE, SECONDS, LRATE, GAMMA = 25, 40, 1e-3, 0.9
+EPISODE, SECONDS, LRATE, GAMMA = 25, 30, 1e-3, 0.9
 COPIES, MINIBATCH, EPOCHS, LAMBDA = 400, 2500, 4, 0.9  # of MAPPO
 REPLAY_COPIES, SAMPLE, STEPS_FOR_AN_UPDATE, CAPACITY = 24, 128, 6, 100_000  # the middle two are BenchMARL's defaults
 

@@ -295,6 +295,7 @@ def test_the_two_step_game(algo, payoff):
     [
         {"algo": "qmix", "replay_batch": 64},
         {"algo": "vdn", "replay_steps": 0, "model": "ic3net"},
+        {"algo": "maddpg", "env_args": {"box": True}, "replay_batch": 64, "replay_updates": 4},
         {"algo": "masac", "env_args": {"box": True}, "replay_batch": 64, "replay_updates": 4},
     ],
     ids=lambda settings: settings["algo"],

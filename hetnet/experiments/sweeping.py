@@ -115,7 +115,7 @@ def _list(sweep_dir: Path, trials: list[Trial], searches: list[Search], shard: s
 def _tune(
     searches: list[Search], sweep_dir: Path, shard: slice, slots: Slots, stop: StopRequest
 ) -> tuple[Callable[[], list[Trial]], list[Trial], list[Path]]:
-    """What lists the final trials of all cells tuned so far, those of this shard's cells, and its searches that failed."""
+    """What lists the final trials of all cells tuned so far; those of this shard; and its searches that failed."""
     from hetnet.experiments.tuning import CellTuning, Tuning  # it needs Optuna
 
     by_key: dict[str, Search] = {}

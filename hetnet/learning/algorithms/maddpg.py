@@ -22,7 +22,7 @@ from hetnet.policies.by_class import join
 from hetnet.policies.off_policy_heads import DeterministicHead
 
 NOISE_LIMIT = 2.5  # deviations
-SATURATION_WEIGHT = 1e-4  # a tanh that is far out passes no gradient, and would stay there
+SATURATION_WEIGHT = 1e-3  # a tanh that is far out passes no gradient, and would stay there
 
 
 class MADDPG(TwinCritic):
