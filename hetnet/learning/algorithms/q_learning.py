@@ -59,7 +59,8 @@ class QLearning(OffPolicy):
         values, mixer = at_all_frames(self.actor, segment, outputs), self.mixer
         greedy = [head.greedy(by_option) for head, by_option in zip(self._heads, values, strict=True)]
         if self.segment_buffer:
-            values, mixer = at_all_frames(self.target_actor.network, segment), self.target_mixer.network
+            unread = outputs if len(segment.reward) == 1 else None  # no return looks at the first frame
+            values, mixer = at_all_frames(self.target_actor.network, segment, unread), self.target_mixer.network
         mixed: Tensor = mixer(self._values(values, greedy), *segment.frames())
         return mixed
 
