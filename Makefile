@@ -5,21 +5,26 @@ CSRC := hetnet/native/csrc
 CLANG_FORMAT ?= $(if $(shell command -v micromamba),.venv/tools/bin/clang-format,clang-format)
 WARNINGS := $(CXX) -std=c++17 -fopenmp-simd -fsyntax-only -Wall -Wextra -Werror
 
-.PHONY: train test lint setup
+.PHONY: train test test-all lint lint-python lint-cpp setup
 
 train: setup
 	$(BIN)/python -m hetnet.train $(ARGS)
 
 # Tests start many processes, and each would compile the sources where Python is told to keep no bytecode.
-test: lint
+test test-all: .venv/installed
+	$(MAKE) -j 2 lint setup
 	$(BIN)/python -m compileall -q hetnet envs
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(if $(filter test,$@),-m "not slow") $(ARGS)
 
-lint: setup $(filter .venv/%,$(CLANG_FORMAT))
+lint: lint-python lint-cpp
+
+lint-python: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+lint-cpp: .venv/installed $(filter .venv/%,$(CLANG_FORMAT))
 	$(CLANG_FORMAT) --dry-run -Werror $(CSRC)/*
 	$(WARNINGS) $(CSRC)/baseline.cpp
 ifeq ($(shell uname -m),x86_64)
@@ -27,12 +32,17 @@ ifeq ($(shell uname -m),x86_64)
 	$(WARNINGS) -march=skylake-avx512 $(CSRC)/avx512.cpp
 endif
 
-setup: .venv/installed
+setup: .venv/compiled
+
+# On all cores, where pip would use one. Some packages ship files that do not compile, and are never imported.
+.venv/compiled: .venv/installed
+	-$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib
+	touch $@
 
 .venv/installed: pyproject.toml constraints.txt setup.py $(wildcard $(CSRC)/*)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[dev]"
 	touch $@
 
-.venv/tools/bin/clang-format:
+.venv/tools/bin/clang-format: | .venv/installed
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/tools --channel conda-forge clang-format=22

@@ -273,7 +273,7 @@ def test_happo_weighs_each_class_by_the_ratios_of_those_before_and_moves_no_othe
     assert len(orders) == math.factorial(3)
 
 
-@pytest.mark.parametrize("terminate", [False, True])
+@pytest.mark.parametrize("terminate", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_truncation_bootstraps_and_q_values_are_logged_in_rewards(terminate):
     settings = {"algo": "iql", "gamma": 0.5, "memory": "none", "last_action": False, "td_lambda": 0, "lrate": 0.02}
     settings |= {"total_steps": 3200, "replay_updates": 4, "replay_batch": 64, "target_rate": 0.2}

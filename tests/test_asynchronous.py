@@ -63,7 +63,7 @@ def test_averaging_gives_every_replica_the_true_mean():
 
 
 @pytest.mark.parametrize("strategy", SERVED)
-@pytest.mark.parametrize("more", [{}, {"worker_max_batches": 5}])
+@pytest.mark.parametrize("more", [{}, pytest.param({"worker_max_batches": 5}, marks=pytest.mark.slow)])
 def test_real_workers_deliver_every_change_once(strategy, more):
     config = hetnet.Config(nprocesses=3, epoch_size=7, n_push=3, n_pull=2, versions=2, average_every=3, **more)
     with strategy(config, Counter) as trainer:

@@ -80,7 +80,9 @@ def test_under_nohup_a_hangup_changes_nothing():
         signal.signal(signal.SIGHUP, before)
 
 
-@pytest.mark.parametrize(("strategy", "starts"), [("sync", True), ("downpour", False)])
+@pytest.mark.parametrize(
+    ("strategy", "starts"), [("sync", True), pytest.param("downpour", False, marks=pytest.mark.slow)]
+)
 def test_sigterm_while_a_worker_is_being_replaced(strategy, starts):
     settings = ENDLESS | {"nprocesses": 2, "strategy": strategy, "max_restarts": 1}
     process = train("" if starts else IMPATIENT, **settings, env_name="simulators:SlowToRestart")
@@ -144,7 +146,9 @@ def test_an_exit_from_on_epoch_saves():
     assert steps_saved() == 16
 
 
-@pytest.mark.parametrize(("how", "status"), [("hang", 128 + signal.SIGTERM), ("deaf", 1)])
+@pytest.mark.parametrize(
+    ("how", "status"), [pytest.param("hang", 128 + signal.SIGTERM, marks=pytest.mark.slow), ("deaf", 1)]
+)
 def test_sigterm_ends_a_hang_in_an_evaluation_and_saves(how, status):
     settings = ENDLESS | {"eval_every": 1, "env_name": "simulators:Troubled", "worker_timeout": 10**6}
     Path("settings.yaml").write_text(json.dumps({"env_args": {"how": how, "where": "close", "from_copy": 4}}))

@@ -53,6 +53,7 @@ def test_on_vmas_evaluating_does_not_change_what_is_trained():
     torch.testing.assert_close(*both, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_workers_start_with_a_socket_timeout_many_files_a_long_tmpdir_and_inside_a_pool(tmp_path):
     (deep := tmp_path / ("d" * 100)).mkdir()
     Path("script.py").write_text(

@@ -35,7 +35,7 @@ def one_layer(team, **settings):
 def run(method, features, links, complete=False, loss=None):
     """On `[envs, agents, size]` features."""
     by_class = features[None].split(method.team.counts, 2)
-    steps = Steps(by_class, by_class, torch.ones_like(features[None, ..., :1]), Links(links, links, loss), None)
+    steps = Steps(by_class, by_class, torch.ones_like(features[None, ..., :1]), Links(links, loss), None)
     return torch.cat(communicate(method, Coding({}, []), steps, features, Mode(complete, 0.0)).features, 2)[0]
 
 

@@ -23,14 +23,14 @@ def test_a_network_that_ulimit_has_no_room_for():
         ({"hid_size": 4096, "comm_passes": 16}, "hid_size"),
         ({"dim": 64, "vision": 64}, "dim or vision"),
         ({"num_envs": 10**6}, "num_envs"),
-        ({"nfriendly_P": 500, "dim": 30, "num_envs": 1, "eval_every": 1}, "eval_episodes"),
+        ({"env_name": "swarm_rescue", "dim": 1024, "num_envs": 100}, "num_envs or dim"),
         ({"nprocesses": 100, "num_envs": 100}, "nprocesses"),
     ],
 )
 def test_the_message_names_what_takes_the_most(settings, remedy, monkeypatch):
     monkeypatch.setattr(memory_estimate, "usable_memory", lambda: 2 * GB)
     with pytest.raises(hetnet.BadInputError, match=f"needs about .* but 2.0 GB is available.*lower {remedy}"):
-        hetnet.fit(**TINY | settings)
+        hetnet.fit(**TINY | settings, total_steps=1)
 
 
 @pytest.mark.parametrize(

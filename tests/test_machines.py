@@ -42,6 +42,7 @@ def two_nodes(*words):
     return results
 
 
+@pytest.mark.slow
 def test_two_nodes_train_a_users_model_as_one_machine_would():
     Path("script.py").write_text(SCRIPT)
     two_nodes("script.py")

@@ -102,7 +102,7 @@ def test_every_method_has_finite_gradients_on_every_task(variant, algo, task):
             assert param.grad.any(), name
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [pytest.param(it, marks=[pytest.mark.slow] * ("_" in it)) for it in VARIANTS])
 def test_only_a_team_that_talks_solves_the_riddle(variant):
     sizes = {
         "num_envs": 64,
@@ -165,7 +165,7 @@ def test_the_range_is_the_senders():
     ],
 )
 def test_bits_and_links_are_counted(settings, bits, share):
-    run = hetnet.fit(hetnet.Config(**TINY, **settings, total_steps=32))
+    run = hetnet.fit(hetnet.Config(**TINY, **{"max_steps": 5} | settings, total_steps=32))
     for figures in (run.metrics[0], hetnet.evaluate_policy(run.policy, 3)):
         assert (figures["bits_per_agent_step"], figures["link_share"]) == pytest.approx((bits, share))
 

@@ -50,7 +50,7 @@ def test_any_method_can_be_made_binary():
     assert run.metrics[0]["bits_per_agent_step"] == 2 * 7
 
 
-@pytest.mark.parametrize("algo", ["a2c", "ppo"])
+@pytest.mark.parametrize("algo", [pytest.param("a2c", marks=pytest.mark.slow), "ppo"])
 def test_under_a_cost_those_with_nothing_to_say_learn_silence(algo):
     sizes = {"num_envs": 64, "rollout_steps": 3, "hid_size": 16, "total_steps": 30_000, "minibatches": 1}
     settings = TINY | sizes | {"algo": algo, "comm_passes": 1, "comm_cost": 0.03 / 96, "mean_ratio": 0, "lrate": 0.01}
@@ -131,11 +131,17 @@ def test_a_faulty_class_gets_one_message_with_its_name_before_the_run(given, cau
     assert not list(Path().iterdir())
 
 
+BOX = {"env_name": "toy_envs:BoxRelay", "comm_range": -1, "replay_steps": 64, "replay_batch": 8}
+NEEDS = {"happo": {"model": "independent"}, "local": {"comm_neighbors": 2}}
+NEEDS |= dict.fromkeys(["masac", "isac", "maddpg", "iddpg"], BOX)
+
+
 @pytest.mark.parametrize("setting", KINDS)
 def test_the_built_in_classes_pass_the_same_checks(setting):
     for name in KINDS[setting].built_in:
         mine = plugin(setting, find_plugin(setting, name))
-        assert hetnet.fit(**mine, **TINY, total_steps=32, env_name="traffic_junction", comm_range=2).metrics
+        settings = {"env_name": "traffic_junction", "comm_range": 2} | NEEDS.get(name, {})
+        assert hetnet.fit(**mine, **TINY, total_steps=32, **settings).metrics
 
 
 def test_a_subclass_may_add_to_a_built_in_method():

@@ -48,7 +48,10 @@ def test_the_run_folder_holds_what_the_docs_promise():
     "settings",
     [
         {"max_steps": 7},
-        {"env_name": "fire_commander", "algo": "a2c", "use_binary": True, "normalize_observations": True},
+        pytest.param(
+            {"env_name": "fire_commander", "algo": "a2c", "use_binary": True, "normalize_observations": True},
+            marks=pytest.mark.slow,
+        ),
         {"env_name": "traffic_junction", "model": "ic3net", "memory": "lstm", "curr_end": 4, "optimizer": "rmsprop"},
     ],
 )

@@ -87,7 +87,7 @@ def test_yaml_as_people_type_it(encoding):
         ("--gamma 1.5", "", "gamma is 1.5, but must be a number, at least 0 and at most 1"),
         ("--nprocesses 0", "", "nprocesses is 0, but must be a whole number, at least 1"),
         ("--lrate nan", "", "lrate is 'nan'"),
-        ("--algo dqn", "", "algo is 'dqn', but must be ppo, a2c, or module:Class"),
+        ("--algo dqn", "", "algo is 'dqn', but must be ppo, a2c, mappo"),
         ("--model hetnett", "", "did you mean hetnet?"),
         ("--dim 2 --nfriendly_P 3", "", "dim is 2, which gives 4 cells, but 4 agents"),
         ("--nfires 2", "", "unknown predator_capture option 'nfires'"),

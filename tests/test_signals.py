@@ -57,7 +57,9 @@ def test_a_scheduled_run_stopped_by_sigterm_resumes_bit_for_bit():
     assert [line["policy_loss"] for line in resumed.metrics] == [line["policy_loss"] for line in whole.metrics]
 
 
-@pytest.mark.parametrize(("number", "strategy"), [(signal.SIGINT, "sync"), (signal.SIGUSR1, "warehouse")])
+@pytest.mark.parametrize(
+    ("number", "strategy"), [(signal.SIGINT, "sync"), pytest.param(signal.SIGUSR1, "warehouse", marks=pytest.mark.slow)]
+)
 def test_other_signals_save_and_exit(number, strategy):
     process, _ = started(ENDLESS | {"strategy": strategy, "save_every": 0})
     os.killpg(process.pid, number)  # as a terminal does
@@ -100,6 +102,7 @@ def test_a_script_needs_neither_a_main_guard_nor_quit():
     assert (result.returncode, result.stdout, result.stderr) == (0, "top\n3\n", "")
 
 
+@pytest.mark.slow
 def test_short_soak():
     counts = soak(Path(), exact=False, faults=["worker killed", "simulator raises", "master killed", "disk full"])
     assert counts.total() == 4 and read_metrics(Path("run"))[-1]["worker_restarts"] > 0

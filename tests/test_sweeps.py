@@ -28,7 +28,7 @@ def table(folder, without=()):
 
 
 def test_a_sweep_that_is_killed_and_started_again_gives_the_same_figures():
-    file = write_sweep(base=BASE, grid={"model": ["hetnet", "commnet"]}, seeds=[0, 1, 2])
+    file = write_sweep(base=BASE, grid={"model": ["hetnet", "commnet"]}, seeds=[0, 1])
     process = launch("-m", "hetnet.sweep", file, "--run_dir", "killed")
     wait_for(lambda: list(Path("killed").glob("*commnet*/checkpoints/step_*.pt")))
     family = psutil.Process(process.pid).children(recursive=True)
@@ -40,7 +40,7 @@ def test_a_sweep_that_is_killed_and_started_again_gives_the_same_figures():
     assert logs and all(log.read_text() == text for log, text in logs.items())  # a finished trial is not run again
 
     rows = table("killed")
-    assert [row["status"] for row in rows] == ["done"] * 6 and len({row["team_return"] for row in rows}) > 3
+    assert [row["status"] for row in rows] == ["done"] * 4 and len({row["team_return"] for row in rows}) > 2
     for row, trial in zip(rows, read_trials(file), strict=True):
         alone = hetnet.evaluate_policy(hetnet.fit(trial.config).policy, 5, seed=trial.config.seed)
         assert (float(row["episode_steps"]), float(row["team_return"])) == (

@@ -131,7 +131,9 @@ def test_a_maker_that_fails_in_a_worker_ends_the_start():
         train(lambda: [Regression][hetnet.worker_info().rank](), 1, nprocesses=2)
 
 
-@pytest.mark.parametrize("limit", [{"worker_max_batches": 2}, {"worker_max_memory_mb": 1}])
+@pytest.mark.parametrize(
+    "limit", [{"worker_max_batches": 2}, pytest.param({"worker_max_memory_mb": 1}, marks=pytest.mark.slow)]
+)
 def test_retiring_workers_loses_no_update(limit, caplog):
     class Named(Regression):
         def compute_grad(self, epoch):
