@@ -9,7 +9,6 @@ from scipy import stats
 
 from hetnet.evaluation.intervals import wilson
 from hetnet_envs.tasks import TASK_OPTIONS
-from hetnet_envs.tasks.grid_options import GridOptions
 
 CONFIDENCE = 0.95
 IQM_SEEDS = 10  # with fewer, a bootstrap interval is too narrow
@@ -50,9 +49,9 @@ def interquartile_estimate(values: Sequence[float]) -> Estimate | None:
 
 
 def headline_metric(env_name: str, evaluations: Sequence[Mapping[str, Any]]) -> str:
-    """Steps for a task that only success can end early, and else the first there is of rescues, success and return."""
-    if issubclass(TASK_OPTIONS.get(env_name, object), GridOptions):
-        return "episode_steps"
+    """The task's own, or else the first there is of rescues, success and return."""
+    if env_name in TASK_OPTIONS and (declared := TASK_OPTIONS[env_name].headline):
+        return declared
     if all(result.get("rescues") is not None for result in evaluations) and evaluations:
         return "rescues"
     return "agent_return" if any(result.get("success_rate") is None for result in evaluations) else "success_rate"

@@ -10,12 +10,14 @@ from pydantic import ValidationError
 
 from hetnet_envs.support.errors import explain, refuse_unknown
 from hetnet_envs.tasks.fire_commander.options import FireCommanderOptions
+from hetnet_envs.tasks.foraging.options import ForagingOptions
 from hetnet_envs.tasks.grid_options import GridTeamOptions
 from hetnet_envs.tasks.options import TaskOptions
 from hetnet_envs.tasks.particles.options import ParticleOptions, SpreadOptions
 from hetnet_envs.tasks.predator_capture.options import PredatorPreyOptions
 from hetnet_envs.tasks.swarm_rescue.options import SwarmOptions
 from hetnet_envs.tasks.traffic_junction.options import TrafficJunctionOptions
+from hetnet_envs.tasks.warehouse.options import WarehouseOptions
 
 
 class TaskEntry(NamedTuple):
@@ -31,6 +33,8 @@ TASKS = {
     "simple_spread": TaskEntry(SpreadOptions, "particles.rules:Spread"),
     "simple_speaker_listener": TaskEntry(ParticleOptions, "particles.rules:SpeakerListener"),
     "swarm_rescue": TaskEntry(SwarmOptions, "swarm_rescue.rules:SwarmRescue"),
+    "lbf": TaskEntry(ForagingOptions, "foraging.rules:Foraging"),
+    "rware": TaskEntry(WarehouseOptions, "warehouse.rules:Warehouse"),
 }
 TASK_OPTIONS = {name: entry.options for name, entry in TASKS.items()}
 

@@ -23,6 +23,7 @@ class Scene(NamedTuple):
     tiles: Sequence[Marker]
     legend: Sequence[str] = ()  # kinds to explain even when none is in sight
     ruled: bool = True
+    columns: int | None = None  # where there are fewer than `dim`
 
 
 class Style(NamedTuple):
@@ -50,6 +51,11 @@ STYLES = {
     "medic": Style("#009E73", "square", "M"),
     "target": Style("#E69F00", "star", "*"),
     "goal": Style("#E69F00", "star", "*"),
+    "food": Style("#D55E00", "square", "f"),
+    "robot": Style("#0072B2", "circle", "R"),
+    "loaded": Style("#009E73", "square", "L"),
+    "shelf": Style("#D9D9D9", "tile", "s"),
+    "request": Style("#F08A4B", "tile", "r"),
 }
 LINK_COLOUR = "#8E3B8E"
 OVERSAMPLE = 2  # Pillow does not smooth edges, so draw large and shrink
@@ -59,7 +65,7 @@ Point = tuple[float, float]
 
 
 def to_text(scene: Scene) -> str:
-    rows = [[""] * scene.dim for _ in range(scene.dim)]
+    rows = [[""] * (scene.columns or scene.dim) for _ in range(scene.dim)]
     for marker in (*scene.tiles, *filter(None, scene.agents)):
         row, column = round(marker.row), round(marker.column)
         rows[row][column] = rows[row][column].strip("-") + STYLES[marker.kind].letter
@@ -137,10 +143,14 @@ def _box(centre: Point, radius: float) -> list[float]:
 def _board(canvas: ImageDraw.ImageDraw, scene: Scene, cell: float) -> None:
     for tile in scene.tiles:
         _shape(canvas, tile.kind, _centre(tile, cell), cell / 2)
+        if tile.label:
+            canvas.text(_centre(tile, cell), tile.label, "white", ImageFont.load_default(0.4 * cell), "mm")
+    columns = scene.columns or scene.dim
     for line in range(0, scene.dim + 1, 1 if scene.ruled else scene.dim):
         at = MARGIN + line * cell
-        canvas.line([at, MARGIN, at, MARGIN + SIDE], "#BBBBBB", 2)
-        canvas.line([MARGIN, at, MARGIN + SIDE, at], "#BBBBBB", 2)
+        if line <= columns:
+            canvas.line([at, MARGIN, at, MARGIN + SIDE], "#BBBBBB", 2)
+        canvas.line([MARGIN, at, MARGIN + columns * cell, at], "#BBBBBB", 2)
     for agent in scene.agents:
         if agent and agent.vision >= 0:
             view = np.clip(_box(_centre(agent, cell), (agent.vision + 0.5) * cell), MARGIN, MARGIN + SIDE).tolist()

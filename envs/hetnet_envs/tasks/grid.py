@@ -1,5 +1,7 @@
 """Geometry of a square grid whose cells are numbered row by row, as look-up tables."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -7,14 +9,19 @@ from torch.nn.functional import pad
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1), (0, 0), (0, 0))  # up, right, down, left, stay, act
 
 
+def look_up(table: Tensor, index: Tensor) -> Tensor:
+    """`table[index]`, by an operation that has a kernel."""
+    return table.index_select(0, index.flatten()).view(*index.shape, *table.shape[1:])
+
+
 class Grid:
-    def __init__(self, dim: int, device: torch.device) -> None:
+    def __init__(self, dim: int, device: torch.device, moves: Sequence[tuple[int, int]] = MOVES) -> None:
         self.dim = dim
         self.size = dim * dim
         cells = torch.arange(self.size, device=device)
         self.coordinates = torch.stack([cells // dim, cells % dim], -1)
         self.positions = self.coordinates.float()
-        moved = self.coordinates[:, None] + torch.tensor(MOVES, device=device)
+        moved = self.coordinates[:, None] + torch.tensor(moves, device=device)
         self.moves = self.cell_at(moved.clamp(0, dim - 1))  # [cells, actions]
 
     def cell_at(self, coordinates: Tensor) -> Tensor:
@@ -39,5 +46,5 @@ class FieldOfView:
 
     def read(self, boards: list[Tensor], cells: Tensor) -> list[Tensor]:
         """Each `[envs, cells]` board as seen from `[envs, agents]` cells: `[envs, agents, window]`."""
-        index = self.cells.index_select(0, cells.flatten()).view(len(cells), -1)
+        index = look_up(self.cells, cells).flatten(1)
         return [pad(board, (0, 1)).gather(1, index).view(*cells.shape, -1) for board in boards]

@@ -9,6 +9,8 @@ from hetnet_envs.tasks.options import TaskOptions
 
 
 class GridOptions(TaskOptions):
+    headline = "episode_steps"
+
     dim: int = Field(5, ge=2, le=MAX_DIM, description="side of the grid")
     vision: int = Field(2, ge=0, le=MAX_DIM, description="radius of the square that an agent sees")
     max_steps: int = Field(80, ge=1, le=MAX_STEPS, description="steps after which an episode is truncated")

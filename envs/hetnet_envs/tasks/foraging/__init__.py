@@ -1,0 +1,1 @@
+"""`lbf`: level-based foraging."""

@@ -1,0 +1,1 @@
+"""`rware`: the multi-robot warehouse."""
