@@ -142,6 +142,8 @@ class Keyed(hetnet.Method):
         ({"space": {"lrate": {"min": 1}}}, "key of a range"),
         ({"space": {"lrate": []}}, "a list of choices"),
         ({"space": {"env_args.dm": [5]}}, "did you mean dim"),
+        ({"space": {"env_args.dim": [5, 1]}}, "dim is 1"),
+        ({"base": {"env_args.dm": 5}}, "did you mean dim"),
         ({"space": {"model_args.bta": [5]}}, "refuses model_args .*bta"),
         ({"space": {"modelargs.beta": [5]}}, "did you mean model_args"),
         ({"space": {"total_steps": [5]}}, "unlike budgets"),

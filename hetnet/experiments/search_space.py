@@ -36,8 +36,10 @@ class Search(NamedTuple):
     prune: bool
 
     def probes(self) -> list[Trial]:
-        """A trial for each dotted name, which only the environment or the class that takes it can refuse."""
-        points = [{name: dimension[0]} for name, dimension in self.space.items() if "." in name]
+        """Trials of the base and of each dotted name's ends, which only the environment or a class can refuse."""
+        dotted = {name: dimension for name, dimension in self.space.items() if "." in name}
+        points = [{name: value} for name, dimension in dotted.items() for value in _ends(dimension)]
+        points += [{}] if self.base else []
         return [self.cell.trial(FIRST_SEED, self.base | point) for point in points]
 
 
@@ -95,8 +97,7 @@ def _read_space(given: Any, cell: Cell, base: Mapping[str, Any]) -> dict[str, Di
             )
         try:
             space[name] = dimension = _read_dimension(name, form, cell)
-            values = dimension if isinstance(dimension, list) else dimension[:2]
-            if len({cell.trial(FIRST_SEED, {**base, name: it}).config.total_steps for it in values}) > 1:
+            if len({cell.trial(FIRST_SEED, {**base, name: it}).config.total_steps for it in _ends(dimension)}) > 1:
                 raise BadInputError("with num_epochs, it would give the trials unlike budgets; set total_steps")
         except BadInputError as error:
             raise BadInputError(f"in the search's space for {name}: {error}") from None
@@ -122,6 +123,11 @@ def _read_dimension(name: str, form: Any, cell: Cell) -> Dimension:
     # The setting's own type decides, so that `gamma: {low: 0, high: 1}` is not a choice of two.
     resolved = [value_in(cell.trial(FIRST_SEED, {name: bound}).config, name) for bound in (low, high)]
     return Range(low, high, log, whole=all(type(it) is int for it in resolved))
+
+
+def _ends(dimension: Dimension) -> list[Any]:
+    """Every choice, or a range's bounds."""
+    return dimension if isinstance(dimension, list) else [dimension.low, dimension.high]
 
 
 def _is_number(value: Any) -> bool:

@@ -54,7 +54,7 @@ def choices_of(field: FieldInfo) -> tuple[str, ...]:
     return next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
 
 
-def add_setting(group: Any, name: str, field: FieldInfo, help: str | None = None) -> None:
+def add_setting(group: Any, name: str, field: FieldInfo, help: str | None = None) -> Any:
     """A flag whose value is left for `Config` to check, and is absent unless it is given."""
     shape: dict[str, Any] = {"type": parse_value, "metavar": "|".join(choices_of(field)) or "N"}
     if field.annotation is bool:
@@ -67,15 +67,20 @@ def add_setting(group: Any, name: str, field: FieldInfo, help: str | None = None
     elif field.annotation in (str, str | None):
         shape = {"metavar": "NAME"}
     default = "" if field.default in (None, {}, []) or field.default is False else f" [{field.default}]"
-    group.add_argument(f"--{name}", default=argparse.SUPPRESS, help=help or f"{field.description}{default}", **shape)
+    help = help or f"{field.description}{default}"
+    return group.add_argument(f"--{name}", default=argparse.SUPPRESS, help=help, **shape)
 
 
 def add_task_options(parser: Parser) -> None:
     group = parser.add_argument_group("Options of the built-in tasks (--dim 5 is short for --env_args dim=5)")
-    fields = {name: field for task in reversed(TASK_OPTIONS.values()) for name, field in task.model_fields.items()}
-    for name in sorted(fields, key=str.lower):
-        tasks = [task for task, options in TASK_OPTIONS.items() if name in options.model_fields]
-        add_setting(group, name, fields[name], f"{fields[name].description} ({', '.join(tasks)})")
+    for name in sorted({name for task in TASK_OPTIONS.values() for name in task.model_fields}, key=str.lower):
+        fields = {task: it.model_fields[name] for task, it in TASK_OPTIONS.items() if name in it.model_fields}
+        first, *others = fields.values()
+        if any(choices_of(other) != choices_of(first) for other in others):
+            helps = [f"{'|'.join(choices_of(it))}: {it.description} ({task})" for task, it in fields.items()]
+            add_setting(group, name, first, "; ".join(helps)).metavar = "NAME"
+        else:
+            add_setting(group, name, first, f"{first.description} ({', '.join(fields)})")
 
 
 def add_settings(parser: Parser, title: str | None, fields: Iterable[tuple[str, FieldInfo]]) -> None:

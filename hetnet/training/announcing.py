@@ -66,6 +66,8 @@ def _details(result: Line) -> Iterator[str]:
     episodes, has_intervals = result["episodes"], result.get("agent_return_sem") is not None
     if has_intervals:
         yield f"95% intervals: {describe_intervals(result, episodes)}"
+    if "sides" not in result and result.get("team_return") not in (None, result.get("agent_return")):
+        yield f"That return is an agent's. The team's is {result['team_return']:.3f}"
     for side, figures in result.get("sides", {}).items():
         if figures["agent_return"] is not None:
             intervals = f" (95% intervals: {describe_intervals(figures, episodes)})" if has_intervals else ""

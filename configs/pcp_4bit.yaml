@@ -1,0 +1,3 @@
+# Predator-capture with messages of 4 bits.
+config: pcp_binary
+msg_dim: 4

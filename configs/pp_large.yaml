@@ -1,0 +1,7 @@
+# Predator-prey as in the IC3Net paper: 10 agents on 20 x 20.
+config: pp_medium
+dim: 20
+nagents: 10
+max_steps: 80
+num_envs: 256
+gamma: 0.95

@@ -1,0 +1,10 @@
+# Predator-prey as in the IC3Net paper: 5 agents on 10 x 10.
+config: pp
+dim: 10
+nagents: 5
+vision: 1
+max_steps: 40
+total_steps: 4e6
+num_envs: 512
+comm_passes: 1
+entr: 0.03
