@@ -1,18 +1,15 @@
 # The multi-robot warehouse, as in rware-tiny-4ag.
 env_name: rware
-total_steps: 1e7
-num_envs: 256
-rollout_steps: 32
-memory: none
+total_steps: 8e6
+rollout_steps: 16
 last_action: false
+agent_index: true
 comm_passes: 1
-encoder_layers: 2
 normalize_observations: true
 optimizer: soap
-lrate: 5e-3
-gamma: 0.99
-gae_lambda: 0.95
-entr: 0.01
+lrate: 1e-2
+gamma: 0.98
+entr: 0.03
 entr_final: 0
-eval_every: 25
+eval_every: 50
 eval_episodes: 200
