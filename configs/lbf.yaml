@@ -2,7 +2,6 @@
 env_name: lbf
 coop: true
 total_steps: 3e6
-num_envs: 512
 memory: none  # each agent sees the whole field
 last_action: false
 comm_passes: 1
@@ -10,7 +9,7 @@ encoder_layers: 2
 normalize_observations: true
 optimizer: soap
 lrate: 5e-3
-gamma: 0.95
-entr: 0.03
+gamma: 0.98
+entr: 0.02
 entr_final: 0
 eval_every: 25

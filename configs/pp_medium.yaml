@@ -4,7 +4,7 @@ dim: 10
 nagents: 5
 vision: 1
 max_steps: 40
-total_steps: 4e6
+total_steps: 7e6
 num_envs: 512
 comm_passes: 1
 entr: 0.03

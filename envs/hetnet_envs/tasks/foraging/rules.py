@@ -51,18 +51,18 @@ class Foraging(Task[Field]):
         self.team = Team([kind], vector_space(len(high), -1))
 
     def start(self) -> Field:
-        count, size = self.options.nagents, self.grid.size
-        agents = self.uniform(size).topk(count).indices
+        # In one random order of the cells, each agent and then each food takes the first that is left to it.
+        count, order = self.options.nagents, self.uniform(self.grid.size).add_(1)
+        agents = order.topk(count).indices
         levels = self._from_one_to(HIGHEST_LEVEL, count)
         heaviest = -(-levels).topk(min(count, MOST_LOADERS)).values.sum(1, keepdim=True)
-        # One random order of the cells serves every food: each takes the first cell that the earlier ones leave it.
-        order = ((1 + self.uniform(size)) * self.inner).scatter_(1, agents, 0)
+        order.mul_(self.inner).scatter_(1, agents, 0)
         foods, placed = [], []
         for _ in range(self.options.nfoods):
-            rank, cell = order.topk(1)
+            rank, cell = order.max(1, keepdim=True)
             foods.append(cell)
             placed.append(rank > 0)
-            order = order * self.apart.index_select(0, cell[:, 0])
+            order.mul_(self.apart.index_select(0, cell[:, 0]))
         weights = heaviest if self.options.coop else self._from_one_to(heaviest, self.options.nfoods)
         weights = weights * torch.cat(placed, 1)
         return Field(agents, levels, torch.cat(foods, 1), weights, weights.sum(1, keepdim=True).clamp(min=1))
