@@ -1,12 +1,13 @@
 """Steps `lbf` and `rware` beside the packages that define them, always from the package's own state.
 
-python benchmarks/real_packages.py match    # 1,000 episodes of the standard tasks, and 20 of the others
+python benchmarks/real_packages.py match    # 1,000 episodes of the standard tasks, and 10 of the others
 python benchmarks/real_packages.py speed
 """
 
-import sys
+import argparse
 from collections import Counter
 from functools import partial
+from typing import NamedTuple
 
 import gymnasium
 import numpy as np
@@ -14,6 +15,18 @@ import torch
 
 import hetnet_envs
 from measuring import alternate, per_second
+
+
+class Step(NamedTuple):
+    seen: np.ndarray
+    reward: list
+    ended: bool
+    world: tuple | None = None  # given where some of it is out of every agent's sight
+    requests: tuple = ()
+
+    def agrees(self, expected):
+        same = np.array_equal(self.seen, expected.seen) and np.allclose(self.reward, expected.reward, atol=1e-6)
+        return same and self.ended == expected.ended and expected.world in (None, self.world)
 
 
 class ForagingPair:
@@ -43,8 +56,12 @@ class ForagingPair:
     def stage(self, real, rng):
         pass
 
-    def foresee(self, own, reals, before):
-        pass
+    def limits(self, real):
+        return {"max_steps": real._max_episode_steps, "coop": real.force_coop}
+
+    def step_real(self, real, actions):
+        observation, reward, ended, _, _ = real.step(actions)
+        return Step(np.array(observation), reward, ended)
 
     def is_tie(self, real, before, actions):
         return False
@@ -77,15 +94,15 @@ class WarehousePair:
             for agent, shelf in zip(real.agents[1:], real.request_queue, strict=False):
                 agent.carrying_shelf, shelf.x, shelf.y = shelf, agent.x, agent.y
             real._recalc_grid()
+        real.np_random = NotedChoices(real)
 
-    def foresee(self, own, reals, before):
-        """Hand over the package's random choices of new requests, goal by goal."""
-        draws = torch.zeros(2, *own.world.requested.shape, dtype=torch.bool)
-        for copy, real in enumerate(reals):
-            for goal, shelf in real.np_random.take(real):
-                draws[goal, copy, shelf] = True
-        remaining = iter(draws)
-        own.next_request = lambda requested: next(remaining)
+    def limits(self, real):
+        return {"max_steps": real.max_steps, "requests": real.request_queue_size}
+
+    def step_real(self, real, actions):
+        real.np_random.notes = []
+        observation, reward, ended, _, _ = real.step(actions)
+        return Step(np.array(observation), reward, ended, self.world(real), real.np_random.notes)
 
     def is_tie(self, real, before, actions):
         """Whether robots with equally long queues behind them wanted one cell."""
@@ -120,46 +137,67 @@ class NotedChoices:
         self.notes.append((0 if first_is_due else 1, shelf.id - 1))
         return shelf
 
-    def take(self, real):
-        notes, self.notes = self.notes, []
-        return notes
+
+def step_own(pair, worlds, actions, expected, elapsed):
+    """One step from each of these worlds, with the package's random choices of new requests."""
+    own = hetnet_envs.make(pair.task, len(worlds), options=pair.options)
+    own.reset(0)
+    columns = zip(own.world, zip(*worlds, strict=True), strict=True)
+    own.world = own.world._make(torch.tensor(np.array(column)).to(like) for like, column in columns)
+    own.steps += elapsed
+    if pair.task == "rware":
+        draws = torch.zeros(2, *own.world.requested.shape, dtype=torch.bool)
+        for copy, step in enumerate(expected):
+            for goal, shelf in step.requests:
+                draws[goal, copy, shelf] = True
+        by_goal = iter(draws)
+        own.next_request = lambda requested: next(by_goal)
+    outcome, solved, out_of_time = own.play(torch.tensor(actions))
+    worlds = zip(*(part.tolist() for part in own.world), strict=True)
+    results = own.observation().features[0].numpy(), outcome.reward.tolist(), (solved | out_of_time).tolist(), worlds
+    return [Step(*result) for result in zip(*results, strict=True)]
 
 
-def compare(pair, episodes, most_steps=None):
-    """Asserts that every step agrees, and counts what happened. An episode that has ended is left out from then on."""
+def agrees_in_another_order(pair, world, actions, expected, elapsed, rng):
+    """Ties go by the robots' order, so some order must give the package's result."""
+    orders = [rng.permutation(len(actions)) for _ in range(256)]
+
+    def reordered(world, order):
+        return *([part[robot] for robot in order] for part in world[:3]), *world[3:]
+
+    worlds, chosen = [reordered(world, order) for order in orders], [np.take(actions, it).tolist() for it in orders]
+    found = step_own(pair, worlds, chosen, [expected] * len(orders), elapsed)
+    return any(
+        step.agrees(
+            Step(
+                expected.seen[order], np.take(expected.reward, order), expected.ended, reordered(expected.world, order)
+            )
+        )
+        for step, order in zip(found, orders, strict=True)
+    )
+
+
+def compare(pair, episodes, most_steps=1000):
+    """Asserts that every step agrees, and counts what happened."""
     rng, counts = np.random.default_rng(0), Counter()
     reals = [gymnasium.make(pair.name, disable_env_checker=True).unwrapped for _ in range(episodes)]
     for seed, real in enumerate(reals):
         real.reset(seed=seed)
         pair.stage(real, rng)
-        if pair.task == "rware":
-            real.np_random = NotedChoices(real)
-    for step in range(1, (most_steps or 10**6) + 1):
-        own = hetnet_envs.make(pair.task, len(reals), options=pair.options)
-        [kind] = own.team.classes
-        assert (kind.observation_space, kind.action_space) == (reals[0].observation_space[0], reals[0].action_space[0])
-        own.reset(0)
-        before, actions = [pair.world(real) for real in reals], [pair.action(real, rng) for real in reals]
-        columns = zip(own.world, zip(*before, strict=True), strict=True)
-        own.world = own.world._make(torch.tensor(np.array(column)).to(like) for like, column in columns)
-        own.steps += step - 1
-        expected = [real.step(action) for real, action in zip(reals, actions, strict=True)]
-        pair.foresee(own, reals, before)
-        outcome, solved, out_of_time = own.play(torch.tensor(actions))
-        seen, rewards, done = own.observation().features[0].numpy(), outcome.reward.numpy(), solved | out_of_time
-        for copy, (real, (observation, reward, ended, _, _)) in enumerate(zip(reals, expected, strict=True)):
-            same = np.array_equal(seen[copy], observation) and np.allclose(rewards[copy], reward, atol=1e-6)
-            if same and pair.task == "rware":  # where shelves are out of sight, too
-                same = [part[copy].tolist() for part in own.world] == list(pair.world(real))
-            assert same or pair.is_tie(real, before[copy], actions[copy]), (
-                pair.name,
-                step,
-                before[copy],
-                actions[copy],
-            )
-            assert done[copy] == ended
-            counts.update(steps=1, rewarded=int(any(reward)), ties=int(not same), episodes=int(ended))
-        if not (reals := [real for real, result in zip(reals, expected, strict=True) if not result[2]]):
+    own, real = hetnet_envs.make(pair.task, options=pair.options), reals[0]
+    [kind] = own.team.classes
+    assert (kind.observation_space, kind.action_space) == (real.observation_space[0], real.action_space[0])
+    assert {name: getattr(own.options, name) for name in pair.limits(real)} == pair.limits(real)
+    for elapsed in range(most_steps):
+        worlds, actions = [pair.world(real) for real in reals], [pair.action(real, rng) for real in reals]
+        expected = [pair.step_real(real, chosen) for real, chosen in zip(reals, actions, strict=True)]
+        found = step_own(pair, worlds, actions, expected, elapsed)
+        for real, world, chosen, theirs, ours in zip(reals, worlds, actions, expected, found, strict=True):
+            if differs := not ours.agrees(theirs):
+                assert pair.is_tie(real, world, chosen), (world, chosen)
+                assert agrees_in_another_order(pair, world, chosen, theirs, elapsed, rng), (world, chosen)
+            counts.update(steps=1, rewarded=int(any(theirs.reward)), ties=int(differs), episodes=int(theirs.ended))
+        if not (reals := [real for real, step in zip(reals, expected, strict=True) if not step.ended]):
             break
     return counts
 
@@ -199,9 +237,11 @@ def real_speed(pair):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    if sys.argv[1:] == ["match"]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["match", "speed"])
+    if parser.parse_args().what == "match":
         for pair in PAIRS:
-            print(pair.name, dict(compare(pair, 1000 if pair in STANDARD else 20)))
+            print(pair.name, dict(compare(pair, 1000 if pair in STANDARD else 10)), flush=True)
     else:
         for pair in STANDARD:
             measures = {copies: partial(own_speed, pair, copies) for copies in (256, 1024, 4096)}

@@ -1,4 +1,4 @@
 # Predator-capture with messages of 4 bits.
 config: pcp_binary
 msg_dim: 4
-total_steps: 9e6
+total_steps: 8e6

@@ -3,7 +3,7 @@ config: pp_medium
 dim: 20
 nagents: 10
 max_steps: 80
-total_steps: 6e6
+total_steps: 3e6
 num_envs: 256
 gamma: 0.93
 worst_ratio: 0  # ten agents all arrive too seldom at first for the lowest reward to teach anything

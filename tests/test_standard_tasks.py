@@ -35,6 +35,7 @@ def test_episodes_start_as_the_packages_do(pair):
         ([0, 1], [1, 0], [0, 1]),  # no swap
         ([0, 1, 2], [1, 2, 3], [1, 2, 3]),  # a train
         ([0, 1, 2], [1, 2, 2], [0, 1, 2]),  # behind one that stays
+        ([0, 2], [1, 1], [1, 2]),  # a tie goes to the first
         ([4, 0, 1], [2, 1, 2], [4, 1, 2]),  # the longer queue goes first
         ([9, 8, 7, 0, 1, 2, 3], [8, 7, 0, 1, 2, 3, 0], [9, 8, 7, 1, 2, 3, 0]),  # a ring turns, and nobody gets in
     ],
@@ -45,8 +46,9 @@ def test_who_moves_in_the_warehouse(cells, wanted, after):
 
 
 def test_a_new_request_is_any_shelf_that_is_not_requested():
-    own = hetnet_envs.make("rware", 2800)
+    own = hetnet_envs.make("rware", 2800, options={"nagents": 9, "difficulty": "hard"})
     own.reset(0)
+    assert own.world.requested.sum(1).unique().tolist() == [4]
     counts = own.next_request((torch.arange(32) < 4).expand(2800, -1)).sum(0)
     assert counts.sum() == 2800 and not counts[:4].any() and counts[4:].min() > 60
 
@@ -64,7 +66,7 @@ def test_a_policy_from_the_built_in_task_plays_on_the_package(pair):
         ("rware", {"nagents": 1, "difficulty": "hard"}, "makes 0 requests"),
         ("rware", {"nagents": 16, "difficulty": "easy"}, "takes 1 to 31"),
         ("rware", {"difficulty": "medium"}, "normal"),
-        ("lbf", {"dim": 3, "nagents": 9}, "9 cells"),
+        ("lbf", {"dim": 4, "nagents": 4}, "4 cell"),
     ],
 )
 def test_a_task_that_cannot_be_played_is_refused(task, options, cause):

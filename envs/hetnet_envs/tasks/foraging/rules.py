@@ -21,7 +21,7 @@ MOST_LOADERS = 3  # no food needs more agents than this
 UNSEEN = (-1.0, -1.0, 0.0)  # row, column and level
 
 
-class Field(NamedTuple):
+class Meadow(NamedTuple):
     agents: Tensor  # [envs, agents] cells
     levels: Tensor  # [envs, agents]
     foods: Tensor  # [envs, foods] cells
@@ -29,7 +29,7 @@ class Field(NamedTuple):
     total: Tensor  # [envs, 1] their sum at the start
 
 
-class Foraging(Task[Field]):
+class Foraging(Task[Meadow]):
     recordable = True
 
     def __init__(self, options: ForagingOptions, num_envs: int, device: torch.device) -> None:
@@ -50,7 +50,7 @@ class Foraging(Task[Field]):
         kind = AgentClass("agent", [f"agent_{i}" for i in range(count)], observed, spaces.Discrete(len(MOVES)))
         self.team = Team([kind], vector_space(len(high), -1))
 
-    def start(self) -> Field:
+    def start(self) -> Meadow:
         # In one random order of the cells, each agent and then each food takes the first that is left to it.
         count, order = self.options.nagents, self.uniform(self.grid.size).add_(1)
         agents = order.topk(count).indices
@@ -65,9 +65,9 @@ class Foraging(Task[Field]):
             order.mul_(self.apart.index_select(0, cell[:, 0]))
         weights = heaviest if self.options.coop else self._from_one_to(heaviest, self.options.nfoods)
         weights = weights * torch.cat(placed, 1)
-        return Field(agents, levels, torch.cat(foods, 1), weights, weights.sum(1, keepdim=True).clamp(min=1))
+        return Meadow(agents, levels, torch.cat(foods, 1), weights, weights.sum(1, keepdim=True))
 
-    def advance(self, world: Field, actions: Tensor) -> tuple[Field, Outcome]:
+    def advance(self, world: Meadow, actions: Tensor) -> tuple[Meadow, Outcome]:
         wanted = look_up(self.grid.moves.flatten(), world.agents * len(MOVES) + actions)
         wanted = torch.where(self.grid.count(world.foods, world.weights).gather(1, wanted) > 0, world.agents, wanted)
         agents = torch.where(self.grid.count(wanted).gather(1, wanted) > 1, world.agents, wanted)
@@ -81,7 +81,7 @@ class Foraging(Task[Field]):
         solved = weights.sum(1) == 0
         return world._replace(agents=agents, weights=weights), Outcome(reward, solved, solved)
 
-    def observe(self, world: Field, first_step: Tensor) -> Observation:
+    def observe(self, world: Meadow, first_step: Tensor) -> Observation:
         agents, foods = self._entries(world.agents, world.levels), self._entries(world.foods, world.weights)
         positions = agents[..., :2]
         team = agents.index_select(1, self.self_first.flatten()).view(*world.agents.shape, -1, 3)
@@ -99,7 +99,7 @@ class Foraging(Task[Field]):
         features = torch.cat([listed, self._listed(team, in_view * self.agent_ranks)], 2).flatten(2)
         return Observation((features,), first_step, positions=positions)
 
-    def global_state(self, world: Field) -> Tensor:
+    def global_state(self, world: Meadow) -> Tensor:
         foods = self._foods_in_order(world, self._entries(world.foods, world.weights))
         return torch.cat([foods, self._entries(world.agents, world.levels)], 1).flatten(1)
 
@@ -121,11 +121,11 @@ class Foraging(Task[Field]):
         """`[envs, things, 3]`: row, column and level."""
         return torch.cat([look_up(self.grid.positions, cells), levels[..., None]], -1)
 
-    def _food_ranks(self, world: Field) -> Tensor:
+    def _food_ranks(self, world: Meadow) -> Tensor:
         """Higher for those that come first row by row, and 0 for those that are gone."""
         return (self.grid.size - world.foods).float() * (world.weights > 0)
 
-    def _foods_in_order(self, world: Field, entries: Tensor) -> Tensor:
+    def _foods_in_order(self, world: Meadow, entries: Tensor) -> Tensor:
         return self._listed(entries, self._food_ranks(world))
 
     def _listed(self, entries: Tensor, ranks: Tensor) -> Tensor:

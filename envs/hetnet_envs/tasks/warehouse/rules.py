@@ -56,7 +56,7 @@ class Warehouse(Task[Stock]):
     def advance(self, world: Stock, actions: Tensor) -> tuple[Stock, Outcome]:
         floor, (cells, headings, carrying, shelves, _) = self.floor, world
         wanted = torch.where(actions == FORWARD, look_up(floor.ahead, cells * len(HEADINGS) + headings), cells)
-        standing = self._board(torch.cat([shelves, cells], 1), torch.cat([shelves >= 0, -carrying.float()], 1))
+        standing = self._board(shelves, torch.ones_like(shelves)) - self._board(cells, carrying)  # and not carried
         wanted = torch.where(carrying & (standing.gather(1, wanted) > 0), cells, wanted)
         moved = torch.where(may_move(cells, wanted), wanted, cells)
 
