@@ -46,7 +46,7 @@ class Foraging(Task[Meadow]):
 
         last, heaviest = options.dim - 1, HIGHEST_LEVEL * min(count, MOST_LOADERS)
         high = np.array([last, last, heaviest] * options.nfoods + [last, last, HIGHEST_LEVEL] * count, np.float32)
-        observed = spaces.Box(np.resize(np.float32(UNSEEN), len(high)), high)
+        observed = spaces.Box(np.resize(UNSEEN, len(high)).astype(np.float32), high)
         kind = AgentClass("agent", [f"agent_{i}" for i in range(count)], observed, spaces.Discrete(len(MOVES)))
         self.team = Team([kind], vector_space(len(high), -1))
 

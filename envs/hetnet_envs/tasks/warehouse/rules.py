@@ -91,13 +91,16 @@ class Warehouse(Task[Stock]):
 
     def scene(self) -> Scene:
         floor, (cells, headings, carrying, shelves, requested) = self.floor, (it[0].tolist() for it in self.world)
+
+        def marker(cell: int, kind: str, label: str = "") -> Marker:
+            return Marker(cell // floor.columns, cell % floor.columns, kind, label)
+
         robots = [
-            Marker(*divmod(cell, floor.columns), "loaded" if load else "robot", "^v<>"[heading])
+            marker(cell, "loaded" if load else "robot", "^v<>"[heading])
             for cell, heading, load in zip(cells, headings, carrying, strict=True)
         ]
-        tiles = [Marker(*divmod(goal, floor.columns), "goal") for goal in floor.goals]
-        for cell, wanted in zip(shelves, requested, strict=True):
-            tiles.append(Marker(*divmod(cell, floor.columns), "request" if wanted else "shelf"))
+        tiles = [marker(goal, "goal") for goal in floor.goals]
+        tiles += [marker(cell, "request" if due else "shelf") for cell, due in zip(shelves, requested, strict=True)]
         return Scene(floor.rows, robots, tiles, ["robot", "loaded", "shelf", "request"], columns=floor.columns)
 
     def _own_features(self, world: Stock) -> Tensor:
