@@ -6,4 +6,4 @@ max_steps: 80
 total_steps: 3e6
 num_envs: 256
 gamma: 0.93
-worst_ratio: 0  # ten agents all arrive too seldom at first for the lowest reward to teach anything
+worst_ratio: 0  # at first, all ten arrive too seldom for the lowest reward to teach much
