@@ -2,7 +2,6 @@
 
 import torch
 
-from hetnet_envs.support.records import one_hot
 from hetnet_envs.tasks.warehouse.options import RACK_LENGTH, RACK_WIDTH
 
 HEADINGS = ((-1, 0), (1, 0), (0, -1), (0, 1))  # up, down, left, right
@@ -32,4 +31,3 @@ class Floor:
         self.ahead = (ahead * strides).sum(-1).flatten().to(device)  # by pose; its own cell at a wall
         self.around = (around * strides).sum(-1).masked_fill(off_floor, self.size).to(device)  # [cells, 9]
         self.turns = torch.tensor(TURNS, device=device).flatten()
-        self.headings = one_hot(torch.arange(len(HEADINGS), device=device), len(HEADINGS))

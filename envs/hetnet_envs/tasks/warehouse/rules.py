@@ -8,6 +8,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from hetnet_envs.interface import Observation
+from hetnet_envs.support.records import one_hot
 from hetnet_envs.tasks.drawing import Marker, Scene
 from hetnet_envs.tasks.grid import look_up
 from hetnet_envs.tasks.task import Outcome, Task, vector_space
@@ -76,7 +77,7 @@ class Warehouse(Task[Stock]):
     def next_request(self, requested: Tensor) -> Tensor:
         """One of the other shelves, as a mask."""
         draws = (1 + self.uniform(requested.shape[1])) * ~requested
-        return torch.zeros_like(draws).scatter_(1, draws.topk(1).indices, 1) > 0
+        return one_hot(draws.topk(1).indices[:, 0], draws.shape[1]) > 0
 
     def observe(self, world: Stock, first_step: Tensor) -> Observation:
         codes = torch.cat([1 + world.requested.float(), len(SHELF_SIGNS) * (1 + world.headings.float())], 1)
@@ -105,7 +106,7 @@ class Warehouse(Task[Stock]):
 
     def _own_features(self, world: Stock) -> Tensor:
         """`[envs, robots, OWN_FEATURES]`: column, row, whether it carries, its heading, whether it is on a highway."""
-        place, heading = look_up(self.floor.positions, world.cells), look_up(self.floor.headings, world.headings)
+        place, heading = look_up(self.floor.positions, world.cells), one_hot(world.headings, len(HEADINGS))
         on_highway = look_up(self.floor.highway, world.cells)
         return torch.cat([place.flip(-1), world.carrying[..., None], heading, on_highway[..., None]], -1)
 
