@@ -6,20 +6,12 @@ import torch
 from mpe2 import simple_spread_v4
 
 import hetnet
-import hetnet_envs
-from measuring import alternate, per_second, training, training_speed
+from measuring import alternate, per_second, task_speed, training, training_speed
 
 
 def built_in_speed(preset: str) -> float:
     config = hetnet.Config(config=preset)
-    env = hetnet_envs.make(config.env_name, config.num_envs, options=config.env_args)
-    env.reset(0)
-
-    def step() -> int:
-        env.step([torch.randint(kind.action_space.n, (env.num_envs, len(kind.agents), 1)) for kind in env.team.classes])
-        return env.num_envs
-
-    return per_second(step, 1)
+    return task_speed(config.env_name, config.num_envs, config.env_args)
 
 
 def mpe2_speed(envs: list, with_state: bool) -> float:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 import torch
 
 import hetnet
+import hetnet_envs
 
 # The model that the speed targets name.
 A2C = {"algo": "a2c", "hid_size": 64, "memory": "gru", "comm_passes": 2}
@@ -25,6 +26,18 @@ def gflops(seconds: float = 1.0) -> float:
     torch.set_num_threads(1)
     matrix = torch.randn(2048, 2048)
     return per_second(lambda: (matrix @ matrix).numel() * 2 * 2048 / 1e9, seconds)
+
+
+def task_speed(name: str, copies: int, options: Mapping[str, object]) -> float:
+    """Of a built-in task alone, in plain torch, with restarts. Training replays the same operations as kernels."""
+    env = hetnet_envs.make(name, copies, options=options)
+    env.reset(0)
+
+    def step() -> int:
+        env.step([torch.randint(kind.action_space.n, (copies, len(kind.agents), 1)) for kind in env.team.classes])
+        return copies
+
+    return per_second(step, 1)
 
 
 def training(**settings: object) -> hetnet.MultiProcessTrainer:

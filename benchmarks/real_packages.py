@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 import hetnet_envs
-from measuring import alternate, per_second
+from measuring import alternate, per_second, task_speed
 
 
 class Step(NamedTuple):
@@ -215,14 +215,6 @@ PAIRS = [
 STANDARD = PAIRS[0], PAIRS[2], PAIRS[4]
 
 
-def own_speed(pair, copies):
-    """In plain torch, with restarts. Training replays the same operations as kernels."""
-    own = hetnet_envs.make(pair.task, copies, options=pair.options)
-    own.reset(0)
-    shape = copies, len(own.team.agents), 1
-    return per_second(lambda: len(own.step([torch.randint(own.team.classes[0].action_space.n, shape)]).done), 1)
-
-
 def real_speed(pair):
     real, rng = gymnasium.make(pair.name).unwrapped, np.random.default_rng(0)
     real.reset(seed=0)
@@ -244,7 +236,7 @@ if __name__ == "__main__":
             print(pair.name, dict(compare(pair, 1000 if pair in STANDARD else 10)), flush=True)
     else:
         for pair in STANDARD:
-            measures = {copies: partial(own_speed, pair, copies) for copies in (256, 1024, 4096)}
+            measures = {copies: partial(task_speed, pair.task, copies, pair.options) for copies in (256, 1024, 4096)}
             speeds = alternate(measures | {"real": partial(real_speed, pair)})
             real = speeds.pop("real")
             ratios = ", ".join(f"{copies} copies {speed / real:.0f} times" for copies, speed in speeds.items())

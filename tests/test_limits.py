@@ -23,7 +23,7 @@ def test_a_network_that_ulimit_has_no_room_for():
         ({"hid_size": 4096, "comm_passes": 16}, "hid_size"),
         ({"dim": 64, "vision": 64}, "dim or vision"),
         ({"num_envs": 10**6}, "num_envs"),
-        ({"env_name": "swarm_rescue", "dim": 1024, "num_envs": 100}, "num_envs or dim"),
+        ({"env_name": "swarm_rescue", "dim": 1024, "num_envs": 100}, "num_envs or the size"),
         ({"nprocesses": 100, "num_envs": 100}, "nprocesses"),
     ],
 )

@@ -106,8 +106,6 @@ def _read_space(given: Any, cell: Cell, base: Mapping[str, Any]) -> dict[str, Di
 
 def _read_dimension(name: str, form: Any, cell: Cell) -> Dimension:
     if isinstance(form, list | tuple) and form:
-        for choice in form:
-            cell.trial(FIRST_SEED, {name: choice})
         return list(form)
     if not isinstance(form, Mapping):
         raise BadInputError(f"it is {form!r}, but must be a list of choices, or {{low: ..., high: ...}}")

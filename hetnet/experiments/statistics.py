@@ -49,9 +49,7 @@ def interquartile_estimate(values: Sequence[float]) -> Estimate | None:
 
 
 def headline_metric(env_name: str, evaluations: Sequence[Mapping[str, Any]]) -> str:
-    """The task's own, or else the first there is of rescues, success and return."""
+    """The task's own, or else success where there is one, or else the return."""
     if env_name in TASK_OPTIONS and (declared := TASK_OPTIONS[env_name].headline):
         return declared
-    if all(result.get("rescues") is not None for result in evaluations) and evaluations:
-        return "rescues"
     return "agent_return" if any(result.get("success_rate") is None for result in evaluations) else "success_rate"

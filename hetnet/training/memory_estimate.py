@@ -93,7 +93,7 @@ def _tables(config: Config) -> Need:
         return Need("the task's tables", "")
     options, copies = task_options(config.env_name, config.env_args), math.ceil(config.num_envs / config.nprocesses)
     tables, boards = options.table_bytes(), copies * options.copy_bytes()
-    remedy = "dim or vision" if tables >= boards else "num_envs or dim" if hasattr(options, "dim") else "num_envs"
+    remedy = "dim or vision" if tables >= boards else "num_envs or the size of the map"
     return Need("the task's tables", remedy, tables + boards, tables if config.eval_every else 0)
 
 

@@ -14,6 +14,12 @@ def look_up(table: Tensor, index: Tensor) -> Tensor:
     return table.index_select(0, index.flatten()).view(*index.shape, *table.shape[1:])
 
 
+def count_on_cells(size: int, cells: Tensor, weights: Tensor | None = None) -> Tensor:
+    """`[envs, size]`: how many of the `[envs, things]` stand on each cell, or the sum of their weights."""
+    board = torch.zeros(len(cells), size, device=cells.device)
+    return board.scatter_add_(1, cells, board.new_ones(cells.shape) if weights is None else weights.float())
+
+
 class Grid:
     def __init__(self, dim: int, device: torch.device, moves: Sequence[tuple[int, int]] = MOVES) -> None:
         self.dim = dim
@@ -28,9 +34,7 @@ class Grid:
         return coordinates[..., 0] * self.dim + coordinates[..., 1]
 
     def count(self, cells: Tensor, weights: Tensor | None = None) -> Tensor:
-        """How many of the `[envs, things]` stand on each cell: `[envs, cells]`."""
-        board = torch.zeros(len(cells), self.size, device=cells.device)
-        return board.scatter_add_(1, cells, board.new_ones(cells.shape) if weights is None else weights.float())
+        return count_on_cells(self.size, cells, weights)
 
 
 class FieldOfView:

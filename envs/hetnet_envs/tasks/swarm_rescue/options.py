@@ -7,6 +7,8 @@ from hetnet_envs.tasks.options import TaskOptions
 
 
 class SwarmOptions(TaskOptions):
+    headline = "rescues"
+
     dim: int = Field(16, ge=2, le=1024, description="side of the grid")
     nscouts: int = Field(4, ge=1, le=MAX_AGENTS, description="number of scouts")
     nmedics: int = Field(4, ge=1, le=MAX_AGENTS, description="number of medics")

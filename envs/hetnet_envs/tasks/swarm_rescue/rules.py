@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from hetnet_envs.interface import Observation
 from hetnet_envs.tasks.drawing import Marker, Scene
-from hetnet_envs.tasks.grid import MOVES
+from hetnet_envs.tasks.grid import MOVES, count_on_cells
 from hetnet_envs.tasks.swarm_rescue.options import SwarmOptions
 from hetnet_envs.tasks.task import Outcome, Task, vector_space
 from hetnet_envs.team import AgentClass, Team
@@ -86,8 +86,7 @@ class SwarmRescue(Task[Swarm]):
         return places[..., 0] * self.side + places[..., 1] + self.options.vision * (self.side + 1)
 
     def _count(self, cells: Tensor, weights: Tensor | None = None) -> Tensor:
-        board = torch.zeros(len(cells), self.side**2, device=cells.device)
-        return board.scatter_add_(1, cells, board.new_ones(cells.shape) if weights is None else weights.float())
+        return count_on_cells(self.side**2, cells, weights)
 
     def _views(self, board: Tensor, cells: Tensor) -> Tensor:
         """`[envs, agents, window]`"""

@@ -10,7 +10,7 @@ from torch import Tensor
 from hetnet_envs.interface import Observation
 from hetnet_envs.support.records import one_hot
 from hetnet_envs.tasks.drawing import Marker, Scene
-from hetnet_envs.tasks.grid import look_up
+from hetnet_envs.tasks.grid import count_on_cells, look_up
 from hetnet_envs.tasks.task import Outcome, Task, vector_space
 from hetnet_envs.tasks.warehouse.floor import HEADINGS, Floor
 from hetnet_envs.tasks.warehouse.options import WarehouseOptions
@@ -112,4 +112,4 @@ class Warehouse(Task[Stock]):
 
     def _board(self, cells: Tensor, values: Tensor) -> Tensor:
         """The values' sum on each cell, and a last cell that stands for all that is off the floor."""
-        return torch.zeros(len(cells), self.floor.size + 1, device=cells.device).scatter_add_(1, cells, values.float())
+        return count_on_cells(self.floor.size + 1, cells, values)
