@@ -12,7 +12,7 @@ VARIANTS = {
     "hetnet": {},
     "hetnet_paper": {"residual": False, "comm_passes": 3, "memory": "lstm"},
     "binary": {"use_binary": True},
-    "binary_ste": {"use_binary": True, "binarizer": "ste"},
+    "binary_ste": {"gated": True, "use_binary": True, "binarizer": "ste"},
     "commnet": {"model": "commnet"},
     "commnet_binary": {"model": "commnet", "use_binary": True},
     "ic3net": {"model": "ic3net"},

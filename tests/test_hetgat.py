@@ -23,8 +23,9 @@ def plain_layer(layer, team, features, links):
                 vector = torch.cat([relation.attention.receiver, relation.attention.sender], 1)
                 scores = torch.stack([leaky_relu((vector * torch.cat([own, m], 1)).sum(1), 0.2) for m in messages])
                 total = total + sum(a[:, None] * m for a, m in zip(scores.softmax(0), messages, strict=True))
-        outputs.append(total.relu())
-    return torch.stack(outputs).flatten(1)
+        gate = layer.gates[c].weight @ features[j] + layer.gates[c].bias if layer.gates else 1
+        outputs.append(total.relu().flatten() * gate)
+    return torch.stack(outputs)
 
 
 def one_layer(team, **settings):
@@ -40,10 +41,11 @@ def run(method, features, links, complete=False, loss=None):
 
 
 @pytest.mark.parametrize("counts", [(1,), (2,), (4,), (2, 1), (1, 1), (3, 1, 2), (8, 7), (34,)])
-@pytest.mark.parametrize("complete", [True, False])
-def test_the_layer_and_its_gradients_equal_a_plain_loop(counts, complete):
+@pytest.mark.parametrize(("complete", "gated"), [(True, False), (False, False), (False, True)])
+def test_the_layer_and_its_gradients_equal_a_plain_loop(counts, complete, gated):
     team, agents, envs = make_team(*counts), sum(counts), 4
-    method = one_layer(team).double()
+    method = one_layer(team, gated=gated).double()
+    assert (method.layers[0].gates is not None) == gated
     features = torch.randn(envs, agents, 5, dtype=torch.float64, requires_grad=True)
     links = ~torch.eye(agents, dtype=torch.bool)[None, None]
     if not complete:

@@ -108,6 +108,7 @@ class ModelSettings(Declared):
     num_heads: int = setting(4, "attention heads of hetnet and of the critic's state node", ge=1, le=64)
     head_size: int | None = setting(None, "features of a head; hid_size / num_heads if unset", ge=1, le=MAX_WIDTH)
     residual: bool = setting(True, "skip around each HetGAT layer; if false, the last averages its heads instead")
+    gated: bool = setting(False, "multiply each HetGAT layer's output by a linear map of the receiver's own features")
     use_binary: bool = setting(False, "send each message as msg_dim bits")
     msg_dim: int = setting(16, "bits in a binary message; size of tarmac's keys", ge=1, le=MAX_WIDTH)
     binarizer: Literal["gumbel", "ste"] = setting("gumbel", "straight-through Gumbel-softmax, or a plain threshold")

@@ -152,7 +152,8 @@ def _require_young(run_dir: Path) -> None:
 
 def _retuned(config: Config, saved: Settings) -> set[str]:
     tuning = config.from_preset.intersection(_FIXED_ON_RESUME) - _PRESETS_SUBJECT
-    return {name for name in tuning if name in saved and saved[name] != getattr(config, name)}
+    # A run from before a setting existed behaves as its default does.
+    return {name for name in tuning if saved.get(name, Config.model_fields[name].default) != getattr(config, name)}
 
 
 def _without(given: Settings, names: Set[str], outcome: str) -> Settings:

@@ -8,6 +8,9 @@ For a receiver j of class c and a sender k of class s:
 
 The sender emits one m for each receiving class. With binary messages it emits one string of bits, which each
 receiver puts in the place of h_k.
+
+`--gated` multiplies h'_j by G_c h_j + b_c, as in ReGLU (Shazeer, 2020). A sum alone can hardly compare what an agent
+hears with what it knows, such as another's cell with its own.
 """
 
 from functools import partial
@@ -51,16 +54,26 @@ class HetNet(Method):
             heard, weights = relation.attention(receiver, messages, None if senders.complete else senders.mask)
             total = total + heard
             attention += [] if weights is None else [weights]
-        return Absorbed(self._activate(features, total, context.round), attention=attention)
+        gate = None if layer.gates is None else layer.gates[c](features)
+        return Absorbed(self._activate(features, total, gate, context.round), attention=attention)
 
-    def _activate(self, features: Tensor, total: Tensor, round: int) -> Tensor:
-        if not self.residual and round == self.rounds - 1:  # the paper's last layer averages its heads
-            return torch.unflatten(total, -1, (-1, self.output_size)).mean(-2)
-        return features + total.relu_() if self.residual and total.shape == features.shape else total.relu_()
+    def _activate(self, features: Tensor, total: Tensor, gate: Tensor | None, round: int) -> Tensor:
+        averages_heads = not self.residual and round == self.rounds - 1  # as the paper's last layer does
+        update = total if averages_heads else total.relu_()
+        update = update if gate is None else update * gate
+        if averages_heads:
+            return torch.unflatten(update, -1, (-1, self.output_size)).mean(-2)
+        return features + update if self.residual and update.shape == features.shape else update
 
 
 def head_size(settings: ModelSettings) -> int:
     return settings.head_size or max(1, settings.hid_size // settings.num_heads)
+
+
+def open_gate(input_size: int, size: int) -> Linear:
+    gate = Linear(input_size, size)
+    nn.init.ones_(gate.bias)
+    return gate
 
 
 class Relation(nn.Module):
@@ -82,12 +95,13 @@ class Relation(nn.Module):
 
 
 class HetGATLayer(nn.Module):
-    """One round's weights: W_c, each class's logits for its bits, and the relations by receiver, then by sender."""
+    """One round's weights: each class's W_c, G_c and logits for its bits, and the relations by receiver and sender."""
 
     def __init__(self, team: Team, input_size: int, settings: ModelSettings) -> None:
         super().__init__()
         heads, size = settings.num_heads, head_size(settings)
         self.own = ByClass(team, lambda _: Linear(input_size, heads * size, bias=False))
+        self.gates = ByClass(team, lambda _: open_gate(input_size, heads * size)) if settings.gated else None
         self.to_bits = ByClass(team, lambda _: Linear(input_size, settings.msg_dim)) if settings.use_binary else None
         sent_size = settings.msg_dim if settings.use_binary else input_size
 
