@@ -1,5 +1,5 @@
 # pcp, learned by QMIX on fresh rollouts, with HetNet's messages.
-config: pcp
+config: pcp_base
 algo: qmix
 total_steps: 3e6
 num_envs: 256

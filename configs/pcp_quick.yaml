@@ -1,5 +1,5 @@
 # Predator-capture in seconds: a smaller network, and one round of messages.
-config: pcp
+config: pcp_base
 total_steps: 9e5
 num_envs: 512
 hid_size: 48

@@ -1,6 +1,4 @@
 # Predator-prey as in the HetNet paper: three perception agents, at vision 0.
 config: pcp
 env_name: predator_prey
-total_steps: 9e6
-worst_ratio: 0.6
-entr: 0.06
+total_steps: 1.8e7

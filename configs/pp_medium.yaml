@@ -5,6 +5,6 @@ nagents: 5
 vision: 1
 max_steps: 40
 total_steps: 7e6
-num_envs: 512
+num_envs: 1024
 comm_passes: 1
-entr: 0.03
+entr: 0.06

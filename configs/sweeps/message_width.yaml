@@ -1,5 +1,5 @@
 # Bits in a binary message, beside real-valued messages and none.
-base: {config: pcp, eval_episodes: 2000, eval_every: 0}
+base: {config: pcp_base, eval_episodes: 2000, eval_every: 0}
 grid:
   use_binary: [true]
   msg_dim: [4, 8, 16, 32, 64]

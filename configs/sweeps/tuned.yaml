@@ -1,5 +1,5 @@
 # Every method on predator-capture, each with the same tuning and the same number of steps.
-base: {config: pcp, total_steps: 2e6, num_envs: 512, epoch_size: 5, eval_episodes: 2000, eval_every: 0, save_every: 50}
+base: {config: pcp_base, total_steps: 2e6, num_envs: 512, epoch_size: 5, eval_episodes: 2000, eval_every: 0, save_every: 50}
 trials:
   - {label: HetNet, model: hetnet}
   - {label: CommNet, model: commnet}
