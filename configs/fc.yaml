@@ -3,8 +3,6 @@ config: pcp_base
 env_name: fire_commander
 vision: 1
 reward_type: 4
-gated: true
-precision: auto
-total_steps: 9e6
-gamma: 0.85  # near 1, this reward pays for letting the fire spread
+total_steps: 7e6
+gamma: 0.7  # near 1, this reward pays for letting the fire spread
 worst_ratio: 0
