@@ -26,7 +26,7 @@ def microseconds(policy: hetnet.Policy, calls: int = 5000) -> float:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for preset in ("pcp", "pcp_binary", "junction_medium"):
+    for preset in ("pcp_base", "pcp_binary", "junction_medium"):
         with tempfile.TemporaryDirectory() as folder:
             once = {"total_steps": 1, "nprocesses": 1, "eval_every": 0, "run_dir": folder}
             policy = hetnet.load_policy(hetnet.fit(hetnet.Config(config=preset, **once)).dir)

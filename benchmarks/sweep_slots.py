@@ -11,7 +11,7 @@ from hetnet.runs.folder import read_metrics
 from hetnet.system.resources import usable_cpus
 
 SWEEP = """
-base: {config: pcp, max_minutes: 0.5, epoch_size: 2, eval_every: 0}
+base: {config: pcp_base, max_minutes: 0.5, epoch_size: 2, eval_every: 0}
 grid: {model: [hetnet, commnet, independent]}
 seeds: [0, 1, 2, 3]
 """

@@ -1,4 +1,4 @@
-# Four two-way roads, at vision 0. It halves its crashes with --curriculum add_rate=0.1:0.05, which is left out here
+# Four two-way roads, at vision 0. It crashes less with --curriculum add_rate=0.1:0.05, which is left out here
 # because it would overrule the flags add_rate_min and add_rate_max.
 config: junction_medium
 difficulty: hard
