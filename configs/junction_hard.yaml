@@ -4,4 +4,5 @@ config: junction_medium
 difficulty: hard
 total_steps: 3.2e6
 num_envs: 64
+gamma: 0.94
 eval_every: 100

@@ -13,7 +13,7 @@ precision: auto
 optimizer: soap
 lrate: 1e-2
 critic_state: true
-gamma: 0.94  # a higher one delivers more cars, and crashes more
+gamma: 0.93  # a higher one delivers more cars, and crashes more
 gae_lambda: 0.7
 entr: 0.25
 eval_every: 50
