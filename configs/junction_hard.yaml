@@ -1,7 +1,7 @@
-# Four two-way roads, at vision 0. It crashes less with --curriculum add_rate=0.1:0.05, which is left out here
-# because it would overrule the flags add_rate_min and add_rate_max.
+# Four two-way roads, at vision 0.
 config: junction_medium
 difficulty: hard
+curriculum: {add_rate: "0.1:0.05"}  # at the task's own rate, cars meet too seldom to learn from
 total_steps: 3.2e6
 num_envs: 64
 gamma: 0.94

@@ -103,6 +103,36 @@ def test_the_junctions_rate_follows_a_curriculum():
     assert [line["cars_delivered"] for line in run.metrics] == [0] * 3 and run.metrics[-1]["eval"]["cars_delivered"] > 1
 
 
+@pytest.mark.parametrize(
+    ("later", "kept"),
+    [
+        ({"add_rate_max": 0.03}, False),
+        ({"add_rate_min": 0.01, "curr_end": 50}, False),
+        ({"difficulty": "medium"}, False),
+        ({"env_name": "predator_prey"}, False),
+        ({"env_name": "games:Windy"}, False),
+        ({"difficulty": "hard", "vision": 1}, True),
+    ],
+)
+def test_a_presets_curriculum_yields_to_later_options_that_set_the_rate(later, kept):
+    preset = hetnet.Config(config="junction_hard")
+    assert preset.reset_options(1, {}) == {"add_rate": pytest.approx(preset.all_env_args()["add_rate_max"])}
+    for config in (hetnet.Config(config="junction_hard", **later), preset.replace(**later)):
+        assert config.curriculum == (preset.curriculum if kept else {})
+
+
+def test_a_curriculum_stays_beside_a_rate_and_under_a_first_difficulty():
+    stated = hetnet.Config(env_name="traffic_junction", add_rate_max=0.2, curriculum={"add_rate": 0.4})
+    assert stated.curriculum == stated.replace(difficulty="medium").curriculum == {"add_rate": 0.4}
+
+
+def test_an_evaluations_rate_wins_over_the_runs_curriculum():
+    run = hetnet.fit(env="traffic_junction", curriculum={"add_rate": 0.9}, total_steps=64, **TINY)
+    policy = hetnet.load_policy(run.dir)
+    assert hetnet.evaluate_policy(policy, 8)["cars_delivered"] > 1
+    assert hetnet.evaluate_policy(policy, 8, add_rate_max=0)["cars_delivered"] == 0
+
+
 def test_a_value_that_the_junction_refuses_costs_no_run():
     class Overshoot(hetnet.Callback):
         def on_epoch(self, run, line):

@@ -17,7 +17,7 @@ from hetnet.learning.tally import EpisodeTally, results, step_traffic
 from hetnet.playing.players import given_scripts
 from hetnet.policies.actor import Actor, Decision
 from hetnet.policies.channel.links import PAIR_BYTES
-from hetnet.settings.config import Config, read_layer
+from hetnet.settings.config import Config, read_layer, still_decides
 from hetnet.settings.groups import ChannelSettings, PlaySettings
 from hetnet.settings.scenario import curriculum_at
 from hetnet.system.errors import BadInputError
@@ -91,6 +91,8 @@ def open_evaluation(
     if "opponents" in changes:
         lineup = lineup._replace(scripts=given_scripts(changes["opponents"]))
     trained = {**policy._options, **curriculum_at(policy.config.curriculum, 1)}
+    if config.env_name == policy.config.env_name:  # another name may well be a wrapper, which needs the same options
+        trained = still_decides(trained, policy.config.saved(), config.saved())
     options = trained | curriculum_at(config.curriculum, 1)
     if trained and (unknown := [name for name in options if name not in trained]):
         logging.getLogger("hetnet").warning(

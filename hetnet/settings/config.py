@@ -192,7 +192,20 @@ def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
             inherited = _still_apply(inherited, str(earlier[owner]), str(merged[owner]))
         if options in merged:
             merged[options] = {**inherited, **later.get(options, {})}
+    if "curriculum" in earlier and "curriculum" not in later:
+        merged["curriculum"] = still_decides(earlier["curriculum"], earlier, merged)
     return merged
+
+
+def still_decides(curriculum: Mapping[str, Any], earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
+    """A built-in task's curriculum yields to another environment, and to later options that set the same thing."""
+    task = TASK_OPTIONS.get(str(earlier.get("env_name")))
+    if task is None:
+        return dict(curriculum)
+    if later["env_name"] != earlier["env_name"]:
+        return {}
+    overruled = task.overruled(earlier.get("env_args", {}), later.get("env_args", {}))
+    return {name: value for name, value in curriculum.items() if name not in overruled}
 
 
 def _still_apply(options: Settings, old: str, new: str) -> Settings:

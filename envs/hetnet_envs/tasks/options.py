@@ -1,12 +1,18 @@
 """The base of the built-in tasks' options. Nothing here loads torch."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from hetnet_envs.support.declared import Declared
 
 
 class TaskOptions(Declared):
     headline: ClassVar[str | None] = None  # the figure by which the field reports the task
+
+    @classmethod
+    def overruled(cls, earlier: Mapping[str, Any], later: Mapping[str, Any]) -> set[str]:
+        """The names in a curriculum that came with the `earlier` options, which the `later` ones decide anew."""
+        return set()
 
     def table_bytes(self) -> int:
         """What the task needs for its look-up tables, however many copies it has."""

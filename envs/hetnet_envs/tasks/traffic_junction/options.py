@@ -1,5 +1,6 @@
 """The options of `traffic_junction`."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -24,6 +25,13 @@ class TrafficJunctionOptions(TaskOptions):
     add_rate_max: float = Field(0.3, ge=0, le=1, description="that chance from curr_end on, and in evaluation")
     curr_start: int = Field(0, ge=0, description="epoch at which the rate starts to rise")
     curr_end: int = Field(0, ge=0, description="epoch at which the rate reaches add_rate_max")
+
+    @classmethod
+    def overruled(cls, earlier: Mapping[str, Any], later: Mapping[str, Any]) -> set[str]:
+        changed = {name for name, value in later.items() if earlier.get(name) != value}
+        other_roads = "difficulty" in changed and "difficulty" in earlier
+        other_rate = changed & {"add_rate_min", "add_rate_max", "curr_start", "curr_end"}
+        return {"add_rate"} if other_roads or other_rate else set()
 
     def table_bytes(self) -> int:
         return view_table_bytes(self.dim + 1, self.vision)
