@@ -1,8 +1,9 @@
 # Fire commander at vision 1, on the reward of the HetNet paper's supplement.
-config: pcp_base
-env_name: fire_commander
-vision: 1
-reward_type: 4
-total_steps: 7e6
-gamma: 0.7  # near 1, this reward pays for letting the fire spread
-worst_ratio: 0
+config: fc_base
+gated: true
+precision: auto
+total_steps: 2e7
+num_envs: 2048
+gamma: 0.85
+step_cost: 5  # the reward pays for each cell that is put out, however late
+entr: 0.12

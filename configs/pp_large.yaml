@@ -3,10 +3,9 @@ config: pp_medium
 dim: 20
 nagents: 10
 max_steps: 80
-gated: false
-total_steps: 3e6
-num_envs: 256
-worst_ratio: 0  # at first, all ten arrive too seldom for the lowest reward to teach much
-entr: 0.03
-entr_final: 0.01  # a team with no chance left in its moves misses the same cells on every round
+total_steps: 7e6
+num_envs: 512
+gamma: 0.97
+entr: 0.04
+entr_final: 0.01
 eval_every: 100

@@ -173,14 +173,15 @@ def test_a_new_critics_outputs_do_not_reach_the_first_targets():
     torch.testing.assert_close(*targets)
 
 
-def test_each_bit_costs_its_sender_in_learning_but_not_in_the_logs():
+@pytest.mark.parametrize(("name", "counts"), [("comm_cost", [1024.0, 1024, 512]), ("step_cost", [1.0, 1, 1])])
+def test_each_bit_or_step_costs_its_agent_in_learning_but_not_in_the_logs(name, counts):
     figures = []
     for cost in (0, 0.001):
         torch.manual_seed(0)
-        batch, stat = hetnet.Trainer(hetnet.Config(**TINY, gamma=0, max_steps=2, comm_cost=cost)).run_batch(0)
+        batch, stat = hetnet.Trainer(hetnet.Config(**TINY, gamma=0, max_steps=2, **{name: cost})).run_batch(0)
         figures.append((batch.returns, stat["team_return"]))
     (free, logged), (charged, logged_with_cost) = figures
-    torch.testing.assert_close(free - charged, 0.001 * torch.tensor([1024.0, 1024, 512]).expand_as(free))
+    torch.testing.assert_close(free - charged, 0.001 * torch.tensor(counts).expand_as(free))
     assert logged == logged_with_cost < 0
 
 

@@ -27,7 +27,7 @@ OTHERS = [
     {"algo": "a2c", "critic_state": True},
     {"minibatches": 2, "comm_range": 2, "lossy_comm": True, "critic": "separate", "normalize_observations": True},
     {"gamma": 1, "critic": "per_class", "worst_ratio": 0.3},
-    {"algo": "a2c", "critic": "per_agent", "comm_cost": 0.01, "activation": "tanh"},
+    {"algo": "a2c", "critic": "per_agent", "comm_cost": 0.01, "step_cost": 0.1, "activation": "tanh"},
     {"critic": "centralized", "comm_range": 1},
     {"comm_delay": "1:2", "comm_drop": 0.3, "comm_burst": 2},
     {"algo": "a2c", "comm_delay": "0:1", "comm_drop": 0.2},

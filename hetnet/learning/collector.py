@@ -81,6 +81,8 @@ class Collector:
             reward, neighbors = transition.reward, decision.inputs.observation.neighbors
             if settings.split_rewards and neighbors is not None:
                 reward = split_rewards(reward[None], neighbors, self.env.team)[0]
+            if settings.step_cost:
+                reward = reward - settings.step_cost
             if settings.comm_cost:
                 reward = reward - settings.comm_cost * account.traffic.bits
             outcome = [now[None] for now in (elapsed, reward, transition.terminated, transition.truncated)]

@@ -225,6 +225,7 @@ class LearningSettings(Declared):
     mean_ratio: float = setting(0.0, "0 learns from each agent's own reward, 1 from the team's mean", ge=0, le=1)
     worst_ratio: float = setting(0.0, "0 learns from that reward, 1 from the team's lowest at each step", ge=0, le=1)
     split_rewards: bool = setting(False, "like neighbours that are rewarded at the same step learn from a share each")
+    step_cost: float = setting(0.0, "taken from the reward that an agent learns from, at each step", ge=0)
     comm_cost: float = setting(0.0, "taken from the reward that an agent learns from, for each bit it sends", ge=0)
     clip_ratio: float = setting(0.2, "PPO's clipping range", gt=0)
     ppo_epochs: int = setting(1, "passes over a batch, of PPO and of Q-learning without replay", ge=1, le=100)
