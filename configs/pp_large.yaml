@@ -3,9 +3,11 @@ config: pp_medium
 dim: 20
 nagents: 10
 max_steps: 80
-total_steps: 7e6
-num_envs: 512
-gamma: 0.97
+total_steps: 9e6
+num_envs: 768
+gamma: 0.96
+worst_ratio: 0.9
+worst_warmup: 0.5  # at first, all ten arrive too seldom for the lowest reward to teach much
 entr: 0.04
 entr_final: 0.01
 eval_every: 100

@@ -54,6 +54,17 @@ def test_the_worst_reward_is_that_of_an_agent_that_acted():
     assert mixed[0, :2].tolist() == [(1.5 + 1) / 2, (4.5 + 1) / 2] and mixed.isfinite().all()
 
 
+@pytest.mark.parametrize(("progress", "ratio"), [(0, 0), (0.1, 0.2), (0.9, 0.8)])
+def test_the_worst_ratio_rises_over_its_warmup(progress, ratio):
+    returns = []
+    for settings in ({"worst_ratio": ratio}, {"worst_ratio": 0.8, "worst_warmup": 0.4}):
+        torch.manual_seed(0)
+        trainer = hetnet.Trainer(hetnet.Config(**TINY, **settings, gamma=0, dim=2))
+        trainer.actor.progress = progress
+        returns.append(trainer.run_batch(0)[0].returns)
+    torch.testing.assert_close(*returns)
+
+
 def test_a_team_that_learns_from_its_worst_reward_is_paid_only_once_all_have_finished():
     sizes = {"num_envs": 64, "rollout_steps": 20, "dim": 2}
     trainer = hetnet.Trainer(hetnet.Config(**TINY | sizes, env_name="predator_prey", worst_ratio=1, gamma=0))

@@ -26,7 +26,7 @@ SMALL = TINY | {"optimizer": "sgd", "lrate": 0.05, "total_steps": 200, "entr_fin
 OTHERS = [
     {"algo": "a2c", "critic_state": True},
     {"minibatches": 2, "comm_range": 2, "lossy_comm": True, "critic": "separate", "normalize_observations": True},
-    {"gamma": 1, "critic": "per_class", "worst_ratio": 0.3},
+    {"gamma": 1, "critic": "per_class", "worst_ratio": 0.3, "worst_warmup": 0.5},
     {"algo": "a2c", "critic": "per_agent", "comm_cost": 0.01, "step_cost": 0.1, "activation": "tanh"},
     {"critic": "centralized", "comm_range": 1},
     {"comm_delay": "1:2", "comm_drop": 0.3, "comm_burst": 2},

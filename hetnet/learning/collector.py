@@ -62,6 +62,11 @@ class Collector:
         self.task = env if isinstance(env, Task) and is_recordable(env) else None
         actor.rules.checks_positions = self.task is None
         env.wants_infos = wanted_infos(env, settings.info_metrics)
+        self.worst_ratio = torch.zeros((), device=device)  # a recording reads it
+
+    def before_rollout(self) -> None:
+        if self.settings.worst_warmup:
+            self.worst_ratio.fill_(self.settings.worst_ratio * min(1, self.actor.progress / self.settings.worst_warmup))
 
     def reset(self, seed: int) -> None:
         self.observation = self.env.reset(seed)
@@ -96,7 +101,8 @@ class Collector:
         self.memory = map_tensors(lambda part: part.detach().nan_to_num(0, 0, 0), self.memory)
         inputs, outputs, samples, (elapsed, reward, terminated, truncated) = concatenate(records)
         active = torch.ones_like(reward) if inputs.observation.active is None else inputs.observation.active.float()
-        mix = partial(mix_rewards, mean_ratio=settings.mean_ratio, worst_ratio=settings.worst_ratio)
+        worst_ratio = self.worst_ratio if settings.worst_warmup else settings.worst_ratio
+        mix = partial(mix_rewards, mean_ratio=settings.mean_ratio, worst_ratio=worst_ratio)
         reward = within_sides(mix, reward, active, self.env.team.side_numbers)
         most_cuts = math.ceil(steps / self.task.max_steps) if self.task else None
         if settings.ends_at_time_limit:

@@ -171,6 +171,7 @@ class Trainer(Learner):
 
     def _before_rollout(self, epoch: int) -> None:
         self.algorithm.before_rollout()
+        self.collector.before_rollout()
         self.env.set_epoch(epoch)
         if self.reset_options:
             self.env.set_options(self.reset_options)

@@ -224,6 +224,7 @@ class LearningSettings(Declared):
     value_coeff: float = setting(0.5, "weight of the value loss", ge=0)
     mean_ratio: float = setting(0.0, "0 learns from each agent's own reward, 1 from the team's mean", ge=0, le=1)
     worst_ratio: float = setting(0.0, "0 learns from that reward, 1 from the team's lowest at each step", ge=0, le=1)
+    worst_warmup: float = setting(0.0, "the share of the run over which worst_ratio rises from 0", ge=0, le=1)
     split_rewards: bool = setting(False, "like neighbours that are rewarded at the same step learn from a share each")
     step_cost: float = setting(0.0, "taken from the reward that an agent learns from, at each step", ge=0)
     comm_cost: float = setting(0.0, "taken from the reward that an agent learns from, for each bit it sends", ge=0)
