@@ -3,6 +3,5 @@ config: junction_medium
 difficulty: hard
 curriculum: {add_rate: "0.1:0.05"}  # at the task's own rate, cars meet too seldom to learn from
 total_steps: 7e6
-num_envs: 128
-gamma: 0.94
+gamma: 0.95
 eval_every: 100

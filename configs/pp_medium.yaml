@@ -4,7 +4,6 @@ dim: 10
 nagents: 5
 vision: 1
 max_steps: 40
-total_steps: 7e6
-num_envs: 1024
+total_steps: 3e7
 comm_passes: 1
-entr: 0.06
+worst_warmup: 0.1
