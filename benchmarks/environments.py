@@ -45,7 +45,7 @@ def mpe2_share(critic_state: bool) -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for preset in ("pcp_base", "fc", "junction_easy", "junction_medium", "junction_hard"):
+    for preset in ("pcp_base", "fc_base", "junction_easy", "junction_medium", "junction_hard"):
         measures = {"alone": partial(built_in_speed, preset), "training": partial(training_speed, 1, config=preset)}
         alone, trained = alternate(measures).values()
         print(f"{preset}: {alone:,.0f} steps/s alone, {trained:,.0f} in training, {alone / trained:.0f} times")

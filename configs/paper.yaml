@@ -8,8 +8,10 @@ num_heads: 4
 head_size: 16
 residual: false
 critic: per_class
-total_steps: 5e6
-lrate: 2e-3
+precision: auto
+total_steps: 6e6
+optimizer: soap
+lrate: 5e-3
 gae_lambda: 0.95
 entr: 0.06
 entr_final: 0
