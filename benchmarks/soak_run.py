@@ -54,7 +54,7 @@ class Simulator(gymnasium.Env):
     def misbehave(self, *ways: str) -> None:
         frame, role = sys._getframe(), self.role
         while frame := frame.f_back:
-            role = "evaluation" if frame.f_code.co_name == "evaluate_policy" else role
+            role = "evaluation" if frame.f_code.co_name == "_evaluate" else role
         for way in ways:
             if role and ordered(f"{role} {way}"):
                 if way == "exits":
