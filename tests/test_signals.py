@@ -105,4 +105,5 @@ def test_a_script_needs_neither_a_main_guard_nor_quit():
 @pytest.mark.slow
 def test_short_soak():
     faults = ["worker killed", "simulator raises", "evaluation raises", "master killed", "disk full"]
-    assert soak(Path(), exact=False, faults=faults).total() == 5 and read_metrics(Path("run"))[-1]["worker_restarts"] > 0
+    assert soak(Path(), exact=False, faults=faults).total() == 5
+    assert read_metrics(Path("run"))[-1]["worker_restarts"] > 0
