@@ -28,7 +28,7 @@ OTHERS = [
     {"minibatches": 2, "comm_range": 2, "lossy_comm": True, "critic": "separate", "normalize_observations": True},
     {"gamma": 1, "critic": "per_class", "worst_ratio": 0.3, "worst_warmup": 0.5},
     {"algo": "a2c", "critic": "per_agent", "comm_cost": 0.01, "step_cost": 0.1, "activation": "tanh"},
-    {"critic": "centralized", "comm_range": 1},
+    {"critic": "centralized", "comm_range": 1, "worst_ratio": 0.3},
     {"comm_delay": "1:2", "comm_drop": 0.3, "comm_burst": 2},
     {"algo": "a2c", "comm_delay": "0:1", "comm_drop": 0.2},
 ]
