@@ -1,0 +1,15 @@
+nprocesses: 1
+env_name: own_code:Signs
+model: independent
+num_envs: 4
+rollout_steps: 4
+hid_size: 4
+num_heads: 2
+total_steps: 32
+eval_episodes: 4
+video_frames: 0
+memory: none
+comm_passes: 1
+lrate: 0.003
+seed: 0
+device: cpu
