@@ -32,7 +32,7 @@ def test_each_value_lands_in_its_own_copy_and_agent():
     features, masks = (
         [row for own in part for row in own.unbind(1)] for part in (packed.features, packed.action_masks)
     )
-    for copy, (observations, infos, new_lives, _, state) in enumerate(observed_copies):
+    for copy, (observations, infos, new_lives, _, state, _) in enumerate(observed_copies):
         assert packed.state[copy].tolist() == ([0] * 6 if state is None else state.ravel().tolist())
         for index, agent in enumerate(TEAM.agents):
             assert packed.active[copy, index] == (agent in observations)

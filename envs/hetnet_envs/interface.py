@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hetnet_envs.support.errors import BadInputError
+from hetnet_envs.support.errors import BadInputError, EnvironmentFault
 from hetnet_envs.team import Team
 
 COORDINATES = 3  # the most that a position has
@@ -49,6 +49,19 @@ class Transition(NamedTuple):
     arrival_reward: Tensor | None = None  # [envs, agents], to lives that have not acted yet: logged, not learned from
     # The step's figures, each [envs, agents] or [envs], with NaN where there is none. An unwanted one may be None.
     infos: Mapping[str, Tensor | None] | None = None
+
+
+def require_new_lives(transition: Transition) -> None:
+    """Without that flag, an agent would carry its memory into the next episode."""
+    observation = transition.observation
+    begins = transition.done[:, None] | transition.terminated | transition.truncated
+    if observation.active is not None:
+        begins = begins & observation.active
+    if (begins & ~observation.new_life).any():
+        raise EnvironmentFault(
+            "new_life is false for an agent whose episode has just restarted; set it in the observation that step "
+            "returns, as in new_life=done[:, None].expand(-1, agents)"
+        )
 
 
 class TeamEnv(ABC):

@@ -20,6 +20,7 @@ from pettingzoo.utils.conversions import aec_to_parallel
 
 from hetnet_envs.adapters.gymnasium_team import GymnasiumTeam, is_team
 from hetnet_envs.adapters.opened_copies import OpenedCopies
+from hetnet_envs.adapters.other_interfaces import rllib, unknown_interface
 from hetnet_envs.adapters.pettingzoo_copies import PettingZooCopies, find_team
 from hetnet_envs.adapters.vmas_batch import VmasBatch
 from hetnet_envs.interface import TeamEnv
@@ -73,10 +74,11 @@ def make(
     reset_options: Mapping[str, Any] | None = None,
     max_set_size: int = DEFAULT_LIMIT,
     threaded: bool = False,
+    agent_order: Sequence[str] = (),
 ) -> TeamEnv:
     """`num_envs` copies of whatever `env` names or makes. Without `trust_code`, a name imports no module of its own.
 
-    The last three are for PettingZoo and Gymnasium environments. `reset_options` go to the resets that probe one.
+    The last four are for PettingZoo and Gymnasium environments. `reset_options` go to the resets that probe one.
     """
     device, options = torch.device(device), dict(options or {})
     name, source = env if isinstance(env, str) else import_path(env), load(env, trust_code)
@@ -104,7 +106,7 @@ def make(
             return first
         adapt = opened.call(0, partial(_adapter, name, first, reset_options or {}))
         copies = [opened.call(0, partial(adapt, first))]
-        team = opened.call(0, partial(find_team, copies[0], classes, max_set_size, reset_options or {}))
+        team = opened.call(0, partial(find_team, copies[0], classes, max_set_size, reset_options or {}, agent_order))
         copies += [opened.call(index, partial(adapt, opened.open(build))) for index in range(1, num_envs)]
         return PettingZooCopies(team, copies, opened, device)
     except BaseException:
@@ -157,23 +159,32 @@ def _build(name: str, factory: Factory, options: Mapping[str, Any]) -> Any:
 
 def _adapter(name: str, env: Any, reset_options: Mapping[str, Any]) -> Callable[[Any], Any]:
     """What turns environments like `env` into PettingZoo parallel ones."""
+    if any(base.__name__ == "MultiAgentEnv" for base in type(env).__mro__) and not _is_parallel(env):
+        raise rllib(f"{type(env).__name__} is one")
     # A class may inherit from both libraries. PettingZoo's spaces are methods, which take an agent.
     if isinstance(env, gymnasium.Env) and isinstance(getattr(env, "action_space", None), gymnasium.Space):
         return partial(GymnasiumTeam, team=is_team(env, reset_options))
-    if isinstance(env, gymnasium.Wrapper) and isinstance(env.unwrapped, pettingzoo.ParallelEnv):
+    if isinstance(env, gymnasium.Wrapper) and _is_parallel(env.unwrapped):
         return attrgetter("unwrapped")
     if isinstance(env, pettingzoo.AECEnv):
         if not env.metadata.get("is_parallelizable"):
             raise _turn_based(name)
         return partial(aec_to_parallel)
-    if isinstance(env, pettingzoo.ParallelEnv):
+    if _is_parallel(env):
         return lambda same: same
     if isinstance(env, gymnasium.Env):
-        raise BadInputError(f"{name} made a {type(env).__name__} with no Gymnasium space as its action_space")
-    raise BadInputError(
-        f"{name} made a {type(env).__name__}, not a pettingzoo.ParallelEnv, gymnasium.Env, VMAS scenario or "
-        "hetnet_envs.TeamEnv"
-    )
+        raise BadInputError(
+            f"{name} made a {type(env).__name__} with no Gymnasium space as its action_space; a team that is given in "
+            "dictionaries, as in RLlib's MultiAgentEnv, must be wrapped in a pettingzoo.ParallelEnv"
+        )
+    raise _turn_based(name) if hasattr(env, "agent_iter") else unknown_interface(name, env)
+
+
+def _is_parallel(env: Any) -> bool:
+    """Some packages, such as POGEMA, follow the interface without inheriting from it."""
+    methods = (getattr(env, name, None) for name in ("reset", "step", "observation_space", "action_space"))
+    follows = all(map(callable, methods)) and hasattr(env, "possible_agents") and not hasattr(env, "agent_iter")
+    return isinstance(env, pettingzoo.ParallelEnv) or follows
 
 
 def _turn_based(name: str) -> BadInputError:

@@ -1,8 +1,10 @@
 """Gymnasium spaces: which are supported, how they lie in a flat tensor, and how they are saved."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,50 @@ def leaves(space: Space) -> Iterator[Space]:
             yield from leaves(part)
     else:
         yield space
+
+
+def plain_key(key: Any) -> Any:
+    """A Dict's key as a file holds it. A member of an Enum becomes its name, unless it is a number or text itself."""
+    if isinstance(key, Enum):
+        return key.value if isinstance(key, int | str) else key.name
+    return key.item() if isinstance(key, np.generic) else key
+
+
+def by_plain_key(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {plain_key(key): value for key, value in mapping.items()}
+
+
+def under_key(key: Any, values: Sequence[Any]) -> list[Any]:
+    """What each dictionary holds there, whether or not either side has been through a file."""
+    try:
+        return list(map(itemgetter(key), values))
+    except KeyError:
+        return [by_plain_key(value)[plain_key(key)] for value in values]
+
+
+class DictAction(dict[Any, Any]):
+    """A loaded policy knows an Enum's members only by name, and the environment asks by member."""
+
+    def __missing__(self, key: Any) -> Any:
+        if isinstance(key, Enum) and key.name in self:
+            return self[key.name]
+        raise KeyError(key)
+
+
+def without_text(space: Space, path: str = "") -> tuple[Space, list[str]]:
+    """The space less the keys of its Dicts that hold text, such as MiniGrid's mission, and those keys."""
+    if not isinstance(space, spaces.Dict):
+        return space, []
+    kept, left_out = [], []
+    for key, part in space.items():
+        name = f"{path}{plain_key(key)}"
+        if isinstance(part, spaces.Text) or (part.dtype is not None and part.dtype.kind == "U"):
+            left_out.append(name)
+        else:
+            numbers, inner = without_text(part, f"{name}.")
+            kept.append((key, numbers))
+            left_out += inner
+    return (spaces.Dict(kept), left_out) if kept and left_out else (space, [])
 
 
 def require_supported(space: Space, what: str, may_hold_sets: bool = False) -> None:
@@ -117,7 +163,7 @@ class ActionLayout:
 
 def _parts_of(space: Space, value: Any) -> list[tuple[Space, Any]]:
     if isinstance(space, spaces.Dict):
-        return [pair for key, part in space.items() for pair in _parts_of(part, value[key])]
+        return [pair for key, part in space.items() for pair in _parts_of(part, *under_key(key, [value]))]
     if isinstance(space, spaces.Tuple):
         return [pair for part, item in zip(space, value, strict=True) for pair in _parts_of(part, item)]
     return [(space, value)]
@@ -131,9 +177,9 @@ def _build_actions(space: Space, count: int, indices: Iterator[Any], numbers: It
         parts = space.values() if isinstance(space, spaces.Dict) else space
         by_part = [_build_actions(part, count, indices, numbers) for part in parts]
         by_agent = zip(*by_part, strict=True) if by_part else [()] * count
-        return (
-            [dict(zip(space, it, strict=True)) for it in by_agent] if isinstance(space, spaces.Dict) else list(by_agent)
-        )
+        if isinstance(space, spaces.Tuple):
+            return list(by_agent)
+        return [DictAction(zip(space, values, strict=True)) for values in by_agent]
     shape = space.shape or ()
     source = numbers if isinstance(space, spaces.Box) else indices
     values = np.array(list(islice(source, math.prod(shape)))).T.reshape(count, *shape)
@@ -151,11 +197,13 @@ def _mask_parts(space: Space, mask: Any) -> list[NDArray[np.bool_]]:
     if mask is None or isinstance(space, spaces.Box):
         return [np.ones(sum(sum(choices_of(leaf)) for leaf in leaves(space)), bool)]
     if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
-        return [flags for key, part in space.items() for flags in _mask_parts(part, mask.get(key))]
+        given = by_plain_key(mask)
+        return [flags for key, part in space.items() for flags in _mask_parts(part, given.get(plain_key(key)))]
     if isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
         return [flags for part, given in zip(space, mask, strict=True) for flags in _mask_parts(part, given)]
     if isinstance(space, spaces.MultiBinary) and np.size(mask) == spaces.flatdim(space):
-        forced = np.ravel(mask)  # Gymnasium: 0 and 1 force that value, 2 leaves the choice free
+        # Gymnasium: 0 and 1 force that value, 2 leaves the choice free. Truth values say which may be on.
+        forced = np.ravel(mask) * (2 if np.asarray(mask).dtype == bool else 1)
         return [np.stack([forced != 1, forced != 0], axis=-1).ravel()]
     if isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
         return [flags for part in mask for flags in _mask_parts(spaces.Discrete(len(part)), part)]
@@ -165,7 +213,7 @@ def _mask_parts(space: Space, mask: Any) -> list[NDArray[np.bool_]]:
 def space_to_data(space: Space) -> dict[str, Any]:
     """The space as lists, strings and numbers."""
     if isinstance(space, spaces.Dict):
-        return {"type": "Dict", "spaces": [[key, space_to_data(part)] for key, part in space.items()]}
+        return {"type": "Dict", "spaces": [[plain_key(key), space_to_data(part)] for key, part in space.items()]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [space_to_data(part) for part in space]}
     if isinstance(space, BoundedSequence):

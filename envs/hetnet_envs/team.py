@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import accumulate, count
-from typing import Any
+from typing import Any, Literal
 
 from hetnet_envs.spaces import Space, require_supported, space_from_data, space_to_data
 from hetnet_envs.support.errors import BadInputError
@@ -22,6 +22,8 @@ class AgentClass:
     observation_space: Space
     action_space: Space
     split_from: str | None = None  # the class that it was part of, before each agent got its own weights
+    # Where its action masks come from: with the infos, or apart from them, so that the policy's caller adds them.
+    masks: Literal["infos", "apart"] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "agents", tuple(self.agents))
@@ -109,6 +111,7 @@ class Team:
                 "observation_space": space_to_data(kind.observation_space),
                 "action_space": space_to_data(kind.action_space),
                 "split_from": kind.split_from,
+                "masks": kind.masks,
             }
             for kind in self.classes
         ]
@@ -125,6 +128,7 @@ class Team:
                 space_from_data(kind["observation_space"]),
                 space_from_data(kind["action_space"]),
                 kind.get("split_from"),
+                kind.get("masks"),
             )
             for kind in data["classes"]
         ]

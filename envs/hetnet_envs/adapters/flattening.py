@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from hetnet_envs.sets import BoundedSequence
-from hetnet_envs.spaces import Space, choices_of, is_wide
+from hetnet_envs.spaces import Space, choices_of, is_wide, under_key
 
 _LARGEST = np.finfo(np.float32).max
 
@@ -18,7 +17,7 @@ _LARGEST = np.finfo(np.float32).max
 def flatten(space: Space, values: Sequence[Any]) -> NDArray[Any]:
     """A row of `gymnasium.spaces.flatten` for each value."""
     if isinstance(space, spaces.Dict):
-        return np.hstack([flatten(part, list(map(itemgetter(key), values))) for key, part in space.items()])
+        return np.hstack([flatten(part, under_key(key, values)) for key, part in space.items()])
     if isinstance(space, spaces.Tuple):
         return np.hstack([flatten(part, column) for part, *column in zip(space, *values, strict=True)])
     if isinstance(space, BoundedSequence):
@@ -44,7 +43,7 @@ def _padded(space: BoundedSequence, sets: list[list[Any]]) -> NDArray[Any]:
 
 
 def _one_hot(
-    space: spaces.Discrete[Any] | spaces.MultiDiscrete[Any], rows: NDArray[Any], values: Sequence[Any]
+    space: "spaces.Discrete[Any] | spaces.MultiDiscrete[Any]", rows: NDArray[Any], values: Sequence[Any]
 ) -> NDArray[Any]:
     sizes, indices = np.array(choices_of(space)), np.trunc(rows.astype(float)) - np.ravel(space.start)
     if not (fits := ((indices >= 0) & (indices < sizes)).all(1)).all():

@@ -1,6 +1,9 @@
 """A Gymnasium environment as a PettingZoo one: a team of one, or a team by the Tuple convention."""
 
+import logging
 from collections.abc import Mapping, Sized
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,6 +11,7 @@ from gymnasium import spaces
 
 from hetnet_envs.adapters.infos import COMMON
 from hetnet_envs.adapters.mask_methods import mask_reader, with_masks
+from hetnet_envs.adapters.other_interfaces import has_info, naming_old_gym, old_gym, rllib
 from hetnet_envs.adapters.pettingzoo_copy import reset_with
 from hetnet_envs.spaces import ActionLayout, Space
 from hetnet_envs.support.errors import EnvironmentFault
@@ -23,7 +27,18 @@ def is_team(env: Any, options: Mapping[str, Any]) -> bool:
         return False
     trial = GymnasiumTeam(env, team=True)
     reset_with(trial, 0, options)
-    return bool(np.shape(env.step(tuple(map(trial.idle_action, trial.agents)))[1]) == (len(acted),))
+    with naming_old_gym():
+        reward = env.step(tuple(map(trial.idle_action, trial.agents)))[1]
+    return bool(np.shape(reward) == (len(acted),))
+
+
+@cache
+def _warn_of_late_rewards() -> None:
+    """Its list must hold a number for every agent, so there is no telling a prize from a filler."""
+    logging.getLogger("hetnet").warning(
+        "warning: a Gymnasium team's rewards for agents that have ended are left out; if they are meant, end those "
+        "agents only with the episode, or use a pettingzoo.ParallelEnv"
+    )
 
 
 class GymnasiumTeam:
@@ -37,6 +52,7 @@ class GymnasiumTeam:
         self.observation_spaces: dict[str, Space] = self._by_agent(env.observation_space)
         self.action_spaces: dict[str, Space] = self._by_agent(env.action_space)
         self._read_masks = mask_reader(env, range(len(self.possible_agents)), self._space_at)
+        self.has_mask_method, self._masks, self._has_stepped = bool(self._read_masks), ByAgent(), False
 
     @property
     def unwrapped(self) -> "GymnasiumTeam":
@@ -74,9 +90,12 @@ class GymnasiumTeam:
             if given is not None and for_each:
                 for agent, value in self._by_agent(info[key]).items():
                     infos[agent][key] = value
-        if self._read_masks and self.agents:
-            masks = self._read_masks(range(len(infos)))
-            infos = with_masks(infos, {self.possible_agents[index]: mask for index, mask in masks.items()})
+        if self._read_masks:
+            # A final observation needs its mask too, but the method may fail once the episode is over.
+            with suppress(*() if self.agents else (Exception,)):
+                masks = self._read_masks(range(len(infos)))
+                self._masks = {self.possible_agents[index]: mask for index, mask in masks.items()}
+            infos = with_masks(infos, self._masks)
         self._observations, self._infos = self._by_agent(observation), infos | {COMMON: common}
 
     def observation_space(self, agent: str) -> Space:
@@ -93,13 +112,19 @@ class GymnasiumTeam:
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
         self.agents = list(self.possible_agents)
-        self._note(*self.env.reset(seed=seed, options=options))
+        with naming_old_gym():
+            result = self.env.reset(seed=seed, **{"options": options} if options else {})
+        if not has_info(result):
+            raise old_gym("its reset returns no info")
+        if isinstance(result[0], Mapping) and not isinstance(self.env.observation_space, spaces.Dict):
+            raise rllib(f"its observation is a dictionary of {', '.join(map(str, result[0]))}, and its space is not")
+        self._note(result[0], result[1] or {})
         return self._observations, self._infos
 
     def step(self, actions: Mapping[str, Any]) -> tuple[ByAgent, ...]:
         acted = self.agents
         joint = tuple(actions[agent] if agent in acted else self.idle_action(agent) for agent in self.possible_agents)
-        observation, reward, terminated, truncated, info = self.env.step(joint if self.team else joint[0])
+        observation, reward, terminated, truncated, info = self._step(joint if self.team else joint[0])
         if not self.team:  # one reward makes it one agent, which is done when each of its parts is, either way
             truncated = np.all(np.logical_or(terminated, truncated)) and not np.all(terminated)
         terminations, truncations = self._flags(terminated), self._flags(truncated)
@@ -108,7 +133,21 @@ class GymnasiumTeam:
         results = self._observations, self._by_agent(reward), terminations, truncations, self._infos
         if len(acted) == len(self.possible_agents):
             return results
+        if any(np.any(results[1][agent]) for agent in self.possible_agents if agent not in acted):
+            _warn_of_late_rewards()
         return tuple({key: result[key] for key in (*acted, COMMON) if key in result} for result in results)
+
+    def _step(self, action: Any) -> Any:
+        if self._has_stepped:
+            return self.env.step(action)
+        with naming_old_gym():
+            result = self.env.step(action)
+        if len(result) > 2 and isinstance(result[2], Mapping):
+            raise rllib("its step returns dictionaries by agent")
+        if len(result) == 4:
+            raise old_gym("its step returns four values")
+        self._has_stepped = True
+        return result
 
     def render(self) -> Any:
         return self.env.render()

@@ -19,6 +19,11 @@ def _find_method(env: Any) -> Any:
     return getattr(env, "action_masks", None) or getattr(getattr(env, "unwrapped", None), "action_masks", None)
 
 
+def has_mask_method(env: Any) -> bool:
+    """The adapter of a Gymnasium environment says so for what it wraps."""
+    return callable(_find_method(env)) or getattr(env, "has_mask_method", False)
+
+
 def mask_reader(env: Any, agents: Sequence[Any], action_space: Callable[[Any], Any]) -> MaskReader | None:
     """For `action_masks(agent)`, or `action_masks()` by agent: as a dictionary, a list, or all in one row."""
     if not callable(method := _find_method(env)):

@@ -35,6 +35,7 @@ class CopyObservation(NamedTuple):
     new_lives: set[Any]
     step: int
     state: Any = None
+    unlinked: Sequence[Any] = ()  # those among them that neither hear nor are heard
 
 
 class _Listing(NamedTuple):
@@ -161,7 +162,13 @@ class Packer:
         """A large team gets this table of all pairs only if its first observation asks for it."""
         if self._keeps_hears is None:
             self._keeps_hears = bool(told.values)
+        unlinked = [(copy, self.slots[agent]) for copy, it in enumerate(observed_copies) for agent in it.unlinked]
         if not self._keeps_hears:
+            if unlinked:
+                raise EnvironmentFault(
+                    f"agents are rewarded after they have terminated, which a team of over {SMALL_TEAM} can learn from "
+                    "only if it gives heard_by from its first reset on; or pay each agent by its last step"
+                )
             if told.values:
                 raise EnvironmentFault(
                     f"a team of over {SMALL_TEAM} that gives heard_by must give it from its first reset on"
@@ -178,6 +185,8 @@ class Packer:
             except KeyError as error:
                 team = ", ".join(self.team.agents)
                 raise EnvironmentFault(f"{source} names {error.args[0]}, which is not in the team ({team})") from None
+        for copy, slot in unlinked:
+            hears[copy, slot] = hears[copy, :, slot] = False
         return hears
 
     def _states(self, observed_copies: Sequence[CopyObservation]) -> Tensor | None:

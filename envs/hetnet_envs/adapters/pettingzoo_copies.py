@@ -1,6 +1,7 @@
 """Copies of a PettingZoo parallel environment, as one batched environment."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -11,28 +12,50 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hetnet_envs.adapters.infos import COMMON, names_in, read_figure
+from hetnet_envs.adapters.late_rewards import LateRewards
+from hetnet_envs.adapters.mask_methods import has_mask_method
+from hetnet_envs.adapters.normalizing_wrappers import WrapperStatistics
 from hetnet_envs.adapters.opened_copies import OpenedCopies
-from hetnet_envs.adapters.packing import Packer
-from hetnet_envs.adapters.pettingzoo_copy import Copy, Result, state_space_of
+from hetnet_envs.adapters.packing import CopyObservation, Packer, info_of
+from hetnet_envs.adapters.pettingzoo_copy import Copy, Result, reset_with, state_space_of
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.sets import bounded
+from hetnet_envs.spaces import ActionLayout, without_text
 from hetnet_envs.support.errors import BadInputError
-from hetnet_envs.team import Team, find_classes
+from hetnet_envs.team import AgentClass, Team, find_classes
 
 
 def find_team(
-    env: Any, classes: Mapping[str, Sequence[str]] | None, max_set_size: int, options: Mapping[str, Any]
+    env: Any,
+    classes: Mapping[str, Sequence[str]] | None,
+    max_set_size: int,
+    options: Mapping[str, Any],
+    agent_order: Sequence[str] = (),
 ) -> Team:
+    """If `agent_order` lists the same agents, it takes the place of the environment's order."""
     if not getattr(env, "possible_agents", None):
         raise BadInputError(
             "the environment has no possible_agents; list there every agent that can ever appear, "
             "so that the team's classes are known at the start"
         )
     spaces = {
-        str(agent): (bounded(env.observation_space(agent), max_set_size), env.action_space(agent))
+        str(agent): (bounded(without_text(env.observation_space(agent))[0], max_set_size), env.action_space(agent))
         for agent in env.possible_agents
     }
-    return Team(find_classes(spaces, classes), state_space_of(env, options))
+    if spaces.keys() == set(agent_order):
+        spaces = {agent: spaces[agent] for agent in agent_order}
+    found = find_classes(spaces, classes)
+    infos = reset_with(env, 0, options)[1] or {}
+    masked = {str(agent) for agent in env.possible_agents if info_of(infos, agent).get("action_mask") is not None}
+
+    def with_masks(kind: AgentClass) -> AgentClass:
+        if not ActionLayout(kind.action_space).choices:
+            return kind
+        if has_mask_method(env):
+            return replace(kind, masks="apart")
+        return replace(kind, masks="infos") if masked.intersection(kind.agents) else kind
+
+    return Team(list(map(with_masks, found)), state_space_of(env))
 
 
 class PettingZooCopies(TeamEnv):
@@ -45,6 +68,18 @@ class PettingZooCopies(TeamEnv):
         self.reports_success = False
         self.on_ending: Callable[[], None] | None = None  # called while the first copy shows its episode's end
         self._info_names: set[str] = set()
+        self.statistics = WrapperStatistics(envs)
+        self.late_rewards: LateRewards | None = None
+
+    def text_keys(self) -> list[str]:
+        """Those of the observations that are left out."""
+        spaces = self.opened.call(0, lambda: list(map(self.copies[0].env.observation_space, self.agents)))
+        return list(dict.fromkeys(key for space in spaces for key in without_text(space)[1]))
+
+    def credit_late_rewards(self, seen: bool = False) -> LateRewards:
+        """For training. Evaluation counts such rewards as they come."""
+        self.late_rewards = LateRewards(self.team, self.num_envs, seen)
+        return self.late_rewards
 
     def set_options(self, options: Mapping[str, Any]) -> None:
         self.options = options
@@ -53,15 +88,25 @@ class PettingZooCopies(TeamEnv):
         for copy in self.copies:
             copy.wants_state = self.wants_state
         self._restart({index: seed + index for index in range(self.num_envs)})
-        return self.packer.pack([copy.observed for copy in self.copies], self.wants_state)
+        if self.late_rewards:
+            self.late_rewards.reset()
+        return self._pack([copy.observed for copy in self.copies])
+
+    def _pack(self, observed: list[CopyObservation]) -> Observation:
+        if self.late_rewards and self.late_rewards.seen:
+            observed = list(map(self.late_rewards.with_the_dead, range(self.num_envs), observed))
+        return self.packer.pack(observed, self.wants_state)
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
         chosen = self.packer.unpack(actions, [copy.env.agents for copy in self.copies])
-        results = self._play(chosen)
+        before, results = [copy.observed for copy in self.copies], self._play(chosen)
+        if self.late_rewards:
+            after = [copy.observed for copy in self.copies]
+            results = list(map(self.late_rewards.follow, range(self.num_envs), before, results, after))
         infos = self._figures(results) if self.wants_infos else None
         final = None
         if any(result.truncated for result in results):  # packed before any restart: an environment may reuse arrays
-            final = self.packer.pack([result.final for result in results], self.wants_state)
+            final = self._pack([result.final for result in results])
         reward = np.array([list(map(it.rewards.get, self.agents, repeat(0.0))) for it in results], np.float32)
         terminated, truncated = np.zeros((2, *reward.shape), bool)
         for row, result in enumerate(results):
@@ -74,7 +119,7 @@ class PettingZooCopies(TeamEnv):
         self._restart({row: None for row, result in enumerate(results) if result.done})
         judged = self.reports_success and not self.team.sides  # each side has its own, which `infos` tell
         return Transition(
-            self.packer.pack([copy.observed for copy in self.copies], self.wants_state),
+            self._pack([copy.observed for copy in self.copies]),
             self._tensor(reward),
             self._tensor(terminated),
             self._tensor(truncated),
@@ -113,7 +158,11 @@ class PettingZooCopies(TeamEnv):
 
     @property
     def draws(self) -> bool:
-        return getattr(self.copies[0].env.unwrapped, "render_mode", None) == "rgb_array"
+        return getattr(self._innermost, "render_mode", None) == "rgb_array"
+
+    @property
+    def _innermost(self) -> Any:
+        return getattr(self.copies[0].env, "unwrapped", self.copies[0].env)
 
     @property
     def can_draw(self) -> bool:
@@ -122,7 +171,7 @@ class PettingZooCopies(TeamEnv):
 
     @property
     def metadata(self) -> Mapping[str, Any]:
-        return getattr(self.copies[0].env.unwrapped, "metadata", None) or {}
+        return getattr(self._innermost, "metadata", None) or {}
 
     def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
         if not self.draws:

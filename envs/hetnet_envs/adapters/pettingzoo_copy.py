@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 from hetnet_envs.adapters.infos import VERDICTS
 from hetnet_envs.adapters.mask_methods import mask_reader, with_masks
+from hetnet_envs.adapters.other_interfaces import has_info, old_pettingzoo, rllib
 from hetnet_envs.adapters.packing import CopyObservation, info_of
 from hetnet_envs.spaces import Space, require_supported
 from hetnet_envs.support.errors import BadInputError, EnvironmentFault
@@ -30,6 +31,7 @@ class Result(NamedTuple):
     final: CopyObservation  # where lives were cut off, if any were
     infos: Mapping[Any, Any]
     living: set[Any]  # those that acted, or have just joined
+    observations: Mapping[Any, Any]  # as the environment gave them, with the last ones of those that have ended
 
 
 class Copy:
@@ -44,8 +46,6 @@ class Copy:
 
     def reset(self, seed: int | None, options: Mapping[str, Any]) -> None:
         result = reset_with(self.env, seed, options)
-        if not (isinstance(result, tuple) and len(result) == 2):
-            raise EnvironmentFault("reset() must return (observations, infos)")
         observations, infos = result[0], result[1] or {}
         present, new_lives, _ = self._lives({}, set(), observations, infos, 0)
         self.observed = CopyObservation(present, self._masked(infos, present), new_lives, 0, self._state())
@@ -54,10 +54,13 @@ class Copy:
         """Take in what the environment's `step` returned."""
         acted, step = self.observed.observations, self.observed.step + 1
         if len(result) != 5:
-            raise EnvironmentFault("step() must return (observations, rewards, terminations, truncations, infos)")
+            has_all = len(result) == 4 and "__all__" in result[2]
+            raise (rllib if has_all else old_pettingzoo)(f"its step returns {len(result)} values")
         observations, rewards, terminations, truncations, infos = result
         ended = {*compress(terminations, terminations.values()), *compress(truncations, truncations.values())}
         present, new_lives, playing = self._lives(acted, ended, observations, infos, step)
+        if playing and "__all__" in ended:
+            raise rllib('"__all__" ends its episodes')
         over = (acted.keys() - present.keys()) | (acted.keys() & new_lives)
         # A life is cut off, not ended, only if the last observation is still its own.
         truncated = {
@@ -67,13 +70,23 @@ class Copy:
             if info_of(infos, agent).get("active", True) and not info_of(infos, agent).get("new_life")
         }
         state = self._state() if playing else self._last_state() if truncated else None
+        before = self.observed
         self.observed = CopyObservation(present, self._masked(infos, present), new_lives, step, state)
-        final = _NOTHING
-        if truncated:
-            final = self.observed._replace(observations=present | {agent: observations[agent] for agent in truncated})
+        final = self._final(observations, truncated, before) if truncated else _NOTHING
         success = None if playing else _success(infos)
         living = {*acted, *present}
-        return Result(_checked(rewards, step), over - truncated, truncated, not playing, success, final, infos, living)
+        rewards = _checked(rewards, step)
+        return Result(rewards, over - truncated, truncated, not playing, success, final, infos, living, observations)
+
+    def _final(self, observations: Any, truncated: set[Any], before: CopyObservation) -> CopyObservation:
+        """With masks, which the value of a final observation depends on. If they fail now, the last ones stand in."""
+        cut_off, infos = {agent: observations[agent] for agent in truncated}, self.observed.infos
+        if self._read_masks:
+            masks = {agent: info_of(before.infos, agent).get("action_mask") for agent in truncated}
+            with suppress(Exception):
+                masks |= self._read_masks([agent for agent in before.observations if agent in truncated])
+            infos = with_masks(infos, masks)
+        return self.observed._replace(observations={**self.observed.observations, **cut_off}, infos=infos)
 
     def _lives(
         self, acted: Container[Any], ended: set[Any], observations: Any, infos: Any, step: int
@@ -109,14 +122,17 @@ class Copy:
 
 def reset_with(env: Any, seed: int | None, options: Mapping[str, Any]) -> Any:
     """A `reset` with no `options` parameter is fine until there are some. It may change them, so it gets a copy."""
-    if not options:
-        return env.reset(seed=seed)
     try:
-        return env.reset(seed=seed, options=deepcopy(dict(options)))
+        result = env.reset(seed=seed, options=deepcopy(dict(options))) if options else env.reset(seed=seed)
     except TypeError as error:
-        if "keyword argument 'options'" not in str(error):
-            raise
-        raise BadInputError(f"a curriculum needs reset(seed=None, options=None), but {error}") from error
+        if "keyword argument 'seed'" in str(error):
+            raise old_pettingzoo("its reset takes no seed") from error
+        if "keyword argument 'options'" in str(error):
+            raise BadInputError(f"a curriculum needs reset(seed=None, options=None), but {error}") from error
+        raise
+    if not has_info(result):
+        raise old_pettingzoo("its reset returns no infos")
+    return result
 
 
 def _checked(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
@@ -143,9 +159,8 @@ def _success(infos: Mapping[Any, Any]) -> bool | None:
     return all(verdicts) if verdicts else None
 
 
-def state_space_of(env: Any, options: Mapping[str, Any]) -> Space | None:
-    """Found by asking for the state, since many environments declare no space for it, or one that is wrong."""
-    reset_with(env, 0, options)
+def state_space_of(env: Any) -> Space | None:
+    """After a reset. Found by asking for the state, since many environments declare no space for it, or a wrong one."""
     try:
         state = env.state()
         if isinstance(state, np.ndarray | list):

@@ -14,6 +14,14 @@ class TaskOptions(Declared):
         """The names in a curriculum that came with the `earlier` options, which the `later` ones decide anew."""
         return set()
 
+    def at_epoch(self, epoch: int) -> dict[str, Any]:
+        """What a curriculum of the task's own sets in training."""
+        return {}
+
+    def as_played(self, reset_options: Mapping[str, Any]) -> dict[str, Any]:
+        """All that shapes an episode with those reset options, and nothing that only steers training."""
+        return self.model_dump() | dict(reset_options)
+
     def table_bytes(self) -> int:
         """What the task needs for its look-up tables, however many copies it has."""
         return 0

@@ -50,6 +50,12 @@ class OneClassEach(Wrapper):
         return self._view(super().reset(seed))
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
-        result = self.inner.step([torch.cat(list(actions[members]), 1) for members in self.inner.team.slices])
+        result = self.inner.step(self._joined(actions))
         final = None if result.final is None else self._view(result.final)
         return result._replace(observation=self._view(result.observation), final=final)
+
+    def joint_actions(self, actions: Sequence[Tensor]) -> list[Tensor]:
+        return [own for by_class in super().joint_actions(self._joined(actions)) for own in by_class.split(1, 1)]
+
+    def _joined(self, actions: Sequence[Tensor]) -> list[Tensor]:
+        return [torch.cat(list(actions[members]), 1) for members in self.inner.team.slices]

@@ -1,6 +1,6 @@
 """A batched environment around another."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,10 @@ class Wrapper(TeamEnv):
     def reset(self, seed: int) -> Observation:
         self.inner.wants_state, self.inner.wants_infos = self.wants_state, self.wants_infos
         return self.inner.reset(seed)
+
+    def joint_actions(self, actions: Sequence[Tensor]) -> list[Tensor]:
+        """What the next `step` would really play, given the policy's actions: opponents put in their own."""
+        return self.inner.joint_actions(actions) if isinstance(self.inner, Wrapper) else list(actions)
 
     def set_epoch(self, epoch: int) -> None:
         self.inner.set_epoch(epoch)

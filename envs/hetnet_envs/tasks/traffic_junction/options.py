@@ -33,6 +33,15 @@ class TrafficJunctionOptions(TaskOptions):
         other_rate = changed & {"add_rate_min", "add_rate_max", "curr_start", "curr_end"}
         return {"add_rate"} if other_roads or other_rate else set()
 
+    def at_epoch(self, epoch: int) -> dict[str, Any]:
+        rise = max(0, epoch - self.curr_start) / max(1, self.curr_end - self.curr_start)
+        rise = 1.0 if epoch >= self.curr_end else rise
+        return {"add_rate": self.add_rate_min + rise * (self.add_rate_max - self.add_rate_min)}
+
+    def as_played(self, reset_options: Mapping[str, Any]) -> dict[str, Any]:
+        roads = self.model_dump(exclude={"add_rate_min", "add_rate_max", "curr_start", "curr_end"})
+        return roads | {"add_rate": self.add_rate_max} | dict(reset_options)
+
     def table_bytes(self) -> int:
         return view_table_bytes(self.dim + 1, self.vision)
 

@@ -54,10 +54,7 @@ class TrafficJunction(Task[Traffic]):
         self.team = Team([cars], vector_space(len(self.road)))
 
     def set_epoch(self, epoch: int) -> None:
-        options = self.options
-        rise = max(0, epoch - options.curr_start) / max(1, options.curr_end - options.curr_start)
-        rise = 1.0 if epoch >= options.curr_end else rise
-        self.set_options({"add_rate": options.add_rate_min + rise * (options.add_rate_max - options.add_rate_min)})
+        self.set_options(self.options.at_epoch(epoch))
 
     def set_options(self, options: Mapping[str, Any]) -> None:
         refuse_unknown(options, ["add_rate"], "curriculum option of traffic_junction")

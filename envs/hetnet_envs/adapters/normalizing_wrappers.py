@@ -1,0 +1,83 @@
+"""Gymnasium's `NormalizeObservation` and `NormalizeReward`, whose running statistics are part of what a policy learned.
+
+Left alone, each new environment would start them anew. Here all environments of a run share one set, which is saved.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Sums = NDArray[np.float64]  # [3, ...]: the count, the sum and the sum of squares
+
+
+class SharedMoments:
+    """Takes the place of a wrapper's `RunningMeanStd`."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.frozen = False
+        self.sums, self.added = np.zeros((2, 3, *shape))  # the whole run's, and this process's since those
+
+    def update(self, batch: NDArray[Any]) -> None:
+        if not self.frozen:
+            values = np.asarray(batch, np.float64)
+            self.added[0] += len(values)
+            self.added[1] += values.sum(0)
+            self.added[2] += np.square(values).sum(0)
+
+    @property
+    def mean(self) -> NDArray[np.float64]:
+        count, total, _ = self.sums + self.added
+        return np.asarray(total / np.maximum(count, 1))
+
+    @property
+    def var(self) -> NDArray[np.float64]:
+        count, _, squares = self.sums + self.added
+        return np.where(count > 1, np.maximum(squares / np.maximum(count, 1) - np.square(self.mean), 0), 1)
+
+
+def _holders(env: Any) -> Iterator[tuple[Any, str]]:
+    """Each wrapper with running statistics, and their attribute. Those that the user has frozen are left alone."""
+    seen = set()
+    while hasattr(env, "__dict__") and id(env) not in seen:
+        seen.add(id(env))
+        for name in ("obs_rms", "return_rms"):
+            if hasattr(vars(env).get(name), "update") and getattr(env, "update_running_mean", False):
+                yield env, name
+        env = vars(env).get("env")
+
+
+class WrapperStatistics:
+    """Of like environments, from the outermost wrapper inwards. It is false if they have none."""
+
+    def __init__(self, envs: Iterable[Any] = ()) -> None:
+        self.moments: list[SharedMoments] = []
+        self.scales_rewards = False
+        for env in envs:
+            for place, (wrapper, name) in enumerate(_holders(env)):
+                if place == len(self.moments):
+                    self.moments.append(SharedMoments(np.shape(getattr(wrapper, name).mean)))
+                setattr(wrapper, name, self.moments[place])
+                self.scales_rewards |= name == "return_rms"
+
+    def __bool__(self) -> bool:
+        return bool(self.moments)
+
+    def read(self) -> list[Sums]:
+        return [moments.sums.copy() for moments in self.moments]
+
+    def fits(self, saved: Sequence[Sums]) -> bool:
+        return [sums.shape for sums in saved] == [moments.sums.shape for moments in self.moments]
+
+    def write(self, saved: Sequence[Sums], frozen: bool = False) -> None:
+        for moments, sums in zip(self.moments, saved, strict=True):
+            moments.sums, moments.frozen = np.array(sums), frozen
+            if frozen:
+                moments.added[:] = 0
+
+    def take_added(self) -> list[Sums]:
+        added = [moments.added.copy() for moments in self.moments]
+        for moments in self.moments:
+            moments.added[:] = 0
+        return added
