@@ -3,18 +3,31 @@ BIN := .venv/bin
 CSRC := hetnet/native/csrc
 # Releases of clang-format differ in what they ask for, so a pinned one is fetched where that can be done.
 CLANG_FORMAT ?= $(if $(shell command -v micromamba),.venv/tools/bin/clang-format,clang-format)
+# Other releases of torch download gigabytes, so `make lowest` takes the pinned one unless it is given TORCH=2.11.0.
+TORCH ?= $(shell sed -n 's/^torch==//p' constraints.txt)
+LOWEST := .venv/lowest-$(TORCH)
 WARNINGS := $(CXX) -std=c++17 -fopenmp-simd -fsyntax-only -Wall -Wextra -Werror
 
-.PHONY: train test test-all lint lint-python lint-cpp setup
+.PHONY: train test test-all lowest lint lint-python lint-cpp setup
 
 train: setup
 	$(BIN)/python -m hetnet.train $(ARGS)
 
 # Tests start many processes, and each would compile the sources where Python is told to keep no bytecode.
 test test-all: .venv/installed
-	$(MAKE) -j 2 lint setup
+	$(MAKE) -j 2 lowest lint setup
 	$(BIN)/python -m compileall -q hetnet envs
 	$(BIN)/pytest -n 2 --dist worksteal $(if $(filter test,$@),-m "not slow") $(ARGS)
+
+lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/python tests/lowest_versions.py
+
+# With no compiler named, it shares the kernels that the main install has built in place.
+$(LOWEST)/installed: .venv/installed
+	$(PYTHON) -m venv $(LOWEST)
+	CC=none CXX=none $(LOWEST)/bin/pip install --quiet --no-compile torch==$(TORCH) \
+		$$($(PYTHON) tests/lowest_versions.py --pins) -e ".[export]"
+	touch $@
 
 lint: lint-python lint-cpp
 
