@@ -63,7 +63,9 @@ def compare(python: str, policy: hetnet.Policy, folder: Path) -> str:
                 batched, apart = play.step(observations, infos)
                 agree, steps = batched == apart, steps + 1
                 logged += int(play.decision.account.traffic.bits.sum())
-                in_bodies += sum(8 * len(packet[HEADER_BYTES:]) for packets in play.sent[0] for packet in packets)
+                in_bodies += sum(
+                    8 * len(packet[HEADER_BYTES:]) for packets in play.airwaves.sent[0] for packet in packets
+                )
                 observations, *_, infos = env.step(dict(zip(policy.team.agents, apart, strict=True)))
             same += agree
     return f"{same} of {EPISODES} episodes alike ({steps} steps); {logged:,} bits logged, {in_bodies:,} in bodies"

@@ -99,13 +99,13 @@ if __name__ == "__main__":
     from hetnet_agent import Agent
 
     manifest = json.loads(Path(folder, "manifest.json").read_text())
-    team = [Agent(folder, agent["name"]) for agent in manifest["agents"]]
+    team = [Agent(folder, agent["name"], noisy=False) for agent in manifest["agents"]]
     kinds = [manifest["classes"][agent["class"]] for agent in manifest["agents"]]
     sizes = [kind["arrays"]["observation"][1][-1] for kind in kinds]
     if mode == "serve":
         serve(team)
     elif mode == "time":
-        taken = microseconds(team, sizes, Agent(folder, team[0].name))
+        taken = microseconds(team, sizes, Agent(folder, team[0].name, noisy=False))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(f"{taken:.0f} us a step; {peak:.0f} MB for the process, which also holds the whole team")
     else:

@@ -1,6 +1,7 @@
 # pcp, learned by QMIX on fresh rollouts, with HetNet's messages.
 config: pcp_base
 algo: qmix
+replay_steps: 0
 total_steps: 3e6
 num_envs: 256
 lrate: 2.5e-3

@@ -98,7 +98,7 @@ def fly(folder, episodes=50):
                 packets = [drone.send() for drone in drones]
                 for drone in drones:
                     drone.receive(packets)
-            observations, *_, infos = env.step({drone.name: drone.act(greedy=True) for drone in drones})
+            observations, *_, infos = env.step({drone.name: drone.act() for drone in drones})
         wins += infos["scout"]["success"]
     return wins / episodes
 
@@ -117,7 +117,7 @@ def main(run_dir="runs/drones", total_steps=600_000, **settings):
         **settings,
     )
     team = Path(run.dir, "team")
-    hetnet.export.main([str(run.dir), "--out", str(team)])
+    hetnet.export.main([str(run.dir), "--out", str(team), "--episodes", "0"])
     print(f"On board, the team puts out every fire in {fly(team):.0%} of its flights")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hetnet.evaluation.intervals import describe_infos, describe_intervals
 from hetnet.runs.figures import flat_figures
 from hetnet.runs.files import write_whole
 from hetnet.settings.flags import Parser
@@ -95,6 +96,9 @@ def _print_figures(summary: dict[str, Any]) -> None:
     figures = {name: value for name, value in (flat_figures(summary) | by_class).items() if value is not None}
     for name, value in figures.items():
         print(f"{name:<{max(27, *map(len, figures))}} {value:.6g}")
+    if (episodes := summary["episodes"]) > 1:
+        parts = describe_intervals(summary, episodes), describe_infos(summary, episodes)
+        print(f"95% intervals: {', '.join(filter(None, parts))}")
 
 
 def main(words: Sequence[str]) -> int:

@@ -5,10 +5,14 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from textwrap import shorten
+from typing import Any
 
+from hetnet.evaluation.intervals import describe_infos, describe_intervals
+from hetnet.runs.progress import describe
 from hetnet.settings.flags import Parser
 from hetnet.settings.groups import ChannelSettings
 from hetnet.settings.saved_run_flags import add_saved_run_flags, take_loading
+from hetnet.settings.yaml_files import parse_number
 from hetnet.system.commands import run_command
 from hetnet.system.errors import BadInputError
 
@@ -19,17 +23,28 @@ def main(words: Sequence[str]) -> int:
     parser = Parser("export", __doc__, "%(prog)s RUN_DIR_OR_CHECKPOINT --out DIR [--flag value ...]")
     parser.add_argument("run", help="a run folder, which means its newest checkpoint, or a .pt file")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where to write")
+    parser.add_argument(
+        "--episodes", type=parse_number, metavar="N", help="to score the files on; 0 for none [as many as fit in 20 s]"
+    )
+    parser.add_argument("--greedy", action="store_true", help="score agents that call act(greedy=True)")
     add_saved_run_flags(parser)
     given = vars(parser.read(words))
+    episodes, greedy = given.pop("episodes"), given.pop("greedy")
+    if episodes is not None and (type(episodes) is not int or episodes < 0):
+        raise BadInputError(f"episodes is {episodes!r}, but must be a whole number, at least 0")
     if not all(map(find_spec, PACKAGES)):
         raise BadInputError(f"exporting needs more packages: pip install {' '.join(PACKAGES)}")
 
     # Only now, since they load torch.
+    import torch
+
     from hetnet.deployment.exporting import export
     from hetnet.deployment.manifest import SplitPolicy
+    from hetnet.deployment.scoring import score_folder
     from hetnet.evaluation.episodes import team_under
     from hetnet.evaluation.policy import load_policy
 
+    torch.set_num_threads(1)
     out, env = given.pop("out"), given.pop("env_name", None)
     folder = out.expanduser().absolute()  # an environment may change the current folder
     channel = {name: given.pop(name) for name in ChannelSettings.model_fields if name in given}
@@ -39,8 +54,25 @@ def main(words: Sequence[str]) -> int:
     print(f"Exporting {split.team} and checking the result, which takes some seconds for each class", flush=True)
     manifest, team = export(split, folder), split.team
     print(f"Exported {team} as policy {manifest['policy']:08x} to {out}. Its agents act as the torch policy does.")
-    print(f"Agents: {shorten(', '.join(team.agents), 400, placeholder=' ...')}")
+    print(f"Agents: {shorten(', '.join(team.agents), 400, placeholder=' ...')}", flush=True)
+    if policy.wrapper_statistics:
+        print("The environment normalizes what agents observe. Do the same with wrapper_statistics in manifest.json.")
+    if episodes != 0:
+        greedy |= any("exploration" not in kind["arrays"] for kind in manifest["classes"])
+        try:
+            _print_score(score_folder(folder, policy, split, env, given, episodes, greedy), greedy)
+        except BadInputError as error:  # the files serve without the environment
+            print(f"The files have not been scored: {error}")
     return 0
+
+
+def _print_score(summary: dict[str, Any], greedy: bool) -> None:
+    episodes = summary["episodes"]
+    print(f"The files score, over {episodes} fresh episodes{' of greedy play' * greedy}: {describe(summary)}")
+    if episodes > 1:
+        print(f"  95% intervals: {describe_intervals(summary, episodes)}")
+    if told := describe_infos(summary, episodes):
+        print(f"  {told}")
 
 
 if __name__ == "__main__":

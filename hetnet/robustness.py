@@ -8,7 +8,7 @@ from typing import Any
 from hetnet.settings.flags import Parser
 from hetnet.settings.groups import ChannelSettings
 from hetnet.settings.saved_run_flags import add_saved_run_flags, take_loading
-from hetnet.settings.yaml_files import parse_number, parse_value
+from hetnet.settings.yaml_files import comma_in_number, parse_number, parse_value
 from hetnet.system.commands import make_out_folder, run_command
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.errors import refuse_unknown
@@ -35,6 +35,8 @@ def _read_vary(words: list[str]) -> tuple[str, dict[str, Any]]:
     """The setting, and its values by their text."""
     name, _, first = words[0].partition("=")
     refuse_unknown([setting := name.replace("-", "_")], ChannelSettings.model_fields, "setting to vary")
+    if problem := comma_in_number([word.strip(",") for word in (first, *words[1:]) if word]):
+        raise BadInputError(f"in --vary, {problem}")
     values: dict[str, Any] = {}
     for word in (first, *words[1:]):
         if "=" in word:  # one value, by class

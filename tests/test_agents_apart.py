@@ -21,7 +21,7 @@ class Robot:
 
     def observe(self, flat):
         method, encoded = self.method, self.actor.encoders[self.kind](flat, self.last_action)
-        self.context = hetnet.Context(0, self.kind, flat, encoded, 0.0, Noise(Tape(1), greedy=True))
+        self.context = hetnet.Context(0, self.kind, flat, encoded, 0.0, Noise(Tape(1), noiseless=True))
         if not method.feeds_memory:
             self.memory = (method.cell if method.shared_cell else method.cells[self.kind]).step(encoded, self.memory)
         start = self.memory if method.feeds_memory else self.memory[..., : method.hid_size]
@@ -41,6 +41,7 @@ class Robot:
             messages = codec.decode(messages)
         in_range = torch.tensor([[[kind is not None for kind, _ in heard]]])
         mask = in_range & torch.tensor([message.send is None or bool(message.send) for _, message in heard])
+        in_range = mask if self.actor.rules.limited else in_range
         classes = torch.tensor([[[kind or 0 for kind, _ in heard]]])
         inbox = hetnet.Inbox(messages, mask, in_range, classes, len(self.actor.team.classes))
         self.features = self.method.absorb(self.features, inbox, self.context).features
@@ -70,7 +71,7 @@ def test_agents_run_one_at_a_time_give_the_teams_outputs(variant, counts, limite
     memory = actor.initial_memory(1)
     for _ in range(6):
         observation = observe(team, 1)
-        decision = actor.act(observation, memory, greedy=True)
+        decision = actor.act(observation, memory, greedy=True, noiseless=True)
         memory, places = decision.memory, observation.positions[0]
         for robot, flat in zip(robots, [row for part in observation.features for row in part.split(1, 1)], strict=True):
             robot.observe(flat)

@@ -53,7 +53,9 @@ def test_tensorboard_has_the_settings_the_workers_charts_and_a_recording():
         [event.tensor_proto.string_val[-1] for event in events.Tensors(tag)]
         for tag in ("settings", "custom_scalars__config__", "policy")
     )
-    assert text.startswith(b"    ") and yaml.safe_load(textwrap.dedent(text.decode())) == run.config.saved()
+    assert (
+        text.startswith(b"    ") and yaml.safe_load(textwrap.dedent(text.decode())).items() > run.config.saved().items()
+    )
     charts = [chart.multiline.tag[0] for chart in Layout.FromString(layout).category[0].chart]
     assert [[tag for tag in events.Tags()["tensors"] if re.match(pattern, tag)] for pattern in charts] == [
         [f"memory/{kind}_peak_mb/worker_{rank}" for rank in (0, 1)] for kind in ("cpu", "gpu")

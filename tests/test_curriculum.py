@@ -20,7 +20,7 @@ WINDY = TINY | {
     "total_steps": 120,
     "info_metrics": {"wind": "last"},
 }
-WINDY |= {"curriculum": {"wind": "10:20"}, "env_args": {"log": "log"}}
+WINDY |= {"curriculum": {"wind": "10.0:20.0"}, "env_args": {"log": "log"}}
 
 
 def winds():
@@ -41,7 +41,7 @@ def stop_after(epoch):
 
 
 def test_values_by_hand_and_as_typed():
-    given = vars(training_parser(None).read(["--curriculum", "a=10:20", "b=-1:1e1:0", "c=3", "d=[1, 2]"]))
+    given = vars(training_parser(None).read(["--curriculum", "a=10.0:20", "b=-1:1e1:0", "c=3", "d=[1, 2.0]"]))
     curriculum = hetnet.Config(**given).curriculum
     assert [list(curriculum_at(curriculum, progress).values()) for progress in (0, 0.25, 0.75, 1)] == [
         [10, -1, 3, 1],

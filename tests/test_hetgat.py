@@ -5,7 +5,7 @@ from torch.nn.functional import leaky_relu
 from hetnet import Config, HetNet
 from hetnet.policies import kernels
 from hetnet.policies.channel.coding import Coding
-from hetnet.policies.channel.links import Links
+from hetnet.policies.channel.links import DenseRules, Links
 from hetnet.policies.communication import Mode, Steps, communicate
 from networks import make_team, scramble
 
@@ -37,7 +37,8 @@ def run(method, features, links, complete=False, loss=None):
     """On `[envs, agents, size]` features."""
     by_class = features[None].split(method.team.counts, 2)
     steps = Steps(by_class, by_class, torch.ones_like(features[None, ..., :1]), Links(links, loss), None)
-    return torch.cat(communicate(method, Coding({}, []), steps, features, Mode(complete, 0.0)).features, 2)[0]
+    mode = Mode(DenseRules(method.team, Config()), complete, 0.0)
+    return torch.cat(communicate(method, Coding({}, []), steps, features, mode).features, 2)[0]
 
 
 @pytest.mark.parametrize("counts", [(1,), (2,), (4,), (2, 1), (1, 1), (3, 1, 2), (8, 7), (34,)])

@@ -239,8 +239,13 @@ def test_an_absent_agent_adds_no_loss():
 
 def test_logged_figures_equal_the_raw_environments():
     log = []
+
+    class AfterTheCheck(hetnet.Callback):
+        def on_start(self, run):
+            log.clear()
+
     trainer_config = hetnet.Config(**TINY, total_steps=640)
-    lines = hetnet.fit(trainer_config, env=lambda: Relay(log)).metrics
+    lines = hetnet.fit(trainer_config, env=lambda: Relay(log), callbacks=[AfterTheCheck]).metrics
     counted = [line for line in lines if line["episodes"]]
     episodes, steps, returns = (
         sum(line["episodes"] * line.get(key, 1) for line in counted) for key in (None, "episode_steps", "team_return")

@@ -20,7 +20,7 @@ def first_agents_logits(network, observations):
     torch.manual_seed(1)
     memory = network.initial_memory(5)
     for observation in observations:
-        decision = network.act(observation, memory, greedy=True)
+        decision = network.act(observation, memory, greedy=True, noiseless=True)
         memory = decision.memory
     return decision.outputs.distributions[0][0, :, 0]
 
@@ -203,14 +203,14 @@ def test_magics_scheduler_learns_what_a_closed_link_would_bring():
     assert gates[0].grad.all()
 
 
-@pytest.mark.parametrize(("divisor", "weight"), [("living", 1 / 2), ("talkers", 1)])
-def test_ic3net_divides_by_the_living_others_in_range(divisor, weight):
+@pytest.mark.parametrize(("divisor", "reach", "weight"), [("living", -1, 0.25), ("talkers", -1, 0.5), ("living", 5, 1)])
+def test_ic3net_divides_by_the_teammates_that_it_might_hear(divisor, reach, weight):
     """Of the first agent's four teammates, one talks, one keeps silent, one is dead and one is far away."""
     team = make_team(5)
-    actor = make_actor(team, model="ic3net", comm_divisor=divisor, comm_range=5)
+    actor = make_actor(team, model="ic3net", comm_divisor=divisor, comm_range=reach)
     memory = actor.initial_memory(1)
-    memory = memory._replace(hidden=memory.hidden._replace(silent=torch.tensor([0.0, 0, 1, 0, 0]).view(1, 5, 1)))
+    memory = memory._replace(hidden=memory.hidden._replace(switched=torch.tensor([0.0, 0, 1, 0, 0]).view(1, 5, 1)))
     active, positions = torch.tensor([[True, True, True, False, True]]), torch.tensor([0.0, 0, 0, 0, 9]).view(1, 5, 1)
     account = actor.act(observe(team, 1, active=active, positions=positions), memory, tracing=True).account
-    assert account.trace[0].attention[0, 0].flatten().tolist() == [0, weight, 0, 0, 0]
-    assert account.traffic.bits[0].tolist() == [512, 512, 0, 0, 0]
+    assert account.trace[0].attention[0, 0].flatten().tolist() == [0, weight, 0, 0, weight * (reach < 0)]
+    assert account.traffic.bits[0].tolist() == [512, 512, 0, 0, 512 * (reach < 0)]

@@ -95,7 +95,7 @@ def test_inboxes_equal_a_plain_loop_over_packets(delay, max_age):
         now = eventful(TEAM)
         memory, numbers = actor.act(now, memory).memory, join([flat[..., :2] for flat in now.features], 1)
         goes_on = now.active & ~now.new_life
-        packets = [it for it in packets if goes_on[it[0], it[1]] and goes_on[it[0], it[2]]]
+        packets = [it for it in packets if goes_on[it[0], it[1]]]
         for copy, j, k in product(range(4), range(3), range(3)):
             if j != k and now.active[copy, [j, k]].all() and now.hears[copy, j, k] and numbers[copy, k, 1] >= 0:
                 packets.append((copy, j, k, time, numbers[copy, k, 0]))

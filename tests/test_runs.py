@@ -39,7 +39,7 @@ def test_the_run_folder_holds_what_the_docs_promise():
         [own["cpu_peak_mb"][1] for own in seen]
     )
     content = torch.load(numbered_checkpoints(run.dir)[0], weights_only=True)
-    assert content["format_version"] == 2 and content["team"]["classes"][1]["action_space"]["n"] == 6
+    assert content["format_version"] == 3 and content["team"]["classes"][1]["action_space"]["n"] == 6
     with pytest.raises(hetnet.BadInputError, match="already holds a run"):
         hetnet.fit(config)
 

@@ -17,6 +17,7 @@ from hetnet import report, sweep
 from hetnet.experiments.grid import read_sweep, read_trials
 from hetnet.experiments.outcomes import read_outcome, update_outcome
 from hetnet.experiments.search_space import Range, read_searches
+from hetnet.experiments.trial_folders import TrialFolders
 from hetnet.experiments.tuning import CellTuning, Tuning
 from processes import TINY, finish, gone, launch, wait_for
 
@@ -25,7 +26,7 @@ SPACE = {"lrate": {"low": 1e-4, "high": 1e-1, "log": True}, "comm_passes": [1, 2
 
 def tuning_of(**search):
     cells, block = read_sweep({"search": {"space": SPACE, "metric": "episode_steps"} | search})
-    return CellTuning(read_searches(block, cells)[0], Path("out"))
+    return CellTuning(read_searches(block, cells)[0], TrialFolders(Path("out")))
 
 
 def pretend(folder, trial, steps, epochs=10):
@@ -72,7 +73,7 @@ def test_a_stop_and_a_new_label_lose_nothing():
     work.ended(first), work.ended(second)
     pretend(second, cut_short, 9)  # it is resumed, and the sweep is killed just as it ends
     cells, block = read_sweep({"label": "new", "search": {"space": SPACE, "metric": "episode_steps", "trials": 2}})
-    again = Tuning([CellTuning(read_searches(block, cells)[0], Path("out"))])
+    again = Tuning([CellTuning(read_searches(block, cells)[0], TrialFolders(Path("out")))])
     assert [(folder, it.config) for folder, it in again.waiting()] == [(second, cut_short.config)]
 
 

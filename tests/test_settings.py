@@ -20,20 +20,6 @@ from hetnet.training.announcing import Announcer
 from processes import TINY, run
 from toy_envs import Constant
 
-COMMON = "--num_epochs 2000 --hid_size 128 --dim 5"
-HETGAT = "--nprocesses 4 --detach_gap 5 --lrate 0.0001 --hetgat --hetgat_a2c"
-IC3NET = "--nprocesses 16 --detach_gap 10 --lrate 0.001 --max_steps 20 --ic3net --vision 0 --recurrent"
-HUNT = "--batch_size 500 --max_steps 80 --seed 5"
-REFERENCE_LINES = [
-    f"--env_name predator_capture --nfriendly_P 3 --nfriendly_A 0 {COMMON} {HETGAT} {HUNT}",
-    f"--env_name predator_capture --nfriendly_P 2 --nfriendly_A 1 {COMMON} {HETGAT} {HUNT}",
-    f"--env_name fire_commander --nfriendly_P 2 --nfriendly_A 1 {COMMON} {HETGAT} --num_epochs 1400 --max_steps 300 "
-    "--vision 1 --nfires 1 --reward_type 3",
-    f"--env_name predator_prey --nagents 3 {COMMON} {IC3NET}",
-    f"--env_name traffic_junction --nagents 5 {COMMON} {IC3NET} --dim 6 --add_rate_min 0.1 --add_rate_max 0.3 "
-    "--curr_start 250 --curr_end 1250 --difficulty easy",
-]
-
 
 def parse(line):
     return hetnet.Config(**vars(training_parser("").read(shlex.split(line))))
@@ -120,26 +106,6 @@ def test_bad_input_gets_one_line_and_status_2_and_makes_nothing(line, text, mess
 def test_help_does_not_load_torch(command):
     result = run("-X", "importtime", "-m", f"hetnet.{command}", "--help")
     assert result.returncode == 0 and f"hetnet {command}" in result.stdout and " torch\n" not in result.stderr
-
-
-@pytest.mark.parametrize("line", REFERENCE_LINES)
-def test_the_reference_command_lines_train_what_they_name(line):
-    config = parse(line)
-    assert (config.algo, config.optimizer, config.gamma, config.entr, config.value_coeff) == (
-        "a2c",
-        "rmsprop",
-        1,
-        0,
-        0.01,
-    )
-    assert (config.model, config.memory) == (("ic3net", "lstm") if "--ic3net" in line else ("hetnet", "gru"))
-    assert (
-        config.batch_steps == 500 * config.nprocesses
-        and config.total_steps == config.num_epochs * 10 * config.batch_steps
-    )
-    assert config.comm_action_one == ("junction" in line)
-    [metrics] = hetnet.fit(config.replace(nprocesses=1, num_epochs=1, epoch_size=1, eval_every=0)).metrics
-    assert (metrics["env_steps"], metrics["updates"]) == (500, 1)
 
 
 @pytest.mark.parametrize("env_name", ["predator_capture", "mpe2.simple_spread_v4", "vmas/simple_spread"])

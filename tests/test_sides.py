@@ -35,7 +35,7 @@ def test_one_sides_observations_change_nothing_that_the_other_hears(model, chann
         observation, memory = env.reset(0), actor.initial_memory(8)
         observation.features[0][:, changed] += 1
         for _ in range(3):
-            decision = actor.act(observation, memory, greedy=True)
+            decision = actor.act(observation, memory, greedy=True, noiseless=True)
             observation, memory = observation._replace(new_life=observation.new_life & False), decision.memory
         return decision.outputs.distributions[0][0]
 

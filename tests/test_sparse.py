@@ -35,7 +35,7 @@ def wandering(team, steps, envs=3, side=4):
 def act(actor, steps, greedy=True):
     decisions, memory = [], actor.initial_memory(len(steps[0].new_life))
     for observation in steps:
-        decisions.append(actor.act(observation, memory, greedy))
+        decisions.append(actor.act(observation, memory, greedy, noiseless=greedy))
         memory = decisions[-1].memory
     return decisions
 
@@ -109,12 +109,7 @@ def test_a_short_list_equals_a_plain_loop(delay):
 
     for time, copy, j in product(range(8), range(3), range(7)):
         sent = [it for it in range(time - delay, time - (4 if delay else 1), -1) if it >= 0]  # the newest first
-        arrived = [
-            (then, k)
-            for then in sent
-            for k in nearest(then, copy, j)
-            if all(lasts(copy, it, then, time) for it in (j, k))
-        ]
+        arrived = [(then, k) for then in sent for k in nearest(then, copy, j) if lasts(copy, j, then, time)]
         expected = []
         for k in list(dict.fromkeys(k for _, k in arrived))[:places]:
             for then in [then for then, sender in arrived if sender == k]:
@@ -211,10 +206,10 @@ def test_agents_apart_give_the_batched_outputs(variant, radio):
     team = make_team(3, 2)
     settings = VARIANTS[variant] | radio | {"comm_neighbors": 2, "comm_offsets": True, "comm_range": 2}
     policy = SplitPolicy(make_policy(team, **settings), team)
-    agents = [TorchAgent(policy, name) for name in team.agents]
+    agents = [TorchAgent(policy, name, noisy=False) for name in team.agents]
     play, before = SideBySide(policy, agents), [False] * 5
     if not (radio or "ic3net" in variant):  # all in range are heard, so each agent has to pick the nearest by itself
-        play._deliver = lambda packets, _: [
+        play.airwaves._deliver = lambda packets, _: [
             agent.receive(it for it, k in zip(packets, there, strict=True) if math.dist(j, k) <= 2)
             for agent, j in zip(agents, there, strict=True)
         ]
@@ -275,4 +270,4 @@ def test_a_wide_network_a_critic_of_ones_own_and_an_export_with_gates_pass_their
     assert len(hetnet.check_env("swarm_rescue", 1, comm_offsets=True, **own).agents) == 8
     team = make_team(9)
     policy = SplitPolicy(make_policy(team, model="ic3net", comm_neighbors=7, comm_range=6), team)
-    require_agreement(policy, [TorchAgent(policy, name) for name in agents_to_check(policy)])
+    require_agreement(policy, [TorchAgent(policy, name, noisy=False) for name in agents_to_check(policy)])

@@ -1,6 +1,5 @@
 """Agents that pass only bytes, beside the batched actor on the same observations and the same radio."""
 
-from collections import deque
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from hetnet.deployment.airwaves import Airwaves
 from hetnet.deployment.manifest import SplitPolicy
 from hetnet.deployment.onboard.agent import BaseAgent
 from hetnet.system.errors import TrainingError
@@ -25,16 +25,12 @@ MAY_DIFFER = 1  # episodes: a bit or a choice that is a tie within rounding chan
 
 
 class SideBySide:
-    """One episode of greedy play. `agents` are in the team's order, and may be told who is in range.
+    """One episode of greedy play with no noise. `agents` are in the team's order, and any others of it are absent."""
 
-    Any others of the team are absent.
-    """
-
-    def __init__(self, policy: SplitPolicy, agents: Sequence[BaseAgent], tells_range: bool = True) -> None:
+    def __init__(self, policy: SplitPolicy, agents: Sequence[BaseAgent]) -> None:
         self.actor, self.agents, self.packer = policy.actor, agents, Packer(policy.team, torch.device("cpu"))
-        self.memory, self.max_age = self.actor.initial_memory(1), policy.config.max_age
-        self.sent: deque[list[list[bytes]]] = deque(maxlen=self.max_age + 1)  # by age, round and sender
-        self.steps, self.tells_range = 0, tells_range
+        self.memory, self.airwaves = self.actor.initial_memory(1), Airwaves(agents, policy.config.max_age)
+        self.steps, self.has_oracle = 0, policy.config.oracle_links
         self.slots = torch.tensor([self.packer.slots[agent.name] for agent in agents])
         for agent in agents:
             agent.reset()
@@ -46,21 +42,25 @@ class SideBySide:
         present = {name: observations[name] for name in names if infos[name].get("active", True)}
         new_lives = {name for name in present if not self.steps or infos[name].get("new_life")}
         observation = self.packer.pack([CopyObservation(present, infos, new_lives, self.steps)])
-        self.decision = decision = self.actor.act(observation, self.memory, greedy=True)
+        self.decision = decision = self.actor.act(observation, self.memory, greedy=True, noiseless=True)
         self.memory, self.steps = decision.memory, self.steps + 1
         links = self.actor.rules(decision.inputs.observation)
         in_range = self._among_agents(links.open[..., None], links.senders)[..., 0]
         for agent, near in zip(self.agents, in_range, strict=True):
-            told = {"teammates_in_range": np.array(names)[near]} if self.tells_range else {}
+            told = {"teammates_in_range": np.array(names)[near]} if self.has_oracle else {}
             agent.observe(observations[agent.name], {**infos[agent.name], **told})
-            for gone in new_lives.union(names - present.keys()):
+            for gone in new_lives.union(names - present.keys()) if self.has_oracle else ():
                 agent.forget(gone)
         arrivals, read = (
             decision.inputs.arrivals,
             links.senders if decision.inputs.held is None else decision.inputs.held,
         )
+        if decision.inputs.held is not None:  # so that both read the same senders, where a silent one holds a place
+            for agent, places in zip(self.agents, decision.inputs.held[0, 0, self.slots].tolist(), strict=True):
+                for name in {*names} - {self.packer.team.agents[slot] for slot in places}:
+                    agent.forget(name)
         every_round = np.repeat(in_range[..., None], self.actor.method.rounds, -1)
-        self._trade(every_round if arrivals is None else self._among_agents(arrivals, read))
+        self.airwaves.trade(every_round if arrivals is None else self._among_agents(arrivals, read))
         batched = self.packer.unpack(decision.actions, [names])[0]
         return list(batched.values()), [agent.act(greedy=True) for agent in self.agents]
 
@@ -70,19 +70,6 @@ class SideBySide:
         if senders is None:
             return rows[:, self.slots].numpy()
         return ((senders[0, 0, self.slots, :, None] == self.slots)[..., None] & rows[:, :, None]).any(1).numpy()
-
-    def _trade(self, arrivals: Any) -> None:
-        for age, by_round in enumerate(list(self.sent)[: self.max_age], 1):
-            for packets in by_round:
-                self._deliver(packets, arrivals[..., age])
-        self.sent.appendleft([])
-        for round in range(self.agents[0].rounds):
-            self.sent[0].append([agent.send() for agent in self.agents])
-            self._deliver(self.sent[0][round], arrivals[..., 0 if self.max_age else round])
-
-    def _deliver(self, packets: list[bytes], links: Any) -> None:
-        for agent, heard in zip(self.agents, links, strict=True):
-            agent.receive([packet for packet, arrives in zip(packets, heard, strict=True) if arrives])
 
 
 def agents_to_check(policy: SplitPolicy) -> list[str]:
@@ -110,7 +97,7 @@ def _first_difference(policy: SplitPolicy, agents: Sequence[BaseAgent], seed: in
         seed % 2 == 0,
         np.random.default_rng(seed),
     )
-    play = SideBySide(policy, agents, tells_range=walled or policy.config.sparse)
+    play = SideBySide(policy, agents)
     kinds = {name: kind for kind in team.classes for name in kind.agents}
     scale = float(policy.actor.rules.reach.nan_to_num(posinf=1).min()) / 2
     for step in range(policy.config.delays[1] + EXTRA_STEPS):

@@ -28,7 +28,7 @@ agent.observe(observation, info)   # then, on each step:
 for _ in range(agent.rounds):
     radio.broadcast(agent.send())
     agent.receive(radio.heard())
-action = agent.act(greedy=True)
+action = agent.act()
 
 With a delay, also pass on what has come in just before send(). With none, heard() must wait for this round's packets.
 """
@@ -53,7 +53,7 @@ def export(policy: SplitPolicy, folder: Path) -> dict[str, Any]:
         for name, content in contents.items():
             Path(trial, name).write_bytes(content)
         agent_class = runpy.run_path(str(Path(trial, RUNTIME)))["Agent"]
-        require_agreement(policy, [agent_class(trial, name) for name in agents_to_check(policy)])
+        require_agreement(policy, [agent_class(trial, name, noisy=False) for name in agents_to_check(policy)])
     make_out_folder(folder)
     for name, content in contents.items():
         write_whole(folder / name, content)

@@ -17,7 +17,7 @@ from hetnet_envs.support.errors import refuse_unknown
 
 
 class TorchAgent(BaseAgent):
-    def __init__(self, policy: SplitPolicy, name: str, noisy: bool = False, seed: int | None = None) -> None:
+    def __init__(self, policy: SplitPolicy, name: str, noisy: bool = True, seed: int | None = None) -> None:
         def open_stages(kind: int, arrays: Arrays) -> list[Callable[[], None]]:
             return [partial(_run, stage, arrays) for stage in policy.steps[kind].stages]
 
@@ -36,7 +36,7 @@ def load_agent(
     path: str | Path,
     name: str,
     *,
-    noisy: bool = False,
+    noisy: bool = True,
     seed: int | None = None,
     env_args: dict[str, Any] | None = None,
     **loading: Any,

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from hetnet.policies.channel.links import SparseRules
 from hetnet.policies.methods.method import Method, uses_channel
 from hetnet.system.errors import BadInputError
 from hetnet.system.randomness import PrivateStreams
+from hetnet_envs.adapters.normalizing_wrappers import SharedMoments
 from hetnet_envs.spaces import space_to_data
 from hetnet_envs.team import Team
 
@@ -20,7 +22,9 @@ from hetnet_envs.team import Team
 class SplitPolicy:
     def __init__(self, policy: Policy, team: Team) -> None:
         team = team.only(team.own_agents)  # the opponents' weights were never trained
-        self.config, self.team = policy.config, team
+        masks = {kind.name: kind.masks for kind in policy.team.classes}
+        team = replace(team, classes=[replace(kind, masks=masks.get(kind.name)) for kind in team.classes])
+        self.config, self.team, self.wrapper_statistics = policy.config, team, policy.wrapper_statistics
         # Agents have no use for simulated bit errors, which would only spoil a comparison with them.
         self.actor = policy.actor_for(team, policy.config.replace(lossy_comm=False))
         if uses_channel(method := type(self.actor.method)):
@@ -36,12 +40,14 @@ class SplitPolicy:
             raise BadInputError("this run played at random (--random), so it has no policy")
         with torch.no_grad(), PrivateStreams():
             self.steps = [AgentStep(self.actor, kind) for kind in range(len(team.classes))]
+        self._gated_rounds = {i for step in self.steps for i, it in enumerate(step.messages) if it.send is not None}
+        for step in self.steps:
+            step.gated_rounds = self._gated_rounds
 
     def manifest(self) -> dict[str, Any]:
         config, messages = self.config, self.steps[0].messages
-        has_gate = any(message.send is not None for step in self.steps for message in step.messages)
         # Where all who are in range are heard, a teammate that is not heard has left.
-        may_be_unheard = self.actor.radio or config.lossy_comm or has_gate
+        may_be_unheard = self.actor.radio or config.lossy_comm or self._gated_rounds
         shared: dict[str, Any] = {
             "agents": [{"name": name, "class": i} for i, kind in enumerate(self.team.classes) for name in kind.agents],
             "rounds": [
@@ -64,6 +70,8 @@ class SplitPolicy:
         return shared | {
             "policy": self._identity(shared),
             "assume_in_range": "everyone" if may_be_unheard else "heard",
+            "told_who_is_in_range": config.oracle_links,
+            "wrapper_statistics": [_moments(sums) for sums in self.wrapper_statistics],
             "classes": list(map(_describe, self.steps)),
         }
 
@@ -75,11 +83,18 @@ class SplitPolicy:
         return checksum
 
 
+def _moments(sums: Any) -> dict[str, Any]:
+    moments = SharedMoments(sums.shape[1:])
+    moments.sums = sums
+    return {"mean": moments.mean.tolist(), "var": moments.var.tolist()}
+
+
 def _describe(step: AgentStep) -> dict[str, Any]:
     return {
         "name": step.agent_class.name,
         "observation_space": space_to_data(step.agent_class.observation_space),
         "action_space": space_to_data(step.agent_class.action_space),
+        "masks": step.agent_class.masks,
         "addresses": step.addresses,
         "arrays": {name: [str(it.numpy().dtype), list(it.shape)] for name, it in step.examples.items()},
     }

@@ -4,7 +4,7 @@ The first stage also reads the observation, and the last acts. Tensors go betwee
 of size 1, which are a method's batch and agents.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from itertools import count
 from typing import Any
 
@@ -64,6 +64,7 @@ class AgentStep:
         self._memory = self.method.initial_memory(torch.zeros(1, 1, self.method.memory_size))
         self._features: list[Any] = []  # as each stage leaves them; these and the messages are found by a trial
         self.messages: list[Message] = []
+        self.gated_rounds: Container[int] = ()  # those in which an agent of any class may keep silent
         self.examples: Tensors = {}  # every input and output
         self.stages = [self._try(index) for index in range(self.method.rounds + 1)]
 
@@ -125,6 +126,8 @@ class AgentStep:
         rules, coding, class_count = self.actor.rules, self.actor.coding, len(self.actor.team.classes)
         zeros = torch.zeros(1, 1, rules.places if isinstance(rules, SparseRules) else len(self.actor.team.agents))
         heard, in_range = (read(f"{name}_{round}", zeros.bool()) for name in ("heard", "in_range"))
+        if not (rules.settings.oracle_links or rules.expects_everyone(round in self.gated_rounds)):
+            in_range = heard
         age, width = read(f"age_{round}", zeros), self.messages[round].parts()[0].shape[-1]
         offsets = (
             read(f"offsets_{round}", torch.zeros(*zeros.shape, COORDINATES)) if rules.settings.comm_offsets else None

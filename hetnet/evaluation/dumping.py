@@ -4,6 +4,7 @@ import io
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch.nn.functional import pad
 from hetnet.evaluation.episodes import EvalResult, EvalSetup, EvalStep, play_episodes
 from hetnet.policies.channel.links import NoLinks
 from hetnet.runs.files import write_whole
+from hetnet_envs.wrappers.wrapper import Wrapper
 
 
 def _stack_rounds(rounds: Sequence[Tensor]) -> Tensor:
@@ -23,26 +25,28 @@ def _stack_rounds(rounds: Sequence[Tensor]) -> Tensor:
 
 def dump_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path: Path) -> EvalResult:
     """Evaluate, and save every step of every episode in one `.npz` file."""
-    team, talks = setup.env.team, not isinstance(setup.actor.rules, NoLinks)
+    env, team = setup.env, setup.env.team
+    talks = not isinstance(setup.actor.rules, NoLinks)
     columns: dict[str, list[Tensor]] = defaultdict(list)
 
     def watch(now: EvalStep) -> None:
         decision, copies = now.decision, now.counted.nonzero().flatten()
         observation, account = decision.inputs.observation, decision.account
         shape = observation.new_life.shape
-        step = {
+        taken = env.joint_actions(decision.actions) if isinstance(env, Wrapper) else decision.actions
+        step: dict[str, Any] = {
             "positions": observation.positions,
             "active": torch.ones_like(observation.new_life) if observation.active is None else observation.active,
             "links": account.traffic.used.expand(*shape, -1 if talks else shape[-1]),
             "neighbors": observation.neighbors,
             "held": decision.inputs.held,
-            **{
-                f"actions_{kind.name}": chosen[None]
-                for kind, chosen in zip(team.classes, decision.actions, strict=True)
-            },
+            **{f"actions_{kind.name}": chosen[None] for kind, chosen in zip(team.classes, taken, strict=True)},
         }
         if account.trace:
             step["messages"], step["attention"] = map(_stack_rounds, zip(*account.trace, strict=True))
+            if observation.opposed is not None:  # what the policy would say in an opponent's place was never sent
+                opposed = observation.opposed.view(*shape[:2], 1, -1, *[1] * (step["messages"].dim() - 4))
+                step["messages"] = step["messages"].masked_fill(opposed, 0)
         for name, values in step.items():
             if values is not None:
                 columns[name].append(values[0, copies].cpu())

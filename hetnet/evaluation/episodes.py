@@ -4,30 +4,28 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from hetnet.evaluation.intervals import is_tight
-from hetnet.evaluation.opening import one_copy_in_a_process, opened
+from hetnet.evaluation.opening import opened
 from hetnet.evaluation.policy import Policy, naming_changes
+from hetnet.evaluation.sizing import BATCHED_COPIES, copies_that_fit, naming_lack_of_memory
 from hetnet.learning.info_tally import wanted_infos, warn_of_missing
-from hetnet.learning.tally import EpisodeTally, results, step_traffic
+from hetnet.learning.tally import TRAFFIC, EpisodeTally, results, step_traffic
 from hetnet.playing.players import given_scripts
 from hetnet.policies.actor import Actor, Decision
-from hetnet.policies.channel.links import PAIR_BYTES
-from hetnet.settings.config import Config, read_layer, still_decides
+from hetnet.settings.config import Config, read_layer
 from hetnet.settings.groups import ChannelSettings, PlaySettings
-from hetnet.settings.scenario import curriculum_at
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import derive_seeds
 from hetnet.system.watchdog import hurried
-from hetnet_envs.interface import TeamEnv
+from hetnet_envs.interface import Observation, TeamEnv
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import refuse_unknown
 from hetnet_envs.support.pulse import pulse
-from hetnet_envs.tasks import TASKS, is_batched, task_options
 from hetnet_envs.team import Team
 
 MAY_DIFFER = (
@@ -36,8 +34,6 @@ MAY_DIFFER = (
     *ChannelSettings.model_fields,
 )
 MAX_EPISODES = 10**7
-BATCHED_COPIES, LOOPED_COPIES = 500, 16
-EVALUATION_BYTES, AGENT_BYTES = 2**28, 4096  # roughly
 
 
 class EvalStep(NamedTuple):
@@ -49,6 +45,14 @@ class EvalStep(NamedTuple):
     decision: Decision
 
 
+class StandIn(Protocol):
+    """Plays in the actor's place, in one environment."""
+
+    def reset(self) -> None: ...
+
+    def act(self, observation: Observation) -> list[Tensor]: ...
+
+
 class EvalSetup(NamedTuple):
     """A policy set down in an environment."""
 
@@ -57,6 +61,7 @@ class EvalSetup(NamedTuple):
     device: torch.device
     max_steps: int
     info_metrics: Mapping[str, str]
+    stand_in: StandIn | None = None
 
 
 class Wave(NamedTuple):
@@ -83,35 +88,19 @@ def open_evaluation(
     named = env or policy.trusted_env
     config: Config = Config(**policy.config.saved()).naming(named).replace(**changes)
     config = config.replace(opponents=config.fixed_opponents) if config.opponents else config
-    max_copies = min(max_copies, batched_copies(config))
-    if not is_batched(config.env_name):
-        looped = max(LOOPED_COPIES, config.num_envs // config.nprocesses * config.threaded_envs)
-        max_copies = 1 if one_copy_in_a_process(config) else min(max_copies, looped, config.num_envs)
-    source, copies, lineup = named or config.env_name, min(episodes, max_copies), policy._lineup
+    copies = min(episodes, max_copies, copies_that_fit(config, policy.team))
+    source, lineup = named or config.env_name, policy._lineup
     if "opponents" in changes:
         lineup = lineup._replace(scripts=given_scripts(changes["opponents"]))
-    trained = {**policy._options, **curriculum_at(policy.config.curriculum, 1)}
-    if config.env_name == policy.config.env_name:  # another name may well be a wrapper, which needs the same options
-        trained = still_decides(trained, policy.config.saved(), config.saved())
-    options = trained | curriculum_at(config.curriculum, 1)
-    if trained and (unknown := [name for name in options if name not in trained]):
-        logging.getLogger("hetnet").warning(
-            "warning: curriculum names %s, but the run was trained with %s", ", ".join(unknown), ", ".join(trained)
-        )
-    with opened("the evaluation", config, source, copies, named is not None, options, lineup, policy.device) as made:
+    options, trained = policy.reset_options(config), (policy.team, policy.wrapper_statistics)
+    with (
+        naming_lack_of_memory(),
+        opened("the evaluation", config, source, copies, bool(named), options, lineup, policy.device, *trained) as made,
+    ):
         _require_trained(policy.team, made.team)
         with naming_changes(policy.trained_options, config):
             actor = policy.actor_for(made.team, config)
         yield EvalSetup(made, actor, policy.device, config.eval_max_steps, config.info_metrics)
-
-
-def batched_copies(config: Config) -> int:
-    """Fewer of a large team, so that evaluating it takes no more memory than a small one."""
-    if config.env_name not in TASKS:
-        return BATCHED_COPIES
-    options = task_options(config.env_name, config.env_args)
-    size = options.copy_bytes() + options.team_size * (AGENT_BYTES + PAIR_BYTES * config.places(options.team_size))
-    return max(1, min(BATCHED_COPIES, EVALUATION_BYTES // size))
 
 
 def _require_trained(trained: Team, team: Team) -> None:
@@ -179,17 +168,24 @@ def _play_wave(
     env, actor, device = setup.env, setup.actor, setup.device
     observation, memory = env.reset(seed + numbers.start), actor.initial_memory(env.num_envs)
     counted = torch.arange(env.num_envs, device=device) < len(numbers)
-    rows = traffic = torch.zeros((), dtype=torch.float64, device=device)
+    traffic = torch.zeros(len(TRAFFIC), dtype=torch.float64, device=device)
+    rows = traffic.new_zeros(())
     tally.clear()
+    if setup.stand_in:
+        setup.stand_in.reset()
     for step in range(setup.max_steps):
-        decision = actor.act(observation, memory, greedy, tracing=watch is not None)
-        if watch:
-            watch(EvalStep(numbers.start, step, counted, decision))
-        transition = env.step(decision.actions)
+        if setup.stand_in:
+            actions = setup.stand_in.act(observation)
+        else:
+            decision = actor.act(observation, memory, greedy, tracing=watch is not None)
+            if watch:
+                watch(EvalStep(numbers.start, step, counted, decision))
+            actions, memory = decision.actions, decision.memory
+            traffic = traffic + counted.double() @ step_traffic(decision.account.traffic, observation)
+        transition = env.step(actions)
         pulse()
         rows = torch.where(counted[:, None], tally.add(transition), rows)
-        traffic = traffic + counted.double() @ step_traffic(decision.account.traffic, observation)
-        observation, memory, counted = transition.observation, decision.memory, counted & ~transition.done
+        observation, counted = transition.observation, counted & ~transition.done
         if not counted.any():
             break
     return Wave(rows[: len(numbers)].cpu(), traffic.cpu(), int(counted.sum()))
@@ -205,12 +201,28 @@ def _result(tally: EpisodeTally, waves: list[Wave]) -> EvalResult:
         for name, value in figures.items():
             extended[name] = value
             if name in ("episode_steps", "team_return", "agent_return"):
-                extended[f"{name}_sem"] = float(each[prefix + name].std() / len(rows) ** 0.5) if len(rows) > 1 else None
+                extended[f"{name}_sem"] = _standard_error(each[prefix + name])
+            elif name in tally.count_names:
+                extended[f"{name}_sem"] = _standard_error(each[f"count/{name}"])
+            elif name == "info":
+                told = {it: each[f"total:{prefix}info/{it}"][each[f"given:{prefix}info/{it}"] > 0] for it in value}
+                extended["info_sem"] = {it: None if value[it] is None else _standard_error(told[it]) for it in value}
         return extended
 
     if sides := summary.get("sides"):
         summary["sides"] = {side: with_errors(figures, f"sides/{side}/") for side, figures in sides.items()}
     return EvalResult(with_errors(summary), each, tally.infos.seen)
+
+
+def _standard_error(values: Tensor) -> float | None:
+    return float(values.std() / len(values) ** 0.5) if len(values) > 1 else None
+
+
+def play_until_tight(policy: Policy, seed: int, seconds: float) -> dict[str, Any]:
+    """A run's own evaluation: `eval_episodes`, and for up to `seconds` more, until the intervals are tight."""
+    least = policy.config.eval_episodes
+    with open_evaluation(policy, MAX_EPISODES if seconds else least, None, {}) as setup:
+        return play_episodes(setup, least, seed, greedy=False, seconds=seconds).summary
 
 
 def evaluate_policy(

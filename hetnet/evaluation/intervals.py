@@ -47,3 +47,14 @@ def describe_intervals(figures: Mapping[str, Any], episodes: int) -> str:
         elif (sem := figures.get(f"{name}_sem")) is not None:
             parts.append(f"{word} {mean - margin(sem, episodes):.2f} to {mean + margin(sem, episodes):.2f}")
     return ", ".join(parts)
+
+
+def describe_infos(figures: Mapping[str, Any], episodes: int) -> str:
+    """The user's own figures, each with its interval if it has a standard error."""
+    parts = []
+    for name, mean in figures.get("info", {}).items():
+        if mean is not None:
+            sem = figures.get("info_sem", {}).get(name)
+            half = None if sem is None else margin(sem, episodes)
+            parts.append(f"{name} {mean:.4g}" + ("" if half is None else f" ({mean - half:.4g} to {mean + half:.4g})"))
+    return ", ".join(parts)

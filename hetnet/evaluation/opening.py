@@ -1,12 +1,12 @@
 """An environment that is open only for a while, to check a run or to evaluate."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 
-from hetnet.playing.environment import make_environment
+from hetnet.playing.environment import make_environment, wrapper_statistics
 from hetnet.playing.players import Lineup
 from hetnet.settings.config import Config
 from hetnet.system.randomness import PrivateStreams
@@ -14,6 +14,7 @@ from hetnet.system.resources import machine_count
 from hetnet.system.user_code import close_quietly, keeping_folder, user_code
 from hetnet_envs.interface import TeamEnv
 from hetnet_envs.registry import Factory, load
+from hetnet_envs.team import Team
 
 
 def one_copy_in_a_process(config: Config) -> bool:
@@ -31,11 +32,18 @@ def opened(
     reset_options: Mapping[str, Any],
     lineup: Lineup,
     device: str | torch.device = "cpu",
+    like: Team | None = None,
+    statistics: Sequence[Any] = (),
 ) -> Iterator[TeamEnv]:
-    """All that happens inside is watched, and leaves the caller's random streams and current folder as they were."""
+    """All that happens inside is watched, and leaves the caller's random streams and current folder as they were.
+
+    `like` is the team that a policy was trained on, and `statistics` what the environment's wrappers had learned.
+    """
     with PrivateStreams(), ExitStack() as stack, user_code(what, config.worker_timeout, starting=True):
         load(source, trusted)  # a module that changes the folder as it is imported will not do so again
         stack.enter_context(keeping_folder())
-        env = make_environment(config, source, copies, torch.device(device), reset_options, lineup, trusted)
+        env = make_environment(config, source, copies, torch.device(device), reset_options, lineup, like, trusted)
         stack.callback(close_quietly, env.close, config.worker_timeout)
+        if statistics and wrapper_statistics(env).fits(statistics):
+            wrapper_statistics(env).write(statistics, frozen=True)
         yield env

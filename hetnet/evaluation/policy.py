@@ -1,7 +1,7 @@
 """`Policy`: a trained team that needs no environment and no trainer."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby
@@ -20,10 +20,12 @@ from hetnet.policies.channel.messages import NOTHING
 from hetnet.policies.encoders import Encoder
 from hetnet.policies.methods.method import Method
 from hetnet.runs.checkpoints import find_checkpoint
-from hetnet.settings.config import Config, read_layer
+from hetnet.settings.config import Config, read_layer, still_decides
 from hetnet.settings.groups import ChannelSettings
+from hetnet.settings.scenario import curriculum_at
 from hetnet.system.devices import worker_device
 from hetnet.system.errors import BadInputError
+from hetnet_envs.adapters.normalizing_wrappers import WrapperStatistics
 from hetnet_envs.adapters.packing import CopyObservation, Packer, info_of
 from hetnet_envs.interface import Observation
 from hetnet_envs.registry import Factory
@@ -46,13 +48,15 @@ class Policy:
         progress: float = 1.0,
         lineup: Lineup | None = None,
         options: Mapping[str, Any] = NOTHING,
+        wrapper_statistics: Sequence[Any] = (),
     ) -> None:
         self.config, self.team, self.device = config, team, worker_device(device)
         self.trusted_env = trusted_env  # the environment, if the user has named it and not only a checkpoint
         self._lineup = lineup or Lineup(parts, {})
         self._options = options  # of the environment, as callbacks have set them
         self.trained_options = config.env_name, config.env_args
-        self._has_warned = False
+        self.wrapper_statistics = wrapper_statistics
+        self._has_warned, self._needs_wrappers = False, bool(wrapper_statistics)
         self._weights, self._parts, self._progress = weights, parts, progress
         self._acting_for(team)
 
@@ -60,6 +64,25 @@ class Policy:
         """The trained actor, for a team of any size and under the channel of `config`."""
         trained = TrainedActor(config, self.team, self._weights, self._parts, self._progress)
         return trained.actor_for(team, self.device)
+
+    def reset_options(self, config: Config) -> dict[str, Any]:
+        """What the environment is given under `config`: the run's own options, less those that `config` overrules."""
+        trained = self.config.evaluation_options(self._options)
+        if config.env_name == self.config.env_name:  # another name may well be a wrapper, which needs the same options
+            trained = still_decides(trained, self.config.saved(), config.saved())
+        options = trained | curriculum_at(config.curriculum, 1)
+        if trained and (unknown := [name for name in options if name not in trained]):
+            logging.getLogger("hetnet").warning(
+                "warning: curriculum names %s, but the run was trained with %s", ", ".join(unknown), ", ".join(trained)
+            )
+        return options
+
+    def restore_wrappers(self, env: Any) -> None:
+        """Give an environment's normalizing wrappers, such as `NormalizeObservation`, the run's statistics for good."""
+        if not (wrappers := WrapperStatistics([env])).fits(self.wrapper_statistics):
+            raise BadInputError("the environment has other normalizing wrappers than the run's; make it as the run did")
+        wrappers.write(self.wrapper_statistics, frozen=True)
+        self._needs_wrappers = False
 
     def reset(self) -> None:
         """Clear the team's memory. Call it at the start of each episode."""
@@ -70,15 +93,22 @@ class Policy:
     def act(
         self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None, greedy: bool = False
     ) -> dict[Any, Any]:
-        """An action for each agent in `observations`. `infos` gives masks, positions, `active` and `new_life`."""
+        """An action for each agent in `observations`, but for those of an opponent's side.
+
+        `infos` gives masks, positions, `active` and `new_life`.
+        """
         if not isinstance(observations, Mapping):
             raise BadInputError(f"act takes a dictionary of observations by agent: {', '.join(self.team.agents)}")
         infos = infos or {}
         if strangers := [str(agent) for agent in observations if str(agent) not in self._packer.slots]:
             self._admit(strangers)
-        self._warn_if_alone(len(observations))
+        if self._opponents:
+            observations = {agent: seen for agent, seen in observations.items() if str(agent) not in self._opponents}
+        self._warn_of_misuse(len(observations))
         present = {agent: seen for agent, seen in observations.items() if info_of(infos, agent).get("active", True)}
         new_lives = {agent for agent in present if agent not in self._present or info_of(infos, agent).get("new_life")}
+        for agent in present if self._masks else ():
+            self._require_mask(agent, present[agent], infos)
         try:
             observation = self._packer.pack([CopyObservation(present, infos, new_lives, self._step)])
         except EnvironmentFault as error:
@@ -87,10 +117,26 @@ class Policy:
         self._present, self._step = set(present), self._step + 1
         return self._packer.unpack(actions, [list(observations)])[0]
 
-    def _warn_if_alone(self, count: int) -> None:
-        """The last of a team to be left alive is no mistake."""
-        self._had_company |= count > 1
-        talks = self._actor.communicates and len(self.team.agents) > 1 and not self.config.comm_mask_zero
+    def _require_mask(self, agent: Any, seen: Any, infos: Mapping[Any, Any]) -> None:
+        """An environment whose masks come with its infos may leave them out when all is allowed."""
+        source = self._masks.get(str(agent))
+        if not source or "action_mask" in info_of(infos, agent) or (source == "infos" and agent in infos):
+            return
+        if not (isinstance(seen, Mapping) and "action_mask" in seen):
+            raise BadInputError(
+                f"{agent} was trained with an action mask, but act got none; pass it in the infos, as in "
+                f'policy.act(observations, {{{agent!r}: {{"action_mask": mask}}}}), or None there to allow all'
+            )
+
+    def _warn_of_misuse(self, count: int) -> None:
+        if self._needs_wrappers:
+            self._needs_wrappers = False
+            logging.getLogger("hetnet").warning(
+                "warning: the run's environment has a normalizing wrapper, which starts anew in each one that is made; "
+                "call policy.restore_wrappers(env) so that the policy sees what it saw in training"
+            )
+        self._had_company |= count > 1  # the last of a team to be left alive is no mistake
+        talks = self._actor.communicates and len(self.team.own_agents) > 1 and not self.config.comm_mask_zero
         if count == 1 and talks and not (self._had_company or self._has_warned):
             self._has_warned = True
             logging.getLogger("hetnet").warning(
@@ -111,13 +157,19 @@ class Policy:
     def _acting_for(self, team: Team) -> None:
         self._actor, self._packer = self.actor_for(team, self.config), Packer(team, self.device)
         self._programs, self._replays = native.Programs(), can_record(self._actor)
+        self._opponents = {*team.agents} - {*team.own_agents}
+        trained = {kind.name: kind.masks for kind in self.team.classes if kind.masks}
+        self._masks = {
+            agent: trained[kind.name] for kind in team.classes if kind.name in trained for agent in kind.agents
+        }
         self.reset()
 
     def _move_to(self, config: Config) -> None:
         """Act for the team that the environment has with these options."""
-        source, options = self.trusted_env or config.env_name, config.reset_options(1, self._options)
-        with opened("loading the policy", config, source, 1, bool(self.trusted_env), options, self._lineup) as env:
-            self.config, team = config, env.team
+        source, trusted = self.trusted_env or config.env_name, bool(self.trusted_env)
+        options = self.reset_options(config)
+        with opened("loading the policy", config, source, 1, trusted, options, self._lineup, like=self.team) as env:
+            self.config, self._options, team = config, options, env.team
         with naming_changes(self.trained_options, config):
             self._acting_for(team)
 
@@ -180,10 +232,10 @@ def load_policy(
     env_args = channel.pop("env_args", None)
     refuse_unknown(channel, ChannelSettings.model_fields, "setting of the channel")
     checkpoint = find_checkpoint(path, best)
-    config = Config(**checkpoint.settings | {"device": device} | channel)
+    config = checkpoint.config(device=device, **channel)
     parts = saved_parts(checkpoint, config, trust_code, model=model, encoder=encoder, algo=algo)
-    trusted_env, options = config.env_name if trust_code else None, checkpoint.training.get("options", {})
-    played = trusted_env, saved_progress(checkpoint), Lineup(parts, {}, trust_code), options
+    trusted_env, lineup = config.env_name if trust_code else None, Lineup(parts, {}, trust_code)
+    played = trusted_env, saved_progress(checkpoint), lineup, checkpoint.options, checkpoint.wrapper_statistics
     policy = Policy(config, checkpoint.team, checkpoint.weights, parts, device, *played)
     if env_args:
         policy._move_to(config.replace(env_args=env_args))

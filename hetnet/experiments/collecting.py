@@ -1,23 +1,21 @@
 """Finding finished runs, and grouping them by task and by method so that only seeds are ever pooled."""
 
-import logging
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hetnet.experiments.grid import describe_settings, fingerprint
+from hetnet.experiments.grid import describe_settings
 from hetnet.experiments.outcomes import LOG, OUTCOME, is_trial, read_outcome
+from hetnet.runs.experiment import Experiment, Source, fingerprint
 from hetnet.runs.figures import flat_figures
 from hetnet.runs.folder import CONFIG, METRICS, Line, latest_with_episodes, read_metrics, read_settings
+from hetnet.runs.provenance import read_source
 from hetnet.settings.config import Config, Settings
 from hetnet.settings.defaults import tuned_names
 from hetnet.settings.groups import OPERATIONAL
 from hetnet.settings.plugins import KINDS
-from hetnet.settings.scenario import curriculum_at
 from hetnet.system.errors import BadInputError
-
-log = logging.getLogger("hetnet")
-_NOT_METHOD = (*OPERATIONAL, "seed", "env_name", "env_args", "sides", "eval_episodes", "batch_size", "num_epochs")
 
 
 class FinishedRun(NamedTuple):
@@ -26,6 +24,8 @@ class FinishedRun(NamedTuple):
     lines: list[Line]
     figures: dict[str, Any]
     evaluated: bool  # if not, the figures are those of its last training epoch
+    experiment: Experiment
+    options: Settings  # the reset options behind its figures
     label: str | None = None  # the user's, in a sweep
     tuning: Settings | None = None  # a search's `trials` and `steps_each`, and the names in its `best`
 
@@ -87,6 +87,8 @@ def _tuning_trials(run: FinishedRun) -> int:
 def _read(folder: Path) -> FinishedRun | LeftOut:
     lines, outcome = read_metrics(folder), read_outcome(folder)
     unfinished = LeftOut(folder, f"has failed ({outcome['cause']})" if outcome.get("cause") else "has not finished")
+    if outcome.get("replaced"):
+        return LeftOut(folder, "was run again, with other code, defaults or measures")
     if not (folder / CONFIG).exists():
         return unfinished
     try:
@@ -100,7 +102,19 @@ def _read(folder: Path) -> FinishedRun | LeftOut:
         return unfinished
     evaluation = evaluation or lines[-1].get("eval")
     figures = flat_figures(evaluation or latest_with_episodes(lines))
-    return FinishedRun(folder, config, lines, figures, bool(evaluation), outcome.get("label"), outcome.get("tuning"))
+    source = read_source(folder)
+    options = config.evaluation_options(_set_by_callbacks(folder, config, lines, is_earlier_format=source is None))
+    described = Experiment.of(config, source or Source(), options), options, outcome.get("label"), outcome.get("tuning")
+    return FinishedRun(folder, config, lines, figures, bool(evaluation), *described)
+
+
+def _set_by_callbacks(folder: Path, config: Config, lines: list[Line], is_earlier_format: bool) -> Settings:
+    if config.callbacks and is_earlier_format:  # whose lines do not tell
+        from hetnet.runs.checkpoints import find_checkpoint  # late, since it loads torch
+
+        with suppress(BadInputError):
+            return find_checkpoint(folder).options
+    return dict(lines[-1].get("options", {})) if config.callbacks and lines else {}
 
 
 def _partition(runs: Sequence[FinishedRun], keys: Sequence[Settings]) -> list[tuple[Settings, list[FinishedRun]]]:
@@ -112,21 +126,17 @@ def _partition(runs: Sequence[FinishedRun], keys: Sequence[Settings]) -> list[tu
 
 def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], list[LeftOut]]:
     comparisons = []
-    for _, members in _partition(
-        runs, [{run.config.env_name: [run.config.all_env_args(), _game(run.config)]} for run in runs]
-    ):
-        config = members[0].config
-        if "<lambda>" in config.env_name and len(members) > 1:
-            log.warning(
-                "warning: runs on %s are taken for one task; a named factory would tell them apart", config.env_name
-            )
-        task = _title(config)
+    tasks = [members for _, members in _partition(runs, [run.experiment.task for run in runs])]
+    titles = [_title(members[0]) for members in tasks]
+    for title, members in zip(titles, tasks, strict=True):
+        config, source = members[0].config, members[0].experiment.task["source"]
+        task = title if titles.count(title) == 1 else f"{title}, source {source[:6] or 'unknown'}"
         reductions = {pair for run in members for pair in run.config.info_metrics.items()}
         if len(reductions) > len(dict(reductions)):
             listing = ", ".join(sorted(map("=".join, reductions)))
             raise BadInputError(f"the runs on {task} reduce a figure in unlike ways ({listing}); report them apart")
         varied = _varied_on_purpose(members)
-        methods = _partition(members, [_method(run.config) | run.config.model_dump(include=varied) for run in members])
+        methods = _partition(members, [_method(run, varied) for run in members])
         labels = _labels(methods, config.env_name)
         groups = [Group(label, _one_for_each_seed(seeds)) for label, (_, seeds) in zip(labels, methods, strict=True)]
         comparisons.append(Comparison(task, sorted(groups, key=lambda group: _order(group.runs[0].config))))
@@ -135,19 +145,14 @@ def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], list[LeftOut
     return comparisons, [LeftOut(run.folder, f"repeats the seed {run.config.seed} of a like run") for run in repeats]
 
 
-def _game(config: Config) -> Settings:
-    """Beside the environment's options, what its evaluation's figures depend on."""
-    game = {"sides": config.sides, "opponents": config.fixed_opponents, "reset": curriculum_at(config.curriculum, 1)}
-    return {name: value for name, value in game.items() if value}
-
-
-def _title(config: Config) -> str:
+def _title(run: FinishedRun) -> str:
+    config = run.config
     parts = [f"{config.env_name} ({describe_settings(config.env_args)})" if config.env_args else config.env_name]
     if config.sides:
         players = {side: f" ({player})" for side, player in config.fixed_opponents.items()}
         parts.append(" against ".join(side + players.get(side, "") for side in config.sides))
-    if config.curriculum:
-        parts.append(f"evaluated at {describe_settings(curriculum_at(config.curriculum, 1))}")
+    if run.options:
+        parts.append(f"evaluated at {describe_settings(run.options)}")
     return ", ".join(parts)
 
 
@@ -157,7 +162,7 @@ def _varied_on_purpose(runs: Sequence[FinishedRun]) -> set[str]:
     Outside a sweep, another number of workers or another device is only another try.
     """
     varied = set()
-    for _, alike in _partition(runs, [_method(run.config) | {"seed": run.config.seed} for run in runs]):
+    for _, alike in _partition(runs, [_method(run, {"seed"}) for run in runs]):
         names = {*OPERATIONAL, "eval_episodes", "batch_size", "num_epochs"} - {
             "run_dir",
             "resume",
@@ -169,10 +174,8 @@ def _varied_on_purpose(runs: Sequence[FinishedRun]) -> set[str]:
     return varied
 
 
-def _method(config: Config) -> Settings:
-    """Only under sync does the number of workers leave the experiment as it is."""
-    workers = None if config.strategy == "sync" else config.nprocesses
-    return config.model_dump(exclude=set(_NOT_METHOD)) | {"nprocesses": workers}
+def _method(run: FinishedRun, more: set[str]) -> Settings:
+    return run.experiment.method() | run.config.model_dump(include=more)
 
 
 def _order(config: Config) -> tuple[Any, ...]:
@@ -202,6 +205,13 @@ def _label(settings: Settings, every: list[Settings], env_name: str) -> str:
         for name, value in settings.items()
         if name != "model" and (name != "nprocesses" or value) and any(other[name] != value for other in every)
     }
+    if "source" in apart:  # the classes' names say as much, unless they are the same
+        named = [
+            other for other in every if all(other[name] == settings[name] for name in (*KINDS, "callbacks", "load"))
+        ]
+        apart["source"] = settings["source"][:6] or "unknown"
+        if all(other["source"] == settings["source"] for other in named):
+            del apart["source"]
     if "algo" in apart:  # what only follows from it goes without saying
         usual = Config(env_name=env_name, algo=settings["algo"])
         alike = [other for other in every if other["algo"] == settings["algo"]]

@@ -1,17 +1,16 @@
 """From a sweep file to its cells, and from those to trials."""
 
-import hashlib
 import itertools
 import json
 import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hetnet.settings.config import Config, Layer, Settings, overlay, read_layer, yield_to_algorithm
+from hetnet.runs.experiment import digest
+from hetnet.settings.config import Config, Layer, Settings, overlay, read_layer
 from hetnet.settings.groups import OPERATIONAL
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
 from hetnet.system.errors import BadInputError
@@ -25,24 +24,20 @@ _SET_BY_SWEEP = ("run_dir", "resume")
 class Trial(NamedTuple):
     varied: Settings  # its values from `trials` and `grid`, as the file spells them
     config: Config
-    implied: frozenset[str] = frozenset()  # what a reference flag fills in, and so adds nothing to the key
     title: str | None = None  # the user's label for its row
     tuning: Settings | None = None  # what a search has found for it, and at what cost
 
     @property
     def key(self) -> str:
-        """The same for the same experiment, however the file is ordered or extended."""
+        """Of what the file asks for, however it is ordered or extended. It ends the name of the trial's folder."""
         varied = {name.replace("-", "_") for name in self.varied}
-        left_out = self.implied.union(OPERATIONAL) - varied
+        left_out = {*OPERATIONAL} - varied
         asked = {name: value for name, value in self.config.given().items() if name not in left_out}
-        return hashlib.sha256(fingerprint(asked).encode()).hexdigest()[:10]
+        return digest(asked)[:10]
 
     @property
     def label(self) -> str:
         return describe_settings(self.varied) or "base"
-
-    def folder(self, sweep_dir: Path, existing: Mapping[str, Path]) -> Path:
-        return existing.get(self.key, sweep_dir / f"{self.words}_seed{self.config.seed}_{self.key}")
 
     @property
     def described(self) -> Settings:
@@ -61,7 +56,6 @@ class Cell(NamedTuple):
 
     varied: Settings
     settings: Settings
-    implied: frozenset[str]
     seeds: list[Any]
     title: str | None
     space: Any  # its own, in the place of the search's
@@ -69,25 +63,12 @@ class Cell(NamedTuple):
     def trial(self, seed: Any, changes: Settings | None = None) -> Trial:
         changed = read_layer(changes or {}).settings
         config = _config(overlay(self.settings, changed), seed)
-        return Trial(self.varied, config, self.implied.difference(changed), self.title)
+        return Trial(self.varied, config, self.title)
 
 
 class Sweep(NamedTuple):
     cells: list[Cell]
     search: Any  # as the file has it
-
-
-def fingerprint(settings: Mapping[str, Any]) -> str:
-    """Equal for equal settings alone. JSON by itself would confuse a tuple with a list, and a key with its text."""
-
-    def distinct(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key if isinstance(key, str) else f"\0{key!r}": distinct(item) for key, item in value.items()}
-        if isinstance(value, tuple):
-            return {"\0tuple": list(map(distinct, value))}
-        return list(map(distinct, value)) if isinstance(value, list) else value
-
-    return json.dumps(distinct(dict(settings)), sort_keys=True)
 
 
 def describe_settings(settings: Mapping[str, Any]) -> str:
@@ -157,14 +138,10 @@ def read_sweep(sweep: str | Path | Mapping[str, Any]) -> Sweep:
                 raise BadInputError("it has a space, but the sweep has no search")
             # A preset lies under base, as --config lies under flags; a trial's own replaces base's.
             preset, stated = split(varied)
-            layers = preset if "config" in varied else base_preset, shared, stated
-            given = reduce(overlay, (layer.settings for layer in layers))
-            given = yield_to_algorithm(given, layers[0].from_preset.difference(shared.settings, stated.settings))
-            implied = {name: value for layer in layers for name, value in layer.fallbacks.items() if name not in given}
-            title = _title(row.get("label", content.get("label")), base | varied, implied | given)
+            given = (preset if "config" in varied else base_preset).under(shared).under(stated).settings
+            title = _title(row.get("label", content.get("label")), base | varied, given)
         own_seeds = [varied.pop("seed")] if "seed" in varied else seeds
-        settings = {"nprocesses": 1} | implied | given
-        cells.append(Cell(varied, settings, frozenset(implied), own_seeds, title, row.get("space")))
+        cells.append(Cell(varied, {"nprocesses": 1} | given, own_seeds, title, row.get("space")))
     return Sweep(cells, content["search"] or {} if "search" in content else None)
 
 

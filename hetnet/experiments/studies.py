@@ -1,6 +1,6 @@
 """Optuna's part in a search. The trials' folders are the only record, so a study is made from them each time."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import optuna
@@ -12,17 +12,26 @@ from hetnet.experiments.search_space import Dimension, Search
 RANDOM_TRIALS = 5  # before the sampler relies on its model
 UNPRUNED_TRIALS = 3  # that must be done before any is stopped
 KEPT_PERCENT = 70.0
+MODEL_TRIES, RANDOM_TRIES = 5, 2000  # for a point that is new
 STATES = {"done": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.PRUNED}
 Outcome = Mapping[str, Any]
 
 
-def suggest(search: Search, outcomes: Iterable[Outcome], number: int, fixed: Mapping[str, Any]) -> dict[str, Any]:
-    """A point by the tree-structured Parzen estimator (Bergstra et al., 2011), in which a choice is its index."""
+def suggestions(
+    search: Search, outcomes: Iterable[Outcome], seed: int, fixed: Mapping[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """Points by the tree-structured Parzen estimator (Bergstra et al., 2011), then random ones.
+
+    In a point, a choice is its index.
+    """
     startup = max(RANDOM_TRIALS, search.trials // 4)
-    study = _study(search, outcomes, optuna.samplers.TPESampler(n_startup_trials=startup, seed=number))
+    study = _study(search, outcomes, optuna.samplers.TPESampler(n_startup_trials=startup, seed=seed))
     if fixed:
         study.enqueue_trial(dict(fixed))
-    return study.ask(_distributions(search)).params
+    for attempt in range(MODEL_TRIES + RANDOM_TRIES):
+        if attempt == MODEL_TRIES:
+            study = _study(search, [], optuna.samplers.RandomSampler(seed))
+        yield study.ask(_distributions(search)).params
 
 
 def is_hopeless(search: Search, outcomes: Iterable[Outcome], curve: Mapping[int, float]) -> bool:
@@ -47,6 +56,7 @@ def _study(search: Search, outcomes: Iterable[Outcome], sampler: optuna.samplers
             intermediate_values=dict(it.get("curve", ())),
         )
         for it in outcomes
+        if it["status"] in STATES
     )
     return study
 

@@ -12,11 +12,12 @@ from rich.table import Table
 from rich.text import Text
 from tensorboard.plugins.hparams import summary_v2 as hparams
 
+from hetnet.evaluation.intervals import margin
 from hetnet.experiments.grid import Trial, as_text
 from hetnet.experiments.outcomes import read_outcome, update_outcome
 from hetnet.experiments.scheduling import Work
 from hetnet.experiments.spreadsheets import write_csv
-from hetnet.experiments.statistics import headline_metric
+from hetnet.experiments.statistics import headline_metric, mean_estimate, share_estimate
 from hetnet.runs.board import EventFile
 from hetnet.runs.figures import flat_figures
 
@@ -86,7 +87,9 @@ class SweepResults:
         groups: dict[str, list[Row]] = {}
         for trial, row in zip(self.trials.values(), rows, strict=True):
             groups.setdefault(trial.label, []).append(row)
-        table = Table("settings", "done", "metric", "best", "median", "spread (sd)", box=None)
+        table = Table(
+            "settings", "done", "metric", "best", "median", "spread (sd)", "episodes", "95% interval", box=None
+        )
         table.columns[0].overflow = "fold"
         done_rows = [row for row in rows if row["status"] == "done"]
         task_of = {folder.name: trial.config.env_name for folder, trial in self.trials.items()}
@@ -94,13 +97,31 @@ class SweepResults:
             task = task_of[members[0]["trial"]]
             metric = headline_metric(task, [row for row in done_rows if task_of[row["trial"]] == task])
             values = [row[metric] for row in members if row.get(metric) is not None]
-            cells = ["-"] * 4
+            cells = ["-"] * 6
             if values:
                 best = min(values) if metric == "episode_steps" else max(values)
                 spread = f"{statistics.stdev(values):.3g}" if len(values) > 1 else "one seed"
-                cells = [metric, f"{best:.4g}", f"{statistics.median(values):.4g}", spread]
+                cells = [
+                    metric,
+                    f"{best:.4g}",
+                    f"{statistics.median(values):.4g}",
+                    spread,
+                    *_certainty(members, metric),
+                ]
             table.add_row(Text(members[0].get("label") or label), f"{len(values)}/{len(members)}", *cells)
         return table
+
+
+def _certainty(rows: list[Row], metric: str) -> list[str]:
+    """The fewest episodes behind a seed, and the mean's interval: over seeds, or over the episodes of the only one."""
+    scored = [row for row in rows if row.get(metric) is not None]
+    episodes = min(row["episodes"] for row in scored)
+    mean, low, high = mean_estimate([row[metric] for row in scored])
+    if low is None and metric == "success_rate":
+        _, low, high = share_estimate(round(mean * episodes), episodes)
+    elif low is None and (sem := scored[0].get(f"{metric}_sem")) is not None:
+        low, high = mean - margin(sem, episodes), mean + margin(sem, episodes)
+    return [str(episodes), "-" if low is None else f"{low:.4g} to {high:.4g}"]
 
 
 class Finals(Work):

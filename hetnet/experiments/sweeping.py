@@ -4,17 +4,18 @@ import re
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from rich.console import Console
 
 from hetnet.experiments.grid import Trial, read_sweep, trials_of
-from hetnet.experiments.outcomes import is_trial, read_outcome
+from hetnet.experiments.outcomes import read_outcome
 from hetnet.experiments.scheduling import schedule
 from hetnet.experiments.search_space import FIRST_SEED, Search, read_searches
 from hetnet.experiments.slots import Slots
 from hetnet.experiments.sweep_results import Finals, Row, SweepResults
+from hetnet.experiments.trial_folders import TrialFolders
 from hetnet.learning.assembly import find_plugins
 from hetnet.runs.folder import holds_run, lock_folder
 from hetnet.runs.stopping import StopRequest
@@ -26,8 +27,13 @@ from hetnet.system.output import forgiving_output
 from hetnet.system.resources import usable_cpus
 from hetnet.system.user_code import keeping_folder, user_code
 from hetnet.training.checks import check_run
-from hetnet.training.resume import plan_new
+from hetnet.training.metric_names import require_figure
+from hetnet.training.resume import Plan, plan_new
 from hetnet_envs.registry import load, names_code
+from hetnet_envs.team import Team
+
+if TYPE_CHECKING:
+    from hetnet.experiments.tuning import CellTuning
 
 
 @forgiving_output()
@@ -54,31 +60,39 @@ def run_sweep(
         raise BadInputError(f"run_dir is {sweep_dir}, which holds a single run; give the sweep a folder of its own")
     cells, block = read_sweep(sweep)
     listed, searches = trials_of(cells), [] if block is None else read_searches(block, cells)
-    for trial in [*{trial.label: trial for trial in listed}.values(), *(it for s in searches for it in s.probes())]:
-        with keeping_folder(), user_code("checking a trial", trial.config.worker_timeout, starting=True):
-            _check(trial)
+    folders = TrialFolders(sweep_dir)
+    teams = {label: _check(trial) for label, trial in {trial.label: trial for trial in listed}.items()}
+    for search in searches:
+        for probe in search.probes():
+            _check(probe)
+        plain = search.cell.trial(FIRST_SEED, search.base)
+        config = plan_new(plain.config).config
+        team = teams[plain.label] if plain.label in teams else _check(plain)
+        require_figure(search.metric.figure, config, team, folders.provenance(config).files.values())
     if searches and not find_spec("optuna"):
         raise BadInputError("a search needs Optuna: pip install optuna")
     if dry_run:
-        return _list(sweep_dir, listed, searches, slice(index, None, shards))
+        return _list(folders, listed, searches, slice(index, None, shards))
 
     lock = lock_folder(sweep_dir, f".lock_{index}_of_{shards}")
     try:
         with StopRequest() as stop:
             slots = Slots(usable_cpus(), torch.cuda.device_count(), per_gpu)
             every: Callable[[], list[Trial]] = listed.copy
-            chosen, untuned = listed[index::shards], list[Path]()
+            chosen, tunings = listed[index::shards], list["CellTuning"]()
             if searches:
-                every, chosen, untuned = _tune(searches, sweep_dir, slice(index, None, shards), slots, stop)
-            results, keys = _results(sweep_dir, every()), {trial.key for trial in chosen}
+                every, tunings = _tune(searches, folders, slice(index, None, shards), slots, stop)
+                chosen = [trial for tuning in tunings for trial in tuning.final_trials()]
+            results, keys = _results(folders, every()), {trial.key for trial in chosen}
             mine = [folder for folder, trial in results.trials.items() if trial.key in keys]
             try:
                 finals = Finals(results, mine)
                 print(f"{len(mine)} trials, {len(finals.folders)} to run", flush=True)
                 schedule(finals, slots, stop)
             finally:
-                results = _results(sweep_dir, every())  # other shards may have tuned more cells by now
+                results = _results(folders, every())  # other shards may have tuned more cells by now
                 rows = results.write_table()
+                folders.settle(results.trials, [name for tuning in tunings for name in tuning.earlier_searches])
     finally:
         lock.release()
     Console().print(results.closing_table(rows))
@@ -87,19 +101,18 @@ def run_sweep(
     if stop.signal:
         print("Stopped. The same command carries the sweep on.")
         raise RunStopped(stop.signal)
-    if untuned:
+    if untuned := [tuning.dir for tuning in tunings if tuning.best() is None]:
         raise TrainingError(f"every tuning trial failed in {', '.join(map(str, untuned))}; delete that to try again")
     return [row for folder, row in zip(results.trials, rows, strict=True) if results.trials[folder].key in keys]
 
 
-def _results(sweep_dir: Path, trials: list[Trial]) -> SweepResults:
-    existing = {folder.name.rpartition("_")[2]: folder for folder in sweep_dir.glob("*") if is_trial(folder)}
-    return SweepResults(sweep_dir, {trial.folder(sweep_dir, existing): trial for trial in trials})
+def _results(folders: TrialFolders, trials: list[Trial]) -> SweepResults:
+    return SweepResults(folders.dir, {folders.of(trial): trial for trial in trials})
 
 
-def _list(sweep_dir: Path, trials: list[Trial], searches: list[Search], shard: slice) -> list[Row]:
+def _list(folders: TrialFolders, trials: list[Trial], searches: list[Search], shard: slice) -> list[Row]:
     """With a search, the rows show the final trials as they would be with no tuning."""
-    results = _results(sweep_dir, trials)
+    results = _results(folders, trials)
     for search in searches[shard]:
         plain = search.cell.trial(FIRST_SEED)
         print(f"{plain.title or plain.label}: {search.trials} tuning trials of {', '.join(search.space)}")
@@ -107,25 +120,25 @@ def _list(sweep_dir: Path, trials: list[Trial], searches: list[Search], shard: s
         print(f"{trial.title or trial.label}, seed={trial.config.seed}: {read_outcome(folder)['status']}")
     rows = results.rows()[shard]
     if searches:
-        rows = _results(sweep_dir, trials_of([search.cell for search in searches[shard]])).rows()
+        rows = _results(folders, trials_of([search.cell for search in searches[shard]])).rows()
     print(f"{len(rows)} trials{' after the search' * bool(searches)}")
     return rows
 
 
 def _tune(
-    searches: list[Search], sweep_dir: Path, shard: slice, slots: Slots, stop: StopRequest
-) -> tuple[Callable[[], list[Trial]], list[Trial], list[Path]]:
-    """What lists the final trials of all cells tuned so far; those of this shard; and its searches that failed."""
+    searches: list[Search], folders: TrialFolders, shard: slice, slots: Slots, stop: StopRequest
+) -> tuple[Callable[[], list[Trial]], list["CellTuning"]]:
+    """What lists the final trials of all cells tuned so far, and this shard's searches."""
     from hetnet.experiments.tuning import CellTuning, Tuning  # it needs Optuna
 
     by_key: dict[str, Search] = {}
     for search in searches:  # rows that differ only in their seeds are tuned once
-        key = CellTuning(search, sweep_dir).key
+        key = CellTuning(search, folders).key
         seeds = [*(by_key[key].cell.seeds if key in by_key else ()), *search.cell.seeds]
         by_key[key] = search._replace(cell=search.cell._replace(seeds=seeds))
 
     def distinct() -> list[CellTuning]:
-        return [CellTuning(search, sweep_dir) for search in by_key.values()]
+        return [CellTuning(search, folders) for search in by_key.values()]
 
     def tuned() -> list[Trial]:
         return [trial for cell in distinct() for trial in cell.final_trials()]
@@ -135,9 +148,8 @@ def _tune(
     print(f"Tuning: {len(tuning.rows())} trials, {len(tuning.folders)} to run", flush=True)
     schedule(tuning, slots, stop)
     for cell in cells[shard]:
-        cell.write_best(sweep_dir / ("best.yaml" if len(cells) == 1 else f"best_{cell.dir.name}.yaml"))
-    mine = [trial for cell in cells[shard] for trial in cell.final_trials()]
-    return tuned, mine, [cell.dir for cell in cells[shard] if cell.best() is None]
+        cell.write_best(folders.dir / ("best.yaml" if len(cells) == 1 else f"best_{cell.dir.name}.yaml"))
+    return tuned, cells[shard]
 
 
 def _parse_shard(shard: str | None) -> tuple[int, int]:
@@ -148,21 +160,25 @@ def _parse_shard(shard: str | None) -> tuple[int, int]:
     return int(match[1]) % int(match[2]), int(match[2])
 
 
-def _check(trial: Trial) -> None:
-    """A user's own code is imported but not run: a crash in it must cost only its trial."""
+def _check(trial: Trial) -> Team | None:
     try:
-        plan = plan_new(trial.config)
-        config = plan.config
-        if not (users_own(config) or names_code(config.env_name) or config.opponents):  # which may be another trial
-            check_run(plan, None, {})
-            return
-        require_device(config.device)
-        config.all_env_args()  # checks a built-in task's options
-        for setting, plugin in find_plugins(config, plan.untrusted)._asdict().items():
-            require_keywords(setting, plugin, config)
-        for callback in config.callbacks:
-            find_plugin("callbacks", callback)
-        if names_code(config.env_name) and "env_name" not in plan.untrusted:
-            load(config.env_name)
+        with keeping_folder(), user_code("checking a trial", trial.config.worker_timeout, starting=True):
+            return _check_plan(plan_new(trial.config))
     except BadInputError as error:
         raise BadInputError(f"in the trial {trial.label}: {error}") from None
+
+
+def _check_plan(plan: Plan) -> Team | None:
+    """A user's own code is imported but not run, so it gives no team: a crash in it must cost only its trial."""
+    config = plan.config
+    if not (users_own(config) or names_code(config.env_name) or config.opponents):  # which may be another trial
+        return check_run(plan, None, {}).team
+    require_device(config.device)
+    config.all_env_args()  # checks a built-in task's options
+    for setting, plugin in find_plugins(config, plan.untrusted)._asdict().items():
+        require_keywords(setting, plugin, config)
+    for callback in config.callbacks:
+        find_plugin("callbacks", callback)
+    if names_code(config.env_name) and "env_name" not in plan.untrusted:
+        load(config.env_name)
+    return None

@@ -63,17 +63,21 @@ class Table(NamedTuple):
 def _budget_cells(group: Group) -> list[str]:
     budget = budget_of(group)
     tuning = f"{budget.tuning_trials} of {budget.tuning_steps:,} steps" if budget.tuning_trials else "0"
-    return [tuning, *("-" if it is None else f"{it:,}" for it in (budget.steps, budget.parameters, budget.rounds))]
+    episodes = min(group.values("episodes"), default=None)
+    counts = budget.steps, budget.parameters, budget.rounds, episodes
+    return [tuning, *("-" if it is None else f"{it:,}" for it in counts)]
 
 
 def _task_table(comparison: Comparison) -> Table:
     metrics = [name for name in metrics_of(comparison) if name != "team_return"]
     head = ["Method", "Seeds", *map(title_of, metrics), "Tuning trials", "Training steps", "Parameters", "Rounds"]
+    head.append("Episodes")
     rows = [
         [group.label, _seeds(group), *(_cell(group.values(name)) for name in metrics), *_budget_cells(group)]
         for group in comparison.groups
     ]
     note = "Mean ± 95% interval over seeds (Student's t). One seed gives no interval."
+    note += " Episodes are the fewest behind a seed's figures."
     if any(len(group.runs) >= IQM_SEEDS for group in comparison.groups):
         note += " IQM is the interquartile mean, with a 95% bootstrap interval."
     return Table(comparison.task, [head, *rows], [note, *differences(comparison)])

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import hetnet
+from hetnet.evaluation.episodes import play_until_tight
 from hetnet.experiments.outcomes import ORDER, update_outcome
+from hetnet.runs.folder import read_metrics
 from hetnet.settings.yaml_files import read_mapping
 from hetnet.system.commands import run_command
 
@@ -22,11 +24,11 @@ def main(words: Sequence[str]) -> int:
     threading.Thread(target=_die_with_sweep, daemon=True).start()
     folder = Path(words[0])
     config = hetnet.Config(**read_mapping(folder / ORDER, any_size=True), run_dir=folder, resume="auto")
-    run = hetnet.fit(config)
-    closing = (
-        run.metrics[-1].get("eval") if config.closing_seconds and run.metrics else None
-    )  # it has far more episodes
-    evaluation = closing or hetnet.evaluate_policy(run.policy, config.eval_episodes, seed=config.seed)
+    earlier = read_metrics(folder)  # so that a trial which was cut short gets no more time than the others
+    run = hetnet.fit(config, _seconds_spent=earlier[-1]["elapsed_s"] if earlier else 0.0)
+    seconds = run.config.closing_seconds
+    closing = run.metrics[-1].get("eval") if seconds and run.metrics else None  # it has far more episodes
+    evaluation = closing or play_until_tight(run.policy, config.seed, seconds)
     update_outcome(
         folder, status="done", evaluation=evaluation, env_steps=run.metrics[-1]["env_steps"] if run.metrics else 0
     )

@@ -1,58 +1,85 @@
 """Tuning each cell of a sweep on the same budget, and the final trials that follow from it."""
 
-import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hetnet.experiments import studies
-from hetnet.experiments.grid import Trial, describe_settings, fingerprint
+from hetnet.experiments.grid import Trial, describe_settings
 from hetnet.experiments.outcomes import read_outcome, update_outcome
 from hetnet.experiments.scheduling import Work
 from hetnet.experiments.search_space import FIRST_SEED, Search, value_in
 from hetnet.experiments.spreadsheets import write_csv
+from hetnet.experiments.trial_folders import TrialFolders
 from hetnet.runs.board import tagged
+from hetnet.runs.experiment import digest
 from hetnet.runs.figures import flat_figures
 from hetnet.runs.files import write_whole
-from hetnet.runs.folder import Line, read_metrics
+from hetnet.runs.folder import CONFIG, Line, read_metrics
 from hetnet.settings.config import Settings
 from hetnet.settings.yaml_files import to_yaml
 from hetnet.system.errors import BadInputError
-from hetnet.training.best import find_figure
+from hetnet.training.metric_names import find_figure
 
 PARTS, FIRST_JUDGED = 10, 4  # a trial is compared with the others at each tenth of its steps, from the fourth
+SPARE = "spare"  # the status of a trial for which the space has no point left
 
 
 class CellTuning:
     """One cell's search. Its trials are numbered folders, whose outcomes hold their points and scores."""
 
-    def __init__(self, search: Search, sweep_dir: Path) -> None:
+    def __init__(self, search: Search, folders: TrialFolders) -> None:
         self.search, self.plain = search, search.cell.trial(FIRST_SEED)
         # Without the number of trials, so that a search can be extended.
         described = {"cell": self.plain.key, "space": search.space, "metric": search.metric, "base": search.base}
-        key = hashlib.sha256(fingerprint(described).encode()).hexdigest()[:8]
-        self.key, earlier = key, sorted((sweep_dir / "search").glob(f"*_{key}"))  # its label may have been another
-        self.dir = earlier[0] if earlier else sweep_dir / "search" / f"{self.plain.words}_{key}"
+        self.key, home = digest(described)[:8], folders.dir / "search"
+        earlier = sorted(home.glob(f"*_{self.key}"))  # its label may have been another
+        found = next((folder for folder in earlier if self._is_held_in(folder, folders)), None)
+        version = f"_v{folders.experiment(self.plain).trial_key()[:6]}" if earlier else ""
+        self.dir = found or home / f"{self.plain.words}{version}_{self.key}"
+        self.earlier_searches = [_name_of(folder) for folder in earlier if folder != self.dir]
         self.folders = [self.dir / f"trial_{number:03d}" for number in range(search.trials)]
         self.ended = {folder: it for folder in self.folders if _has_ended(it := read_outcome(folder))}
 
-    def trial(self, folder: Path) -> Trial:
-        """With the point that it had, if it was cut short."""
+    def _is_held_in(self, search_dir: Path, folders: TrialFolders) -> bool:
+        """Judged by the first of its trials that began to train."""
+        for config in sorted(search_dir.glob(f"trial_*/{CONFIG}"))[:1]:
+            number = int(config.parent.name.removeprefix("trial_"))
+            return folders.holds(config.parent, self._trial_at(number, read_outcome(config.parent)["point"]))
+        return True
+
+    def trial(self, folder: Path) -> Trial | None:
+        """With the point that it had, if it was cut short. None if every point has been tried."""
         number = self.folders.index(folder)
-        point = read_outcome(folder).get("point")
-        if point is None:
-            point = studies.suggest(self.search, self.ended.values(), number, {} if number else self._own_point())
+        if (point := read_outcome(folder).get("point")) is None:
+            point = self._new_point(number)
             folder.mkdir(parents=True, exist_ok=True)
+            if point is None:
+                self.ended[folder] = update_outcome(folder, point=None, status=SPARE, tuning_steps=0)
+                return None
             update_outcome(folder, point=point)
+        return self._trial_at(number, point)
+
+    def _trial_at(self, number: int, point: dict[str, Any]) -> Trial:
         return self.search.cell.trial(FIRST_SEED + number, self.search.base | self._settings(point))
+
+    def _new_point(self, number: int) -> dict[str, Any] | None:
+        if any(outcome["status"] == SPARE for outcome in self.ended.values()):
+            return None
+        outcomes = [self.ended.get(folder) or read_outcome(folder) for folder in self.folders]
+        tried = [self._settings(outcome["point"]) for outcome in outcomes if outcome.get("point")]
+        seed = int(digest([self.key, self.search.cell.seeds[0], number])[:8], 16)
+        points = studies.suggestions(self.search, self.ended.values(), seed, {} if number else self._own_point())
+        return next((point for point in points if self._settings(point) not in tried), None)
 
     def curve(self, folder: Path, total_steps: int) -> dict[int, float]:
         """The score in training, at each part of the run that is judged."""
         curve: dict[int, float] = {}
         for line in read_metrics(folder):
             with suppress(KeyError):
-                figure = find_figure(line, self.search.metric.figure, evaluates=False)
+                figure = find_figure(line, self.search.metric.figure)
                 if figure is not None and FIRST_JUDGED <= (part := PARTS * line["env_steps"] // total_steps) < PARTS:
                     curve.setdefault(part, self.search.metric.sign * figure)
         return curve
@@ -66,10 +93,12 @@ class CellTuning:
             figure = self._figure(outcome["evaluation"], lines[-1] if lines else {})
             missing = {"status": "failed", "cause": f"it has no value for {self.search.metric.figure}"}
             fields = missing if figure is None else {"score": self.search.metric.sign * figure}
-        if lines:
-            fields["curve"] = list(self.curve(folder, self.trial(folder).config.total_steps).items())
+        if lines and (trial := self.trial(folder)):
+            fields["curve"] = list(self.curve(folder, trial.config.total_steps).items())
         self.ended[folder] = update_outcome(folder, **fields, tuning_steps=lines[-1]["env_steps"] if lines else 0)
-        write_csv(self.dir / "trials.csv", [self._row(it) for it in self.folders if it in self.ended])
+        write_csv(
+            self.dir / "trials.csv", [self._row(it) for it in self.folders if self.ended.get(it, {}).get("point")]
+        )
 
     def best(self) -> Settings | None:
         """Once all its trials have ended, and unless all have failed."""
@@ -82,7 +111,7 @@ class CellTuning:
         if (best := self.best()) is None:
             return []
         steps = self.search.cell.trial(FIRST_SEED, self.search.base).config.total_steps
-        tuning = {"trials": self.search.trials, "steps_each": steps, "best": best, "search": self.key}
+        tuning = {"trials": self.search.trials, "steps_each": steps, "best": best, "search": _name_of(self.dir)}
         return [self.search.cell.trial(seed, best)._replace(tuning=tuning) for seed in self.search.cell.seeds]
 
     def write_best(self, path: Path) -> None:
@@ -124,7 +153,7 @@ class CellTuning:
             if f"eval/{tag}".endswith(f"/{name}") or name == f"eval/{tag}":
                 return None if value is None else float(value)
         try:
-            return find_figure(last_line, name, evaluates=False)
+            return find_figure(last_line, name)
         except KeyError:
             known = ", ".join(dict.fromkeys([*evaluated, *tagged(last_line)]))
             raise BadInputError(f"the search's metric is {name}, but a trial's figures are {known}") from None
@@ -136,9 +165,15 @@ class CellTuning:
         return row | {name: outcome.get(name) for name in ("status", "tuning_steps", "seconds", "cause")}
 
 
+def _name_of(search_dir: Path) -> str:
+    """Its key, after its version if an edit has made it start again."""
+    found = re.search(r"(v[0-9a-f]{6}_)?[0-9a-f]+$", search_dir.name)
+    return found[0] if found else ""
+
+
 def _has_ended(outcome: dict[str, Any]) -> bool:
     """One whose sweep was killed between its end and its score starts again, and finds its training done."""
-    return outcome["status"] in studies.STATES and "tuning_steps" in outcome
+    return outcome["status"] in (*studies.STATES, SPARE) and "tuning_steps" in outcome
 
 
 class Tuning(Work):
@@ -159,7 +194,7 @@ class Tuning(Work):
                 self.ended(folder)
                 print(f"failed: {self.name(folder)} ({error})", flush=True)
             else:
-                yield folder, trial
+                yield from [(folder, trial)] if trial else []
 
     def is_hopeless(self, folder: Path, trial: Trial) -> bool:
         cell = self._cells[folder]

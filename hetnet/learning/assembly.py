@@ -40,6 +40,7 @@ def assemble(team: Team, plugins: Plugins, config: Config) -> Algorithm:
     if reason := plugins.algo.refusal(team, config):
         raise BadInputError(f"algo {config.algo} {reason}")
     actor = Actor(team, plugins.parts, config)
+    actor.detach_gap = config.detach_gap
 
     def make_critic() -> Critic:
         return build("critic", plugins.critic, config, team, actor.method.output_size, config, actor.make_encoder)

@@ -14,7 +14,7 @@ from hetnet.native import is_recordable, on_host
 from hetnet.parallel.protocol import Stat
 from hetnet.policies.actor import Actor, Inputs, Memory, Outputs
 from hetnet.settings.config import Config
-from hetnet_envs.interface import Observation, TeamEnv, Transition
+from hetnet_envs.interface import Observation, TeamEnv, Transition, require_new_lives
 from hetnet_envs.support.pulse import pulse
 from hetnet_envs.support.records import concatenate, map_tensors, refill, tensors_of
 from hetnet_envs.tasks.task import Task
@@ -63,6 +63,7 @@ class Collector:
         actor.rules.checks_positions = self.task is None
         env.wants_infos = wanted_infos(env, settings.info_metrics)
         self.worst_ratio = torch.zeros((), device=device)  # a recording reads it
+        self._has_restarted = False
 
     def before_rollout(self) -> None:
         if self.settings.worst_warmup:
@@ -78,7 +79,9 @@ class Collector:
         """With gradients enabled, the rollout's outputs keep their graph."""
         settings, first_hidden, chose_within_step = self.settings, self.memory.hidden, False
         records, finals, ended, traffic = [], [], [], []
-        for _ in range(steps):
+        for step in range(steps):
+            if settings.detach_gap and step % settings.detach_gap == 0:
+                self.memory = map_tensors(Tensor.detach, self.memory)
             decision, elapsed = self.actor.act(self.observation, self.memory), self.tally.elapsed()
             actions, account = decision.actions, decision.account
             transition, row = self._step(actions) if self.task else on_host(self._step_outside, actions)
@@ -143,6 +146,9 @@ class Collector:
         """With the same fields at every step, whichever of the optional ones the environment gives."""
         transition, row = self._step([chosen.clone() for chosen in actions])
         observation, final = transition.observation, transition.final
+        if not self._has_restarted and transition.done.any():
+            require_new_lives(transition)
+            self._has_restarted = True
         if final is None and not self.settings.ends_at_time_limit and transition.truncated.any():
             raise RuntimeError(f"{type(self.env).__name__}.step truncated an agent but gave no `final` observation")
         final = observation if final is None else map_tensors(lambda _, last: last, observation, final)

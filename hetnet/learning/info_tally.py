@@ -36,11 +36,21 @@ class InfoTally:
         self._members = torch.tensor(members, dtype=torch.float64, device=device)
         # For each figure that is read, each agent's value so far and the number of steps that gave one.
         self.running = self._members.new_zeros(2, env.num_envs, len(self._read), len(team.agents))
+        origins = [kind.origin for kind in team.classes for _ in kind.agents]
+        kinds = [[origin == kind for origin in origins] for kind in dict.fromkeys(origins)]
+        self._classes = self._members.new_tensor(kinds)
+        self._is_sum = self._members.new_tensor([reduction == "sum" for reduction in reductions.values()])[:, None] > 0
+        self._expected = self._members.new_zeros(len(reductions), len(origins))  # 1 if any of its class has given it
         prefixes = ["", *(f"sides/{side}/" for side in team.sides)]
         figures = [f"{prefix}info/{name}" for name in reductions for prefix in prefixes]
         pairs = [(f"total:{figure}", f"given:{figure}") for figure in figures]
         pairs += [(f"{prefix}successes", f"{prefix}judged_episodes") for prefix in prefixes[1:]]
         self.columns = [name for pair in pairs for name in pair]
+
+    def never_given(self) -> list[str]:
+        """The `given` columns of the figures that nobody has told so far, which therefore have no value."""
+        told = (self._expected @ self._members.T).flatten().tolist()
+        return [name for name, tellers in zip(self.columns[1::2], told, strict=False) if not tellers]
 
     def describe(self) -> list[str]:
         return [f"{name}={reduction}" for name, reduction in self._read]
@@ -48,7 +58,7 @@ class InfoTally:
     def add(self, transition: Transition) -> Tensor:
         """Count one step. Returns `[envs, columns]`."""
         values, counts = self.running
-        if not transition.infos and not self.seen:
+        if not (transition.infos or self.seen or self.names):
             return self.running.new_zeros(len(values), len(self.columns))
         self.seen.update(infos := transition.infos or {})
         for index, (name, reduction) in enumerate(self._read):
@@ -74,8 +84,10 @@ class InfoTally:
         values, given = torch.where(is_mean, values / counts.clamp(min=1), values), (counts > 0).double()
         # [envs, figures, groups]. Not a matrix product, in which one side's infinity would spoil the others' figures.
         totals = torch.where(self._members > 0, values[:, :reported, None], 0).sum(-1)
-        tellers = given[:, :reported] @ self._members.T
-        figures = torch.stack([totals / tellers.clamp(min=1), tellers.clamp(max=1)], -1)
+        # A sum of nothing is 0, so an agent or an episode with no collision counts too.
+        self._expected = (self._expected + given[:, :reported].sum(0) @ self._classes.T @ self._classes).clamp(max=1)
+        tellers = torch.where(self._is_sum, self._expected, given[:, :reported]) @ self._members.T
+        figures = torch.stack([totals / tellers.clamp(min=1), (tellers + self._is_sum).clamp(max=1)], -1)
         sides, verdicts = self._members[1:].T, given[:, reported:]
         judged = (verdicts.sum(1) @ sides).clamp(max=1)
         failed = ((verdicts * (values[:, reported:] == 0)).sum(1) @ sides).clamp(max=1)

@@ -30,7 +30,8 @@ class ReplayBuffer:
         self.capacity = capacity
         self.allocate: Allocate = _private_memory
         self._fields: list[Tensor] = []  # [time, capacity, ...]
-        self._added = torch.zeros((), dtype=torch.long)
+        self._added, self._played_under = torch.zeros((), dtype=torch.long), torch.zeros((), dtype=torch.long)
+        self.conditions = 0  # a checksum of what callbacks have made of the task; steps of another task are dropped
         self._warnings: set[str] = set()
 
     def size(self) -> Tensor:
@@ -47,6 +48,9 @@ class ReplayBuffer:
             if self._fields:
                 self._warn_once("the saved replay does not fit these settings, so it starts empty")
             self._open(fields)
+        if self._played_under != self.conditions:
+            self._added.zero_()
+            self._played_under.fill_(self.conditions)
         places = (self._added + torch.arange(fields[0].shape[1])) % self.capacity
         for stored, new in zip(self._fields, fields, strict=True):
             stored.index_copy_(1, places, new.cpu())
@@ -58,12 +62,13 @@ class ReplayBuffer:
         return refill(like, [stored.index_select(1, chosen) for stored in self._fields])
 
     def state_dict(self) -> State:
-        return {"fields": [stored[:, : int(self.size())] for stored in self._fields], "added": int(self._added)}
+        fields = [stored[:, : int(self.size())] for stored in self._fields]
+        return {"fields": fields, "added": int(self._added), "conditions": int(self._played_under)}
 
     def load_state_dict(self, state: State) -> None:
         if not (fields := state["fields"]):
             return
-        count = fields[0].shape[1]
+        count, conditions = fields[0].shape[1], state.get("conditions", self.conditions)
         if count != min(state["added"], self.capacity):  # the capacity has changed
             fields = [it[:, -self.capacity :] for it in _oldest_first(state)]
             state, count = {"added": fields[0].shape[1]}, fields[0].shape[1]
@@ -71,11 +76,12 @@ class ReplayBuffer:
         for stored, saved in zip(self._fields, fields, strict=True):
             stored[:, :count] = saved
         self._added.fill_(state["added"])
+        self._played_under.fill_(conditions)
 
     def _open(self, like: list[Tensor]) -> None:
         layout = {str(place): ((len(it), self.capacity, *it.shape[2:]), it.dtype) for place, it in enumerate(like)}
-        header = dict.fromkeys(["signature", "added"], ((), torch.long))
-        signature, self._added, *self._fields = self.allocate({**header, **layout}).values()
+        header = dict.fromkeys(["signature", "added", "conditions"], ((), torch.long))
+        signature, self._added, self._played_under, *self._fields = self.allocate({**header, **layout}).values()
         if signature != (expected := zlib.crc32(repr(layout).encode())):  # what an earlier worker left is of no use
             self._added.zero_()
             signature.fill_(expected)
@@ -91,10 +97,11 @@ def share_out(states: list[State], count: int) -> list[State | None]:
     if not (held := [_oldest_first(state) for state in states if state["fields"]]):
         return [None] * count
     shares: list[State | None] = []
+    conditions = {name: value for name, value in states[0].items() if name == "conditions"}
     for rank in range(count):
         parts = [[it[:, rank::count] for it in fields] for fields in held]
         joined = [torch.cat(by_worker, 1) for by_worker in zip(*parts, strict=True)]
-        shares.append({"fields": joined, "added": joined[0].shape[1]})
+        shares.append({"fields": joined, "added": joined[0].shape[1], **conditions})
     return shares
 
 

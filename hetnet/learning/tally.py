@@ -74,6 +74,7 @@ class EpisodeTally:
     def sums(self, ended: Tensor, traffic: Tensor | None = None) -> dict[str, float]:
         """A stat from the summed rows of ended episodes, and the summed `step_traffic`."""
         named = {name: float(total) for name, total in self.named(ended.cpu()).items()}
+        named |= dict.fromkeys(self.infos.never_given(), 0.0)
         return named if traffic is None else named | dict(zip(TRAFFIC, traffic.tolist(), strict=True))
 
 

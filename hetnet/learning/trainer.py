@@ -1,7 +1,9 @@
 """`Trainer`: one worker's environments, networks and optimizer. It collects, and its algorithm learns."""
 
 import pickle
-from collections.abc import Iterable, Iterator, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -22,7 +24,7 @@ from hetnet.learning.upgrade import upgrade_training_state
 from hetnet.parallel.flat import FlatParameters
 from hetnet.parallel.protocol import SUMS, Collected, Gradient, Learner, SharedState, Stat, Sums
 from hetnet.parallel.shared_memory import Allocate
-from hetnet.playing.environment import make_environment
+from hetnet.playing.environment import make_environment, wrapper_statistics
 from hetnet.playing.opposed import Opposed
 from hetnet.playing.players import Lineup, Script
 from hetnet.policies.channel.messages import NOTHING
@@ -30,12 +32,15 @@ from hetnet.policies.critics.critic import Critic
 from hetnet.policies.encoders import Encoder
 from hetnet.policies.methods.method import Method
 from hetnet.policies.precision import set_precision
+from hetnet.runs.experiment import fingerprint as fingerprint_of
 from hetnet.settings.config import Config
 from hetnet.system.devices import worker_device
 from hetnet.system.identity import first_copy_seed, worker_info
 from hetnet.system.resources import retain_freed_memory
+from hetnet_envs.adapters.pettingzoo_copies import PettingZooCopies
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.records import map_tensors
+from hetnet_envs.team import Team
 from hetnet_envs.wrappers.wrapper import layers
 
 FOR_POOLING = "for_pooling"  # the key under which a batch's stat carries what its updates need from all workers
@@ -57,6 +62,9 @@ class Start(NamedTuple):
     progress: float = 0.0
     options: Mapping[str, Any] = NOTHING  # that callbacks have set
     scripts: Mapping[str, Script | str] = NOTHING  # as in `Lineup`
+    team: Team | None = None  # whose order of agents and keys every worker keeps to
+    wrapper_statistics: Sequence[Any] = ()
+    pays_late: bool = False  # the environment is known to reward agents after they have terminated
 
 
 class Trainer(Learner):
@@ -83,9 +91,13 @@ class Trainer(Learner):
         copies = len(worker_info().share(config.num_envs))
         self.reset_options = config.reset_options(_start.progress, _start.options)
         self.lineup = Lineup(plugins.parts, {**config.opponents, **_start.scripts}, config.trust_code)
-        self.env = make_environment(
-            config, env or config.env_name, copies, self.device, self.reset_options, self.lineup
-        )
+        source = env or config.env_name
+        self.env = make_environment(config, source, copies, self.device, self.reset_options, self.lineup, _start.team)
+        self.wrapper_statistics = wrapper_statistics(self.env)
+        if self.wrapper_statistics.fits(_start.wrapper_statistics):
+            self.wrapper_statistics.write(_start.wrapper_statistics)
+        if isinstance(world := layers(self.env)[-1], PettingZooCopies):
+            world.credit_late_rewards(_start.pays_late)
         self._opposed = next((layer for layer in layers(self.env) if isinstance(layer, Opposed)), None)
         self._pool = self._opposed and self._opposed.pool
         try:
@@ -106,10 +118,19 @@ class Trainer(Learner):
         self.updates_per_batch = self.algorithm.updates_per_batch
         self._distinct_updates = min(self.updates_per_batch, self.algorithm.update_period or self.updates_per_batch)
         self.collector = Collector(self.env, self.actor, self.device, config)
-        self._sums = RunningSums(self.algorithm)
+        self._sums = RunningSums(self.algorithm, self.wrapper_statistics)
         self._programs, self._fingerprint = native.Programs(), list[Any]()
         self.load_worker_state(None)
         self._centre_normalizers()
+        self._note_masks()
+
+    def _note_masks(self) -> None:
+        """A batched environment's show only in its observations. The saved team tells `Policy.act` to ask for them."""
+        masks = self.collector.observation.action_masks
+        if masks and not isinstance(layers(self.env)[-1], PettingZooCopies):
+            pairs = zip(self.actor.team.classes, masks, strict=True)
+            classes = [replace(kind, masks="apart" if mask.shape[-1] else None) for kind, mask in pairs]
+            self.actor.team = replace(self.actor.team, classes=classes)
 
     def _centre_normalizers(self) -> None:
         """On a first observation. Every worker then takes on the master's origins, with its sums."""
@@ -225,7 +246,7 @@ class Trainer(Learner):
         return {
             "num_steps": self.env.num_envs * self.config.rollout_steps,
             **self.collector.count(played.counts),
-            SUMS: added_sums.numpy(force=True),
+            SUMS: self._sums.with_wrappers(added_sums),
             FOR_POOLING: {
                 "statistics": None if statistics is None else statistics.numpy(force=True),
                 "oldest_running": [self.collector.unsettled.oldest_running()],
@@ -253,6 +274,8 @@ class Trainer(Learner):
         self.actor.progress = shared_state.progress
         self._sums.write(shared_state.sums)
         self.reset_options = self.config.reset_options(shared_state.progress, shared_state.options)
+        if self.algorithm.segment_buffer:
+            self.algorithm.segment_buffer.conditions = zlib.crc32(fingerprint_of(shared_state.options).encode())
 
     def worker_state(self) -> dict[str, Any]:
         return {
@@ -294,7 +317,7 @@ class Trainer(Learner):
         self.algorithm.after_step()
 
     def upgrade(self, state: dict[str, Any]) -> dict[str, Any]:
-        return upgrade_training_state(state, self.params, self.collector)
+        return upgrade_training_state(state, self.params, self.collector, len(self.sums()))
 
     def close(self) -> None:
         self.env.close()

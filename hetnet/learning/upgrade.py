@@ -1,4 +1,4 @@
-"""A `Trainer`'s saved state from format 1, in today's form. `runs/upgrade.py` does the rest of a checkpoint."""
+"""A `Trainer`'s saved state from earlier formats, in today's form. `runs/upgrade.py` does the rest of a checkpoint."""
 
 from typing import Any
 
@@ -11,10 +11,16 @@ from hetnet.policies.channel.history import Delayed
 from hetnet_envs.support.records import tensors_of
 
 
-def upgrade_training_state(state: dict[str, Any], params: list[Tensor], collector: Collector) -> dict[str, Any]:
+def upgrade_training_state(
+    state: dict[str, Any], params: list[Tensor], collector: Collector, sums: int
+) -> dict[str, Any]:
+    """There are now that many `sums`: the last are those of the environment's wrappers, which start anew."""
+    state = state if state.get("format_version", 1) > 1 else _from_format_1(state, params, collector)
+    return state | {"sums": torch.nn.functional.pad(state["sums"], (0, sums - len(state["sums"])))}
+
+
+def _from_format_1(state: dict[str, Any], params: list[Tensor], collector: Collector) -> dict[str, Any]:
     """The critics' clock is a new last parameter, normalizers have origins, and a worker's state is split by part."""
-    if state.get("format_version", 1) > 1:
-        return state
     state = dict(snapshot(state))
     clock_index, workers = len(state["params"]), [worker for worker in state["workers"] if worker]
     state["sums"] = torch.nn.functional.pad(state["sums"], (0, len(state["sums"]) // 3))

@@ -13,10 +13,15 @@ from hetnet.playing.pool import Pool
 from hetnet.settings.best_metric import parse_best_metric
 from hetnet.settings.config import Config
 from hetnet.system.errors import BadInputError
+from hetnet_envs.adapters.normalizing_wrappers import WrapperStatistics
+from hetnet_envs.adapters.pettingzoo_copies import PettingZooCopies
 from hetnet_envs.interface import TeamEnv
 from hetnet_envs.registry import Factory, make
 from hetnet_envs.support.errors import refuse_unknown
+from hetnet_envs.team import Team
+from hetnet_envs.wrappers.key_order import KeyOrder, Reordered
 from hetnet_envs.wrappers.regrouping import OneClassEach
+from hetnet_envs.wrappers.wrapper import layers
 
 
 def make_environment(
@@ -26,8 +31,10 @@ def make_environment(
     device: torch.device,
     reset_options: Mapping[str, Any],
     lineup: Lineup,
+    like: Team | None = None,
     trusted: bool = True,
 ) -> TeamEnv:
+    """With `like`, agents and the keys of Dict spaces come in that team's order, whatever the environment's is."""
     env = make(
         source,
         copies,
@@ -38,6 +45,7 @@ def make_environment(
         reset_options=reset_options,
         max_set_size=config.max_set_size,
         threaded=config.threaded_envs,
+        agent_order=like.agents if like else (),
     )
     try:
         if reset_options:
@@ -49,11 +57,18 @@ def make_environment(
                 )
             env.team = replace(env.team, sides=config.sides)
         opposed = _opposed(env, config, device, lineup) if config.opponents else env
-        return OneClassEach(opposed) if config.own_weights else opposed
+        regrouped = OneClassEach(opposed) if config.own_weights else opposed
+        order = like and KeyOrder(regrouped.team, like)
+        return Reordered(regrouped, order) if order and order.differs else regrouped
     except BaseException:
         with suppress(Exception):  # the first error is the one to tell
             env.close()
         raise
+
+
+def wrapper_statistics(env: TeamEnv) -> WrapperStatistics:
+    world = layers(env)[-1]
+    return world.statistics if isinstance(world, PettingZooCopies) else WrapperStatistics()
 
 
 def _opposed(env: TeamEnv, config: Config, device: torch.device, lineup: Lineup) -> Opposed:

@@ -20,25 +20,33 @@ class Opposed(Wrapper):
         self.players, self.pool, self.device = players, pool, device
         self._from_pool: dict[EarlierSelf, Player] = {}
         self._in_copy: list[EarlierSelf | None] = []
+        self._moves: list[tuple[Player, list[Tensor], Tensor]] | None = None  # the players' for the present step
 
     def renew_pool(self, actor: Actor) -> None:
         if self.pool:
             self.pool.renew(actor, {it for it in self._in_copy if it})
 
     def reset(self, seed: int) -> Observation:
-        self._observation = super().reset(seed)
+        self._observation, self._moves = super().reset(seed), None
         self._in_copy = [None] * self.num_envs
         for player in self.players.values():
             player.reset(self.num_envs)
         return self._hiding_opponents(self._observation)
 
     @torch.no_grad()
+    def joint_actions(self, actions: Sequence[Tensor]) -> list[Tensor]:
+        if self._moves is None:
+            seen = self._observation
+            self._moves = [(it, it.act(it.view.observation(seen)), copies) for it, copies in self._playing()]
+        joint = [chosen.clone() for chosen in actions]
+        for player, moves, copies in self._moves:
+            player.view.write(moves, joint, copies)
+        return joint
+
+    @torch.no_grad()
     def step(self, actions: Sequence[Tensor]) -> Transition:
-        actions = [chosen.clone() for chosen in actions]
-        for player, copies in self._playing():
-            player.view.write(player.act(player.view.observation(self._observation)), actions, copies)
-        result = self.inner.step(actions)
-        self._observation = result.observation
+        result = self.inner.step(self.joint_actions(actions))
+        self._observation, self._moves = result.observation, None
         final = None if result.final is None else self._hiding_opponents(result.final)
         if self.pool:
             for copy in result.done.nonzero().flatten().tolist():

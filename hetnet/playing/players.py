@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from hetnet.playing.saved_actors import TrainedActor, read_actor
-from hetnet.policies.actor import Actor, ActorParts
+from hetnet.policies.actor import ActorParts
 from hetnet.policies.heads import ActionHead
 from hetnet.policies.transfer import fits
 from hetnet.settings.config import Config
@@ -23,9 +23,11 @@ from hetnet_envs.spaces import ActionLayout
 from hetnet_envs.support.errors import EnvironmentFault, suggest
 from hetnet_envs.support.importing import import_object
 from hetnet_envs.team import AgentClass, Team
+from hetnet_envs.wrappers.key_order import KeyOrder
 from hetnet_envs.wrappers.regrouping import Regrouping
 
 Script = Callable[[str, Any, dict[str, Any]], Any]  # from an agent's name, its observation and its info to its action
+Sight = tuple[str, Any, dict[str, Any]]  # those three
 
 
 class Lineup(NamedTuple):
@@ -68,6 +70,42 @@ class RandomPlayer(Player):
         return [head.to_env(head.sample(head(seen[..., :1] * 0, mask), False)) for head, seen, mask in by_class]
 
 
+def act_one_by_one(
+    team: Team, observation: Observation, choose: Callable[[int, list[Sight]], Sequence[Any]], name: str
+) -> list[Tensor]:
+    """`choose` gets a copy's number and what each agent that is present there sees, and gives their actions."""
+    present = torch.ones_like(observation.new_life) if observation.active is None else observation.active
+    features = [flat.numpy(force=True).copy() for flat in observation.exact()]
+    masks = [mask.to(torch.int8).numpy(force=True) for mask in observation.action_masks or ()]
+    told = {"new_life": observation.new_life, "position": observation.positions}
+    arrays = {key: values.numpy(force=True).copy() for key, values in told.items() if values is not None}
+    layouts = [ActionLayout(kind.action_space) for kind in team.classes]
+    homes = [(index, place) for index, count in enumerate(team.counts) for place in range(count)]
+    actions = [
+        torch.zeros(len(present), count, len(layout.choices) + len(layout.low)).numpy()
+        for count, layout in zip(team.counts, layouts, strict=True)
+    ]
+    for copy, flags in enumerate(present.tolist()):
+        slots, sights = [slot for slot, flag in enumerate(flags) if flag], []
+        for slot in slots:
+            index, place = homes[slot]
+            info = {key: values[copy, slot] for key, values in arrays.items()}
+            if masks and layouts[index].choices:
+                info["action_mask"] = masks[index][copy, place]
+            seen = spaces.unflatten(team.classes[index].observation_space, features[index][copy, place])
+            sights.append((team.agents[slot], seen, info))
+        for slot, action in zip(slots, choose(copy, sights), strict=True):
+            index, place = homes[slot]
+            try:
+                actions[index][copy, place] = layouts[index].to_columns(action)
+            except (ValueError, TypeError, LookupError) as error:
+                fault = (
+                    f"{name} gave {team.agents[slot]} the action {action!r}, but its space is {layouts[index].space}"
+                )
+                raise EnvironmentFault(fault) from error
+    return [torch.from_numpy(by_class).to(present.device) for by_class in actions]
+
+
 class ScriptedPlayer(Player):
     def __init__(self, whole: Team, side: Team, name: str, script: Script) -> None:
         super().__init__(whole, side)
@@ -76,44 +114,23 @@ class ScriptedPlayer(Player):
         except TypeError:
             raise BadInputError(f"the opponent {name} must be a function of (agent, observation, info)") from None
         self.name, self.script = name, script
-        self.layouts = [ActionLayout(kind.action_space) for kind in side.classes]
 
     def act(self, observation: Observation) -> list[Tensor]:
-        return [self._act_for_class(index, observation) for index in range(len(self.layouts))]
-
-    def _act_for_class(self, index: int, observation: Observation) -> Tensor:
-        kind, layout, members = self.team.classes[index], self.layouts[index], self.team.slices[index]
-        features = observation.exact()[index].numpy(force=True).copy()
-        told = {"new_life": observation.new_life[:, members]}
-        if observation.action_masks and layout.choices:
-            told["action_mask"] = observation.action_masks[index].to(torch.int8)
-        if observation.positions is not None:
-            told["position"] = observation.positions[:, members]
-        arrays = {key: values.numpy(force=True).copy() for key, values in told.items()}
-        present = torch.ones_like(told["new_life"]) if observation.active is None else observation.active[:, members]
-        actions = torch.zeros(*present.shape, len(layout.choices) + len(layout.low)).numpy()
-        for copy, place in present.nonzero().tolist():
-            seen = spaces.unflatten(kind.observation_space, features[copy, place])
-            action = self.script(kind.agents[place], seen, {key: it[copy, place] for key, it in arrays.items()})
-            try:
-                actions[copy, place] = layout.to_columns(action)
-            except (ValueError, TypeError, LookupError) as error:
-                fault = f"{self.name} gave {kind.agents[place]} the action {action!r}, but its space is {layout.space}"
-                raise EnvironmentFault(fault) from error
-        return torch.from_numpy(actions).to(present.device)
+        return act_one_by_one(self.team, observation, lambda _, sights: [self.script(*it) for it in sights], self.name)
 
 
 class ActorPlayer(Player):
-    def __init__(self, whole: Team, actor: Actor) -> None:
-        super().__init__(whole, actor.team)
-        self.actor = actor
+    def __init__(self, whole: Team, side: Team, trained: TrainedActor, device: torch.device) -> None:
+        super().__init__(whole, side)
+        self.order = KeyOrder(side, trained.team)
+        self.actor = trained.actor_for(self.order.team, device)
 
     def reset(self, num_envs: int) -> None:
         self.memory = self.actor.initial_memory(num_envs)
 
     def act(self, observation: Observation) -> list[Tensor]:
-        actions, self.memory = self.actor.act(observation, self.memory)[:2]
-        return actions
+        actions, self.memory = self.actor.act(self.order.observation(observation), self.memory)[:2]
+        return self.order.actions(actions)
 
 
 class NotTrainedFor(BadInputError):
@@ -136,7 +153,7 @@ def make_player(name: str, team: Team, side: str, config: Config, device: torch.
         hint = suggest(Path(name).name, [RANDOM, "self_play"]) or "; give random, self_play, module:function or a run"
         raise BadInputError(f"the opponent for {side} is {name}, but there is no such run{hint}")
     trained = read_actor(name, config, lineup.parts, lineup.trust_code)
-    return ActorPlayer(team, trained.actor_for(_as_trained(members, trained, name), device))
+    return ActorPlayer(team, _as_trained(members, trained, name), trained, device)
 
 
 def _as_trained(side: Team, trained: TrainedActor, name: str) -> Team:

@@ -49,7 +49,11 @@ class Pool:
     def player(self, earlier: EarlierSelf) -> ActorPlayer:
         actor, progress = self._actor, earlier.mark / self.config.pool_size
         trained = TrainedActor(self.config, actor.team, self.weights[earlier.mark], actor.parts, progress)
-        return ActorPlayer(self.team, trained.actor_for(actor.team.only(self.team.sides[earlier.side]), self.device))
+        return ActorPlayer(self.team, self._side(earlier.side), trained, self.device)
+
+    def _side(self, name: str) -> Team:
+        side = self.team.only(self.team.sides[name])
+        return side.one_class_each() if self.config.own_weights else side
 
     def state_dict(self) -> dict[str, Any]:
         return {"weights": self.weights, "steps_apart": self.config.total_steps / self.config.pool_size}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -27,7 +28,7 @@ from hetnet.settings.plugins import build
 from hetnet.system.errors import BadInputError
 from hetnet_envs.interface import COORDINATES, Observation
 from hetnet_envs.spaces import ActionLayout, Space
-from hetnet_envs.support.records import map_tensors
+from hetnet_envs.support.records import concatenate, map_tensors
 from hetnet_envs.team import Team
 
 
@@ -74,6 +75,7 @@ class Decision(NamedTuple):
 
 class Actor(nn.Module):
     progress = 0.0  # the share of the run that is done, for methods that anneal something
+    detach_gap: int | None = None  # as the setting
 
     def __init__(self, team: Team, parts: ActorParts, settings: ActorSettings) -> None:
         super().__init__()
@@ -142,9 +144,16 @@ class Actor(nn.Module):
         state = self.radio.initial_state(zeros(num_envs, agents, places))
         return Memory(Delayed(hidden, history) if history else hidden, last_actions, state)
 
-    def act(self, observation: Observation, memory: Memory, greedy: bool = False, tracing: bool = False) -> Decision:
-        """Choose actions for one step."""
-        inputs, result, radio = self._step(observation, memory, acting=True, greedy=greedy, tracing=tracing)
+    def act(
+        self,
+        observation: Observation,
+        memory: Memory,
+        greedy: bool = False,
+        tracing: bool = False,
+        noiseless: bool = False,
+    ) -> Decision:
+        """Choose actions for one step. `greedy` is about those alone; `noiseless` takes the method's own noise away."""
+        inputs, result, radio = self._step(observation, memory, acting=True, noiseless=noiseless, tracing=tracing)
         assert result.account is not None
         outputs, heads = self._outputs(result, inputs), list(self.heads)
         samples = [head.sample(given, greedy) for head, given in zip(heads, outputs.distributions, strict=True)]
@@ -172,7 +181,14 @@ class Actor(nn.Module):
 
     def replay(self, inputs: Inputs, hidden: Any) -> Outputs:
         """Compute recorded steps again with the present weights."""
-        return self._outputs(self._communicate(inputs, self.rules(inputs.observation, inputs.held), hidden), inputs)
+        steps, parts = len(inputs.observation.new_life), []
+        gap = self.detach_gap if self.detach_gap and torch.is_grad_enabled() else steps
+        for start in range(0, steps, gap):
+            part = inputs if gap >= steps else map_tensors(itemgetter(slice(start, start + gap)), inputs)
+            result = self._communicate(part, self.rules(part.observation, part.held), hidden)
+            parts.append(self._outputs(result, part))
+            hidden = map_tensors(Tensor.detach, result.memory)
+        return parts[0] if len(parts) == 1 else concatenate(parts)
 
     def score(self, outputs: Outputs, samples: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Each agent's log probability and entropy, with its method's own choices. `[time, envs, agents]`"""
@@ -211,9 +227,8 @@ class Actor(nn.Module):
             last_actions = [last * kept for last, kept in zip(inputs.last_actions, split(keep, self.team), strict=True)]
         encoded = self.encoders(observation.exact(), last_actions)
         steps = Steps(observation.features, encoded, keep, links._replace(arrivals=inputs.arrivals), inputs.draws)
-        return communicate(
-            self.method, self.coding, steps, hidden, Mode(self.rules.complete(observation), self.progress, **mode)
-        )
+        how = Mode(self.rules, self.rules.complete(observation), self.progress, **mode)
+        return communicate(self.method, self.coding, steps, hidden, how)
 
     def _outputs(self, result: Communicated, inputs: Inputs) -> Outputs:
         size = self.method.output_size

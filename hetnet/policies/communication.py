@@ -11,7 +11,7 @@ from hetnet.policies.channel.coding import Coding
 from hetnet.policies.channel.dense import DenseTransport
 from hetnet.policies.channel.extras import Extras, gather_extras
 from hetnet.policies.channel.history import Delayed, Sent
-from hetnet.policies.channel.links import Links
+from hetnet.policies.channel.links import LinkRules, Links
 from hetnet.policies.channel.messages import Absorbed, Message
 from hetnet.policies.channel.noise import Noise, Tape
 from hetnet.policies.channel.released import Channel
@@ -34,10 +34,11 @@ class Steps(NamedTuple):
 
 
 class Mode(NamedTuple):
+    rules: LinkRules
     complete: bool  # everyone is sure to hear everyone else
     progress: float
     acting: bool = False  # one step, whose noise is kept and whose traffic is counted
-    greedy: bool = False
+    noiseless: bool = False  # the method's noise is its median
     tracing: bool = False
 
 
@@ -120,9 +121,9 @@ def _rounds(
     """Tensors are `[batch, ...]` here, and `features` has an entry for each group."""
     tape = Tape(len(steps.keep), steps.draws)
     kind = DenseTransport if steps.links.senders is None else SparseTransport
-    transport = kind(method.team, _groups(method), steps.links, tape, mode.complete, mode.tracing)
+    transport = kind(mode.rules, _groups(method), steps.links, tape, mode.complete, mode.tracing)
     contexts = [
-        Context(0, index, observation, encoded, mode.progress, Noise(tape, mode.greedy))
+        Context(0, index, observation, encoded, mode.progress, Noise(tape, mode.noiseless))
         for index, (observation, encoded) in enumerate(zip(steps.observations, steps.encoded, strict=True))
     ]
     features = list(map(method.begin, features, contexts))
@@ -182,7 +183,7 @@ def _read_out(method: Method, features: list[Any]) -> list[Tensor]:
 def _through_channel(method: Method, steps: Steps, memory: Tensor, mode: Mode) -> Communicated:
     shape = steps.keep.shape[:3]
     tape = Tape(shape[0] * shape[1], map_tensors(_merge_time, steps.draws))
-    channel = Channel(steps.links, shape, mode.complete, tape, mode.greedy, mode.tracing)
+    channel = Channel(steps.links, shape, mode.complete, tape, mode.noiseless, mode.tracing)
     features, memory = method(list(steps.encoded), memory, steps.keep, channel)
     extras = gather_extras([], [channel._noise.choices], [slice(0, shape[2])], steps.keep.flatten(0, 1)[..., 0])
     account = Account(tape.draws, channel._traffic, channel._trace, False) if mode.acting else None

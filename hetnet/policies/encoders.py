@@ -1,5 +1,6 @@
 """From flat observations to features."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeGuard
 
@@ -12,7 +13,7 @@ from hetnet.policies.by_class import Layers, join
 from hetnet.policies.kernels import Activation, Linear
 from hetnet.policies.normalizer import Measured, Normalizer, box_columns
 from hetnet.policies.set_encoder import SetEncoder
-from hetnet.settings.groups import ModelSettings
+from hetnet.settings.groups import ActorSettings, ModelSettings
 from hetnet_envs.sets import BoundedSequence
 from hetnet_envs.spaces import Space, leaves
 from hetnet_envs.support.records import one_hot
@@ -20,26 +21,39 @@ from hetnet_envs.support.records import one_hot
 MAX_IMAGE_CHANNELS = 32
 
 
-def is_image(space: Space, min_side: int) -> TypeGuard[spaces.Box]:
-    """A Box with two sides of at least `min_side`: with a short channel axis first or last, or in bytes with none."""
+def is_image(space: Space, settings: ActorSettings) -> TypeGuard[spaces.Box]:
+    """A Box with two sides of at least `image_min_side`: in bytes and with no more axes, or with short ones beside."""
     if not isinstance(space, spaces.Box):
         return False
-    sides = sorted(space.shape)
+    sides, min_side = sorted(space.shape), settings.image_min_side
     if len(sides) == 2:
         return space.dtype == np.uint8 and sides[0] >= min_side
+    if len(sides) == 4 and not settings.flat_image_stacks:
+        frames, channels, *picture = (space.shape[axis] for axis in _stack_axes(space.shape))
+        return min(picture) >= min_side and max(frames, channels) <= MAX_IMAGE_CHANNELS
     return len(sides) == 3 and sides[1] >= min_side and min(space.shape[0], space.shape[2]) <= MAX_IMAGE_CHANNELS
 
 
+def _stack_axes(shape: Sequence[int]) -> list[int]:
+    """Of a stack of frames: the two short axes, then the picture's, which are the longest neighbours."""
+    rows = max(range(3), key=lambda axis: min(shape[axis : axis + 2]))
+    return [*(axis for axis in range(4) if axis not in (rows, rows + 1)), rows, rows + 1]
+
+
 class ImageEncoder(nn.Module):
-    """Strided convolutions until the picture is at most 5 x 5."""
+    """Strided convolutions until the picture is at most 5 x 5. A stack's frames count as more channels."""
 
     def __init__(self, space: spaces.Box, normalized: bool = False) -> None:
         super().__init__()
-        self.shape = space.shape if len(space.shape) == 3 else (*space.shape, 1)
-        self.channels_last = self.shape[2] <= self.shape[0]
+        self.shape = space.shape if len(space.shape) > 2 else (*space.shape, 1)
+        if len(self.shape) == 4:
+            axes = _stack_axes(self.shape)
+            self.axes = [*axes[2:], *axes[:2]]
+        else:
+            self.axes = [0, 1, 2] if self.shape[2] <= self.shape[0] else [1, 2, 0]
         brightest = float(np.abs([space.low, space.high], dtype=float).max())
         self.scale = 1 / brightest if 1 < brightest < 2**16 else 1.0  # a larger bound stands for none
-        channels, *sides = np.roll(self.shape, 1).tolist() if self.channels_last else self.shape
+        sides, channels = [self.shape[axis] for axis in self.axes[:2]], math.prod(self.shape[i] for i in self.axes[2:])
         # Bounds say little: a grid of small codes may well declare 255.
         self.normalizer = Normalizer([True] * channels) if normalized else None
         self.layers = nn.Sequential()
@@ -65,8 +79,7 @@ class ImageEncoder(nn.Module):
 
     def _pixels(self, flat: Tensor) -> Tensor:
         """`[images, rows, columns, channels]`"""
-        images = flat.reshape(-1, *self.shape)
-        return images if self.channels_last else images.permute(0, 2, 3, 1)
+        return flat.reshape(-1, *self.shape).permute(0, *(1 + axis for axis in self.axes)).flatten(3)
 
 
 class Encoder(nn.Module):
@@ -108,11 +121,11 @@ class DefaultEncoder(Encoder):
 
     takes_float64 = True
 
-    def __init__(self, space: Space, settings: ModelSettings) -> None:
+    def __init__(self, space: Space, settings: ActorSettings) -> None:
         super().__init__(space, settings)
         parts = list(leaves(space))
         self.sizes = [spaces.flatdim(part) for part in parts]
-        images = {i: part for i, part in enumerate(parts) if is_image(part, settings.image_min_side)}
+        images = {i: part for i, part in enumerate(parts) if is_image(part, settings)}
         sets = {i: part for i, part in enumerate(parts) if isinstance(part, BoundedSequence)}
         self._places = [i for i in range(len(parts)) if i not in images | sets], list(images), list(sets)
         scaled = [flag for i in self._places[0] for flag in box_columns(parts[i])]

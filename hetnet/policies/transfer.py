@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from hetnet.policies.actor import Actor
 from hetnet.system.errors import BadInputError
-from hetnet_envs.spaces import Space, choices_of, leaves
+from hetnet_envs.spaces import Space, by_plain_key, choices_of, leaves
 from hetnet_envs.team import AgentClass, Team
 
 ACTOR = "actor."  # where the actor lies among an algorithm's weights
@@ -23,6 +23,15 @@ def _form(space: Space) -> list[object]:
     ]
 
 
+def _keys(space: Space) -> list[object]:
+    """Those of its Dicts, in order. Numbers under another key mean something else."""
+    if isinstance(space, spaces.Dict):
+        return [name for key, part in by_plain_key(space).items() for name in (key, *_keys(part))]
+    if isinstance(space, spaces.Tuple):
+        return [name for part in space for name in _keys(part)]
+    return _keys(space.feature_space) if isinstance(space, spaces.Sequence) else []
+
+
 def fits(trained: AgentClass, kind: AgentClass) -> bool:
     return all(_form(getattr(trained, what)) == _form(getattr(kind, what)) for what in _SPACES)
 
@@ -34,6 +43,11 @@ def require_compatible(trained: Team, team: Team) -> None:
             raise BadInputError(f"the team has the class {kind.name}, but the policy knows only {', '.join(known)}")
         for what in _SPACES:
             before, now = getattr(known[kind.name], what), getattr(kind, what)
+            if _keys(before) != _keys(now):
+                raise BadInputError(
+                    f"class {kind.name} has the keys {_keys(now)} in its {what.replace('_', ' ')}, "
+                    f"but the policy was trained on {_keys(before)}"
+                )
             if _form(before) != _form(now):
                 path, before, now = _first_difference(before, now)
                 raise BadInputError(

@@ -19,7 +19,7 @@ from tensorboard.util.tensor_util import make_tensor_proto
 from hetnet.runs.figures import flat_figures
 from hetnet.runs.files import write_whole
 
-_SECTIONS = {
+SECTIONS = {
     "loss": ("policy_loss", "value_loss", "entropy", "approx_kl", "grad_norm", "lrate"),
     "communication": ("bits_per_agent_step", "link_share"),
     "progress": ("epoch", "env_steps", "updates", "elapsed_s", "steps_per_s", "episodes", "stopped_early"),
@@ -28,12 +28,12 @@ _SECTIONS = {
     "workers": ("worker_updates", "staleness"),
 }
 _WHOLE_SECTIONS = {"eval": "eval", "losses": "loss", "figures": "figures"}
-_SECTION_OF = {name: section for section, names in _SECTIONS.items() for name in names}
+_SECTION_OF = {name: section for section, names in SECTIONS.items() for name in names}
 
 
 def tagged(line: Mapping[str, Any]) -> dict[str, float | None]:
     """A metrics line's figures by their TensorBoard tags."""
-    figures = {name: value for name, value in line.items() if name not in ("time", "compute", "policy")}
+    figures = {name: value for name, value in line.items() if name not in ("time", "compute", "policy", "options")}
     tags = {name: _WHOLE_SECTIONS.get(name) or f"{_SECTION_OF.get(name, 'train')}/{name}" for name in figures}
     return flat_figures({tags[name]: value for name, value in figures.items()})
 

@@ -4,13 +4,14 @@ import io
 import logging
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from hetnet.runs.experiment import Experiment, Source
 from hetnet.runs.files import write_whole
 from hetnet.runs.plain_data import from_plain, to_plain
 from hetnet.runs.upgrade import upgrade_checkpoint
@@ -20,7 +21,7 @@ from hetnet_envs.team import Team
 
 log = logging.getLogger("hetnet")
 FORMAT = "hetnet-checkpoint"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 BEST = "best.pt"
 
 
@@ -33,8 +34,25 @@ class Checkpoint(NamedTuple):
     team: Team
     weights: dict[str, Tensor]
     training: dict[str, Any]  # the strategy's state_dict
-    progress: dict[str, Any]  # epochs, seconds, counters, and the callbacks' states
+    progress: dict[str, Any]  # epochs, seconds, counters, the callbacks' states, and the run's `given` and `source`
     algo_has_head: bool  # the actor ends in the algorithm's own heads, so acting needs its class
+
+    def config(self, **changes: Any) -> Config:
+        return Config.from_saved(self.settings | changes, self.progress.get("given", ()))
+
+    def experiment(self, present: Source, reset_options: Mapping[str, Any] | None = None) -> Experiment:
+        """Formats 1 and 2 have no hash of the user's code, so the `present` one stands in."""
+        return Experiment.of(self.config(), Source(*self.progress.get("source", present)), reset_options)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Of the environment, as callbacks had set them."""
+        return dict(self.training.get("options", {}))
+
+    @property
+    def wrapper_statistics(self) -> list[Any]:
+        """Those of the environment's own normalizing wrappers."""
+        return list(self.progress.get("wrapper_statistics", ()))
 
 
 def checkpoint_folder(run_dir: Path) -> Path:

@@ -14,9 +14,10 @@ from filelock import FileLock, Timeout
 
 from hetnet.runs.board import EventFile, opening_summaries
 from hetnet.runs.files import PARTIAL, write_whole
+from hetnet.runs.provenance import Provenance
 from hetnet.runs.upgrade import upgrade_settings
 from hetnet.runs.wandb_mirror import WandbMirror
-from hetnet.settings.config import Config
+from hetnet.settings.config import GIVEN, Config
 from hetnet.settings.yaml_files import read_mapping, to_yaml
 from hetnet.system.errors import BadInputError, UnsavedError, why_not_written
 
@@ -49,7 +50,8 @@ def new_run_dir(config: Config) -> Path:
 
 
 def read_settings(run_dir: Path) -> dict[str, Any]:
-    return upgrade_settings(read_mapping(run_dir / CONFIG, any_size=True))
+    settings = read_mapping(run_dir / CONFIG, any_size=True)
+    return upgrade_settings({name: value for name, value in settings.items() if name != GIVEN})
 
 
 def latest_with_episodes(lines: list[Line]) -> Line:
@@ -99,15 +101,16 @@ class RunFolder:
         self._open = ExitStack()
         self._open.callback(lock_folder(path).release)
 
-    def begin(self, config: Config, epochs_done: int) -> None:
+    def begin(self, config: Config, provenance: Provenance, epochs_done: int) -> None:
         """Lines past `epochs_done` are set aside: the checkpoint does not hold their work, so it is done again."""
         with self._writing():
+            provenance.write(self.path)
             self._begin(config, epochs_done)
 
     def _begin(self, config: Config, epochs_done: int) -> None:
         for leftover in [*self.path.glob(f".*{PARTIAL}"), *self.path.glob(f"checkpoints/.*{PARTIAL}")]:
             leftover.unlink()
-        write_whole(self.path / CONFIG, (settings := to_yaml(config.saved())).encode())
+        write_whole(self.path / CONFIG, (settings := to_yaml(config.saved() | {GIVEN: config.typed_names()})).encode())
         lines = read_metrics(self.path)
         self.metrics = [line for line in lines if line["epoch"] <= epochs_done]
         if dropped := lines[len(self.metrics) :]:

@@ -23,7 +23,10 @@ class StopRequest:
         self._deadline = deadline
 
     def wanted(self) -> bool:
-        return bool(self.signal) or time.monotonic() >= self._deadline
+        return bool(self.signal) or self.out_of_time()
+
+    def out_of_time(self) -> bool:
+        return not self.signal and time.monotonic() >= self._deadline
 
     def _handle(self, number: int, _: object) -> None:
         if self.signal and number == signal.SIGINT:

@@ -3,14 +3,14 @@
 import math
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import PrivateAttr, ValidationError
 
 from hetnet.settings import groups, reference
-from hetnet.settings.defaults import tuned_defaults, tuned_names
+from hetnet.settings.defaults import DEPENDENT, tuned_defaults, tuned_names
 from hetnet.settings.plugins import KINDS, name_of
 from hetnet.settings.scenario import SELF_PLAY, curriculum_at
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
@@ -26,12 +26,33 @@ _BUILT_IN = {*TASK_OPTIONS, *(name for kind in KINDS.values() for name in kind.b
 _SET_BY = {"num_envs": "batch_size", "total_steps": "num_epochs"}
 
 
+GIVEN = "given"  # in a saved run's settings, the names that its user gave
+_ONLY_IN_SAVED = {"trust_code", "keep_checkpoints", "average_every", "max_restarts"}  # for files with no `given`
+_DECIDING = ("model", "replay_steps", "eval_episodes")  # they have dependent defaults, and others depend on them
+
+
 class Layer(NamedTuple):
     """Some settings, with their `config` file read, reference flags translated, and task options in `env_args`."""
 
     settings: Settings
-    from_preset: frozenset[str]  # the names among them that only a preset set
-    fallbacks: Settings  # what reference flags mean for settings that nothing sets
+    from_preset: frozenset[str] = frozenset()  # the names among them that only a preset set
+
+    def under(self, later: "Layer") -> "Layer":
+        """A preset is tuned for its own learner. Another keeps its defaults, so that `ippo` never reads the state."""
+        settings = overlay(self.settings, later.settings)
+        from_preset = self.from_preset.difference(later.settings) | later.from_preset
+        overruled: set[str] = set()
+        if "algo" in self.from_preset and settings["algo"] == self.settings["algo"]:
+            from_preset |= {"algo"}
+        elif "algo" not in from_preset:
+            overruled |= tuned_names(str(settings.get("algo")))
+        if self.from_preset and "reference" in later.settings:
+            overruled |= {"num_envs", "rollout_steps", *reference.learner_defaults(settings)} - {"comm_passes"}
+            settings = with_own_task(settings)
+        if self.from_preset:
+            settings.pop("recurrent", None)  # over a preset, it only chooses the cell
+        overruled &= from_preset
+        return Layer({name: it for name, it in settings.items() if name not in overruled}, from_preset - overruled)
 
 
 class Config(
@@ -48,11 +69,13 @@ class Config(
     _given: Settings = PrivateAttr()
     _drew_seed: bool = PrivateAttr()
     _from_preset: frozenset[str] = PrivateAttr()
-    _fallbacks: Settings = PrivateAttr()
 
     def __init__(self, **settings: Any) -> None:
-        given, from_preset, fallbacks = read_layer(settings)
-        values = _defaults(given) | fallbacks | given
+        given, from_preset = read_layer(settings)
+        marks = {name: given[name] for name in reference.MARKS if name in given}
+        defaults = _defaults(given)
+        values = defaults | {name: value for name, value in given.items() if name not in marks}
+        values["env_args"] = {**defaults.get("env_args", {}), **given.get("env_args", {})}
         try:
             super().__init__(**values)
             # Checked again once resolved, since a derived size can pass its limit too.
@@ -62,9 +85,16 @@ class Config(
             raise explain(error, Config, values) from None
         if not (self.load or self.resume):  # otherwise the saved run has yet to supply the rest
             check_together(self)
-        self._given = {name: getattr(self, name) for name in given}
+        self._given = {name: marks[name] if name in marks else getattr(self, name) for name in given}
+        if "env_args" in given:
+            self._given["env_args"] = {name: self.env_args[name] for name in given["env_args"]}
         self._drew_seed = given.get("seed") == -1
-        self._from_preset, self._fallbacks = from_preset, fallbacks
+        self._from_preset = from_preset
+
+    @classmethod
+    def from_saved(cls, settings: Mapping[str, Any], given: Iterable[str] = ()) -> "Config":
+        """With exactly these values, but under `replace`, those that were defaults follow as they did at first."""
+        return cls(**settings, given=list(given))
 
     def given(self) -> Settings:
         """The settings that were asked for, directly or through a file, without the defaults."""
@@ -72,12 +102,8 @@ class Config(
 
     def replace(self, **changes: Any) -> "Config":
         """A copy with some settings changed. Defaults that depend on them follow."""
-        layer, from_preset, fallbacks = read_layer(changes)
-        given, fallbacks = overlay(self._given, layer), self._fallbacks | fallbacks
-        from_preset |= self._from_preset.difference(layer)
-        given = yield_to_algorithm(given, from_preset)
-        changed = Config(**fallbacks | given)
-        changed._given, changed._fallbacks = {name: changed._given[name] for name in given}, fallbacks
+        given, from_preset = Layer(self._given, self._from_preset).under(read_layer(changes))
+        changed = Config(**given)
         changed._drew_seed |= self._drew_seed and "seed" not in changes
         changed._from_preset = from_preset.intersection(given)
         return changed
@@ -98,6 +124,10 @@ class Config(
         """What `config.yaml` and checkpoints hold. Trust is the reader's to give, so it is saved as false."""
         return self.model_dump(exclude={"run_dir", "resume"}) | {"trust_code": False}
 
+    def typed_names(self) -> list[str]:
+        """Of the settings whose default depends on others, those that the user chose. A run saves them as `given`."""
+        return sorted(DEPENDENT.intersection(self._given) - self._from_preset)
+
     def all_env_args(self) -> Settings:
         """With a built-in task's defaults spelled out, so that naming a default makes no other task."""
         built_in = self.env_name in TASK_OPTIONS
@@ -106,6 +136,10 @@ class Config(
     def reset_options(self, progress: float, set_by_callbacks: Mapping[str, Any]) -> Settings:
         """What the environment is given in training."""
         return {**curriculum_at(self.curriculum, progress), **set_by_callbacks}
+
+    def evaluation_options(self, set_by_callbacks: Mapping[str, Any]) -> Settings:
+        """And in evaluation."""
+        return {**set_by_callbacks, **curriculum_at(self.curriculum, 1)}
 
     @property
     def fixed_opponents(self) -> dict[str, str]:
@@ -127,7 +161,7 @@ class Config(
         return self.num_envs * self.rollout_steps
 
 
-SETTING_NAMES = ("config", *Config.model_fields, *TASK_OPTION_NAMES, *reference.TRANSLATED)
+SETTING_NAMES = ("config", *Config.model_fields, *TASK_OPTION_NAMES, *reference.TRANSLATED, *reference.MARKS)
 
 
 def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> Layer:
@@ -135,7 +169,10 @@ def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> L
     named = {name.replace("-", "_"): value for name, value in settings.items()}
     if len(named) < len(settings):
         raise BadInputError("a setting is given twice, once with - and once with _")
-    fallbacks, defaults, stated = reference.translate(named)
+    is_saved = GIVEN in named or (parents and named.keys() >= _ONLY_IN_SAVED)
+    typed, stated = named.pop(GIVEN, None) or [], reference.translate(named)
+    if not (isinstance(typed, list) and all(isinstance(name, str) for name in typed)):
+        raise BadInputError(f"{GIVEN} is {typed!r}, but must be a list of settings' names")
     refuse_unknown(stated, SETTING_NAMES, "setting")
     for name in (*_OPTIONS_OF.values(), "classes", "sides", "info_metrics", "curriculum", "opponents"):
         if name in stated and stated[name] is None:  # a heading with nothing under it
@@ -147,19 +184,39 @@ def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> L
             raise BadInputError(f"{name} is given twice, alone and in env_args")
         stated["env_args"] = {**stated.get("env_args", {}), **short}
     if "config" not in stated:
-        return Layer(overlay(defaults, stated), frozenset(), fallbacks)
+        return _saved_layer(stated, typed) if is_saved else Layer(stated)
     if not (source := stated.pop("config")):
         raise BadInputError("config is empty, but must name a YAML file or a preset")
     path = find_file(str(source), beside=parents[-1].parent if parents else Path()).resolve()
     if path in parents:
         raise BadInputError(f"{path} includes itself through config")
-    inherited, from_preset, in_file = read_layer(read_mapping(path), (*parents, path))
+    inherited = read_layer(read_mapping(path), (*parents, path))
     if path.parent == PRESETS.resolve():
-        from_preset = frozenset(inherited)
-    layer = overlay(overlay(inherited, defaults), stated)
-    from_preset = from_preset.difference(defaults, stated)
-    layer = yield_to_algorithm(layer, from_preset)
-    return Layer(layer, from_preset.intersection(layer), in_file | fallbacks)
+        inherited = inherited._replace(from_preset=frozenset(inherited.settings))
+    return inherited.under(Layer(stated))
+
+
+def _saved_layer(saved: Settings, typed: list[str]) -> Layer:
+    """The fewest of a run's settings that give all the others by default. Those that nobody typed act as a preset."""
+    kept = {name: value for name, value in saved.items() if name not in DEPENDENT or name in typed}
+    fields = Config.model_fields
+    while True:
+        usual = {name: fields[name].default for name in DEPENDENT} | _defaults(kept)
+        max_age = kept.get("comm_max_age")
+        usual["age_input"] = bool(kept.get("comm_delay") if max_age is None else max_age)
+        unusual = [name for name in saved if name not in kept and saved[name] != usual[name]]
+        if not unusual:
+            return Layer(kept, (DEPENDENT.intersection(kept) - {*typed}) | ({"algo"} & kept.keys()))
+        kept |= {name: saved[name] for name in [name for name in _DECIDING if name in unusual][:1] or unusual}
+
+
+def with_own_task(settings: Settings) -> Settings:
+    """A preset's or a loaded run's task stays as it is under a reference flag, whose program has other defaults."""
+    task, options = str(settings.get("env_name", "predator_capture")), settings.get("env_args", {})
+    if task not in TASK_OPTIONS:
+        return settings
+    steps = task_options(task, options).model_dump(include={"max_steps"})
+    return {"curriculum": {}} | settings | {"env_args": steps | options}
 
 
 def _undotted(settings: Mapping[str, Any]) -> Settings:
@@ -172,12 +229,6 @@ def _undotted(settings: Mapping[str, Any]) -> Settings:
             raise BadInputError(f"{name} is given twice, alone and in {options}")
         plain[options] = {**others, key: settings[name]}
     return plain
-
-
-def yield_to_algorithm(settings: Settings, from_preset: frozenset[str]) -> Settings:
-    """A preset is tuned for its own algorithm. Another one keeps its defaults, so that `ippo` never reads the state."""
-    overruled = () if "algo" in from_preset else from_preset & tuned_names(str(settings.get("algo")))
-    return {name: value for name, value in settings.items() if name not in overruled}
 
 
 def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
@@ -218,7 +269,7 @@ def _still_apply(options: Settings, old: str, new: str) -> Settings:
 
 def _defaults(given: Settings) -> Settings:
     """The defaults that depend on the machine or on other settings."""
-    defaults = tuned_defaults(given)
+    defaults = tuned_defaults(given) | reference.defaults(given)
     if given.get("sides"):  # in a game, the clock is one of the rules
         defaults = defaults | {"finite_horizon": True}
     if "eval_episodes" in given:

@@ -54,6 +54,8 @@ Q_ON_REPLAY: Settings = {
     "epoch_size": 40,
     "critic_state": True,
 }
+# With no messages, QMIX is the baseline that papers cite (Rashid et al., 2018).
+PUBLISHED_QMIX = Q_ON_REPLAY | {"td_lambda": 0.0, "agent_index": True}
 FOR_BOX_ACTIONS: Settings = {
     "replay_steps": 100_000,
     "num_envs": 8,
@@ -92,9 +94,17 @@ def tuned_defaults(given: Mapping[str, Any]) -> Settings:
     name = str(given.get("env_name", "predator_capture"))
     defaults = {} if name in TASK_OPTIONS else VMAS_DEFAULTS if is_batched(name) else OUTSIDE_DEFAULTS
     fresh, replay = BY_ALGORITHM.get(str(given.get("algo")), Tuning())
+    if (given.get("algo"), given.get("model")) == ("qmix", "independent") and given.get("replay_steps") not in (0, "0"):
+        return defaults | PUBLISHED_QMIX
     replays = given.get("replay_steps", not is_batched(name)) not in (0, "0")
     return defaults | ((replay or fresh if replays else fresh or replay) or {})
 
 
 def tuned_names(algo: str) -> set[str]:
     return {name for defaults in BY_ALGORITHM.get(algo, ()) for name in defaults or ()}
+
+
+# The settings whose default depends on others.
+DEPENDENT = frozenset({*VMAS_DEFAULTS, *PUBLISHED_QMIX, "finite_horizon", "age_input"}).union(
+    *map(tuned_names, BY_ALGORITHM)
+)

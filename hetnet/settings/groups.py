@@ -75,7 +75,7 @@ class PlaySettings(Declared):
         {}, "figures from the environment's infos, as name=sum, mean, max or last over an episode"
     )
     curriculum: dict[str, str | int | float] = setting(
-        {}, "options of reset that move with the run's progress, as name=START:END; evaluation uses the end"
+        {}, "options of reset that move with the run's progress, as name=START:END; 2:6 counts, 2.0:6.0 does not"
     )
     opponents: dict[str, str] = setting({}, "who plays a side: side=random, self_play, module:function or a run folder")
     pool_size: int = setting(10, "self_play: earlier selves that are kept, evenly over the run", ge=1, le=1000)
@@ -113,8 +113,11 @@ class ModelSettings(Declared):
     msg_dim: int = setting(16, "bits in a binary message; size of tarmac's keys", ge=1, le=MAX_WIDTH)
     binarizer: Literal["gumbel", "ste"] = setting("gumbel", "straight-through Gumbel-softmax, or a plain threshold")
     comm_action_one: bool = setting(False, "hold ic3net's gates open")
+    gate_blocks_hearing: bool = setting(
+        False, "ic3net: a closed gate also blocks hearing, and gates start closed, as in its authors' program"
+    )
     comm_divisor: Literal["living", "talkers"] = setting(
-        "living", "commnet and ic3net divide what they hear by the living others in range, or by those heard"
+        "living", "commnet and ic3net divide what they hear by the teammates that might be heard, or by those heard"
     )
     age_input: bool | None = setting(
         None, "built-in methods learn to read each message's age; if unset, when messages can be late"
@@ -195,7 +198,14 @@ class ChannelSettings(Declared):
         return reach
 
 
-class ActorSettings(ChannelSettings, ModelSettings):
+class EarlierFormats(Declared):
+    """What the weights of a run from format 1 or 2 have learned to expect. They are no flags: a migration sets them."""
+
+    flat_image_stacks: bool = False  # a stack of frames goes through no convolutions
+    oracle_links: bool = False  # an agent is told who is alive and in range, which no robot knows
+
+
+class ActorSettings(ChannelSettings, ModelSettings, EarlierFormats):
     """All that acting needs."""
 
     @property
@@ -219,6 +229,9 @@ class LearningSettings(Declared):
         False, "a time limit ends the return and the critic reads the time; true unless set if there are sides"
     )
     gae_lambda: float = setting(0.9, "lambda of generalized advantage estimation", ge=0, le=1)
+    detach_gap: int | None = setting(
+        None, "gradients through the memory stop after this many steps; if unset, only with the rollout", ge=1
+    )
     entr: float = setting(0.01, "weight of the entropy bonus", ge=0)
     entr_final: float | None = setting(None, "that weight at the end, reached linearly; entr if unset", ge=0)
     value_coeff: float = setting(0.5, "weight of the value loss", ge=0)
@@ -268,7 +281,7 @@ class SizeSettings(Declared):
     epoch_size: int = setting(10, "batches in an epoch; metrics are written once an epoch", ge=1, le=10**9)
     batch_size: int | None = setting(None, "steps for each worker in a batch; sets num_envs", ge=1, le=10**9)
     num_epochs: int | None = setting(None, "epochs; sets total_steps", ge=1, le=10**9)
-    max_minutes: float | None = setting(None, "save and stop after this long, with status 0", gt=0)
+    max_minutes: float | None = setting(None, "evaluate, save and stop after this long, with status 0", gt=0)
 
 
 class WorkerSettings(Declared):
@@ -350,7 +363,7 @@ GROUPS = (
     RunSettings,
 )
 
-# These say how a run is carried out and watched, not which experiment it is.
+# These say how a run is carried out and watched, not what is trained.
 OPERATIONAL = (
     "nprocesses",
     "device",

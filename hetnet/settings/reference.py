@@ -5,27 +5,11 @@ from typing import Any, NamedTuple
 
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.options import TRUTH_WORDS
+from hetnet_envs.tasks import TASK_OPTIONS, task_options
 
+Settings = dict[str, Any]
 
-class ModelFlag(NamedTuple):
-    model: str
-    defaults: Mapping[str, Any] = {}
-    on_junction: Mapping[str, Any] = {}
-    fallbacks: Mapping[str, Any] = {}  # unlike defaults, these yield to a settings file
-
-
-MODEL_FLAGS = {
-    "hetgat": ModelFlag("hetnet"),
-    "hetgat_a2c": ModelFlag("hetnet"),
-    "commnet": ModelFlag("commnet", defaults={"mean_ratio": 1.0}, fallbacks={"comm_passes": 1}),
-    "ic3net": ModelFlag("ic3net", on_junction={"comm_action_one": True}, fallbacks={"comm_passes": 1}),
-}
-SWITCHES = {"use_cuda": ("device", "cuda"), "recurrent": ("memory", "lstm")}
-RENAMED = {"detach_gap": "rollout_steps", "rnn_type": "memory"}
-RANGES = {"comm_range_P": "perception", "comm_range_A": "action"}
-TRANSLATED = (*MODEL_FLAGS, *SWITCHES, *RENAMED, *RANGES)
-
-DEFAULTS = {
+IC3NET_LEARNER: Settings = {
     "algo": "a2c",
     "optimizer": "rmsprop",
     "lr_schedule": "constant",
@@ -34,10 +18,36 @@ DEFAULTS = {
     "value_coeff": 0.01,
     "batch_size": 500,
     "epoch_size": 10,
-    "gae_lambda": 1.0,  # their returns lean on no critic; this comes nearest
+    "gae_lambda": 1.0,  # its returns lean on no critic
     "normalize_observations": True,  # not theirs, but at their rates it makes learning start far sooner
 }
+HETNET_LEARNER = IC3NET_LEARNER | {
+    "gae_lambda": 0.95,
+    "max_grad_norm": 0.75,
+    "value_coeff": 1 / 50,
+    "critic": "per_class",
+    "memory": "lstm",
+}
+MAX_STEPS = 20
 
+
+class ModelFlag(NamedTuple):
+    model: str
+    defaults: Settings
+
+
+MODEL_FLAGS = {
+    "hetgat": ModelFlag("hetnet", IC3NET_LEARNER),
+    "hetgat_a2c": ModelFlag("hetnet", HETNET_LEARNER),
+    "commnet": ModelFlag("commnet", IC3NET_LEARNER | {"comm_passes": 1, "mean_ratio": 1.0}),
+    "ic3net": ModelFlag("ic3net", IC3NET_LEARNER | {"comm_passes": 1, "gate_blocks_hearing": True}),
+}
+NO_MODEL_FLAG = IC3NET_LEARNER | {"model": "independent", "mean_ratio": 1.0}  # IC3Net's IC and IRIC baselines
+RANGES = {"comm_range_P": "perception", "comm_range_A": "action"}
+SWITCHES = (*MODEL_FLAGS, "use_cuda", "recurrent")
+TRANSLATED = (*SWITCHES, "rnn_type", *RANGES)
+# Kept among the given settings, since what they imply depends on all layers: the model flag's name, and `--recurrent`.
+MARKS = ("reference", "recurrent")
 REFUSED = {
     "plot": "curves always go to TensorBoard: tensorboard --logdir runs",
     "plot_env": "name the run with --run_dir, and view it in TensorBoard",
@@ -64,33 +74,70 @@ REFUSED = {
 }
 
 
-def translate(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """The fallbacks and the defaults that reference flags bring with them, and `given` in this project's names."""
+def translate(given: Settings) -> Settings:
+    """One layer of settings in this project's names, with its `MARKS`."""
     for name in given.keys() & REFUSED:
         raise BadInputError(f"{name} belongs to the reference programs and has no meaning here; {REFUSED[name]}")
     given = dict(given)
-    for name in given.keys() & {*MODEL_FLAGS, *SWITCHES}:
+    for name in given.keys() & SWITCHES:
         given[name] = TRUTH_WORDS.get(str(given[name]).lower(), given[name])
         if not isinstance(given[name], bool):
             raise BadInputError(f"{name} is {given[name]!r}, but must be true or false")
     settings = {name: value for name, value in given.items() if name not in TRANSLATED}
-    for old, new in RENAMED.items():
-        if old in given:
-            if new in given:
-                raise BadInputError(f"{old} is another name for {new}; give only one of them")
-            settings[new] = given[old]
     if "rnn_type" in given:
+        if "memory" in given:
+            raise BadInputError("rnn_type is another name for memory; give only one of them")
         settings["memory"] = str(given["rnn_type"]).lower().replace("mlp", "none")
+    if given.get("recurrent"):
+        settings = {"memory": "lstm", "recurrent": True} | settings
+    if given.get("use_cuda"):
+        settings.setdefault("device", "cuda")
     if ranges := {kind: given[flag] for flag, kind in RANGES.items() if flag in given}:
         shared = settings.get("comm_range", {})
-        settings["comm_range"] = (
-            shared if isinstance(shared, dict) else dict.fromkeys(RANGES.values(), shared)
-        ) | ranges
-    defaults: dict[str, Any] = dict(pair for flag, pair in SWITCHES.items() if given.get(flag))
-    flags = [meaning for flag, meaning in MODEL_FLAGS.items() if given.get(flag)]
-    if not flags:
-        return {}, defaults, settings
-    if len(chosen := {meaning.model for meaning in flags} | {str(settings.setdefault("model", flags[0].model))}) > 1:
-        raise BadInputError(f"the flags choose more than one model: {' and '.join(sorted(chosen))}")
-    on_junction = flags[0].on_junction if settings.get("env_name") == "traffic_junction" else {}
-    return dict(flags[0].fallbacks), {**defaults, **DEFAULTS, **flags[0].defaults, **on_junction}, settings
+        by_class = shared if isinstance(shared, dict) else dict.fromkeys(RANGES.values(), shared)
+        settings["comm_range"] = by_class | ranges
+    if flags := [flag for flag in MODEL_FLAGS if given.get(flag)]:
+        settings = {"model": MODEL_FLAGS[flags[-1]].model} | settings | {"reference": flags[-1]}
+        if len(chosen := {MODEL_FLAGS[flag].model for flag in flags} | {str(settings["model"])}) > 1:
+            raise BadInputError(f"the flags choose more than one model: {' and '.join(sorted(chosen))}")
+    if settings.get("reference", "hetgat") not in [*MODEL_FLAGS]:
+        raise BadInputError(f"reference is {settings['reference']!r}, but must be one of {', '.join(MODEL_FLAGS)}")
+    return settings
+
+
+def learner_defaults(given: Mapping[str, Any]) -> Settings:
+    """Those of the program whose line this is, or none. A line that names a `model` or an `algo` is this project's."""
+    if "reference" in given:
+        return MODEL_FLAGS[given["reference"]].defaults
+    return NO_MODEL_FLAG if given.get("recurrent") and not given.keys() & {"model", "algo"} else {}
+
+
+def defaults(given: Mapping[str, Any]) -> Settings:
+    """All that a reference line leaves unsaid."""
+    if not (found := dict(learner_defaults(given))):
+        return {}
+    task, options = str(given.get("env_name", "predator_capture")), given.get("env_args", {})
+    episode_steps = None
+    if task in TASK_OPTIONS and options.keys() <= TASK_OPTIONS[task].model_fields.keys():
+        found["env_args"] = {"max_steps": MAX_STEPS}
+        played = task_options(task, found["env_args"] | options).model_dump()
+        episode_steps = played["max_steps"]
+        if task == "traffic_junction":
+            found["comm_action_one"] = given.get("reference") == "ic3net"
+            if played["curr_end"] == played["curr_start"]:  # the rate starts at its least, and nothing raises it
+                found["curriculum"] = {"add_rate": played["add_rate_min"]}
+    batch_size = given.get("batch_size", found["batch_size"])
+    if "num_envs" in given and "batch_size" not in given:
+        del found["batch_size"]
+        return found | {"rollout_steps": episode_steps or MAX_STEPS}
+    if str(batch_size).isdecimal() and int(batch_size):  # any other is refused later, by its name
+        found["rollout_steps"] = _rollout_steps(int(batch_size), episode_steps)
+    return found
+
+
+def _rollout_steps(batch_size: int, episode_steps: int | None) -> int:
+    """They sum rewards over whole episodes, so a rollout must hold the longest. It divides the batch where it can."""
+    if episode_steps is None or episode_steps >= batch_size:
+        return episode_steps or batch_size
+    most = min(batch_size, 10 * episode_steps)
+    return next((steps for steps in range(episode_steps, most + 1) if batch_size % steps == 0), episode_steps)

@@ -24,12 +24,21 @@ def checked_curriculum(given: Any) -> Any:
             usable = False
         if not usable:
             raise ValueError(f"{name} must be START:END, with any stops between them, or one number")
-        checked[name] = text if ":" in text else int(text) if text.isdecimal() else float(text)
+        checked[name] = text if ":" in text else int(text) if _is_whole(text) else float(text)
     return checked
 
 
 def _stops(text: str) -> list[float]:
     return [float(stop) for stop in text.split(":")]
+
+
+def _is_whole(stop: str) -> bool:
+    return re.fullmatch(r"\s*[-+]?\d+(_\d+)*\s*", stop) is not None
+
+
+def counts(course: object) -> bool:
+    """Whether its stops are written as whole numbers, as in 2:6. With only 0 and 1, it is a share."""
+    return isinstance(course, str) and all(map(_is_whole, course.split(":"))) and not {*_stops(course)} <= {0, 1}
 
 
 def curriculum_at(curriculum: Mapping[str, str | float], progress: float) -> dict[str, float]:
@@ -40,7 +49,8 @@ def curriculum_at(curriculum: Mapping[str, str | float], progress: float) -> dic
             stops = _stops(course)
             index, share = divmod(min(progress, 1.0) * (len(stops) - 1), 1)
             start, end = [*stops, stops[-1]][int(index) : int(index) + 2]
-            course = start + share * (end - start)
+            value = start + share * (end - start)
+            course = round(value) if counts(course) else value
         options[name] = course
     return options
 

@@ -1,7 +1,9 @@
 """Reading settings as people type them."""
 
 import re
+from collections.abc import Sequence
 from importlib.resources import files
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,38 @@ _INTEGER = re.compile(rf"[-+]?{_DIGITS}$")
 _NUMBER = re.compile(rf"[-+]?(?!0\d)({_DIGITS}\.?\d*|\.\d+)([eE][-+]?\d+)?$")
 _TRUTH = re.compile("(true|True|TRUE|false|False|FALSE)$")
 _MISREAD = ("int", "float", "timestamp", "bool", "value")
+
+
+_ONE_NUMBER = re.compile(r"[-+]?\d+(,\d+([eE][-+]?\d+)?|(,\d{3})+)")  # if commas may stand inside one
+
+
+class CommaInNumber(yaml.MarkedYAMLError):
+    pass
+
+
+def comma_in_number(words: Sequence[str]) -> str | None:
+    """What to say if a list such as `0,01 0,05` may hold decimal commas. `words` are its parts between spaces."""
+    joined = [word for word in words if "," in word]
+    if not joined or not all(map(_ONE_NUMBER.fullmatch, joined)):
+        return None
+    if len(words) == 1 and not re.match(r"[-+]?(0|[1-9]\d*),0\d", words[0]):
+        return None
+    return (
+        f"{joined[0]} may be one number or several; write one with a point or with no separator, as in 0.05 and 1000, "
+        "and put a space between several"
+    )
+
+
+def _refuse_commas_in_numbers(items: Sequence[yaml.Node]) -> None:
+    words: list[str] = []
+    for before, item in zip([None, *items], items, strict=False):
+        text = item.value if isinstance(item, yaml.ScalarNode) and not item.style else "other"
+        if before and item.start_mark.index == before.end_mark.index + 1:
+            words[-1] += f",{text}"
+        else:
+            words.append(text)
+    if problem := comma_in_number(words):
+        raise CommaInNumber(problem=problem, problem_mark=items[0].start_mark)
 
 
 class _Loader(yaml.SafeLoader):
@@ -48,7 +82,15 @@ class _Loader(yaml.SafeLoader):
                 break
         raise yaml.MarkedYAMLError(problem=f"it holds more than the limit of {self._most_values:,} values")
 
+    def construct_sequence(self, node: yaml.SequenceNode, deep: bool = False) -> list[Any]:
+        if isinstance(node, yaml.SequenceNode) and node.flow_style:
+            _refuse_commas_in_numbers(node.value)
+        return super().construct_sequence(node, deep)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        for (name, value), (key, rest) in pairwise(node.value):
+            if rest.value == "":  # {x: 0,5} would give x the value 0, and 5 none
+                _refuse_commas_in_numbers([name, value, key])
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
@@ -89,6 +131,8 @@ def parse_value(text: str) -> Any:
     """A value typed on the command line: a number, true, null or a [list], and otherwise the text itself."""
     try:
         value = yaml.load(text, _Loader)
+    except CommaInNumber as error:
+        raise BadInputError(f"in {text}, {error.problem}") from None
     except (yaml.YAMLError, ValueError):
         return text
     if text in ("None", "null"):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-MEBIBYTE = 2**20
+MEBIBYTE, GIGABYTE = 2**20, 2**30
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _MEMORY_FILES = (("memory.max", "memory.current", ""), ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from hetnet.evaluation.intervals import describe_intervals
+from hetnet.evaluation.intervals import describe_infos, describe_intervals
 from hetnet.learning.trainer import Trainer
 from hetnet.native.library import builds
 from hetnet.parallel.strategies.strategy import Strategy
@@ -12,7 +12,7 @@ from hetnet.runs.folder import Line, latest_with_episodes
 from hetnet.runs.progress import describe, describe_outcome
 from hetnet.settings.config import Config
 from hetnet.settings.plugins import users_own
-from hetnet.settings.scenario import is_script
+from hetnet.settings.scenario import counts, is_script
 from hetnet.system.commands import path_word, program_word
 from hetnet_envs.registry import names_code
 
@@ -32,13 +32,17 @@ class Announcer:
         for side, members in strategy.trainer.env.team.sides.items():
             player = f" ({config.opponents[side]})" if side in config.opponents else ""
             print(f"Side {side}: {strategy.trainer.env.team.only(members)}{player}")
+        if whole := [name for name, course in config.curriculum.items() if counts(course)]:
+            print(f"Curriculum: {', '.join(whole)} in whole numbers; for fractions, write the stops as in 2.0:6.0")
         print(_arithmetic(strategy.trainer), flush=True)
 
-    def end(self, metrics: list[Line], finished: bool) -> None:
+    def end(self, metrics: list[Line], finished: bool, steps: int = 0) -> None:
         if metrics:
-            last = metrics[-1]
-            source = f"{last['eval']['episodes']} fresh episodes" if "eval" in last else "the last epoch"
-            print(f"Result over {source}: {describe(result := last.get('eval') or latest_with_episodes(metrics))}")
+            result = metrics[-1].get("eval") or latest_with_episodes(metrics)
+            source = f"{result['episodes']} {'fresh' if 'eval' in metrics[-1] else 'training'} episodes"
+            if (then := (metrics[-1] if "eval" in metrics[-1] else result)["env_steps"]) < steps:
+                source += f" at step {then:,}, before the saved policy's {steps:,}"
+            print(f"Result over {source}: {describe(result)}")
             for detail in _details(result):
                 print(f"  {detail}")
         evaluate = f"{program_word('python')} -m hetnet.evaluate {self._folder}{self._trust}"
@@ -72,8 +76,8 @@ def _details(result: Line) -> Iterator[str]:
         if figures["agent_return"] is not None:
             intervals = f" (95% intervals: {describe_intervals(figures, episodes)})" if has_intervals else ""
             yield f"{side}: {describe_outcome(figures)}{intervals}"
-    if told := [f"{name} {value:.4g}" for name, value in result.get("info", {}).items() if value is not None]:
-        yield ", ".join(told)
+    if told := describe_infos(result, episodes):
+        yield told
 
 
 def _arithmetic(trainer: Trainer) -> str:

@@ -1,7 +1,9 @@
 """What is checked before any worker starts or any folder is made."""
 
+import logging
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -12,7 +14,7 @@ from hetnet.evaluation.opening import one_copy_in_a_process, opened
 from hetnet.learning.algorithms.algorithm import Algorithm
 from hetnet.learning.assembly import assemble, find_plugins
 from hetnet.learning.info_tally import InfoTally, wanted_infos
-from hetnet.playing.environment import require_learners
+from hetnet.playing.environment import require_learners, wrapper_statistics
 from hetnet.playing.players import Lineup, Script, given_scripts
 from hetnet.policies.transfer import load_actor
 from hetnet.runs.plain_data import to_plain
@@ -26,7 +28,7 @@ from hetnet.training.memory_estimate import replay_bytes, require_memory, requir
 from hetnet.training.plugin_checks import blaming, check_networks, check_updates
 from hetnet.training.resume import Plan
 from hetnet_envs.adapters.pettingzoo_copies import PettingZooCopies
-from hetnet_envs.interface import Observation, TeamEnv, Transition
+from hetnet_envs.interface import Observation, TeamEnv, Transition, require_new_lives
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import EnvironmentFault
 from hetnet_envs.support.pulse import pulse
@@ -34,6 +36,7 @@ from hetnet_envs.team import Team
 from hetnet_envs.wrappers.wrapper import layers
 
 LONG_WAIT = 0.01  # seconds a step
+PROBE_EPISODES, PROBE_STEPS, PROBE_SECONDS = 8, 300, 1.0
 
 
 def check_env(env: Factory | str, steps: int = 200, **settings: Any) -> Team:
@@ -42,12 +45,15 @@ def check_env(env: Factory | str, steps: int = 200, **settings: Any) -> Team:
     `settings` are those of `Config`, such as `env_args`, `classes` and `comm_range`.
     """
     plan = Plan(Config(**settings | {"env_name": name_of("env_name", env)}))
-    return check_run(plan, env, given_scripts(settings.get("opponents") or {}), steps)
+    team = check_run(plan, env, given_scripts(settings.get("opponents") or {}), steps).team
+    assert team is not None
+    return team
 
 
 def check_run(
     plan: Plan, env: Factory | str | None, scripts: Mapping[str, Script | str], steps: int = 1, **classes: Any
-) -> Team:
+) -> Plan:
+    """Returns the plan with what it has found."""
     config = plan.config
     check_together(config)
     require_device(config.device)
@@ -58,9 +64,11 @@ def check_run(
         plugins = find_plugins(config, plan.untrusted, **classes)
     require_memory_for_task(config)
     source, trusted = env or config.env_name, "env_name" not in plan.untrusted
-    options, lineup = config.reset_options(*plan.start(scripts)[:2]), Lineup(plugins.parts, scripts, config.trust_code)
+    start, lineup = plan.start(scripts), Lineup(plugins.parts, scripts, config.trust_code)
+    options = config.reset_options(start.progress, start.options)
     count = 1 if one_copy_in_a_process(config) else 2
-    with opened("checking the run", config, source, count, trusted, options, lineup) as copies:
+    with opened("checking the run", config, source, count, trusted, options, lineup, like=start.team) as copies:
+        _tell_how_it_is_read(copies)
         require_learners(copies, config)
         for percent in range(101 if config.curriculum else 0):  # a value that is refused must not end the run halfway
             copies.set_options(config.reset_options(percent / 100, {}))
@@ -70,8 +78,8 @@ def check_run(
         with blaming(config, plugins, "cannot be built"):
             algorithm = assemble(copies.team, plugins, config)
         require_memory(config, copies.team, plugins, algorithm)
-        if start := plan.resumed or plan.loaded:
-            load_actor(algorithm.actor, start.weights, start.team)
+        if saved := plan.resumed or plan.loaded:
+            load_actor(algorithm.actor, saved.weights, saved.team)
         copies.wants_state, copies.wants_infos = algorithm.reads_state, wanted_infos(copies, config.info_metrics)
         try:
             observation = copies.reset(0)
@@ -87,7 +95,18 @@ def check_run(
         to_plain(copies.state_dict(), "the environment's state_dict()")
         to_plain(algorithm.state_dict(), "the networks' state_dict()")
         to_plain(algorithm.worker_state(), "the algorithm's worker_state()")
-        return copies.team
+        return plan._replace(team=copies.team, pays_late=_pays_late(copies, algorithm))
+
+
+def _tell_how_it_is_read(env: TeamEnv) -> None:
+    log, world = logging.getLogger("hetnet"), layers(env)[-1]
+    if isinstance(world, PettingZooCopies) and (keys := world.text_keys()):
+        log.warning("warning: training without the text in the observations: %s", ", ".join(keys))
+    if wrapper_statistics(env).scales_rewards:
+        log.warning(
+            "warning: returns are in the moving units of the environment's NormalizeReward; leave that wrapper out, "
+            "since training scales rewards by itself"
+        )
 
 
 @torch.no_grad()
@@ -103,7 +122,29 @@ def _play(env: TeamEnv, algorithm: Algorithm, observation: Observation, steps: i
         pulse()
         observation, memory = transition.observation, decision.memory
         _require_shapes(env, observation, step, transition)
+        require_new_lives(transition)
         infos.add(transition)
+
+
+@torch.no_grad()
+def _pays_late(env: TeamEnv, algorithm: Algorithm) -> bool:
+    """Whether untrained play meets a reward for an agent that has terminated.
+
+    Training would notice too, but only after a batch of wrong credit, which can be enough to settle a policy.
+    """
+    if not isinstance(world := layers(env)[-1], PettingZooCopies) or len(env.team.agents) == 1:
+        return False
+    late, actor, deadline = world.credit_late_rewards(), algorithm.actor, time.monotonic() + PROBE_SECONDS
+    with suppress(Exception):  # a simulator that fails now and then is for the workers' supervision
+        observation, memory, episodes = env.reset(0), actor.initial_memory(env.num_envs), 0
+        for _ in range(PROBE_STEPS):
+            if late.seen or episodes >= PROBE_EPISODES or time.monotonic() > deadline:
+                break
+            actions, memory = actor.act(observation, memory)[:2]
+            transition = env.step(actions)
+            observation, episodes = transition.observation, episodes + int(transition.done.sum())
+            pulse()
+    return late.seen
 
 
 def _hint_at_threads(env: TeamEnv, seconds: float, computing: float) -> None:

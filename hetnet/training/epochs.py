@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -22,12 +21,8 @@ def train_and_record(strategy: Strategy, recorder: Recorder, stop: StopRequest) 
         stack.callback(watchdog.last_words.remove, save)
         display = stack.enter_context(closing(Display(strategy.config.total_steps, strategy.steps)))
 
-        def should_stop() -> bool:
-            display.show_steps(strategy.steps)
-            return stop.wanted()
-
         try:
-            train_epochs(strategy, recorder.progress, should_stop, recorder, display)
+            train_epochs(strategy, recorder.progress, stop, recorder, display)
         except KeyboardInterrupt:  # a second Ctrl-C exits at once
             raise
         except BaseException as error:
@@ -40,10 +35,15 @@ def train_and_record(strategy: Strategy, recorder: Recorder, stop: StopRequest) 
 def train_epochs(
     strategy: Strategy,
     progress: Progress,
-    should_stop: Callable[[], bool],
+    stop: StopRequest,
     recorder: Recorder | None = None,
     display: Display | None = None,
 ) -> None:
+    def should_stop() -> bool:
+        if display:
+            display.show_steps(strategy.steps)
+        return stop.wanted()
+
     config = strategy.config
     began = time.monotonic() - progress.elapsed_s
     over = strategy.steps >= config.total_steps
@@ -55,12 +55,19 @@ def train_epochs(
         progress.add(result, strategy.take_incidents(), time.monotonic() - call_began)
         progress.elapsed_s = time.monotonic() - began
         finished = strategy.steps >= config.total_steps
+        out_of_time = result.stopped and stop.out_of_time()
         if finished or progress.unfinished["batches"] >= config.epoch_size:
-            sums, peaks = progress.finish_epoch(), strategy.take_peaks()
+            peaks = strategy.take_peaks()
             if recorder and display:
-                display.show_epoch(recorder.record(sums, peaks, strategy))
-        # Asked again, since a stop may have come during an evaluation.
-        called_off = should_stop() or bool(recorder and recorder.callbacks.stop_wanted)
+                display.show_epoch(recorder.record(strategy, peaks, out_of_time))
+            else:
+                progress.finish_epoch()
+        elif result.stopped:
+            peaks = strategy.take_peaks()  # on every machine, or on none
+            if recorder and display and out_of_time and progress.unfinished["num_steps"]:
+                display.show_epoch(recorder.record_unfinished(strategy, peaks))
+        # A signal may have come during an evaluation. If the time has run out in one, the next batch is the last.
+        called_off = bool(stop.signal or (recorder and recorder.callbacks.stop_wanted))
         over = finished or result.stopped or any(strategy.job.machines.gather(called_off))
         if over or (config.save_every and progress.epoch % config.save_every == 0):
             state = strategy.state_dict()

@@ -9,7 +9,7 @@ from typing import Any
 
 import cloudpickle
 
-from hetnet.evaluation.episodes import MAX_EPISODES, open_evaluation, play_episodes
+from hetnet.evaluation.episodes import play_until_tight
 from hetnet.evaluation.filming import film
 from hetnet.evaluation.opening import one_copy_in_a_process
 from hetnet.evaluation.policy import Policy
@@ -17,6 +17,8 @@ from hetnet.learning.trainer import Trainer
 from hetnet.parallel.calling_apart import call_apart
 from hetnet.parallel.strategies.strategy import Strategy
 from hetnet.parallel.worker import snapshot
+from hetnet.playing.saved_actors import saved_progress
+from hetnet.runs.checkpoints import Checkpoint
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import derive_seeds
 from hetnet.system.user_code import describe_failure
@@ -33,33 +35,50 @@ VIDEO_EPISODES, VIDEO_SIDE = 3, 640
 log = logging.getLogger("hetnet")
 
 
-def policy_maker(strategy: Strategy, env: Factory | str | None) -> Callable[[], Policy]:
-    """Of a copy of the master's policy as it stands."""
+def policy_maker(
+    strategy: Strategy, env: Factory | str | None, saved: Checkpoint | None = None
+) -> Callable[[], Policy]:
+    """Of a copy of the master's policy, or of one that the run has `saved`, at the task as it now stands."""
     trainer: Trainer = strategy.trainer
-    actor, config, weights = trainer.actor, trainer.config, snapshot(trainer.algorithm.state_dict())
-    played = env or config.env_name, actor.progress, trainer.lineup, dict(strategy.job.options)
-    return partial(Policy, config, actor.team, weights, actor.parts, str(trainer.device), *played)
+    actor, options = trainer.actor, dict(strategy.job.options)
+    if saved:
+        weights, progress, statistics = saved.weights, saved_progress(saved), saved.wrapper_statistics
+    else:
+        weights, progress = snapshot(trainer.algorithm.state_dict()), actor.progress
+        statistics = trainer.wrapper_statistics.read()
+    played = env or trainer.config.env_name, progress, trainer.lineup, options, statistics
+    return partial(Policy, strategy.config, actor.team, weights, actor.parts, str(trainer.device), *played)
 
 
 class Evaluator:
     def __init__(self, strategy: Strategy, env: Factory | str | None) -> None:
         self.strategy, self.config, self.env = strategy, strategy.config, env
         self.failed = False  # the latest did
+        self.options: dict[str, Any] = {}  # the reset options of the latest
 
     def evaluate(self, epoch: int, closing: bool) -> dict[str, Any]:
         """`{"eval": figures}`, or nothing if it fails."""
-        config = self.config
-        play = partial(_evaluate, seed=derive_seeds(config.seed, epoch)[0], seconds=config.closing_seconds * closing)
-        if closing and config.closing_seconds:
-            print(f"Evaluating, for up to about {config.closing_seconds:g} s", flush=True)
-        apart = one_copy_in_a_process(config) and not is_batched(config.env_name)
-        try:
-            figures = {"eval": self._call("the evaluation", play, apart)}
-        except Exception as error:
-            log.warning("warning: epoch %d has no evaluation: %s", epoch, describe_failure("the evaluation", error))
-            figures = {}
+        seconds = self.config.closing_seconds * closing
+        if seconds:
+            print(f"Evaluating, for up to about {seconds:g} s", flush=True)
+        self.options = self.config.evaluation_options(self.strategy.job.options)
+        figures = self._play(epoch, seconds)
         self.failed = not figures
         return figures
+
+    def evaluate_again(self, saved: Checkpoint, epoch: int) -> dict[str, Any]:
+        """The same for an earlier policy of the run, on that epoch's episodes."""
+        return self._play(epoch, 0.0, saved)
+
+    def _play(self, epoch: int, seconds: float, saved: Checkpoint | None = None) -> dict[str, Any]:
+        config = self.config
+        play = partial(play_until_tight, seed=derive_seeds(config.seed, epoch)[0], seconds=seconds)
+        apart = one_copy_in_a_process(config) and not is_batched(config.env_name)
+        try:
+            return {"eval": self._call("the evaluation", play, apart, saved)}
+        except Exception as error:
+            log.warning("warning: epoch %d has no evaluation: %s", epoch, describe_failure("the evaluation", error))
+            return {}
 
     def film(self) -> bytes | None:
         """A GIF, if the environment can draw. Graphics libraries take over signals and may crash, so they run apart."""
@@ -69,8 +88,8 @@ class Evaluator:
         gif: bytes | None = self._call("the recording", _film, apart=not isinstance(world, Task))
         return gif
 
-    def _call(self, what: str, function: Callable[[Policy], Any], apart: bool) -> Any:
-        call, sent = partial(_call_on_policy, function, policy_maker(self.strategy, self.env)), b""
+    def _call(self, what: str, function: Callable[[Policy], Any], apart: bool, saved: Checkpoint | None = None) -> Any:
+        call, sent = partial(_call_on_policy, function, policy_maker(self.strategy, self.env, saved)), b""
         if apart:
             with suppress(Exception):  # a factory that cannot be sent can still be called here
                 sent = cloudpickle.dumps(partial(call, Registrations()))
@@ -89,12 +108,6 @@ def _call_on_policy(
     if ids:
         ids.restore()
     return function(make_policy())
-
-
-def _evaluate(policy: Policy, seed: int, seconds: float) -> dict[str, Any]:
-    least = policy.config.eval_episodes
-    with open_evaluation(policy, MAX_EPISODES if seconds else least, None, {}) as setup:
-        return play_episodes(setup, least, seed, greedy=False, seconds=seconds).summary
 
 
 def _film(policy: Policy) -> bytes | None:

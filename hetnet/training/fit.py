@@ -26,6 +26,7 @@ from hetnet.policies.methods.method import Method
 from hetnet.policies.transfer import load_matching
 from hetnet.runs.checkpoints import Checkpoint, numbered_checkpoints
 from hetnet.runs.folder import Line, RunFolder, holds_run, new_run_dir
+from hetnet.runs.provenance import Provenance
 from hetnet.runs.stopping import StopRequest
 from hetnet.settings.config import Config
 from hetnet.system.devices import one_thread
@@ -38,7 +39,7 @@ from hetnet.training.checks import check_run
 from hetnet.training.epochs import train_and_record, train_epochs
 from hetnet.training.evaluating import Evaluator, policy_maker
 from hetnet.training.recorder import Progress, Recorder
-from hetnet.training.resume import Plan, folder_to_resume, plan_new, plan_resume
+from hetnet.training.resume import Plan, drop_other_replay, folder_to_resume, plan_new, plan_resume
 from hetnet_envs.adapters.registrations import Registrations
 from hetnet_envs.registry import Factory
 from hetnet_envs.tasks import TASK_OPTIONS
@@ -69,6 +70,7 @@ def fit(
     critic: type[Critic] | str | None = None,
     encoder: type[Encoder] | str | None = None,
     callbacks: Sequence[Callback | type[Callback] | str] | None = None,
+    _seconds_spent: float = 0.0,  # of `max_minutes`, by earlier launches of a sweep's trial
     **settings: Any,
 ) -> Run:
     """Train, and write the run folder. `env` makes an environment, and `on_epoch` gets each metrics line.
@@ -76,7 +78,7 @@ def fit(
     `config` may also name a preset or a YAML file. `settings` are those of `Config`, and win over it.
     Raises `BadInputError` before anything has started, and `TrainingError` or `RunStopped` after saving.
     """
-    launched = time.monotonic()
+    launched = time.monotonic() - _seconds_spent
     classes: dict[str, Any] = {"model": model, "algo": algo, "critic": critic, "encoder": encoder}
     if callbacks is not None and not isinstance(callbacks, list | tuple):
         raise BadInputError(f"callbacks is {callbacks!r}, but must be a list")
@@ -90,18 +92,27 @@ def fit(
         stack.enter_context(one_thread())
         home = stack.enter_context(keeping_folder())
         machines = stack.enter_context(closing(Machines()))
-        folder: RunFolder | None = None  # rank 0 alone has these two
+        folder: RunFolder | None = None  # rank 0 alone has these three
         watchers: list[Callback] = []
+        provenance: Provenance | None = None
 
         def claim(path: Path) -> None:
             nonlocal folder
             folder = stack.enter_context(closing(RunFolder(path)))
 
-        def check(plan: Plan) -> None:
+        def check(plan: Plan) -> Plan:
+            nonlocal provenance
             if wanted := callbacks or plan.config.callbacks:
                 with user_code("making the callbacks", plan.config.worker_timeout, starting=True):
                     watchers.extend(make_callbacks(wanted, "callbacks" not in plan.untrusted))
-            check_run(plan, env, scripts, **classes)
+            plan = check_run(plan, env, scripts, **classes)
+            objects: dict[str, list[Any]] = {name: [it] for name, it in {"env_name": env, **classes}.items()}
+            with chdir(home):
+                provenance = Provenance(
+                    plan.config, objects | {"opponents": [*scripts.values()], "callbacks": watchers}
+                )
+            drop_other_replay(plan, provenance.source)
+            return plan
 
         plan, run_dir = machines.from_leader(lambda: _prepare(asked, check, claim))
         config = plan.config
@@ -116,13 +127,14 @@ def fit(
         if plan.resumed:
             strategy.load_state_dict(plan.resumed.training)
             progress = Progress(**{name: plan.resumed.progress[name] for name in vars(progress)})
-        if folder:
-            folder.begin(config, progress.epoch)
+        if folder and provenance:
+            folder.begin(config, provenance, progress.epoch)
             hooks = Callbacks(watchers, RunControl(strategy, folder.path))
             evaluator = Evaluator(strategy, env)
-            _lead(strategy, Recorder(folder, strategy.trainer, progress, evaluator, on_epoch, hooks), stop, announcer)
+            recorder = Recorder(folder, strategy.trainer, progress, evaluator, on_epoch, hooks, provenance.source)
+            _lead(strategy, recorder, stop, announcer)
         else:
-            train_epochs(strategy, progress, stop.wanted)
+            train_epochs(strategy, progress, stop)
         if signal_number := max(machines.gather(stop.signal)):
             raise RunStopped(signal_number)
         return Run(run_dir, config, folder.metrics if folder else [], policy_maker(strategy, env)())
@@ -141,7 +153,7 @@ def _lead(strategy: Strategy, recorder: Recorder, stop: StopRequest, announcer: 
     finished = strategy.steps >= strategy.config.total_steps
     if (finished or recorder.callbacks.stop_wanted) and not (stop.signal or recorder.evaluator.failed):
         recorder.record_video(strategy.steps)
-    announcer.end(recorder.folder.metrics, finished)
+    announcer.end(recorder.folder.metrics, finished, strategy.steps)
     if recorder.evaluator.failed and (finished or recorder.callbacks.stop_wanted):
         raise TrainingError("the run is trained and saved, but its closing evaluation failed; see the warning above")
 
@@ -158,15 +170,13 @@ def _failing_as_stopped(stop: StopRequest) -> Iterator[None]:
         raise RunStopped(stop.signal) from error
 
 
-def _prepare(config: Config, check: Callable[[Plan], None], claim: Callable[[Path], None]) -> tuple[Plan, Path]:
+def _prepare(config: Config, check: Callable[[Plan], Plan], claim: Callable[[Path], None]) -> tuple[Plan, Path]:
     """Check everything, and only then make the folder."""
     if run_dir := folder_to_resume(config):
         claim(run_dir)
-        plan = plan_resume(config, run_dir)
-        check(plan)
-        return plan, run_dir
-    plan, home = plan_new(config), Path.cwd()
-    check(plan)
+        return check(plan_resume(config, run_dir)), run_dir
+    home = Path.cwd()
+    plan = check(plan_new(config))
     with chdir(home):  # importing the environment may have changed the current folder
         run_dir = Path(config.run_dir) if config.run_dir else new_run_dir(plan.config)
         claim(run_dir)

@@ -7,24 +7,25 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from hetnet.evaluation.episodes import LOOPED_COPIES, batched_copies
+from hetnet.evaluation.sizing import copies_at_once, copy_bytes
 from hetnet.learning.algorithms.algorithm import Algorithm
 from hetnet.learning.assembly import Plugins, assemble, find_plugins
 from hetnet.learning.optimizers import OPTIMIZERS
 from hetnet.policies.critics.critic import MAX_STATE_SIZE
+from hetnet.policies.methods.hetnet import HetNet, head_size
 from hetnet.settings.config import Config
 from hetnet.settings.plugins import KINDS, users_own
 from hetnet.system.errors import BadInputError
-from hetnet.system.resources import machine_count, usable_address_space, usable_memory
+from hetnet.system.resources import GIGABYTE, machine_count, usable_address_space, usable_memory
 from hetnet_envs.interface import Observation
 from hetnet_envs.spaces import leaves
 from hetnet_envs.support.records import tensors_of
-from hetnet_envs.tasks import TASKS, is_batched, task_options
+from hetnet_envs.tasks import TASKS, task_options
 from hetnet_envs.team import Team
 
-GIGABYTE = 2**30
 PROCESS_BYTES = 60 * 2**20  # of a worker, beyond what it shares with the fork server
 MASTER_BYTES = 200 * 2**20  # of the libraries and threads that the master has yet to load
+RELATION_BYTES = 10_000  # of the Python objects behind each pair of classes in a HetGAT layer
 SMALL_NETWORK = 4 * 10**6  # parameters, roughly
 
 
@@ -33,6 +34,7 @@ class Need(NamedTuple):
     remedy: str  # the settings that it grows with
     in_each_worker: float = 0.0
     in_master: float = 0.0  # beside its share as a worker
+    on_host: bool = False  # it lies in the CPU's memory, whatever the device
 
 
 def require_memory_for_task(config: Config) -> None:
@@ -44,28 +46,38 @@ def require_memory(
     config: Config, team: Team, plugins: Plugins, networks: nn.Module | None = None, replay: float = 0
 ) -> None:
     """Until there are `networks`, their size is estimated. `replay` is in bytes, for the whole run."""
-    if networks is None and _may_be_large(config, team):
+    relations = len(team.classes) ** 2 * config.comm_passes * issubclass(plugins.model, HetNet)
+    if networks is None:  # a bound first, since with many classes even empty networks take minutes to build
+        sent = config.msg_dim if config.use_binary else min(config.hid_size, config.num_heads * head_size(config))
+        _require_with(config, team, plugins, 4 * relations * sent * config.num_heads * head_size(config), relations, 0)
+        if not _may_be_large(config, team):
+            return
         networks = _empty_networks(config, team)
-    weights = sum(4 * param.numel() for param in networks.parameters()) if networks else 0
+    _require_with(config, team, plugins, sum(4 * param.numel() for param in networks.parameters()), relations, replay)
+
+
+def _require_with(config: Config, team: Team, plugins: Plugins, weights: int, relations: int, replay: float) -> None:
     per_step, recorded = _step_bytes(config, team, plugins)
     steps = math.ceil(config.num_envs / (config.nprocesses * machine_count())) * config.rollout_steps
     in_graph = 1 if plugins.algo.keeps_graph else max(1 / config.minibatches, 1 / config.rollout_steps)
     workers = config.nprocesses * machine_count()
     drawn = math.ceil(config.replay_batch / workers) if config.replay_steps else 0
-    evaluated = min(config.eval_episodes, batched_copies(config) if is_batched(config.env_name) else LOOPED_COPIES)
+    evaluated = min(config.eval_episodes, copies_at_once(config, team)) if config.eval_every else 0
     state, lockstep = OPTIMIZERS[config.optimizer].state_size, config.strategy == "sync"
     # A worker has the weights, their gradient, and both as flat vectors. The master also has the shared rows, the
     # optimizer's state, and a checkpoint in the making.
     in_worker = 4 if lockstep else 10 + state
     in_master = config.nprocesses * (1 if lockstep else 4 + 2 * state) + state + 2 * (1 + state)
+    sizes = "hid_size or comm_passes" + (", or use agent_index in the place of own_weights" * config.own_weights)
     needs = [
         _tables(config),
-        Need("the networks", "hid_size or comm_passes", weights * in_worker, weights * in_master),
+        Need("the networks", sizes, weights * in_worker, weights * in_master),
+        Need("the networks' modules", sizes, relations * RELATION_BYTES, relations * RELATION_BYTES, on_host=True),
         Need("the rollouts", "num_envs or rollout_steps", steps * (recorded + per_step * in_graph)),
         # On its way into a checkpoint it is copied, sent and written, and a resumed run holds the last one.
-        Need("replay", "replay_steps", 3 * replay / workers, 3 * replay),
+        Need("replay", "replay_steps", 3 * replay / workers, 3 * replay, on_host=True),
         Need("an update from replay", "replay_batch", drawn * (recorded + per_step)),
-        Need("evaluation", "eval_episodes", in_master=evaluated * per_step / 2 if config.eval_every else 0),
+        Need("evaluation", "eval_episodes", in_master=evaluated * max(per_step / 2, copy_bytes(config, team))),
     ]
     _require(config, needs)
 
@@ -142,8 +154,8 @@ def _require(config: Config, needs: list[Need]) -> None:
     if config.device != "cpu":
         gpus = min(workers, torch.cuda.device_count()) if config.device == "cuda" else 1
         room = gpus * torch.cuda.get_device_properties(config.device).total_memory
-        _compare([need._replace(in_master=0) for need in needs], workers, room, "of GPU memory")
-        return
+        _compare([need._replace(in_master=0) for need in needs if not need.on_host], workers, room, "of GPU memory")
+        needs = [need for need in needs if need.on_host]
     needs = [*needs, Need("the processes", "nprocesses", PROCESS_BYTES, MASTER_BYTES)]
     _compare(needs, 1, usable_address_space(), "in one process under ulimit")
     _compare(needs, workers, usable_memory(), "of memory")

@@ -1,10 +1,11 @@
 """What rank 0 does with each epoch: make its metrics line, evaluate, save, and show it."""
 
+import json
 import logging
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
@@ -22,22 +23,23 @@ from hetnet.parallel.worker import snapshot
 from hetnet.policies.heads import ActionHead
 from hetnet.policies.methods.method import uses_channel
 from hetnet.runs import checkpoints
-from hetnet.runs.board import tagged
 from hetnet.runs.checkpoints import Checkpoint
+from hetnet.runs.experiment import Source, as_json, fingerprint
 from hetnet.runs.folder import Line, RunFolder, strict
 from hetnet.runs.plain_data import UnsavableError
-from hetnet.settings.best_metric import parse_best_metric
-from hetnet.system.errors import BadInputError, why_not_written
+from hetnet.system.errors import why_not_written
 from hetnet.system.resources import MEBIBYTE
 from hetnet.system.user_code import describe_failure
 from hetnet.system.watchdog import watching
-from hetnet.training.best import find_figure
+from hetnet.training.best import BestKeeper
 from hetnet.training.callbacks import Callbacks
 from hetnet.training.evaluating import Evaluator
+from hetnet_envs.tasks import TASK_OPTIONS, task_options
 
 log = logging.getLogger("hetnet")
 DIVERGED = 100  # a value loss; it is in units of the returns' variance, and usually below 1
 COUNTERS = ("worker_restarts", "worker_retirements", "skipped_updates")
+Peaks = tuple[list[int], list[int]]
 
 
 @dataclass
@@ -70,23 +72,22 @@ class Recorder:
         evaluator: Evaluator,
         on_epoch: Callable[[Line], object] | None,
         callbacks: Callbacks,
+        source: Source,
     ) -> None:
         self.folder, self.trainer, self.progress, self.on_epoch = folder, trainer, progress, on_epoch
-        self.config, self.evaluator, self.callbacks = trainer.config, evaluator, callbacks
-        self.why_unsaved = ""
-        self._missed_best_metric, self._unchecked_infos = False, True
+        self.config, self.evaluator, self.callbacks = evaluator.config, evaluator, callbacks
+        self.source, self.why_unsaved, self._unchecked_infos = source, "", True
         self._diverging = 0  # epochs in a row
         self._info_names: set[str] = set()
-        self._best: float | None = None
-        with suppress(BadInputError):  # there is none yet, or it is damaged and will be replaced
-            best = checkpoints.find_checkpoint(folder.path, best=True)
-            if best.settings["best_metric"] == self.config.best_metric:
-                self._best = best.progress["score"]
+        write = partial(checkpoints.write_checkpoint, checkpoints.checkpoint_folder(folder.path) / checkpoints.BEST)
+        self._best = BestKeeper(self.config, source, evaluator, folder.path, partial(self._attempt, write))
 
-    def record(self, sums: Stat, peaks: tuple[list[int], list[int]], strategy: Strategy) -> Line:
-        config, epoch = self.config, self.progress.epoch
-        line = self._line(sums, strategy.steps, strategy.updates, peaks)
-        finished = strategy.steps >= config.total_steps
+    def record(self, strategy: Strategy, peaks: Peaks, out_of_time: bool) -> Line:
+        """Ends the epoch."""
+        config, sums = self.config, self.progress.finish_epoch()
+        epoch, trained_with = self.progress.epoch, self._training_options(strategy, self.progress.epoch - 1)
+        line = self._line(self.progress, sums, strategy, peaks)
+        finished = strategy.steps >= config.total_steps or out_of_time
         self._warn_if_diverging(line)
         self._info_names.update(sums.get(INFO_NAMES, ()))
         if self._unchecked_infos and (line["episodes"] or finished):  # some are told only as an episode ends
@@ -96,20 +97,53 @@ class Recorder:
             if config.eval_every and (epoch % config.eval_every == 0 or finished):
                 line |= self.evaluator.evaluate(epoch, closing=finished)
             self.callbacks.epoch(line)
-            if self.callbacks.stop_wanted and not finished:
+            if self.callbacks.stop_wanted and strategy.steps < config.total_steps:
                 line["stopped_early"] = True
-                if config.eval_every and (config.closing_seconds or "eval" not in line):
+            if config.eval_every and (finished or self.callbacks.stop_wanted):
+                is_closing = finished or ("eval" in line and not config.closing_seconds)
+                # The result must be of the task that the checkpoint is saved with, which a callback may have changed.
+                if not is_closing or self._options_changed(strategy):
                     line |= self.evaluator.evaluate(epoch, closing=True)
         finally:  # the epoch was trained, even if a callback fails
-            line = dict(strict(line))
-            self.folder.append(line)
-        # The workers' states let a resume from the best be exact, but the other machines are not here to give theirs.
-        self._keep_if_best(line, strategy.state_dict if strategy.job.machines.count == 1 else strategy.master_state)
+            line = self._append(line, trained_with)
+        self._consider_as_best(line, trained_with, strategy)
         if self.on_epoch:
             # It may take as long as it likes, until a stop is wanted.
             with watching("on_epoch", math.inf if config.worker_timeout else 0):
                 self.on_epoch(line)
         return line
+
+    def record_unfinished(self, strategy: Strategy, peaks: Peaks) -> Line:
+        """A closing line for a run whose time ends within an epoch. A resume sets it aside, and finishes the epoch."""
+        progress = deepcopy(self.progress)
+        line = self._line(progress, progress.finish_epoch(), strategy, peaks)
+        trained_with = self._training_options(strategy, self.progress.epoch)
+        if self.config.eval_every:
+            line |= self.evaluator.evaluate(progress.epoch, closing=True)
+        line = self._append(line, trained_with)
+        self._consider_as_best(line, trained_with, strategy)
+        return line
+
+    def _training_options(self, strategy: Strategy, epoch: int) -> dict[str, Any]:
+        config = self.config
+        own = task_options(config.env_name, config.env_args).at_epoch(epoch) if config.env_name in TASK_OPTIONS else {}
+        return own | config.reset_options(strategy.job.clock().progress, strategy.job.options)
+
+    def _options_changed(self, strategy: Strategy) -> bool:
+        return fingerprint(self.evaluator.options) != fingerprint(self.config.evaluation_options(strategy.job.options))
+
+    def _append(self, line: Line, trained_with: dict[str, Any]) -> Line:
+        """With the reset options behind its result, by which a report tells tasks apart."""
+        options = self.evaluator.options if "eval" in line else trained_with
+        if options and (self.config.curriculum or self.config.callbacks):
+            line["options"] = json.loads(json.dumps(options, default=as_json, skipkeys=True))
+        self.folder.append(line := dict(strict(line)))
+        return line
+
+    def _consider_as_best(self, line: Line, trained_with: dict[str, Any], strategy: Strategy) -> None:
+        # The workers' states let a resume from the best be exact, but the other machines are not here to give theirs.
+        state = strategy.state_dict if strategy.job.machines.count == 1 else strategy.master_state
+        self._best.consider(line, trained_with, lambda: self._checkpoint(state()))
 
     def _warn_if_diverging(self, line: Line) -> None:
         """A final observation gets no target. If agents drift outwards, its value is a guess that feeds on itself."""
@@ -127,8 +161,8 @@ class Recorder:
         except Exception as error:
             log.warning("warning: TensorBoard gets no recording: %s", describe_failure("drawing", error))
 
-    def _line(self, sums: Stat, steps: int, updates: int, peaks: tuple[list[int], list[int]]) -> Line:
-        config, progress = self.config, self.progress
+    def _line(self, progress: Progress, sums: Stat, strategy: Strategy, peaks: Peaks) -> Line:
+        config, steps, updates = self.config, strategy.steps, strategy.updates
         clock = Clock(updates, (steps - sums["num_steps"]) / config.total_steps)
         scored, actor = sums.get("scored_actions"), self.trainer.actor
         parameters = sum(param.numel() for param in actor.parameters())
@@ -159,29 +193,6 @@ class Recorder:
             line["staleness"] = [worker["unseen"] / worker["updates"] if worker else None for worker in workers]
         return line
 
-    def _keep_if_best(self, line: Line, training_state: Callable[[], dict[str, Any]]) -> None:
-        metric = parse_best_metric(self.config.best_metric)
-        try:
-            figure = find_figure(line, metric.figure, evaluates=bool(self.config.eval_every))
-        except KeyError:
-            figure = None
-            if self._best is None and not self._missed_best_metric:
-                log.warning(
-                    "warning: best_metric names %s, but so far the figures are %s",
-                    metric.figure,
-                    ", ".join(tagged(line)),
-                )
-            self._missed_best_metric = True
-        if figure is None:
-            return
-        score = metric.sign * figure
-        if self._best is None or score >= self._best:
-            checkpoint = self._checkpoint(training_state())
-            checkpoint.progress["score"] = score
-            path = checkpoints.checkpoint_folder(self.folder.path) / checkpoints.BEST
-            if self._attempt(partial(checkpoints.write_checkpoint, path), checkpoint):
-                self._best = score
-
     def save(self, training: dict[str, Any]) -> bool:
         """Whether it worked. A disk that is full for a while need not cost the run."""
         lacks_replay = self.config.replay_steps > 0 and not all(training["workers"] or [None])  # the one before has it
@@ -199,6 +210,8 @@ class Recorder:
     def _checkpoint(self, training: dict[str, Any]) -> Checkpoint:
         actor, weights = self.trainer.actor, snapshot(self.trainer.algorithm.state_dict())
         progress = asdict(self.progress) | {"callbacks": snapshot(self.callbacks.states())}
+        progress |= {"given": self.config.typed_names(), "source": list(self.source)}
+        progress["wrapper_statistics"] = self.trainer.wrapper_statistics.read()
         return Checkpoint(
             self.config.saved(), actor.team, weights, training, progress, actor.parts.head is not ActionHead
         )

@@ -17,12 +17,14 @@ from hetnet.runs.checkpoints import (
     numbered_checkpoints,
     read_checkpoint,
 )
+from hetnet.runs.experiment import Experiment, Source
 from hetnet.runs.folder import holds_run, read_metrics, read_settings
-from hetnet.settings import groups
-from hetnet.settings.config import Config, Settings, overlay, read_layer
+from hetnet.settings import groups, reference
+from hetnet.settings.config import Config, Settings, overlay, read_layer, with_own_task
 from hetnet.settings.defaults import tuned_names
 from hetnet.settings.plugins import KINDS
 from hetnet.system.errors import BadInputError
+from hetnet_envs.team import Team
 
 _FIXED_ON_RESUME = (*groups.TaskSettings.model_fields, *groups.ModelSettings.model_fields, "optimizer", "seed")
 _INHERITED_ON_LOAD = (
@@ -41,10 +43,14 @@ class Plan(NamedTuple):
     resumed: Checkpoint | None = None
     loaded: Checkpoint | None = None
     untrusted: frozenset[str] = frozenset()  # the settings that only a saved file names, which may import no code
+    team: Team | None = None  # this and the next are what the check has found
+    pays_late: bool = False
 
     def start(self, scripts: Mapping[str, Script | str]) -> Start:
-        saved = self.resumed.training if self.resumed else {}
-        return Start(min(1.0, saved.get("steps", 0) / self.config.total_steps), saved.get("options", {}), scripts)
+        saved, first = self.resumed.training if self.resumed else {}, self.resumed or self.loaded
+        progress = min(1.0, saved.get("steps", 0) / self.config.total_steps)
+        team, statistics = self.team or (first and first.team), first.wrapper_statistics if first else ()
+        return Start(progress, saved.get("options", {}), scripts, team, statistics, self.pays_late)
 
 
 def folder_to_resume(config: Config) -> Path | None:
@@ -74,16 +80,24 @@ def plan_new(config: Config) -> Plan:
         return Plan(config)
     loaded = find_checkpoint(config.load)
     names = [name for group in _INHERITED_ON_LOAD for name in group.model_fields if name in loaded.settings]
-    inherited = {name: loaded.settings[name] for name in names}
+    # A default that follows from another setting still follows, unless the weights depend on it.
+    follows = {*groups.LearningSettings.model_fields} - loaded.config().given().keys()
+    follows |= {*groups.LearningSettings.model_fields} & reference.learner_defaults(config.given()).keys()
+    inherited = {name: loaded.settings[name] for name in (*names, "flat_image_stacks") if name not in follows}
     if not inherited.get("age_input"):  # its weights start at zero, so a team that first meets a delay can take it on
         inherited.pop("age_input", None)
-    if config.given().get("algo", inherited["algo"]) != inherited["algo"]:  # what was tuned for one is not for another
-        tuning = (tuned_names(config.algo) | tuned_names(inherited["algo"])) & {*groups.LearningSettings.model_fields}
+    algo = loaded.settings["algo"]
+    if config.given().get("algo", algo) != algo:  # what was tuned for one is not for another
+        tuning = (tuned_names(config.algo) | tuned_names(algo)) & {*groups.LearningSettings.model_fields}
         implied = tuned_names(config.algo) & {"model", "critic", "critic_state"}
         inherited = {name: it for name, it in inherited.items() if name not in tuning | implied}
     retuned = _retuned(config, loaded.settings) - {"optimizer"}
     given = _without(config.given(), retuned, f"{config.load} keeps its own {', '.join(sorted(retuned))}")
-    return _plan(config, Config(**overlay(inherited, given)))._replace(loaded=loaded)
+    settings = overlay(inherited, given)
+    if "reference" in given:
+        settings = with_own_task(settings)
+    typed = {*loaded.config().typed_names(), *config.typed_names()}
+    return _plan(config, Config.from_saved(Config(**settings).model_dump(), typed))._replace(loaded=loaded)
 
 
 def plan_resume(config: Config, run_dir: Path) -> Plan:
@@ -97,14 +111,19 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
         }
     else:
         saved = resumed.settings
-    given = config.given()
+    given = {name: value for name, value in config.given().items() if name not in reference.MARKS}
     if _retuned(config, saved):
         # Half of each tuning would be neither. What makes it another task or model is still refused below.
         tuning = config.from_preset - _PRESETS_SUBJECT
         given = _without(given, tuning, f"the run in {run_dir} keeps its own")
     if config.drew_seed:
         del given["seed"]
-    before, after = Config(**saved), Config(**overlay(saved, given))
+    before = resumed.config() if resumed else Config.from_saved(saved)
+    # Nothing that is learned may change unasked, so the length of the closing evaluation alone follows.
+    kept = {name: value for name, value in saved.items() if name != "closing_seconds" or name in before.given()}
+    follows = {} if "eval_episodes" in given else {"closing_seconds": before.closing_seconds}
+    resolved = Config(**overlay(kept | follows, given)).model_dump()
+    after = Config.from_saved(resolved, {*before.typed_names(), *config.typed_names()})
     old, new = (either.saved() | {"env_args": either.all_env_args()} for either in (before, after))
     for name in _FIXED_ON_RESUME:
         if old[name] != new[name]:
@@ -114,7 +133,7 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
             )
     _require_same_algorithm(before, after, run_dir)
     if resumed and after.replay_steps and not all(resumed.training["workers"] or [None]):
-        resumed.training["earlier_workers"] = _earlier_workers(run_dir, resumed.training["workers"])
+        resumed.training["earlier_workers"] = _earlier_workers(run_dir, resumed)
     loaded = find_checkpoint(after.load) if resumed is None and after.load else None
     return _plan(config, after)._replace(resumed=resumed, loaded=loaded)
 
@@ -129,11 +148,28 @@ def _require_same_algorithm(before: Config, after: Config, run_dir: Path) -> Non
         )
 
 
-def _earlier_workers(run_dir: Path, workers: list[Any]) -> list[Any]:
+def drop_other_replay(plan: Plan, source: Source) -> None:
+    """Steps of another task or radio, or with other rewards, would teach what is no longer true."""
+    if not (plan.resumed and plan.config.replay_steps):
+        return
+    if plan.resumed.experiment(source).replay_key() != Experiment.of(plan.config, source).replay_key():
+        logging.getLogger("hetnet").warning(
+            "warning: the saved replay is of another task, radio, reward or source, so it starts empty"
+        )
+        plan.resumed.training["earlier_workers"] = []
+        for worker in filter(None, plan.resumed.training["workers"]):
+            worker["learner"] = worker["learner"] and worker["learner"] | {"replay": None}
+
+
+def _earlier_workers(run_dir: Path, resumed: Checkpoint) -> list[Any]:
     """A checkpoint lacks the states of workers that had failed, so their replay comes from one before it."""
+    workers, source = resumed.training["workers"], Source(*resumed.progress.get("source", ()))
     for path in [*numbered_checkpoints(run_dir), checkpoint_folder(run_dir) / BEST]:
         with suppress(BadInputError):
-            earlier = read_checkpoint(path).training["workers"]
+            checkpoint = read_checkpoint(path)
+            if checkpoint.experiment(source).replay_key() != resumed.experiment(source).replay_key():
+                continue
+            earlier = checkpoint.training["workers"]
             wanted = [old for old, new in zip(earlier, workers or [None] * len(earlier), strict=False) if new is None]
             if wanted and all(wanted):
                 return wanted

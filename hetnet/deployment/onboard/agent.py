@@ -40,7 +40,9 @@ class BaseAgent:
         self.rounds = 0 if self._muted else min(self._passes, 1) if self._bundles else self._passes
         self.counts = Counter[str]()
         self._choices = choices(self._kind["action_space"])
-        self._noisy, self._random = noisy, np.random.default_rng(seed)
+        # Teammates that are given one seed must still draw unlike numbers.
+        self._noisy, self._random = noisy, np.random.default_rng(None if seed is None else [seed, self._slot])
+        self._is_told_range = manifest.get("told_who_is_in_range", True)
         self._arrays = {
             name: np.full(shape, 0.5 if name.startswith("uniform") else 0, dtype)  # the median, for noise
             for name, (dtype, shape) in self._kind["arrays"].items()
@@ -62,15 +64,16 @@ class BaseAgent:
         self._active, self._sends, self._observed = False, 0, False
 
     def observe(self, observation: Any, info: Mapping[str, Any] | None = None) -> None:
-        """Begins a step. `info` may have `action_mask`, `active`, `new_life`, `position` and `teammates_in_range`."""
-        info, arrays = info or {}, self._arrays
-        active, in_range = bool(info.get("active", True)), info.get("teammates_in_range")
+        """Begins a step. `info` may have `action_mask`, `active`, `new_life` and `position`."""
+        has_info, info, arrays = info is not None, info or {}, self._arrays
+        active = bool(info.get("active", True))
+        in_range = info.get("teammates_in_range") if self._is_told_range else None
         if in_range is None:
             self._in_range = self._assumed_in_range
         else:
             self._in_range = self._others_among([self._slot_of(teammate) for teammate in in_range])
         if active:
-            self._take(observation, info)
+            self._take(observation, info, has_info)
         if self._nearest and self._passes:
             try:
                 self._nearest.begin_step(info.get("position") if active else 0)
@@ -118,7 +121,7 @@ class BaseAgent:
                 packet = self._format.unpack(bytes(data), self._slot)
                 if not self._allies[packet.sender]:
                     raise BadPacket("foreign")
-                self._mailbox.put(packet, rounds_behind)
+                self._mailbox.put(packet, rounds_behind, has_read=self._bundles and self._sends > 0)
                 self.counts["accepted"] += 1
             except BadPacket as reason:
                 self.counts[str(reason)] += 1
@@ -158,8 +161,13 @@ class BaseAgent:
         flags &= self._allies
         return flags
 
-    def _take(self, observation: Any, info: Mapping[str, Any]) -> None:
+    def _take(self, observation: Any, info: Mapping[str, Any], has_info: bool) -> None:
         holder = observation if isinstance(observation, dict) and "action_mask" in observation else info
+        if (source := self._kind.get("masks")) and "action_mask" not in holder and not (source == "infos" and has_info):
+            raise ValueError(
+                f'{self.name} was trained with an action mask; call observe(observation, {{"action_mask": mask}}), '
+                "with None there to allow all"
+            )
         try:
             flat, mask = flatten(self._kind["observation_space"], observation), holder.get("action_mask")
             allowed = None if mask is None else allowed_options(self._kind["action_space"], mask)

@@ -16,9 +16,9 @@ MANIFEST = "manifest.json"
 
 
 class Agent(BaseAgent):
-    """With `noisy`, messages and gates are sampled as in training; without, they are those of greedy play."""
+    """Binary messages and gates are sampled, as in training and evaluation. `noisy=False` takes the likeliest."""
 
-    def __init__(self, folder: str | Path, name: str, noisy: bool = False, seed: int | None = None) -> None:
+    def __init__(self, folder: str | Path, name: str, noisy: bool = True, seed: int | None = None) -> None:
         manifest = json.loads(Path(folder, MANIFEST).read_bytes())
         if (manifest.get("format"), manifest.get("format_version")) != (FORMAT, FORMAT_VERSION):
             raise ValueError(f"{Path(folder, MANIFEST)} is not in a format that this hetnet_agent.py reads")

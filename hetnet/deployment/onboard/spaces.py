@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,27 @@ def _members(space: SpaceData) -> list[tuple[Any, SpaceData]] | None:
     if "spaces" not in space:
         return None
     return list(enumerate(space["spaces"]) if space["type"] == "Tuple" else space["spaces"])
+
+
+def _under(key: Any, value: Any) -> Any:
+    """A manifest knows the members of an Enum by their names."""
+    try:
+        return value[key]
+    except KeyError:
+        return _by_name(value)[key]
+
+
+def _by_name(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {
+        key.name if isinstance(key, Enum) and not isinstance(key, int | str) else key: it for key, it in mapping.items()
+    }
+
+
+class DictAction(dict[Any, Any]):
+    def __missing__(self, key: Any) -> Any:
+        if isinstance(key, Enum) and key.name in self:
+            return self[key.name]
+        raise KeyError(key)
 
 
 def _shape(leaf: SpaceData) -> tuple[int, ...]:
@@ -36,7 +58,7 @@ def choices(space: SpaceData) -> list[int]:
 def flatten(space: SpaceData, value: Any) -> NDArray[Any]:
     """As `gymnasium.spaces.flatten`, but a value that does not fit is an error."""
     if (members := _members(space)) is not None:
-        return np.concatenate([flatten(member, value[key]) for key, member in members])
+        return np.concatenate([flatten(member, _under(key, value)) for key, member in members])
     if space["type"] == "Sequence":
         return _padded(space, _unstacked(space["item"], value) if space["stack"] else list(value))
     numbers, shape = np.asarray(value, np.float64), _shape(space)
@@ -56,7 +78,7 @@ def flatten(space: SpaceData, value: Any) -> NDArray[Any]:
 def _unstacked(item: SpaceData, stacked: Any) -> list[Any]:
     if (members := _members(item)) is None:
         return list(stacked)
-    columns = [_unstacked(member, stacked[key]) for key, member in members]
+    columns = [_unstacked(member, _under(key, stacked)) for key, member in members]
     return [dict(zip(dict(members), row, strict=True)) for row in zip(*columns, strict=True)]
 
 
@@ -82,11 +104,13 @@ def allowed_options(space: SpaceData, mask: Any) -> list[bool]:
         return [True] * sum(choices(space))
     members = _members(space) or []
     if space["type"] == "Dict" and isinstance(mask, Mapping):
-        return [flag for key, member in members for flag in allowed_options(member, mask.get(key))]
+        return [flag for key, member in members for flag in allowed_options(member, _by_name(mask).get(key))]
     if space["type"] == "Tuple" and isinstance(mask, tuple | list) and len(mask) == len(members):
         return [flag for key, member in members for flag in allowed_options(member, mask[key])]
     if space["type"] == "MultiBinary" and np.size(mask) == len(choices(space)):
-        return [flag for forced in np.ravel(mask) for flag in (forced != 1, forced != 0)]  # 2 leaves the choice free
+        # 0 and 1 force that value, and 2 leaves the choice free. Truth values say which may be on.
+        codes = np.ravel(mask) * (2 if np.asarray(mask).dtype == bool else 1)
+        return [flag for forced in codes for flag in (forced != 1, forced != 0)]
     if isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
         return [flag for part in mask for flag in allowed_options({"type": "Discrete"}, part)]
     return list(np.ravel(mask) != 0)
@@ -98,7 +122,7 @@ def build_action(space: SpaceData, indices: Iterator[float], numbers: Iterator[f
         return int(next(indices)) + space["start"]
     if (members := _members(space)) is not None:
         parts = {key: build_action(member, indices, numbers) for key, member in members}
-        return parts if space["type"] == "Dict" else tuple(parts.values())
+        return DictAction(parts) if space["type"] == "Dict" else tuple(parts.values())
     shape, dtype = _shape(space), np.dtype(space.get("dtype", "int8"))
     values = np.fromiter(numbers if space["type"] == "Box" else indices, np.float64, math.prod(shape)).reshape(shape)
     if space["type"] != "Box":

@@ -20,6 +20,7 @@ class DenseTransport(Transport):
         links, binary, (mask, late) = self.links, messages[0].binary, self._arrive(round, messages, before)
         complete = self.complete and mask is links.open
         inboxes: list[Inbox] = []
+        expected = self._expected(messages)
         for index, receivers in enumerate(self.groups):
             arrived, age = [], late.age[:, receivers].float() if late else None
             for senders, message in zip(self.groups, messages, strict=True):
@@ -30,8 +31,15 @@ class DenseTransport(Transport):
                 arrived.append(
                     coding.annotate(round, coding.decode(round, content), None if age is None else age[..., senders])
                 )
-            inboxes.append(TeamInbox(self, index, arrived, mask[:, receivers], age, complete))
+            inboxes.append(TeamInbox(self, index, arrived, mask[:, receivers], expected, age, complete))
         return inboxes, late.after if late else None
+
+    def _expected(self, messages: Sequence[Message]) -> Tensor | None:
+        """The links that count as in range though nothing is heard on them."""
+        if self.rules.settings.oracle_links:
+            return self.links.open
+        may_keep_silent = any(message.send is not None for message in messages)
+        return self.rules.get_buffer("others")[0] if self.rules.expects_everyone(may_keep_silent) else None
 
     def to_places(self, by_sender: Tensor) -> Tensor:
         return by_sender[:, None]
@@ -49,11 +57,13 @@ class TeamInbox(Inbox):
         group: int,
         arrived: list[Tensor],
         mask: Tensor,
+        expected: Tensor | None,
         age: Tensor | None,
         all_heard: bool,
     ) -> None:
         self._transport, self._group, self._arrived, self._all_heard = transport, group, arrived, all_heard
         self.mask, self._age, self.class_count = mask, age, len(transport.team.classes)
+        self._expected = expected
 
     @cached_property
     def messages(self) -> Tensor:  # type: ignore[override]
@@ -61,8 +71,9 @@ class TeamInbox(Inbox):
 
     @cached_property
     def in_range(self) -> Tensor:  # type: ignore[override]
-        now = self._transport.links.open[:, self._transport.groups[self._group]]
-        return now if self._age is None else now | self.mask  # a late message may come from one that has moved away
+        if self._expected is None:
+            return self.mask
+        return self._expected[:, self._transport.groups[self._group]] | self.mask
 
     @cached_property
     def age(self) -> Tensor:  # type: ignore[override]

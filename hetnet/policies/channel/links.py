@@ -76,6 +76,15 @@ class LinkRules(nn.Module):
         """Whether everyone is sure to hear everyone else, so that no mask is needed."""
         return False
 
+    def expects_everyone(self, may_keep_silent: bool) -> bool:
+        """Whether a teammate that is not heard still counts as there. A robot cannot know, so it goes by this.
+
+        It does where packets can be lost, late or withheld, unless a range makes silence the usual case.
+        """
+        settings = self.settings
+        may_go_unheard = may_keep_silent or settings.comm_drop or settings.max_age
+        return bool(may_go_unheard) and not (self.limited or settings.comm_mask_zero)
+
     def with_neighbors(self, observation: Observation) -> Observation:
         """Of one step, `[envs, ...]`."""
         return observation
@@ -133,6 +142,9 @@ class SparseRules(LinkRules):
     def __init__(self, team: Team, settings: ActorSettings) -> None:
         super().__init__(team, settings)
         self.places = max(1, min(settings.comm_neighbors or len(team.agents), len(team.agents) - 1))
+        # For each agent, the places that its teammates would fill.
+        teammates = torch.tensor([team.side_numbers.count(side) - 1 for side in range(max(team.side_numbers) + 1)])
+        self.register_buffer("full", torch.arange(self.places) < teammates[self.sides, None], persistent=False)
 
     def with_neighbors(self, observation: Observation) -> Observation:
         positions = self._positions(observation, "comm_neighbors" if self.settings.comm_neighbors else "comm_offsets")

@@ -50,7 +50,7 @@ class Inbox:
 
     messages: Tensor  # [batch, agents or 1, neighbours, width]; meaningless where `mask` is false
     mask: Tensor  # [batch or 1, agents, neighbours] bool: the message has arrived
-    in_range: Tensor  # the same shape: the neighbour is heard, or else alive and in range
+    in_range: Tensor  # the same shape: the neighbour is heard, or is a teammate that may only have gone unheard
     classes: Tensor  # [batch or 1, agents or 1, neighbours]: each one's index in `team.classes`
     age: Tensor  # like `mask`, in float32: the steps since the message was sent
     offsets: Tensor | None = None  # [batch, agents, neighbours, 3] with `--comm_offsets`: from receiver to sender

@@ -37,23 +37,23 @@ class Choice(NamedTuple):
 
 
 class Noise:
-    """A method's source of randomness. In greedy play each call gives its median, or its likeliest choice."""
+    """A method's source of randomness. With `noiseless`, each call gives its median, or its likeliest choice."""
 
-    def __init__(self, tape: Tape, greedy: bool = False) -> None:
-        self._tape, self._greedy = tape, greedy
+    def __init__(self, tape: Tape, noiseless: bool = False) -> None:
+        self._tape, self._noiseless = tape, noiseless
         self.choices: list[Choice] = []
 
     def uniform(self, like: Tensor) -> Tensor:
         """From 0 to 1, in the shape of `like`."""
-        return torch.full_like(like, 0.5) if self._greedy else self._tape.draw(lambda: self._uniform(like))
+        return torch.full_like(like, 0.5) if self._noiseless else self._tape.draw(lambda: self._uniform(like))
 
     def normal(self, like: Tensor) -> Tensor:
         """Standard normal, in the shape of `like`."""
-        return torch.zeros_like(like) if self._greedy else self._tape.draw(lambda: self._normal(like))
+        return torch.zeros_like(like) if self._noiseless else self._tape.draw(lambda: self._normal(like))
 
     def binarize(self, logits: Tensor, noisy: bool = True, temperature: float = 1.0) -> Tensor:
         """0 or 1, with a sigmoid's gradient: the straight-through Gumbel-softmax over two values, or a threshold."""
-        if noisy and not self._greedy:
+        if noisy and not self._noiseless:
             logits = logits + self._tape.draw(lambda: self._uniform(logits).logit(1e-6))  # two Gumbels' difference
         soft = (logits if temperature == 1 else logits / temperature).sigmoid()
         return (logits > 0) + (soft - soft.detach())
@@ -63,7 +63,7 @@ class Noise:
 
         `delayed` promises that they change nothing before the next step, which saves the critic a second pass.
         """
-        choice = self._tape.draw(lambda: logits > 0 if self._greedy else self._uniform(logits) < logits.sigmoid())
+        choice = self._tape.draw(lambda: logits > 0 if self._noiseless else self._uniform(logits) < logits.sigmoid())
         yes, no = logsigmoid(logits), logsigmoid(-logits)
         log_prob, entropy = torch.where(choice, yes, no), -yes.exp() * yes - no.exp() * no
         by_agent = *logits.shape[:2], -1

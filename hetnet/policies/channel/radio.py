@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hetnet.policies.channel.links import Links
 from hetnet.policies.channel.neighbors import of_senders
-from hetnet.settings.groups import ChannelSettings
+from hetnet.settings.groups import ActorSettings
 
 
 class RadioState(NamedTuple):
@@ -27,10 +27,10 @@ class Fate(NamedTuple):
 
 
 class Radio:
-    def __init__(self, settings: ChannelSettings, rounds: int) -> None:
+    def __init__(self, settings: ActorSettings, rounds: int) -> None:
         self.drop, self.burst = settings.comm_drop, settings.comm_burst
         (self.least_delay, self.most_delay), self.max_age = settings.delays, settings.max_age
-        self.rounds = rounds
+        self.rounds, self.forgets_the_dead = rounds, settings.oracle_links
 
     def initial_state(self, zeros: Tensor) -> RadioState:
         """From `[envs, receivers, places]` zeros."""
@@ -44,7 +44,8 @@ class Radio:
         carried, excess_loss = self._carry(is_open, state.excess_loss)
         if state.in_flight is None:
             return Fate(carried[None]), RadioState(excess_loss, None)
-        same_lives = goes_on[:, :, None] & goes_on[:, None]
+        # A receiver cannot know that a sender has died, so its packets still arrive.
+        same_lives = goes_on[:, :, None] & goes_on[:, None] if self.forgets_the_dead else goes_on[:, :, None]
         arrived, in_flight = self._fly(carried, state.in_flight * same_lives[..., None])
         return Fate(arrived[None]), RadioState(excess_loss, in_flight)
 
@@ -93,7 +94,9 @@ class SparseRadio(Radio):
         senders = torch.cat([now[..., None], state.senders], -1)
         if state.in_flight is None:
             return Fate(carried[None]), RadioState(excess_loss, None, senders[..., :-1])
-        same_lives = goes_on[:, :, None, None] & of_senders(goes_on, state.senders)
+        same_lives = goes_on[:, :, None, None]
+        if self.forgets_the_dead:
+            same_lives = same_lives & of_senders(goes_on, state.senders)
         arrived, in_flight = self._fly(carried, state.in_flight * same_lives)
         # Those with the newest packets come first, then the nearest of them; then whoever is in range but unheard.
         candidates, wanted = (

@@ -21,11 +21,11 @@ class Channel:
     """
 
     def __init__(
-        self, links: Links, shape: torch.Size, complete: bool, tape: Tape, greedy: bool, tracing: bool
+        self, links: Links, shape: torch.Size, complete: bool, tape: Tape, noiseless: bool, tracing: bool
     ) -> None:
         self.links = links.open if links.arrivals is None else links.arrivals[..., 0]  # one fate for the whole step
         self.shape, self.complete, self.tracing = shape, complete and links.arrivals is None, tracing
-        self._links, self._tape, self._noise = links, tape, Noise(tape, greedy)
+        self._links, self._tape, self._noise = links, tape, Noise(tape, noiseless)
         self._flat = map_tensors(lambda whole: whole.flatten(0, 1), links)
         self._traffic = no_traffic(self._flat)
         self._trace: list[RoundTrace] = []

@@ -26,6 +26,10 @@ class SparseTransport(Transport):
         listed, in_range, age = self.senders, links.open, None
         if late and links.held is not None:
             listed, age = links.held, late.age.float()
+        if not self.rules.settings.oracle_links:
+            expects = self.rules.expects_everyone(any(message.send is not None for message in messages))
+            in_range = mask | self.rules.get_buffer("full") if expects else mask
+        elif age is not None:
             in_range = mask | ((listed[..., None] == self.senders[:, :, None]) & links.open[:, :, None]).any(-1)
         kinds = join([listed.new_full((count,), index) for index, count in enumerate(self.team.counts)], 0)
         offsets, inboxes = self._offsets(late), []

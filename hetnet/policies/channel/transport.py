@@ -9,10 +9,9 @@ from torch import Tensor
 from hetnet.policies.by_class import join
 from hetnet.policies.channel.coding import Coding
 from hetnet.policies.channel.history import Sent, Timeline
-from hetnet.policies.channel.links import Links
+from hetnet.policies.channel.links import LinkRules, Links
 from hetnet.policies.channel.messages import Inbox, Message
 from hetnet.policies.channel.noise import Tape
-from hetnet_envs.team import Team
 
 
 def lose_messages(offered: Tensor, loss: Tensor | None, tape: Tape) -> Tensor:
@@ -30,10 +29,10 @@ class Transport(ABC):
     """Messages come from, and inboxes go to, *groups*: each class apart, or the whole team as one."""
 
     def __init__(
-        self, team: Team, groups: Sequence[slice], links: Links, tape: Tape, complete: bool, tracing: bool
+        self, rules: LinkRules, groups: Sequence[slice], links: Links, tape: Tape, complete: bool, tracing: bool
     ) -> None:
         """`links` are `[batch or 1, receivers, places]`. With `complete`, all of them are open."""
-        self.team, self.groups, self.links, self.tape = team, groups, links, tape
+        self.rules, self.team, self.groups, self.links, self.tape = rules, rules.team, groups, links, tape
         self.complete, self.tracing = complete and not tracing, tracing
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""CommNet (Sukhbaatar et al., 2016). In each round, for an agent j with n_j living others in range:
+"""CommNet (Sukhbaatar et al., 2016). In each round, for an agent j with n_j teammates that it might hear:
 
     c_j = (sum over the senders k that j hears of h_k) / n_j
     h'_j = cell(x_j + C c_j, h_j)
@@ -28,7 +28,10 @@ class CommNet(Method):
         return Message(memory[..., : self.hid_size])
 
     def absorb(self, memory: Tensor, inbox: Inbox, context: Context) -> Absorbed:
+        return self.listen(memory, inbox, inbox.mask, context)
+
+    def listen(self, memory: Tensor, inbox: Inbox, heard: Tensor, context: Context) -> Absorbed:
         others = inbox.mask if self.divides_by_talkers else inbox.in_range
-        weights = inbox.mask / others.sum(-1, keepdim=True).clamp(min=1).to(memory)
-        heard = self.message(inbox.weighted_sum(weights))
-        return Absorbed(self.cell.step(context.encoded + heard, memory), attention=weights)
+        weights = heard / others.sum(-1, keepdim=True).clamp(min=1).to(memory)
+        message = self.message(inbox.weighted_sum(weights))
+        return Absorbed(self.cell.step(context.encoded + message, memory), attention=weights)

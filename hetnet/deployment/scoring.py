@@ -1,0 +1,87 @@
+"""Playing an exported folder on the task, with only packets between its agents, over the radio of its settings."""
+
+import runpy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hetnet.deployment.airwaves import Airwaves
+from hetnet.deployment.exporting import RUNTIME
+from hetnet.deployment.manifest import SplitPolicy
+from hetnet.deployment.onboard.agent import BaseAgent
+from hetnet.evaluation.episodes import open_evaluation, play_episodes
+from hetnet.evaluation.policy import Policy
+from hetnet.playing.players import Sight, act_one_by_one
+from hetnet.policies.channel.links import DenseRules
+from hetnet.policies.channel.radio import Radio
+from hetnet.settings.config import Config
+from hetnet_envs.interface import Observation
+from hetnet_envs.spaces import ActionLayout
+from hetnet_envs.support.records import map_tensors
+from hetnet_envs.team import Team
+from hetnet_envs.wrappers.regrouping import Regrouping
+
+SECONDS = 20.0
+
+
+class TeamOnBoard:
+    """Like a real radio, this one carries a packet to all in range, and each agent picks whom it reads."""
+
+    def __init__(self, policy: SplitPolicy, agents: Sequence[BaseAgent], whole: Team, greedy: bool) -> None:
+        self.team, self.agents, self.whole, self.greedy = policy.team, agents, whole, greedy
+        self.view, self.settings = Regrouping(whole, policy.team), policy.config
+        to_all = Config(**policy.config.saved()).replace(comm_neighbors=None, comm_offsets=False, split_rewards=False)
+        self.rules, self.radio = DenseRules(self.team, to_all), Radio(to_all, max(1, policy.actor.method.rounds))
+        # A packet with one flipped bit fails its checksum.
+        self.chances = max((it.bits() if it.binary else 1 for it in policy.steps[0].messages), default=1)
+
+    def reset(self) -> None:
+        self.airwaves = Airwaves(self.agents, self.settings.max_age)
+        self.state = self.radio.initial_state(torch.zeros(1, len(self.agents), len(self.agents)))
+        for agent in self.agents:
+            agent.reset()
+
+    def act(self, observation: Observation) -> list[Tensor]:
+        own = self.view.observation(observation)
+        links = self.rules(map_tensors(lambda now: now[None], own))
+        if links.loss is not None:
+            links = links._replace(open=links.open & (torch.rand_like(links.loss) < (1 - links.loss) ** self.chances))
+        goes_on = ~own.new_life if own.active is None else ~own.new_life & own.active
+        fate, self.state = self.radio.step(self.state, links, goes_on)
+
+        def choose(_: int, sights: list[Sight]) -> list[Any]:
+            present = {name: (seen, info) for name, seen, info in sights}
+            for agent in self.agents:
+                agent.observe(*present.get(agent.name, (None, {"active": False})))
+            self.airwaves.trade(fate.arrivals[0, 0].numpy())
+            actions = {agent.name: agent.act(self.greedy) for agent in self.agents}
+            return [actions[name] for name in present]
+
+        joint = [_no_actions(len(kind.agents), ActionLayout(kind.action_space)) for kind in self.whole.classes]
+        self.view.write(act_one_by_one(self.team, own, choose, "the export"), joint, torch.ones(1, dtype=torch.bool))
+        return joint
+
+
+def _no_actions(agents: int, layout: ActionLayout) -> Tensor:
+    columns = len(layout.choices) + len(layout.low)
+    return torch.zeros(1, agents, columns, dtype=torch.float32 if layout.low else torch.long)
+
+
+def score_folder(
+    folder: Path,
+    policy: Policy,
+    split: SplitPolicy,
+    env: str | None,
+    changes: dict[str, Any],
+    episodes: int | None,
+    greedy: bool,
+) -> dict[str, Any]:
+    """With no number of `episodes`, it plays until the intervals are tight, for up to `SECONDS`."""
+    agent_class = runpy.run_path(str(folder / RUNTIME))["Agent"]
+    with open_evaluation(policy, episodes or 1, env, changes, max_copies=1) as setup:
+        agents = [agent_class(folder, name, seed=0) for name in split.team.agents]
+        setup = setup._replace(stand_in=TeamOnBoard(split, agents, setup.env.team, greedy))
+        return play_episodes(setup, episodes or 1, 0, greedy, seconds=0 if episodes else SECONDS).summary

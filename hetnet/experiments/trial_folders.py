@@ -1,0 +1,86 @@
+"""Which folder of a sweep holds which trial. A folder is taken up again only if it holds the same experiment."""
+
+import logging
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from hetnet.experiments.grid import Trial
+from hetnet.experiments.outcomes import is_trial, read_outcome, update_outcome
+from hetnet.runs.experiment import Experiment, Source, fingerprint
+from hetnet.runs.folder import CONFIG, read_settings
+from hetnet.runs.provenance import Provenance, read_source
+from hetnet.settings.config import Config
+from hetnet.settings.plugins import KINDS
+from hetnet.system.errors import BadInputError
+from hetnet.training.resume import plan_new
+
+
+class TrialFolders:
+    """For one launch of a sweep: the user's code is read once, and a trial keeps the folder that it was given."""
+
+    def __init__(self, sweep_dir: Path) -> None:
+        self.dir = sweep_dir
+        self._existing: dict[str, list[Path]] = {}
+        for folder in filter(is_trial, sorted(sweep_dir.glob("*"))):
+            self._existing.setdefault(_key_of(folder), []).append(folder)
+        self._chosen: dict[str, Path] = {}
+        self._provenances: dict[str, Provenance] = {}
+
+    def of(self, trial: Trial) -> Path:
+        if trial.key not in self._chosen:
+            taken = self._existing.get(trial.key, [])
+            found = next((folder for folder in taken if self.holds(folder, trial)), None)
+            version = f"_{self.experiment(trial).trial_key()[:6]}" if taken else ""
+            self._chosen[trial.key] = found or self.dir / f"{trial.words}_seed{trial.config.seed}{version}_{trial.key}"
+        return self._chosen[trial.key]
+
+    def provenance(self, config: Config) -> Provenance:
+        named = fingerprint(config.model_dump(include={"env_name", "opponents", "callbacks", "load", *KINDS}))
+        if named not in self._provenances:
+            self._provenances[named] = Provenance(config)
+        return self._provenances[named]
+
+    def experiment(self, trial: Trial) -> Experiment:
+        config = plan_new(trial.config).config
+        return Experiment.of(config, self.provenance(config).source)
+
+    def holds(self, folder: Path, trial: Trial) -> bool:
+        """One in which no training has begun can hold any."""
+        if not (folder / CONFIG).exists():
+            return True
+        held = self._held(folder)
+        return held is not None and held.trial_key() == self.experiment(trial).trial_key()
+
+    def _held(self, folder: Path) -> Experiment | None:
+        with suppress(BadInputError):
+            config = Config(**read_settings(folder))
+            return Experiment.of(config, read_source(folder) or self._dated_source(folder, config))
+        return None
+
+    def _dated_source(self, folder: Path, config: Config) -> Source:
+        """Formats 1 and 2 have no hash. Code that is older than the trial is taken for that which it ran."""
+        present = self.provenance(config)
+        unchanged = max(present.task.changed_at, present.learner.changed_at) <= (folder / CONFIG).stat().st_mtime
+        return present.source if unchanged else Source()
+
+    def settle(self, trials: Mapping[Path, Trial], earlier_searches: Collection[str]) -> None:
+        """Mark for reports the folders that these trials have replaced."""
+        for folder, trial in trials.items():
+            if (folder / CONFIG).exists() and not self.holds(folder, trial):
+                logging.getLogger("hetnet").warning(
+                    "warning: your code changed while the sweep ran, and %s has the new; run the sweep again", folder
+                )
+            elif (folder / CONFIG).exists() and read_source(folder) is None:
+                self.provenance(plan_new(trial.config).config).write(folder)
+        keys = {trial.key for trial in trials.values()}
+        for folder in (folder for folders in self._existing.values() for folder in folders):
+            outcome = read_outcome(folder)
+            search = (outcome.get("tuning") or {}).get("search")
+            is_asked_for = _key_of(folder) in keys or search in earlier_searches
+            if is_asked_for and (folder not in trials) != outcome.get("replaced", False):
+                update_outcome(folder, replaced=folder not in trials)
+
+
+def _key_of(folder: Path) -> str:
+    return folder.name.rpartition("_")[2]
