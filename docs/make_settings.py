@@ -49,6 +49,7 @@ def page() -> str:
         {
             "`iql`, `vdn`, `qmix` on fresh rollouts": defaults.Q_ON_FRESH_ROLLOUTS,
             "The same on replay": defaults.Q_ON_REPLAY,
+            "`qmix` with `--model independent`": defaults.PUBLISHED_QMIX,
             "`masac`, `isac`, `maddpg`, `iddpg`": defaults.FOR_BOX_ACTIONS,
         }
     )
