@@ -166,6 +166,8 @@ def test_a_dict_is_matched_by_key_wherever_the_policy_goes(keys):
         seen, _ = env.reset(seed=seed)
         agent.observe(seen)
         assert env.step(policy.act({"agent_0": seen}, greedy=True)["agent_0"])[1] == env.step(agent.act(True))[1] == 1
+    assert env.action_space.contains(policy.act({"agent_0": seen})["agent_0"]) and agent.observe(seen) is None
+    assert agent.act().get(keys[0]) in (0, 1)
     with pytest.raises(hetnet.BadInputError, match="has the keys"):
         returns(policy, partial(Keyed, ("x", "y")))
 
@@ -333,6 +335,14 @@ class NeverEmpty(Legacy):
 def test_another_interface_gets_one_line_with_the_way_out(env, message):
     with pytest.raises(hetnet.BadInputError, match=message):
         hetnet.fit(env=env, **BRIEF)
+
+
+def test_a_gymnasium_reset_may_insist_on_its_options():
+    class Insistent(Constant):
+        def reset(self, *, seed, options):
+            return super().reset(seed)
+
+    assert str(hetnet.check_env(Insistent, 6)) == "1 x agent"
 
 
 class Crates(Constant):

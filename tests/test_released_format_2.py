@@ -16,6 +16,7 @@ from hetnet import report
 from hetnet.deployment.onboard.exported import Agent
 from hetnet.runs.folder import read_metrics
 from hetnet.settings.yaml_files import read_mapping
+from hetnet.training.resume import plan_resume
 from processes import TESTS
 
 FORMAT_2 = TESTS / "released/format_2"
@@ -45,7 +46,8 @@ def test_old_weights_give_the_outputs_that_they_gave_then(name):
 def test_old_runs_evaluate_resume_and_repeat_with_their_own_settings(name, caplog):
     folder = shutil.copytree(FORMAT_2 / "runs" / name, Path("old"))
     before, then = read_metrics(folder), read_mapping(folder / "config.yaml")
-    assert hetnet.Config(config=folder / "config.yaml").saved().items() >= then.items()
+    repeated = hetnet.Config(config=folder / "config.yaml").saved()
+    assert {key for key, value in then.items() if repeated[key] != value} <= {"curriculum"}
     assert hetnet.evaluate_policy(hetnet.load_policy(folder, best=True, trust_code=True), 2)["episodes"] == 2
     resumed = hetnet.fit(resume=folder, trust_code=True, total_steps=656)
     assert resumed.metrics[:-1] == before and resumed.metrics[-1]["env_steps"] == 656 and not caplog.text
@@ -55,8 +57,10 @@ def test_old_runs_evaluate_resume_and_repeat_with_their_own_settings(name, caplo
 
 
 def test_an_old_curriculum_still_moves_through_fractions():
-    config = hetnet.load_policy(FORMAT_2 / "runs/frames").config
-    assert config.reset_options(0.5, {}) == {"level": 1.5}
+    folder = shutil.copytree(FORMAT_2 / "runs/frames", Path("old"))
+    requeued = plan_resume(hetnet.Config(resume=folder, curriculum={"level": "0:3"}), folder).config
+    for config in (hetnet.load_policy(folder).config, hetnet.Config(config=folder / "config.yaml"), requeued):
+        assert config.reset_options(0.5, {}) == {"level": 1.5} and config.flat_image_stacks
 
 
 def test_old_runs_are_reported_with_the_options_of_their_callbacks(capsys):

@@ -3,9 +3,12 @@
 import hashlib
 import json
 import sys
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
+import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Discrete
@@ -23,6 +26,7 @@ from hetnet.runs.folder import read_metrics
 from hetnet.runs.provenance import Provenance
 from hetnet.settings.yaml_files import parse_value
 from hetnet.training.metric_names import require_figure
+from hetnet.training.resume import plan_new
 from processes import TINY, run
 from test_search import pretend
 
@@ -94,7 +98,7 @@ def test_a_resume_on_another_task_or_radio_scores_the_best_again():
 
 
 def test_a_report_keeps_apart_what_callbacks_or_lambdas_made_of_the_task():
-    for seed, advance in enumerate((2, 9, 3)):
+    for seed, advance in enumerate((2, 9, 2)):
         hetnet.fit(env=Levels, callbacks=[Staged(advance=advance)], run_dir=f"set/{seed}", seed=seed, **EVALUATED)
     tables = compare(find_runs(["set"])[0])[0]
     assert [table.groups[0].values("team_return") for table in tables] == [[1, 1], [10]]
@@ -219,6 +223,29 @@ for SIZE, SEED in [(3, 0), (3, 1), (4, 0)]:
     assert first == other_seed != other_size
 
 
+def test_every_value_that_a_lambda_reads_counts():
+    def source(value):
+        return Provenance(hetnet.Config(), {"env_name": [lambda: Levels(value)]}).source
+
+    def values(x):
+        kept = SimpleNamespace(prize=x)
+        return [[1, x], {"a": {"b": [x]}}, {x}, np.float64(x), np.full(2000, x), kept, Staged(advance=x), Discrete(x)]
+
+    assert [source(a) == source(b) for a, b in zip(values(2), values(2), strict=True)] == [True] * 8
+    assert [source(a) == source(b) for a, b in zip(values(2), values(3), strict=True)] == [False] * 8
+    assert source(partial(Levels, width=5)) != source(partial(Levels, height=5))
+    assert source(SimpleNamespace(prize=1, seed=1)) == source(SimpleNamespace(prize=1, seed=2))
+
+
+def test_a_saved_settings_file_wins_over_a_loaded_run_and_keeps_what_was_edited():
+    hetnet.fit(run_dir="a", **TINY, total_steps=32)
+    hetnet.fit(run_dir="b", **TINY, total_steps=32, lrate=0.02, memory="lstm", gamma=1)
+    assert plan_new(hetnet.Config(config="a/config.yaml", load="b", memory="lstm")).config.lrate == 3e-3
+    assert plan_new(hetnet.Config(load="b", recurrent=True)).config.gamma == 1
+    Path("edited.yaml").write_text(Path("a/config.yaml").read_text().replace("lrate: 0.003", "lrate: 0.5"))
+    assert hetnet.Config(config="edited.yaml", algo="qmix").lrate == 0.5
+
+
 def test_defaults_still_follow_from_a_saved_run():
     first = hetnet.fit(config="pcp", run_dir="a", **TINY, total_steps=32, gamma=0.5)
     for start in (hetnet.Config(config="a/config.yaml"), hetnet.load_policy("a").config):
@@ -297,6 +324,7 @@ def test_searches_start_from_other_points_and_try_none_twice():
         ({}, "fuel:min", "they have .*team_return"),
         ({"env_name": "tank:Tank", "info_metrics": {"fuel": "sum"}}, "fule:min", "did you mean fuel"),
         ({"env_name": "tank:Tank"}, "info/fuel:min", "they have"),
+        ({"env_name": "tank:Tank"}, "reward:max", "they have"),
     ],
 )
 def test_a_mistyped_search_metric_is_refused_before_any_trial(base, metric, hint, tank):

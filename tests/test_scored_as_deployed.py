@@ -149,7 +149,7 @@ def test_a_link_that_is_only_too_slow_stays_unheard():
     (_, agents), earlier = team_of(comm_delay=1), []
     for step in range(16):
         earlier.append(play(agents, step, lambda *_: [])[0])
-        agents[0].receive(earlier[step - 5] if step >= 5 else [])
+        agents[0].receive(earlier[step - 9] if step >= 9 else [])
     assert agents[0].counts.keys() == {"own", "stale"}
 
 

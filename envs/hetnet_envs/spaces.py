@@ -1,8 +1,9 @@
 """Gymnasium spaces: which are supported, how they lie in a flat tensor, and how they are saved."""
 
 import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from enum import Enum
+from enum import Enum, EnumType
 from itertools import islice
 from operator import itemgetter
 from typing import Any
@@ -45,13 +46,35 @@ def under_key(key: Any, values: Sequence[Any]) -> list[Any]:
         return [by_plain_key(value)[plain_key(key)] for value in values]
 
 
-class DictAction(dict[Any, Any]):
-    """A loaded policy knows an Enum's members only by name, and the environment asks by member."""
+def _members(space: spaces.Dict) -> dict[str, Any]:
+    """Where each key that is a member of an Enum comes from."""
+    enums = [
+        [plain_key(key), type(key).__module__, type(key).__qualname__, key.name]
+        for key in space
+        if isinstance(key, Enum)
+    ]
+    return {"enums": enums} if enums else {}
 
-    def __missing__(self, key: Any) -> Any:
-        if isinstance(key, Enum) and key.name in self:
-            return self[key.name]
-        raise KeyError(key)
+
+def _member(key: Any, module: str, qualname: str, name: str) -> Any:
+    """The member itself if the program has its Enum, or else the plain `key`. Nothing is imported."""
+    found: Any = sys.modules.get(module)
+    for part in qualname.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found.__members__.get(name, key) if isinstance(found, EnumType) else key
+
+
+class DictAction(dict[Any, Any]):
+    """A policy that is loaded before an Enum is defined knows its members by name, but is asked by member."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return super().__getitem__(key if super().__contains__(key) else plain_key(key))
+
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(key) or super().__contains__(plain_key(key))
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
 
 
 def without_text(space: Space, path: str = "") -> tuple[Space, list[str]]:
@@ -213,7 +236,8 @@ def _mask_parts(space: Space, mask: Any) -> list[NDArray[np.bool_]]:
 def space_to_data(space: Space) -> dict[str, Any]:
     """The space as lists, strings and numbers."""
     if isinstance(space, spaces.Dict):
-        return {"type": "Dict", "spaces": [[plain_key(key), space_to_data(part)] for key, part in space.items()]}
+        parts = [[plain_key(key), space_to_data(part)] for key, part in space.items()]
+        return {"type": "Dict", "spaces": parts} | _members(space)
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [space_to_data(part) for part in space]}
     if isinstance(space, BoundedSequence):
@@ -240,7 +264,8 @@ def space_to_data(space: Space) -> dict[str, Any]:
 def space_from_data(data: Mapping[str, Any]) -> Space:
     match data["type"]:
         case "Dict":
-            return spaces.Dict([(key, space_from_data(part)) for key, part in data["spaces"]])
+            members = {origin[0]: _member(*origin) for origin in data.get("enums", ())}
+            return spaces.Dict([(members.get(key, key), space_from_data(part)) for key, part in data["spaces"]])
         case "Tuple":
             return spaces.Tuple(space_from_data(part) for part in data["spaces"])
         case "Sequence":

@@ -30,10 +30,17 @@ class TrialFolders:
     def of(self, trial: Trial) -> Path:
         if trial.key not in self._chosen:
             taken = self._existing.get(trial.key, [])
-            found = next((folder for folder in taken if self.holds(folder, trial)), None)
+            found = next((folder for folder in [*taken, *self._named_like(trial)] if self.holds(folder, trial)), None)
             version = f"_{self.experiment(trial).trial_key()[:6]}" if taken else ""
             self._chosen[trial.key] = found or self.dir / f"{trial.words}_seed{trial.config.seed}{version}_{trial.key}"
         return self._chosen[trial.key]
+
+    def _named_like(self, trial: Trial) -> list[Path]:
+        """Formats 1 and 2 made other keys of reference flags and of saved settings files."""
+        if not trial.config.given().keys() & {"reference", "recurrent", "saved"}:
+            return []
+        alike = sorted(self.dir.glob(f"{trial.words}_seed{trial.config.seed}_*/{CONFIG}"))
+        return [it.parent for it in alike if read_source(it.parent) is None and it.parent not in self._chosen.values()]
 
     def provenance(self, config: Config) -> Provenance:
         named = fingerprint(config.model_dump(include={"env_name", "opponents", "callbacks", "load", *KINDS}))
@@ -73,6 +80,7 @@ class TrialFolders:
                 )
             elif (folder / CONFIG).exists() and read_source(folder) is None:
                 self.provenance(plan_new(trial.config).config).write(folder)
+                update_outcome(folder, key=trial.key)
         keys = {trial.key for trial in trials.values()}
         for folder in (folder for folders in self._existing.values() for folder in folders):
             outcome = read_outcome(folder)
@@ -83,4 +91,4 @@ class TrialFolders:
 
 
 def _key_of(folder: Path) -> str:
-    return folder.name.rpartition("_")[2]
+    return str(read_outcome(folder).get("key", folder.name.rpartition("_")[2]))

@@ -15,9 +15,9 @@ from filelock import FileLock, Timeout
 from hetnet.runs.board import EventFile, opening_summaries
 from hetnet.runs.files import PARTIAL, write_whole
 from hetnet.runs.provenance import Provenance
-from hetnet.runs.upgrade import upgrade_settings
 from hetnet.runs.wandb_mirror import WandbMirror
 from hetnet.settings.config import GIVEN, Config
+from hetnet.settings.upgrade import upgrade_settings
 from hetnet.settings.yaml_files import read_mapping, to_yaml
 from hetnet.system.errors import BadInputError, UnsavedError, why_not_written
 

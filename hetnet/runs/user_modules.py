@@ -5,18 +5,22 @@ import hashlib
 import inspect
 import re
 import sys
-from collections.abc import Iterator
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
+from operator import itemgetter
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+from hetnet.settings.config import Config
 from hetnet_envs.support.importing import search_current_folder
 
 _NOT_THE_USERS = {"hetnet", "hetnet_envs", "torch", "numpy", "gymnasium", "pettingzoo", *sys.stdlib_module_names}
+_NOT_THE_USERS -= {"__main__"}
 _ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w.]*")
 
 
@@ -29,7 +33,9 @@ class UserModules:
         self.installed: set[str] = set()  # the packages that they import
         self.script: Path | None = None  # the program that defines some of the objects
         self._hashed: list[Any] = []  # whatever else counts
-        self._seen: set[Any] = set()
+        self._seen: set[str] = set()
+        self._objects: dict[int, Any] = {}  # kept, so that no id is used twice
+        self._words: set[object] = set()  # the names and constants in the code so far
         self._folders: list[str] = []
         search_current_folder()
 
@@ -71,8 +77,8 @@ class UserModules:
         """A script also holds what launches a run, such as its seed, so of a script only what `thing` uses counts."""
         if _is_constant(thing):
             self._hashed.append(thing)
-        elif id(thing) not in self._seen:
-            self._seen.add(id(thing))
+        elif id(thing) not in self._objects:
+            self._objects[id(thing)] = thing
             for part in self._parts(thing):
                 self.add_object(part)
 
@@ -80,21 +86,39 @@ class UserModules:
         if isinstance(thing, ModuleType):
             self.add_module(thing.__name__)
         elif isinstance(thing, partial):
-            yield from (thing.func, *thing.args, *thing.keywords.values())
+            yield from (thing.func, thing.args, sorted(thing.keywords.items(), key=itemgetter(0)))
         elif isinstance(thing, property):
             yield thing.fget
         elif isinstance(thing, staticmethod | classmethod) or inspect.ismethod(thing):
             yield thing.__func__
         elif isinstance(thing, CodeType):
             self._hashed.append((thing.co_code, thing.co_names))
-            for constant in thing.co_consts:
-                yield repr(sorted(map(repr, constant))) if isinstance(constant, frozenset) else constant
+            self._words.update(thing.co_names, thing.co_consts)
+            yield from thing.co_consts
         elif isinstance(thing, type | FunctionType):
             yield from self._definition(thing)
-        elif isinstance(thing, dict):  # a list is passed over, since it may be a log that grows from run to run
-            yield from (part for item in thing.items() for part in item if _is_constant(part))
         else:
-            yield type(thing)
+            yield from self._contents(thing)
+
+    def _contents(self, value: Any) -> Iterator[Any]:
+        if isinstance(value, list | tuple):
+            yield from (len(value), *value)
+        elif isinstance(value, set | frozenset):
+            yield tuple(sorted(_plain_text(item) for item in value))
+        elif isinstance(value, Mapping):
+            # A script's arguments also hold its seed and the like, which count only where its code reads them.
+            unread = Config.model_fields.keys() - self._words
+            yield from (part for item in value.items() if item[0] not in unread for part in item)
+        elif hasattr(value, "tolist"):
+            self.add_bytes(repr(value.tolist()).encode())
+        elif isinstance(value, Namespace | SimpleNamespace) or self._is_users(type(value)):
+            yield from (type(value), getattr(value, "__dict__", None) or _plain_text(value))
+        else:
+            yield _plain_text(value)
+
+    def _is_users(self, kind: type) -> bool:
+        self.add_module(home := kind.__module__)
+        return home.partition(".")[0] not in _NOT_THE_USERS | self.installed
 
     def _definition(self, thing: type | FunctionType) -> Iterator[Any]:
         self.add_module(home := thing.__module__ or "")
@@ -104,7 +128,7 @@ class UserModules:
         elif "<" not in thing.__qualname__ or home.partition(".")[0] in _NOT_THE_USERS:
             return
         if isinstance(thing, type):
-            members = [it for name, it in vars(thing).items() if callable(it) or not name.startswith("__")]
+            members = [it for name, it in vars(thing).items() if callable(it) or not name.startswith(("__", "_abc"))]
             yield from (*thing.__bases__, *members)
             return
         yield from (thing.__code__, *(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values())
@@ -151,6 +175,10 @@ def _imports(source: bytes, package: str) -> Iterator[str]:
 def _names(code: CodeType) -> list[str]:
     inner = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant)]
     return [*code.co_names, *inner]
+
+
+def _plain_text(value: Any) -> str:
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
 def _is_constant(value: Any) -> bool:

@@ -13,6 +13,7 @@ from hetnet.settings import groups, reference
 from hetnet.settings.defaults import DEPENDENT, tuned_defaults, tuned_names
 from hetnet.settings.plugins import KINDS, name_of
 from hetnet.settings.scenario import SELF_PLAY, curriculum_at
+from hetnet.settings.upgrade import upgrade_settings
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
 from hetnet.system.errors import BadInputError
 from hetnet.system.resources import machine_count, usable_cpus
@@ -28,6 +29,8 @@ _SET_BY = {"num_envs": "batch_size", "total_steps": "num_epochs"}
 
 GIVEN = "given"  # in a saved run's settings, the names that its user gave
 _ONLY_IN_SAVED = {"trust_code", "keep_checkpoints", "average_every", "max_restarts"}  # for files with no `given`
+_MARKS = (*reference.MARKS, "saved")  # given, but no settings. The last: they come from a saved run, which states all
+_MAKE_AN_ALGORITHM = {"algo", "model", "critic", "critic_state", "own_weights"}
 _DECIDING = ("model", "replay_steps", "eval_episodes")  # they have dependent defaults, and others depend on them
 
 
@@ -72,7 +75,7 @@ class Config(
 
     def __init__(self, **settings: Any) -> None:
         given, from_preset = read_layer(settings)
-        marks = {name: given[name] for name in reference.MARKS if name in given}
+        marks = {name: given[name] for name in _MARKS if name in given}
         defaults = _defaults(given)
         values = defaults | {name: value for name, value in given.items() if name not in marks}
         values["env_args"] = {**defaults.get("env_args", {}), **given.get("env_args", {})}
@@ -124,6 +127,11 @@ class Config(
         """What `config.yaml` and checkpoints hold. Trust is the reader's to give, so it is saved as false."""
         return self.model_dump(exclude={"run_dir", "resume"}) | {"trust_code": False}
 
+    def stated(self) -> Settings:
+        """What wins over a run that is loaded or resumed: the given settings, and all of a saved settings file."""
+        spelled = self.model_dump(include=set(DEPENDENT)) if "saved" in self._given else {}
+        return spelled | {name: value for name, value in self._given.items() if name != "saved"}
+
     def typed_names(self) -> list[str]:
         """Of the settings whose default depends on others, those that the user chose. A run saves them as `given`."""
         return sorted(DEPENDENT.intersection(self._given) - self._from_preset)
@@ -161,7 +169,7 @@ class Config(
         return self.num_envs * self.rollout_steps
 
 
-SETTING_NAMES = ("config", *Config.model_fields, *TASK_OPTION_NAMES, *reference.TRANSLATED, *reference.MARKS)
+SETTING_NAMES = ("config", *Config.model_fields, *TASK_OPTION_NAMES, *reference.TRANSLATED, *_MARKS)
 
 
 def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> Layer:
@@ -170,6 +178,8 @@ def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> L
     if len(named) < len(settings):
         raise BadInputError("a setting is given twice, once with - and once with _")
     is_saved = GIVEN in named or (parents and named.keys() >= _ONLY_IN_SAVED)
+    if is_saved and parents:  # a new run is to learn only what a robot can know
+        named = upgrade_settings(named) | {"oracle_links": False}
     typed, stated = named.pop(GIVEN, None) or [], reference.translate(named)
     if not (isinstance(typed, list) and all(isinstance(name, str) for name in typed)):
         raise BadInputError(f"{GIVEN} is {typed!r}, but must be a list of settings' names")
@@ -197,7 +207,10 @@ def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> L
 
 
 def _saved_layer(saved: Settings, typed: list[str]) -> Layer:
-    """The fewest of a run's settings that give all the others by default. Those that nobody typed act as a preset."""
+    """The fewest of a run's settings that give all the others by default.
+
+    Those that make an algorithm what it is act as a preset's unless they were typed, so that `ippo` is IPPO.
+    """
     kept = {name: value for name, value in saved.items() if name not in DEPENDENT or name in typed}
     fields = Config.model_fields
     while True:
@@ -206,7 +219,7 @@ def _saved_layer(saved: Settings, typed: list[str]) -> Layer:
         usual["age_input"] = bool(kept.get("comm_delay") if max_age is None else max_age)
         unusual = [name for name in saved if name not in kept and saved[name] != usual[name]]
         if not unusual:
-            return Layer(kept, (DEPENDENT.intersection(kept) - {*typed}) | ({"algo"} & kept.keys()))
+            return Layer(kept | {"saved": True}, frozenset(_MAKE_AN_ALGORITHM.intersection(kept).difference(typed)))
         kept |= {name: saved[name] for name in [name for name in _DECIDING if name in unusual][:1] or unusual}
 
 

@@ -41,6 +41,11 @@ def counts(course: object) -> bool:
     return isinstance(course, str) and all(map(_is_whole, course.split(":"))) and not {*_stops(course)} <= {0, 1}
 
 
+def in_fractions(curriculum: Mapping[str, Any]) -> dict[str, Any]:
+    """With 2.0:6.0 for 2:6."""
+    return {name: ":".join(map(str, _stops(it))) if counts(it) else it for name, it in curriculum.items()}
+
+
 def curriculum_at(curriculum: Mapping[str, str | float], progress: float) -> dict[str, float]:
     """The stops lie evenly over the run, with straight lines between them."""
     options = {}

@@ -1,11 +1,12 @@
 """Finding the figure that `--best_metric` or a search names, and refusing a name that no run would have."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from hetnet.runs.board import SECTIONS, tagged
 from hetnet.runs.folder import Line
 from hetnet.settings.config import Config
+from hetnet.settings.plugins import users_own
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.errors import suggest
 from hetnet_envs.team import Team
@@ -39,10 +40,10 @@ def find_figure(line: Line, name: str) -> float | None:
     return tagged(line).get(find_tag(line, name, evaluates=False))
 
 
-def require_figure(name: str, config: Config, team: Team | None, sources: Iterable[bytes]) -> None:
-    """The user's code may log any name, so with `sources` only a near miss of a known or a quoted one is refused.
+def require_figure(name: str, config: Config, team: Team | None, sources: Collection[bytes]) -> None:
+    """A user's class or callback may log any name, so there only a near miss of a name in its `sources` is refused.
 
-    `team` is None where making it would run that code.
+    `team` is None where making it would run the user's code.
     """
     tags = _tags(config, team)
     if any(f"/{tag}".endswith(f"/{re.sub(r'/worker_[0-9]+$', '', name)}") for tag in tags):
@@ -51,8 +52,10 @@ def require_figure(name: str, config: Config, team: Team | None, sources: Iterab
     last = name.rpartition("/")[2]
     known = {tag.rpartition("/")[2] for tag in tags}
     hint = suggest(last, known | quoted)
-    may_be_own = last in quoted or not hint or "class_return/" in name or "sides/" in name
-    if team is None and "info/" not in name and may_be_own:
+    may_be_logged = users_own(config) and (last in quoted or not hint)
+    may_be_counted = last in quoted and any(b"count_names" in source for source in sources)
+    names_the_team = "class_return/" in name or ("sides/" in name and last in known and not config.sides)
+    if team is None and "info/" not in name and (may_be_logged or may_be_counted or names_the_team):
         return
     if last in known | quoted or not hint:
         hint = f"; they have {', '.join(sorted(it for it in known if not it.endswith('_sem')))}"

@@ -23,6 +23,7 @@ from hetnet.settings import groups, reference
 from hetnet.settings.config import Config, Settings, overlay, read_layer, with_own_task
 from hetnet.settings.defaults import tuned_names
 from hetnet.settings.plugins import KINDS
+from hetnet.settings.scenario import in_fractions
 from hetnet.system.errors import BadInputError
 from hetnet_envs.team import Team
 
@@ -82,7 +83,8 @@ def plan_new(config: Config) -> Plan:
     names = [name for group in _INHERITED_ON_LOAD for name in group.model_fields if name in loaded.settings]
     # A default that follows from another setting still follows, unless the weights depend on it.
     follows = {*groups.LearningSettings.model_fields} - loaded.config().given().keys()
-    follows |= {*groups.LearningSettings.model_fields} & reference.learner_defaults(config.given()).keys()
+    if "reference" in config.given():
+        follows |= {*groups.LearningSettings.model_fields} & reference.learner_defaults(config.given()).keys()
     inherited = {name: loaded.settings[name] for name in (*names, "flat_image_stacks") if name not in follows}
     if not inherited.get("age_input"):  # its weights start at zero, so a team that first meets a delay can take it on
         inherited.pop("age_input", None)
@@ -92,7 +94,7 @@ def plan_new(config: Config) -> Plan:
         implied = tuned_names(config.algo) & {"model", "critic", "critic_state"}
         inherited = {name: it for name, it in inherited.items() if name not in tuning | implied}
     retuned = _retuned(config, loaded.settings) - {"optimizer"}
-    given = _without(config.given(), retuned, f"{config.load} keeps its own {', '.join(sorted(retuned))}")
+    given = _without(config.stated(), retuned, f"{config.load} keeps its own {', '.join(sorted(retuned))}")
     settings = overlay(inherited, given)
     if "reference" in given:
         settings = with_own_task(settings)
@@ -111,7 +113,9 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
         }
     else:
         saved = resumed.settings
-    given = {name: value for name, value in config.given().items() if name not in reference.MARKS}
+    given = {name: value for name, value in config.stated().items() if name not in reference.MARKS}
+    if in_fractions(given.get("curriculum", {})) == saved.get("curriculum"):  # as an earlier format read that command
+        given.pop("curriculum", None)
     if _retuned(config, saved):
         # Half of each tuning would be neither. What makes it another task or model is still refused below.
         tuning = config.from_preset - _PRESETS_SUBJECT

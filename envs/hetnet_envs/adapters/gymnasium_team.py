@@ -113,7 +113,7 @@ class GymnasiumTeam:
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
         self.agents = list(self.possible_agents)
         with naming_old_gym():
-            result = self.env.reset(seed=seed, **{"options": options} if options else {})
+            result = self.env.reset(seed=seed, options=options)
         if not has_info(result):
             raise old_gym("its reset returns no info")
         if isinstance(result[0], Mapping) and not isinstance(self.env.observation_space, spaces.Dict):

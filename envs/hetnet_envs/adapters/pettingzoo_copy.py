@@ -128,7 +128,7 @@ def reset_with(env: Any, seed: int | None, options: Mapping[str, Any]) -> Any:
         if "keyword argument 'seed'" in str(error):
             raise old_pettingzoo("its reset takes no seed") from error
         if "keyword argument 'options'" in str(error):
-            raise BadInputError(f"a curriculum needs reset(seed=None, options=None), but {error}") from error
+            raise BadInputError(f"the environment needs reset(seed=None, options=None), but {error}") from error
         raise
     if not has_info(result):
         raise old_pettingzoo("its reset returns no infos")

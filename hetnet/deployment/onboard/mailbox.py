@@ -60,7 +60,7 @@ class Mailbox:
         if episodes_ahead >= 0 and sent_at >= self._now - self.max_age + has_read:
             self._newest[packet.sender] = packet.episode, packet.step
             self._behind.pop(packet.sender, None)
-        elif self._has_restarted(packet, self._now - sent_at if episodes_ahead == 0 else STEPS):
+        elif self._has_restarted(packet, -episodes_ahead):
             sent_at = self._now + (first_round < rounds_behind) - self.least_delay
         else:
             raise BadPacket("stale")
@@ -70,11 +70,11 @@ class Mailbox:
             raise BadPacket("repeated")
         self._held[key] = Held(sent_at, packet)
 
-    def _has_restarted(self, packet: Packet, lag: int) -> bool:
-        """Its counters have gone back, or lag more than a slow link explains, and yet they keep advancing."""
+    def _has_restarted(self, packet: Packet, episodes_behind: int) -> bool:
+        """Its counters have gone back, which no slow link explains, and yet they keep advancing."""
         counters, before = (packet.episode, packet.step), self._behind.get(packet.sender)
         if before is None:
-            if counters < self._newest.get(packet.sender, (0, 0)) or lag > 2 * self.max_age + 1:
+            if counters < self._newest.get(packet.sender, (0, 0)) or episodes_behind > 1:
                 self._behind[packet.sender] = Behind(counters, self._now, False)
             return False
         if counters > before.counters:

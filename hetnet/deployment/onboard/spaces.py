@@ -27,17 +27,25 @@ def _under(key: Any, value: Any) -> Any:
         return _by_name(value)[key]
 
 
+def _name(key: Any) -> Any:
+    return key.name if isinstance(key, Enum) and not isinstance(key, int | str) else key
+
+
 def _by_name(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
-    return {
-        key.name if isinstance(key, Enum) and not isinstance(key, int | str) else key: it for key, it in mapping.items()
-    }
+    return {_name(key): value for key, value in mapping.items()}
 
 
 class DictAction(dict[Any, Any]):
-    def __missing__(self, key: Any) -> Any:
-        if isinstance(key, Enum) and key.name in self:
-            return self[key.name]
-        raise KeyError(key)
+    """It is keyed by names, and answers to the members too."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return super().__getitem__(_name(key))
+
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(_name(key))
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return super().get(_name(key), default)
 
 
 def _shape(leaf: SpaceData) -> tuple[int, ...]:
