@@ -113,6 +113,12 @@ def test_the_shipped_sweeps_are_valid(preset):
     assert len(hetnet.run_sweep(preset, dry_run=True)) >= 9
 
 
+def test_an_empty_file_is_no_sweep():
+    Path("sweep.yaml").touch()
+    with pytest.raises(hetnet.BadInputError, match="is empty"):
+        hetnet.run_sweep("sweep.yaml", "out")
+
+
 def test_slots_share_out_cores_and_gpus():
     slots = Slots(cores=5, gpus=2, per_gpu=2)
     taken = [slots.take(hetnet.Config(nprocesses=2)) for _ in range(3)]

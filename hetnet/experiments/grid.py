@@ -108,6 +108,8 @@ def read_sweep(sweep: str | Path | Mapping[str, Any]) -> Sweep:
     """Every combination of `grid`, then each of `trials`, on top of `base`."""
     path = None if isinstance(sweep, Mapping) else find_file(sweep, SWEEP_PRESETS).resolve()
     content = read_mapping(path) if path else dict(sweep)  # type: ignore[arg-type]
+    if path and not content:
+        raise BadInputError(f"{path} is empty, but a sweep needs base, grid or trials")
     refuse_unknown(content, ("base", "grid", "trials", "seeds", "search", "label"), "sweep key")
     base, grid = (_mapping(content.get(name), name) for name in ("base", "grid"))
     axes = {name: _values(values, f"grid's {name}") for name, values in grid.items()}
