@@ -33,6 +33,7 @@ def main():
             words = [sys.executable, "-m", "hetnet", *command.split()]
             result = subprocess.run(words, cwd=folder, capture_output=True, text=True)
             assert result.returncode == 0 and re.search(expected, result.stdout), result.stdout + result.stderr
+            assert not result.stderr, result.stderr
     print(f"Training, evaluation, export and reports work on the lowest versions, with torch {version('torch')}")
 
 

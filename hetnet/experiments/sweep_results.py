@@ -87,9 +87,7 @@ class SweepResults:
         groups: dict[str, list[Row]] = {}
         for trial, row in zip(self.trials.values(), rows, strict=True):
             groups.setdefault(trial.label, []).append(row)
-        table = Table(
-            "settings", "done", "metric", "best", "median", "spread (sd)", "episodes", "95% interval", box=None
-        )
+        table = Table("settings", "done", "metric", "best", "median", "episodes", "95% interval", box=None)
         table.columns[0].overflow = "fold"
         done_rows = [row for row in rows if row["status"] == "done"]
         task_of = {folder.name: trial.config.env_name for folder, trial in self.trials.items()}
@@ -97,15 +95,13 @@ class SweepResults:
             task = task_of[members[0]["trial"]]
             metric = headline_metric(task, [row for row in done_rows if task_of[row["trial"]] == task])
             values = [row[metric] for row in members if row.get(metric) is not None]
-            cells = ["-"] * 6
+            cells = ["-"] * 5
             if values:
                 best = min(values) if metric == "episode_steps" else max(values)
-                spread = f"{statistics.stdev(values):.3g}" if len(values) > 1 else "one seed"
                 cells = [
                     metric,
                     f"{best:.4g}",
                     f"{statistics.median(values):.4g}",
-                    spread,
                     *_certainty(members, metric),
                 ]
             table.add_row(Text(members[0].get("label") or label), f"{len(values)}/{len(members)}", *cells)

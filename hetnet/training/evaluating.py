@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import cloudpickle
+from gymnasium.error import DependencyNotInstalled
 
 from hetnet.evaluation.episodes import play_until_tight
 from hetnet.evaluation.filming import film
@@ -111,7 +112,7 @@ def _call_on_policy(
 
 
 def _film(policy: Policy) -> bytes | None:
-    with suppress(BadInputError):  # its factory takes no render_mode
+    with suppress(BadInputError, DependencyNotInstalled):  # it takes no render_mode, or has nothing to draw with
         frames = policy.config.video_frames
         return film(policy, VIDEO_EPISODES, None, {}, policy.config.seed, max_frames=frames, max_side=VIDEO_SIDE)
     return None

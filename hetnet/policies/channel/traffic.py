@@ -27,7 +27,8 @@ class Traffic(NamedTuple):
         receivers, places = used.nonzero().unbind(1)
         senders = places if self.senders is None else self.senders[copy % len(self.senders), receivers, places]
         pairs = torch.stack([receivers, senders])
-        return torch.sparse_coo_tensor(pairs, used[used], (len(used), len(used)), check_invariants=False).coalesce()
+        with torch.sparse.check_sparse_tensor_invariants(False):  # torch 2.11 warns unless it is said this way
+            return torch.sparse_coo_tensor(pairs, used[used], (len(used), len(used))).coalesce()
 
 
 def no_traffic(links: Links) -> Traffic:
