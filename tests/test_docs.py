@@ -29,7 +29,8 @@ def follow(page, shortened=""):
     """Save the page's examples, and run its hetnet commands."""
     blocks = save_examples(page)
     for command in re.findall(r"^python -m hetnet\.(.*)$", (ROOT / "docs" / page).read_text(), re.MULTILINE):
-        assert dispatch(shlex.split(command.replace("train ", f"train --video_frames 0 {shortened} "))) == 0
+        command = command.replace("train ", f"train --video_frames 0 {shortened} ")
+        assert dispatch(shlex.split(command.replace("export ", "export --episodes 5 "))) == 0
     return blocks
 
 

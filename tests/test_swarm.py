@@ -95,7 +95,7 @@ def test_a_large_map_is_filmed_as_an_overview_with_links_and_a_close_up(run):
 
 
 def test_a_large_swarm_exports(run):
-    assert dispatch(["export", str(run), "--out", "team", "--nscouts", "500"]) == 0
+    assert dispatch(["export", str(run), "--out", "team", "--nscouts", "500", "--episodes", "0"]) == 0
     agent = runpy.run_path("team/hetnet_agent.py")["Agent"]("team", "scout_499")
     agent.observe(np.zeros(98), {"position": (3, 4)})
     assert len(agent.send()) == 16 + 12 + 2 * 8 * 4 and agent.act() in range(5)
