@@ -54,6 +54,7 @@ def test_two_nodes_train_a_users_model_as_one_machine_would():
         assert pushed == applied and min(pushed) > 0
 
 
+@pytest.mark.slow
 def test_two_nodes_of_two_workers_train_a_team_as_one_machine_with_four():
     settings = TINY | {"optimizer": "sgd", "lrate": 0.1, "total_steps": 128}
     leader, other = two_nodes("-m", "hetnet.train", *flags(**settings | {"nprocesses": 2, "run_dir": "both"}))
