@@ -14,11 +14,10 @@ train: setup
 	$(BIN)/python -m hetnet.train $(ARGS)
 
 # Tests start many processes, and each would compile the sources where Python is told to keep no bytecode.
-# They also wait on those processes, so three at a time keep two cores busy.
 test test-all: .venv/installed
 	$(MAKE) -j 2 lowest lint setup
 	$(BIN)/python -m compileall -q hetnet envs
-	$(BIN)/pytest -n 3 --dist worksteal $(if $(filter test,$@),-m "not slow") $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(if $(filter test,$@),-m "not slow") $(ARGS)
 
 lowest: $(LOWEST)/installed
 	$(LOWEST)/bin/python tests/lowest_versions.py
