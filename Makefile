@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-CSRC := hetnet/native/csrc
+CSRC := hetnet/ops/csrc
 # Releases of clang-format differ in what they ask for, so a pinned one is fetched where that can be done.
 CLANG_FORMAT ?= $(if $(shell command -v micromamba),.venv/tools/bin/clang-format,clang-format)
 # Other releases of torch download gigabytes, so `make lowest` takes the pinned one unless it is given TORCH=2.11.0.

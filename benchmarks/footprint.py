@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from hetnet.runs.folder import read_metrics
+from hetnet.storage.folder import read_metrics
 
 MB = 2**20
 

@@ -6,7 +6,7 @@ import sys
 import time
 from functools import partial
 
-from hetnet.parallel.worker import Command
+from hetnet.distributed.worker import Command
 from measuring import A2C, alternate, training, training_speed
 
 # Each waits for its line, so that both are timed over the same seconds.

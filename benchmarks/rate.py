@@ -6,7 +6,7 @@ from functools import partial
 
 from torch.utils.flop_counter import FlopCounterMode
 
-from hetnet import native
+from hetnet import ops
 from measuring import A2C, alternate, gflops, speed_of, training
 
 # As JaxMARL's IPPO and rl-tools' PPO: no messages, no memory, and a 2 x 64 critic apart from the 2 x 64 actor.
@@ -31,7 +31,7 @@ CASES = {
 
 def flops_per_step(settings: dict[str, object]) -> float:
     """Of the matrix products, counted on the twins."""
-    with native.using("off"), training(**settings) as trainer, FlopCounterMode(display=False) as counter:
+    with ops.using("off"), training(**settings) as trainer, FlopCounterMode(display=False) as counter:
         steps = trainer.train_batch(0)[0]["num_steps"]
     return counter.get_total_flops() / steps
 
@@ -41,7 +41,7 @@ if __name__ == "__main__":
     with ExitStack() as stack:
         trainers = {name: stack.enter_context(training(**case)) for name, case in cases.items()}
         speeds = alternate({"core": gflops} | {name: partial(speed_of, it, 1) for name, it in trainers.items()}, 7)
-    core, library = speeds.pop("core"), native.loaded()
+    core, library = speeds.pop("core"), ops.loaded()
     print(f"core: {core:.1f} GFLOP/s; kernels: {library and library.name}")
     for name, speed in speeds.items():
         share = speed * flops_per_step(cases[name]) / (core * 1e9)

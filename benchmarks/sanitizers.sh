@@ -6,12 +6,12 @@ python=${PYTHON:-.venv/bin/python}
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 
-for build in $("$python" -c "from hetnet.native.library import builds; print(*builds())"); do
+for build in $("$python" -c "from hetnet.ops.library import builds; print(*builds())"); do
     read -ra flags < <("$python" -c "import setup; print(*setup.FLAGS, *setup.BUILDS['$build'])")
     g++ "${flags[@]}" -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -shared -fPIC \
-        "hetnet/native/csrc/$build.cpp" -o "$scratch/$build.so"
+        "hetnet/ops/csrc/$build.cpp" -o "$scratch/$build.so"
     echo "$build:"
     # Python itself is not instrumented, so the runtimes are loaded first, and what it never frees is not reported.
     LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
-        HETNET_KERNELS="$scratch/$build.so" "$python" -m pytest -q --capture=sys tests/test_kernels.py tests/test_programs.py
+        HETNET_KERNELS="$scratch/$build.so" "$python" -m pytest -q --capture=sys tests/ops tests/compiler
 done

@@ -25,8 +25,8 @@ from pathlib import Path
 import psutil
 import torch
 
-from hetnet.runs.checkpoints import checkpoint_folder, find_checkpoint, numbered_checkpoints
-from hetnet.runs.folder import read_metrics
+from hetnet.storage.checkpoints import checkpoint_folder, find_checkpoint, numbered_checkpoints
+from hetnet.storage.folder import read_metrics
 
 # By how often each is drawn. Those that end a launch are rare, since a launch takes seconds.
 HARMLESS = {"fork server killed": 1, "job suspended": 30, "output lost": 1, "no room for a checkpoint": 30}

@@ -11,7 +11,7 @@ import time
 import torch
 
 import hetnet
-from hetnet.parallel.memory_peaks import take_memory_use
+from hetnet.distributed.memory_peaks import take_memory_use
 
 TOTAL, CELLS_FOR_AN_AGENT, STEPS = 10_000, 32, 8
 

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from hetnet.experiments.outcomes import read_outcome
-from hetnet.runs.folder import read_metrics
+from hetnet.storage.folder import read_metrics
 from hetnet.system.resources import usable_cpus
 
 SWEEP = """

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from hetnet.evaluation.intervals import describe_infos, describe_intervals
-from hetnet.runs.figures import flat_figures
-from hetnet.runs.files import write_whole
 from hetnet.settings.flags import Parser
 from hetnet.settings.groups import RunSettings, WorkerSettings
 from hetnet.settings.saved_run_flags import add_saved_run_flags, take_loading
 from hetnet.settings.scenario import RANDOM, is_script, player_name
 from hetnet.settings.yaml_files import parse_number
+from hetnet.storage.files import write_whole
+from hetnet.storage.metrics import flat_metrics
 from hetnet.system.commands import run_command
 from hetnet.system.errors import BadInputError
 from hetnet.system.output import output_to_stderr
@@ -79,7 +79,7 @@ def _play_each_other(given: dict[str, Any]) -> list[dict[str, Any]]:
     import torch
 
     from hetnet.evaluation import policy, tournament
-    from hetnet.runs.checkpoints import BEST, checkpoint_folder
+    from hetnet.storage.checkpoints import BEST, checkpoint_folder
 
     torch.set_num_threads(1)
     if given["best"]:
@@ -93,7 +93,7 @@ def _play_each_other(given: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _print_figures(summary: dict[str, Any]) -> None:
     by_class = {f"class_return of {name}": value for name, value in summary.pop("class_return").items()}
-    figures = {name: value for name, value in (flat_figures(summary) | by_class).items() if value is not None}
+    figures = {name: value for name, value in (flat_metrics(summary) | by_class).items() if value is not None}
     for name, value in figures.items():
         print(f"{name:<{max(27, *map(len, figures))}} {value:.6g}")
     if (episodes := summary["episodes"]) > 1:

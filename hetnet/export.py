@@ -8,7 +8,7 @@ from textwrap import shorten
 from typing import Any
 
 from hetnet.evaluation.intervals import describe_infos, describe_intervals
-from hetnet.runs.progress import describe
+from hetnet.runs.terminal import describe
 from hetnet.settings.flags import Parser
 from hetnet.settings.groups import ChannelSettings
 from hetnet.settings.saved_run_flags import add_saved_run_flags, take_loading

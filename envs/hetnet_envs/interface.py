@@ -51,7 +51,7 @@ class Transition(NamedTuple):
     infos: Mapping[str, Tensor | None] | None = None
 
 
-def require_new_lives(transition: Transition) -> None:
+def require_new_life_flags(transition: Transition) -> None:
     """Without that flag, an agent would carry its memory into the next episode."""
     observation = transition.observation
     begins = transition.done[:, None] | transition.terminated | transition.truncated
@@ -80,9 +80,6 @@ class TeamEnv(ABC):
     @abstractmethod
     def step(self, actions: Sequence[Tensor]) -> Transition:
         """Act with one `[envs, agents, columns]` tensor for each class, and restart the copies that finish."""
-
-    def set_epoch(self, epoch: int) -> None:  # noqa: B027
-        """Called in training alone, before each rollout."""
 
     def set_options(self, options: Mapping[str, Any]) -> None:
         """A curriculum's values, for the episodes that start from now on. Never called with none."""

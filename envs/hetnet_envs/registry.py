@@ -19,9 +19,9 @@ from pettingzoo.env_registry.exceptions import FailedToImport, PettingZooRegistr
 from pettingzoo.utils.conversions import aec_to_parallel
 
 from hetnet_envs.adapters.gymnasium_team import GymnasiumTeam, is_team
-from hetnet_envs.adapters.opened_copies import OpenedCopies
+from hetnet_envs.adapters.opened_envs import OpenedEnvs
 from hetnet_envs.adapters.other_interfaces import rllib, unknown_interface
-from hetnet_envs.adapters.pettingzoo_copies import PettingZooCopies, find_team
+from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch, find_team
 from hetnet_envs.adapters.vmas_batch import VmasBatch
 from hetnet_envs.interface import TeamEnv
 from hetnet_envs.sets import DEFAULT_LIMIT
@@ -37,7 +37,7 @@ from hetnet_envs.support.importing import (
 from hetnet_envs.support.options import as_declared
 from hetnet_envs.tasks import TASKS, task_options
 from hetnet_envs.tasks.task import Task
-from hetnet_envs.wrappers.single_copy import SingleCopy
+from hetnet_envs.wrappers.single_env import SingleEnv
 
 Factory = Callable[..., Any]
 
@@ -57,10 +57,10 @@ def _make_task(name: str, options: Mapping[str, Any], num_envs: int, device: tor
     return task
 
 
-def parallel_env(name: str, *, render_mode: str | None = None, **options: Any) -> SingleCopy:
+def parallel_env(name: str, *, render_mode: str | None = None, **options: Any) -> SingleEnv:
     """One copy of a built-in task as a PettingZoo `ParallelEnv`."""
     refuse_unknown([name], TASKS, "built-in task")
-    return SingleCopy(name, _make_task(name, options, 1, torch.device("cpu")), render_mode)
+    return SingleEnv(name, _make_task(name, options, 1, torch.device("cpu")), render_mode)
 
 
 def make(
@@ -91,7 +91,7 @@ def make(
     options = as_declared(_declaration(source), options, unsaid_are_flags=isinstance(env, str) and not names_code(env))
     if "num_envs" in inspect.signature(source).parameters:
         options |= {"num_envs": num_envs, "device": device}
-    opened, build = OpenedCopies(name, threaded), partial(_build, name, source, options)
+    opened, build = OpenedEnvs(name, threaded), partial(_build, name, source, options)
     try:
         first = opened.open(build)
         if threaded and (is_vmas_scenario(type(first)) or isinstance(first, TeamEnv)):
@@ -108,7 +108,7 @@ def make(
         copies = [opened.call(0, partial(adapt, first))]
         team = opened.call(0, partial(find_team, copies[0], classes, max_set_size, reset_options or {}, agent_order))
         copies += [opened.call(index, partial(adapt, opened.open(build))) for index in range(1, num_envs)]
-        return PettingZooCopies(team, copies, opened, device)
+        return PettingZooBatch(team, copies, opened, device)
     except BaseException:
         with suppress(Exception):  # the first error is the one to tell
             opened.close()

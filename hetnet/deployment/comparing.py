@@ -14,7 +14,7 @@ from hetnet.deployment.manifest import SplitPolicy
 from hetnet.deployment.onboard.agent import BaseAgent
 from hetnet.system.errors import TrainingError
 from hetnet.system.randomness import PrivateStreams
-from hetnet_envs.adapters.packing import CopyObservation, Packer
+from hetnet_envs.adapters.packing import EnvObservation, Packer
 from hetnet_envs.sets import BoundedSequence
 from hetnet_envs.spaces import ActionLayout, Space
 from hetnet_envs.team import Team
@@ -41,7 +41,7 @@ class SideBySide:
         names = [agent.name for agent in self.agents]
         present = {name: observations[name] for name in names if infos[name].get("active", True)}
         new_lives = {name for name in present if not self.steps or infos[name].get("new_life")}
-        observation = self.packer.pack([CopyObservation(present, infos, new_lives, self.steps)])
+        observation = self.packer.pack([EnvObservation(present, infos, new_lives, self.steps)])
         self.decision = decision = self.actor.act(observation, self.memory, greedy=True, noiseless=True)
         self.memory, self.steps = decision.memory, self.steps + 1
         links = self.actor.rules(decision.inputs.observation)

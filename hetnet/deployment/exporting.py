@@ -14,7 +14,7 @@ from hetnet.deployment.comparing import agents_to_check, require_agreement
 from hetnet.deployment.manifest import SplitPolicy
 from hetnet.deployment.onboard.exported import FORMAT, FORMAT_VERSION, MANIFEST
 from hetnet.deployment.onnx_graphs import to_onnx
-from hetnet.runs.files import write_whole
+from hetnet.storage.files import write_whole
 from hetnet.system.commands import make_out_folder
 from hetnet.system.errors import BadInputError
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from hetnet.communication.links import SparseRules
+from hetnet.communication.methods.method import Method, uses_channel
 from hetnet.deployment.onboard.packets import MOST_ROUNDS
 from hetnet.deployment.stages import AgentStep
 from hetnet.evaluation.policy import Policy
-from hetnet.policies.channel.links import SparseRules
-from hetnet.policies.methods.method import Method, uses_channel
 from hetnet.system.errors import BadInputError
 from hetnet.system.randomness import PrivateStreams
 from hetnet_envs.adapters.normalizing_wrappers import SharedMoments

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from hetnet import native
+from hetnet import ops
 from hetnet.deployment.stages import Stage
 from hetnet.system.errors import BadInputError
 
@@ -20,7 +20,7 @@ def to_onnx(stage: Stage) -> tuple[bytes, list[str]]:
     examples = tuple(example.clone() for example in stage.examples.values())
     options: dict[str, Any] = {"input_names": list(stage.examples), "output_names": stage.outputs, "verbose": False}
     try:
-        with native.using(native.OFF), _quiet():
+        with ops.using(ops.OFF), _quiet():
             program = torch.onnx.export(stage.eval(), examples, **options, opset_version=OPSET, dynamo=True)
     except torch.onnx.OnnxExporterError as error:
         method, cause = type(stage.actor.method).__name__, str(error.__cause__ or error).strip().splitlines()[0]

@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hetnet.communication.links import DenseRules
+from hetnet.communication.radio import Radio
 from hetnet.deployment.airwaves import Airwaves
 from hetnet.deployment.exporting import RUNTIME
 from hetnet.deployment.manifest import SplitPolicy
 from hetnet.deployment.onboard.agent import BaseAgent
 from hetnet.evaluation.episodes import open_evaluation, play_episodes
 from hetnet.evaluation.policy import Policy
-from hetnet.playing.players import Sight, act_one_by_one
-from hetnet.policies.channel.links import DenseRules
-from hetnet.policies.channel.radio import Radio
+from hetnet.rollouts.opponents.players import Sight, act_one_by_one
 from hetnet.settings.config import Config
 from hetnet_envs.interface import Observation
 from hetnet_envs.spaces import ActionLayout
@@ -81,7 +81,7 @@ def score_folder(
 ) -> dict[str, Any]:
     """With no number of `episodes`, it plays until the intervals are tight, for up to `SECONDS`."""
     agent_class = runpy.run_path(str(folder / RUNTIME))["Agent"]
-    with open_evaluation(policy, episodes or 1, env, changes, max_copies=1) as setup:
+    with open_evaluation(policy, episodes or 1, env, changes, max_envs=1) as setup:
         agents = [agent_class(folder, name, seed=0) for name in split.team.agents]
         setup = setup._replace(stand_in=TeamOnBoard(split, agents, setup.env.team, greedy))
         return play_episodes(setup, episodes or 1, 0, greedy, seconds=0 if episodes else SECONDS).summary

@@ -12,11 +12,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from hetnet.policies.actor import Actor
-from hetnet.policies.channel.links import SparseRules
-from hetnet.policies.channel.messages import Absorbed, Inbox, Message
-from hetnet.policies.channel.noise import Noise, Tape
-from hetnet.policies.methods.method import Context
+from hetnet.communication.links import SparseRules
+from hetnet.communication.messages import Absorbed, Inbox, Message
+from hetnet.communication.methods.method import Context
+from hetnet.communication.noise import Noise, Tape
+from hetnet.networks.actor import Actor
 from hetnet_envs.interface import COORDINATES
 from hetnet_envs.spaces import ActionLayout, is_wide
 from hetnet_envs.support.records import map_tensors, tensors_of

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from hetnet.communication.links import NoLinks
 from hetnet.evaluation.episodes import EvalResult, EvalSetup, EvalStep, play_episodes
-from hetnet.policies.channel.links import NoLinks
-from hetnet.runs.files import write_whole
+from hetnet.storage.files import write_whole
 from hetnet_envs.wrappers.wrapper import Wrapper
 
 

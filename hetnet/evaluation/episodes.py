@@ -12,11 +12,11 @@ from torch import Tensor
 from hetnet.evaluation.intervals import is_tight
 from hetnet.evaluation.opening import opened
 from hetnet.evaluation.policy import Policy, naming_changes
-from hetnet.evaluation.sizing import BATCHED_COPIES, copies_that_fit, naming_lack_of_memory
-from hetnet.learning.info_tally import wanted_infos, warn_of_missing
-from hetnet.learning.tally import TRAFFIC, EpisodeTally, results, step_traffic
-from hetnet.playing.players import given_scripts
-from hetnet.policies.actor import Actor, Decision
+from hetnet.evaluation.sizing import BATCHED_ENVS, envs_that_fit, naming_lack_of_memory
+from hetnet.networks.actor import Actor, Decision
+from hetnet.rollouts.episode_statistics import TRAFFIC, EpisodeStatistics, results, step_traffic
+from hetnet.rollouts.info_metrics import wanted_infos, warn_of_missing
+from hetnet.rollouts.opponents.players import given_scripts
 from hetnet.settings.config import Config, read_layer
 from hetnet.settings.groups import ChannelSettings, PlaySettings
 from hetnet.system.errors import BadInputError
@@ -65,7 +65,7 @@ class EvalSetup(NamedTuple):
 
 
 class Wave(NamedTuple):
-    rows: Tensor  # of `EpisodeTally.add`, one for each episode
+    rows: Tensor  # of `EpisodeStatistics.add`, one for each episode
     traffic: Tensor
     cut_off: int
 
@@ -78,7 +78,7 @@ class EvalResult(NamedTuple):
 
 @contextmanager
 def open_evaluation(
-    policy: Policy, episodes: int, env: Factory | str | None, changes: dict[str, Any], max_copies: int = BATCHED_COPIES
+    policy: Policy, episodes: int, env: Factory | str | None, changes: dict[str, Any], max_envs: int = BATCHED_ENVS
 ) -> Iterator[EvalSetup]:
     """The caller's random streams are left as they were, so that evaluating never changes training."""
     if isinstance(episodes, bool) or not isinstance(episodes, int) or not 1 <= episodes <= MAX_EPISODES:
@@ -88,7 +88,7 @@ def open_evaluation(
     named = env or policy.trusted_env
     config: Config = Config(**policy.config.saved()).naming(named).replace(**changes)
     config = config.replace(opponents=config.fixed_opponents) if config.opponents else config
-    copies = min(episodes, max_copies, copies_that_fit(config, policy.team))
+    copies = min(episodes, max_envs, envs_that_fit(config, policy.team))
     source, lineup = named or config.env_name, policy._lineup
     if "opponents" in changes:
         lineup = lineup._replace(scripts=given_scripts(changes["opponents"]))
@@ -138,7 +138,7 @@ def play_episodes(
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(for_actions)
     env.wants_infos = wanted_infos(env, setup.info_metrics)
-    tally, waves, played = EpisodeTally(env, device, setup.info_metrics), list[Wave](), 0
+    tally, waves, played = EpisodeStatistics(env, device, setup.info_metrics), list[Wave](), 0
 
     def wants_more() -> bool:
         after_next_wave = (time.monotonic() - began) * (1 + 1 / len(waves))
@@ -159,7 +159,7 @@ def play_episodes(
 
 def _play_wave(
     setup: EvalSetup,
-    tally: EpisodeTally,
+    tally: EpisodeStatistics,
     numbers: range,
     seed: int,
     greedy: bool,
@@ -191,7 +191,7 @@ def _play_wave(
     return Wave(rows[: len(numbers)].cpu(), traffic.cpu(), int(counted.sum()))
 
 
-def _result(tally: EpisodeTally, waves: list[Wave]) -> EvalResult:
+def _result(tally: EpisodeStatistics, waves: list[Wave]) -> EvalResult:
     rows, traffic = torch.cat([wave.rows for wave in waves]), torch.stack([wave.traffic for wave in waves]).sum(0)
     each, summary = tally.named(rows), results(tally.sums(rows.sum(0), traffic))
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from hetnet.evaluation.episodes import EvalStep, open_evaluation, play_episodes
 from hetnet.evaluation.policy import Policy
-from hetnet_envs.adapters.pettingzoo_copies import PettingZooCopies
+from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch
 from hetnet_envs.interface import TeamEnv
 from hetnet_envs.registry import Factory
 from hetnet_envs.tasks.task import Task
@@ -56,7 +56,7 @@ def film(
         if now.step == 0:
             add_ending()
         require_room()
-        links = None if isinstance(world, PettingZooCopies) else now.decision.account.traffic.table(0)
+        links = None if isinstance(world, PettingZooBatch) else now.decision.account.traffic.table(0)
         add(world.render(links if links is None or isinstance(world, Task) else links.to_dense()), _frame_ms(world))
 
     def add_outside_ending() -> None:
@@ -64,11 +64,11 @@ def film(
             add(world.render(), ENDING_MS)
 
     env_args = changes.get("env_args", {})
-    with open_evaluation(policy, episodes, env, changes, max_copies=1) as setup, suppress(_Full):
+    with open_evaluation(policy, episodes, env, changes, max_envs=1) as setup, suppress(_Full):
         world = layers(setup.env)[-1]
         asked = env_args.get("render_mode") == "rgb_array"
-        if asked or not (isinstance(world, PettingZooCopies) and world.can_draw and not world.draws):
-            if isinstance(world, PettingZooCopies):
+        if asked or not (isinstance(world, PettingZooBatch) and world.can_draw and not world.draws):
+            if isinstance(world, PettingZooBatch):
                 world.on_ending = add_outside_ending
             play_episodes(setup, episodes, seed, greedy, watch)
             add_ending()
@@ -83,5 +83,5 @@ def film(
 def _frame_ms(world: TeamEnv) -> int:
     if isinstance(world, Task):
         return FRAME_MS
-    declared = world.metadata.get("render_fps") if isinstance(world, PettingZooCopies) else None
+    declared = world.metadata.get("render_fps") if isinstance(world, PettingZooBatch) else None
     return round(1000 / min(declared or OUTSIDE_FPS, MOST_FPS))

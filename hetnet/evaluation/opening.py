@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from hetnet.playing.environment import make_environment, wrapper_statistics
-from hetnet.playing.players import Lineup
+from hetnet.rollouts.environment import make_environment, wrapper_statistics
+from hetnet.rollouts.opponents.players import Lineup
 from hetnet.settings.config import Config
 from hetnet.system.randomness import PrivateStreams
 from hetnet.system.resources import machine_count
@@ -17,7 +17,7 @@ from hetnet_envs.registry import Factory, load
 from hetnet_envs.team import Team
 
 
-def one_copy_in_a_process(config: Config) -> bool:
+def one_env_per_process(config: Config) -> bool:
     """With one copy for each worker, the simulator may allow no more, so no process may ever hold two."""
     return config.num_envs <= config.nprocesses * machine_count()
 

@@ -11,22 +11,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hetnet import native
+from hetnet import compiler
+from hetnet.communication.messages import NOTHING
+from hetnet.communication.methods.method import Method
 from hetnet.evaluation.opening import opened
-from hetnet.playing.players import Lineup
-from hetnet.playing.saved_actors import TrainedActor, saved_parts, saved_progress
-from hetnet.policies.actor import Actor, ActorParts, Memory, can_record
-from hetnet.policies.channel.messages import NOTHING
-from hetnet.policies.encoders import Encoder
-from hetnet.policies.methods.method import Method
-from hetnet.runs.checkpoints import find_checkpoint
+from hetnet.networks.actor import Actor, ActorParts, Memory, can_record
+from hetnet.networks.encoders import Encoder
+from hetnet.rollouts.opponents.players import Lineup
 from hetnet.settings.config import Config, read_layer, still_decides
 from hetnet.settings.groups import ChannelSettings
 from hetnet.settings.scenario import curriculum_at
+from hetnet.storage.checkpoints import find_checkpoint
+from hetnet.storage.saved_actors import TrainedActor, saved_parts, saved_progress
 from hetnet.system.devices import worker_device
 from hetnet.system.errors import BadInputError
 from hetnet_envs.adapters.normalizing_wrappers import WrapperStatistics
-from hetnet_envs.adapters.packing import CopyObservation, Packer, info_of
+from hetnet_envs.adapters.packing import EnvObservation, Packer, info_of
 from hetnet_envs.interface import Observation
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import EnvironmentFault, refuse_unknown
@@ -110,7 +110,7 @@ class Policy:
         for agent in present if self._masks else ():
             self._require_mask(agent, present[agent], infos)
         try:
-            observation = self._packer.pack([CopyObservation(present, infos, new_lives, self._step)])
+            observation = self._packer.pack([EnvObservation(present, infos, new_lives, self._step)])
         except EnvironmentFault as error:
             raise BadInputError(str(error)) from None
         actions, self._memory = self._decide(observation, bool(greedy))
@@ -156,7 +156,7 @@ class Policy:
 
     def _acting_for(self, team: Team) -> None:
         self._actor, self._packer = self.actor_for(team, self.config), Packer(team, self.device)
-        self._programs, self._replays = native.Programs(), can_record(self._actor)
+        self._programs, self._replays = compiler.Programs(), can_record(self._actor)
         self._opponents = {*team.agents} - {*team.own_agents}
         trained = {kind.name: kind.masks for kind in self.team.classes if kind.masks}
         self._masks = {

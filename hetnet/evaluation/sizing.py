@@ -6,25 +6,25 @@ from contextlib import contextmanager
 import torch
 from gymnasium import spaces
 
-from hetnet.evaluation.opening import one_copy_in_a_process
-from hetnet.policies.channel.links import PAIR_BYTES
+from hetnet.communication.links import PAIR_BYTES
+from hetnet.evaluation.opening import one_env_per_process
 from hetnet.settings.config import Config
 from hetnet.system.errors import BadInputError
 from hetnet.system.resources import GIGABYTE, usable_address_space, usable_memory
 from hetnet_envs.tasks import TASKS, is_batched, task_options
 from hetnet_envs.team import Team
 
-BATCHED_COPIES, LOOPED_COPIES = 500, 16
+BATCHED_ENVS, LOOPED_COPIES = 500, 16
 EVALUATION_BYTES, AGENT_BYTES = 2**28, 4096  # roughly
 _REMEDY = "lower comm_delay or the size of the team or the map, or set comm_neighbors"
 
 
-def copy_bytes(config: Config, team: Team) -> int:
+def env_bytes(config: Config, team: Team) -> int:
     """For one step of one environment. `team` is the trained one, and stands in for that of an outside environment."""
     agents, own = len(team.agents), 0
     if config.env_name in TASKS:
         options = task_options(config.env_name, config.env_args)
-        agents, own = options.team_size, options.copy_bytes()
+        agents, own = options.team_size, options.env_bytes()
     observed = max(spaces.flatdim(kind.observation_space) for kind in team.classes)
     places, for_each = config.places(agents), AGENT_BYTES + 16 * observed
     place_bytes = PAIR_BYTES
@@ -36,24 +36,24 @@ def copy_bytes(config: Config, team: Team) -> int:
     return own + agents * (for_each + places * place_bytes)
 
 
-def copies_at_once(config: Config, team: Team) -> int:
-    most = BATCHED_COPIES
+def envs_at_once(config: Config, team: Team) -> int:
+    most = BATCHED_ENVS
     if not is_batched(config.env_name):
         looped = max(LOOPED_COPIES, config.num_envs // config.nprocesses * config.threaded_envs)
-        most = 1 if one_copy_in_a_process(config) else min(looped, config.num_envs)
-    return max(1, min(most, EVALUATION_BYTES // copy_bytes(config, team)))
+        most = 1 if one_env_per_process(config) else min(looped, config.num_envs)
+    return max(1, min(most, EVALUATION_BYTES // env_bytes(config, team)))
 
 
-def copies_that_fit(config: Config, team: Team) -> int:
-    """As `copies_at_once`, or fewer where memory is short. Refuses an evaluation for which one is too many."""
+def envs_that_fit(config: Config, team: Team) -> int:
+    """As `envs_at_once`, or fewer where memory is short. Refuses an evaluation for which one is too many."""
     tables = task_options(config.env_name, config.env_args).table_bytes() if config.env_name in TASKS else 0
-    room, each = min(usable_memory(), usable_address_space()), copy_bytes(config, team)
+    room, each = min(usable_memory(), usable_address_space()), env_bytes(config, team)
     if tables + each > room:
         raise BadInputError(
             f"one episode needs about {(tables + each) / GIGABYTE:,.1f} GB of memory, but {room / GIGABYTE:,.1f} GB is "
             f"available; {_REMEDY}"
         )
-    return max(1, min(copies_at_once(config, team), int(room - tables) // (2 * each)))
+    return max(1, min(envs_at_once(config, team), int(room - tables) // (2 * each)))
 
 
 @contextmanager

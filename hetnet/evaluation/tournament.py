@@ -7,7 +7,7 @@ from typing import Any
 from hetnet.evaluation.episodes import evaluate_policy, team_under
 from hetnet.evaluation.intervals import margin, wilson
 from hetnet.evaluation.policy import Policy
-from hetnet.playing.players import NotTrainedFor
+from hetnet.rollouts.opponents.players import NotTrainedFor
 from hetnet.settings.groups import ChannelSettings
 from hetnet.settings.scenario import RANDOM
 from hetnet.system.errors import BadInputError

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from hetnet.experiments.grid import describe_settings
 from hetnet.experiments.outcomes import LOG, OUTCOME, is_trial, read_outcome
-from hetnet.runs.experiment import Experiment, Source, fingerprint
-from hetnet.runs.figures import flat_figures
-from hetnet.runs.folder import CONFIG, METRICS, Line, latest_with_episodes, read_metrics, read_settings
-from hetnet.runs.provenance import read_source
 from hetnet.settings.config import Config, Settings
 from hetnet.settings.defaults import tuned_names
 from hetnet.settings.groups import OPERATIONAL
 from hetnet.settings.plugins import KINDS
+from hetnet.storage.experiment import Experiment, Source, fingerprint
+from hetnet.storage.folder import CONFIG, METRICS, Line, latest_with_episodes, read_metrics, read_settings
+from hetnet.storage.metrics import flat_metrics
+from hetnet.storage.provenance import read_source
 from hetnet.system.errors import BadInputError
 
 
@@ -101,7 +101,7 @@ def _read(folder: Path) -> FinishedRun | LeftOut:
     if not (evaluation or ended):
         return unfinished
     evaluation = evaluation or lines[-1].get("eval")
-    figures = flat_figures(evaluation or latest_with_episodes(lines))
+    figures = flat_metrics(evaluation or latest_with_episodes(lines))
     source = read_source(folder)
     options = config.evaluation_options(_set_by_callbacks(folder, config, lines, is_earlier_format=source is None))
     described = Experiment.of(config, source or Source(), options), options, outcome.get("label"), outcome.get("tuning")
@@ -110,7 +110,7 @@ def _read(folder: Path) -> FinishedRun | LeftOut:
 
 def _set_by_callbacks(folder: Path, config: Config, lines: list[Line], is_earlier_format: bool) -> Settings:
     if config.callbacks and is_earlier_format:  # whose lines do not tell
-        from hetnet.runs.checkpoints import find_checkpoint  # late, since it loads torch
+        from hetnet.storage.checkpoints import find_checkpoint  # late, since it loads torch
 
         with suppress(BadInputError):
             return find_checkpoint(folder).options

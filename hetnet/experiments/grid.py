@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hetnet.runs.experiment import digest
 from hetnet.settings.config import Config, Layer, Settings, overlay, read_layer
 from hetnet.settings.groups import OPERATIONAL
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
+from hetnet.storage.experiment import digest
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.errors import refuse_unknown
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hetnet.runs.files import write_whole
+from hetnet.storage.files import write_whole
 
 ORDER = "trial.yaml"  # the settings that the trial is to run
 OUTCOME = "result.json"  # status, slot, device, seconds, and the evaluation or the cause of failure

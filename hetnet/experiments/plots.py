@@ -18,7 +18,7 @@ from hetnet.experiments.across_tasks import Overall, estimate, has_seeds, interq
 from hetnet.experiments.collecting import Comparison, FinishedRun, Group
 from hetnet.experiments.statistics import mean_estimate, t_margin
 from hetnet.experiments.tables import TITLES, title_of
-from hetnet.runs.figures import flat_figures
+from hetnet.storage.metrics import flat_metrics
 
 if TYPE_CHECKING:  # a report does not load torch
     from hetnet.experiments.robustness import Point
@@ -184,7 +184,7 @@ def _legend(group: Group) -> str:
 
 def _points(run: FinishedRun, key: str, metric: str) -> list[tuple[float, float]]:
     """Format 1 counted episodes as they ended, so its first figures are those of the short ones alone."""
-    lines = [line for line in map(flat_figures, run.lines) if line.get(metric) is not None]
+    lines = [line for line in map(flat_metrics, run.lines) if line.get(metric) is not None]
     settled = run.config.num_envs * (run.config.all_env_args().get("max_steps") or 0)
     return [(line[key], line[metric]) for line in [line for line in lines if line["env_steps"] > settled] or lines]
 

@@ -11,8 +11,8 @@ from typing import Any
 from hetnet.experiments.grid import Trial
 from hetnet.experiments.outcomes import LOG, ORDER, read_outcome, update_outcome
 from hetnet.experiments.slots import Slot
-from hetnet.runs.files import write_whole
 from hetnet.settings.yaml_files import to_yaml
+from hetnet.storage.files import write_whole
 
 
 class RunningTrial:

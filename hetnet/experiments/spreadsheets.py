@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hetnet.experiments.grid import as_text
-from hetnet.runs.files import write_whole
+from hetnet.storage.files import write_whole
 
 
 def _cell(value: Any) -> Any:

@@ -18,8 +18,8 @@ from hetnet.experiments.outcomes import read_outcome, update_outcome
 from hetnet.experiments.scheduling import Work
 from hetnet.experiments.spreadsheets import write_csv
 from hetnet.experiments.statistics import headline_metric, mean_estimate, share_estimate
-from hetnet.runs.board import EventFile
-from hetnet.runs.figures import flat_figures
+from hetnet.storage.board import EventFile
+from hetnet.storage.metrics import flat_metrics
 
 Row = dict[str, Any]
 _SHOWN = ("episode_steps", "success_rate", "agent_return", "team_return", "bits_per_agent_step")
@@ -51,7 +51,7 @@ class SweepResults:
             **(trial.tuning["best"] if trial.tuning else {}),
             "seed": trial.config.seed,
             **{name: outcome.get(name) for name in ("status", "slot", "device", "seconds", "cause")},
-            **flat_figures(outcome.get("evaluation", {})),
+            **flat_metrics(outcome.get("evaluation", {})),
         }
         if outcome["status"] == "done" and "seconds" in outcome:
             self._done[folder] = row

@@ -16,19 +16,19 @@ from hetnet.experiments.search_space import FIRST_SEED, Search, read_searches
 from hetnet.experiments.slots import Slots
 from hetnet.experiments.sweep_results import Finals, Row, SweepResults
 from hetnet.experiments.trial_folders import TrialFolders
-from hetnet.learning.assembly import find_plugins
-from hetnet.runs.folder import holds_run, lock_folder
+from hetnet.runs.assembly import find_plugins
+from hetnet.runs.checks.environment import check_run
+from hetnet.runs.metric_names import require_metric
+from hetnet.runs.resume import Plan, plan_new
 from hetnet.runs.stopping import StopRequest
 from hetnet.settings.plugins import find_plugin, require_keywords, users_own
+from hetnet.storage.folder import holds_run, lock_folder
 from hetnet.system.commands import path_word, program_word
 from hetnet.system.devices import require_device
 from hetnet.system.errors import BadInputError, RunStopped, TrainingError
 from hetnet.system.output import forgiving_output
 from hetnet.system.resources import usable_cpus
 from hetnet.system.user_code import keeping_folder, user_code
-from hetnet.training.checks import check_run
-from hetnet.training.metric_names import require_figure
-from hetnet.training.resume import Plan, plan_new
 from hetnet_envs.registry import load, names_code
 from hetnet_envs.team import Team
 
@@ -68,7 +68,7 @@ def run_sweep(
         plain = search.cell.trial(FIRST_SEED, search.base)
         config = plan_new(plain.config).config
         team = teams[plain.label] if plain.label in teams else _check(plain)
-        require_figure(search.metric.figure, config, team, folders.provenance(config).files.values())
+        require_metric(search.metric.figure, config, team, folders.provenance(config).files.values())
     if searches and not find_spec("optuna"):
         raise BadInputError("a search needs Optuna: pip install optuna")
     if dry_run:

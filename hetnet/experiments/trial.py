@@ -9,8 +9,8 @@ from pathlib import Path
 import hetnet
 from hetnet.evaluation.episodes import play_until_tight
 from hetnet.experiments.outcomes import ORDER, update_outcome
-from hetnet.runs.folder import read_metrics
 from hetnet.settings.yaml_files import read_mapping
+from hetnet.storage.folder import read_metrics
 from hetnet.system.commands import run_command
 
 

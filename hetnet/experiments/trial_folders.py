@@ -7,13 +7,13 @@ from pathlib import Path
 
 from hetnet.experiments.grid import Trial
 from hetnet.experiments.outcomes import is_trial, read_outcome, update_outcome
-from hetnet.runs.experiment import Experiment, Source, fingerprint
-from hetnet.runs.folder import CONFIG, read_settings
-from hetnet.runs.provenance import Provenance, read_source
+from hetnet.runs.resume import plan_new
 from hetnet.settings.config import Config
 from hetnet.settings.plugins import KINDS
+from hetnet.storage.experiment import Experiment, Source, fingerprint
+from hetnet.storage.folder import CONFIG, read_settings
+from hetnet.storage.provenance import Provenance, read_source
 from hetnet.system.errors import BadInputError
-from hetnet.training.resume import plan_new
 
 
 class TrialFolders:

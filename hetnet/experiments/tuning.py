@@ -13,15 +13,15 @@ from hetnet.experiments.scheduling import Work
 from hetnet.experiments.search_space import FIRST_SEED, Search, value_in
 from hetnet.experiments.spreadsheets import write_csv
 from hetnet.experiments.trial_folders import TrialFolders
-from hetnet.runs.board import tagged
-from hetnet.runs.experiment import digest
-from hetnet.runs.figures import flat_figures
-from hetnet.runs.files import write_whole
-from hetnet.runs.folder import CONFIG, Line, read_metrics
+from hetnet.runs.metric_names import find_metric
 from hetnet.settings.config import Settings
 from hetnet.settings.yaml_files import to_yaml
+from hetnet.storage.board import tagged
+from hetnet.storage.experiment import digest
+from hetnet.storage.files import write_whole
+from hetnet.storage.folder import CONFIG, Line, read_metrics
+from hetnet.storage.metrics import flat_metrics
 from hetnet.system.errors import BadInputError
-from hetnet.training.metric_names import find_figure
 
 PARTS, FIRST_JUDGED = 10, 4  # a trial is compared with the others at each tenth of its steps, from the fourth
 SPARE = "spare"  # the status of a trial for which the space has no point left
@@ -79,7 +79,7 @@ class CellTuning:
         curve: dict[int, float] = {}
         for line in read_metrics(folder):
             with suppress(KeyError):
-                figure = find_figure(line, self.search.metric.figure)
+                figure = find_metric(line, self.search.metric.figure)
                 if figure is not None and FIRST_JUDGED <= (part := PARTS * line["env_steps"] // total_steps) < PARTS:
                     curve.setdefault(part, self.search.metric.sign * figure)
         return curve
@@ -148,12 +148,12 @@ class CellTuning:
 
     def _figure(self, evaluation: Line, last_line: Line) -> float | None:
         """The closing evaluation's, or else the last epoch's."""
-        name, evaluated = self.search.metric.figure, flat_figures(evaluation)
+        name, evaluated = self.search.metric.figure, flat_metrics(evaluation)
         for tag, value in evaluated.items():
             if f"eval/{tag}".endswith(f"/{name}") or name == f"eval/{tag}":
                 return None if value is None else float(value)
         try:
-            return find_figure(last_line, name)
+            return find_metric(last_line, name)
         except KeyError:
             known = ", ".join(dict.fromkeys([*evaluated, *tagged(last_line)]))
             raise BadInputError(f"the search's metric is {name}, but a trial's figures are {known}") from None

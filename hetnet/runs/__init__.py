@@ -1,1 +1,1 @@
-"""The run folder: checkpoints, metrics, TensorBoard, and what the terminal shows."""
+"""A training run: `fit`, the trainer of each worker, callbacks, logging and resuming."""

@@ -1,33 +1,53 @@
-"""Weights and progress from earlier formats, in today's form. `learning/upgrade.py` does the trainer's."""
+"""A `Trainer`'s saved state from earlier formats, in today's form. `runs/upgrade.py` does the rest of a checkpoint."""
 
-import re
 from typing import Any
 
-from hetnet.settings.upgrade import upgrade_settings
+import torch
+from torch import Tensor
 
-_RENAMED_WEIGHTS = (
-    (r"^((?:critic\.)?encoders\.[^.]+|critic\.state)\.(images|normalizer)\.", r"\1.encoder.\2."),
-    (r"^critic\.(scales?)\.", r"value_scale.\1."),
-    (r"^(encoders|method|heads)\.", r"actor.\1."),
-)
+from hetnet.communication.history import Delayed
+from hetnet.distributed.worker import snapshot
+from hetnet.rollouts.collector import Collector
+from hetnet_envs.support.records import tensors_of
 
 
-def upgrade_checkpoint(content: dict[str, Any]) -> dict[str, Any]:
-    content = content | {"settings": upgrade_settings(content["settings"])}
-    if content["format_version"] > 1:
-        return content
-    weights = content["weights"]
-    for old, new in _RENAMED_WEIGHTS:
-        weights = {re.sub(old, new, name): tensor for name, tensor in weights.items()}
-    for name in [name.removesuffix("sums") for name in weights if re.search(r"(normalizer|scale|\])\.sums$", name)]:
-        weights |= {name + part: weights[name + part].double() for part in ("mean", "deviation")}
-        weights[name + "origin"] = weights[name + "mean"].new_zeros(weights[name + "mean"].shape)
-    # An epoch under way counted each episode as it ended.
-    unfinished = content["progress"]["unfinished"]
-    episodes = {name: total for name, total in unfinished.items() if re.search("episode|success|return|count/", name)}
-    progress = content["progress"] | {"unfinished": unfinished | {"settled_episodes": episodes}, "callbacks": {}}
-    return content | {
-        "weights": weights,
-        "progress": progress,
-        "algo_has_head": False,
+def upgrade_training_state(
+    state: dict[str, Any], params: list[Tensor], collector: Collector, sums: int
+) -> dict[str, Any]:
+    """There are now that many `sums`: the last are those of the environment's wrappers, which start anew."""
+    state = state if state.get("format_version", 1) > 1 else _from_format_1(state, params, collector)
+    return state | {"sums": torch.nn.functional.pad(state["sums"], (0, sums - len(state["sums"])))}
+
+
+def _from_format_1(state: dict[str, Any], params: list[Tensor], collector: Collector) -> dict[str, Any]:
+    """The critics' clock is a new last parameter, normalizers have origins, and a worker's state is split by part."""
+    state = dict(snapshot(state))
+    clock_index, workers = len(state["params"]), [worker for worker in state["workers"] if worker]
+    state["sums"] = torch.nn.functional.pad(state["sums"], (0, len(state["sums"]) // 3))
+    state["params"].append(torch.zeros(params[-1].shape))
+    for optimizer in filter(None, [state["optimizer"], *(worker["optimizer"] for worker in workers)]):
+        optimizer["param_groups"][0]["params"].append(clock_index)
+    for worker in workers:
+        worker["learner"] = worker["learner"] and _upgrade_worker(worker["learner"], collector)
+    return state
+
+
+def _upgrade_worker(state: dict[str, Any], collector: Collector) -> dict[str, Any]:
+    *tensors, earned, running = state["tensors"]
+    # The hidden state was one tensor, where it may now be a record of its columns.
+    place = len(tensors) - len(collector.memory.last_actions) - 1
+    own = collector.memory.hidden
+    parts = tensors_of(own.memory if isinstance(own, Delayed) else own)
+    hidden = torch.nn.functional.pad(
+        tensors[place], (0, sum(part.shape[-1] for part in parts) - tensors[place].shape[-1])
+    )
+    tensors[place : place + 1] = hidden.split([part.shape[-1] for part in parts], -1)
+    return {
+        "copies": len(running),
+        "collector": {
+            "env": state["env"],
+            "tensors": [*tensors, running],
+            "unsettled": collector.unsettled.by_age[:1] * 0,
+        },
+        "algorithm": {"earned": earned},
     }

@@ -145,6 +145,10 @@ class Config(
         """What the environment is given in training."""
         return {**curriculum_at(self.curriculum, progress), **set_by_callbacks}
 
+    def task_ramp(self, epoch: int) -> Settings:
+        """The reset options that a built-in task moves by epochs, as the junction does from `curr_start` on."""
+        return task_options(self.env_name, self.env_args).at_epoch(epoch) if self.env_name in TASK_OPTIONS else {}
+
     def evaluation_options(self, set_by_callbacks: Mapping[str, Any]) -> Settings:
         """And in evaluation."""
         return {**set_by_callbacks, **curriculum_at(self.curriculum, 1)}

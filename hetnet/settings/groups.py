@@ -9,7 +9,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from hetnet.settings.best_metric import parse_best_metric
 from hetnet.settings.plugins import KINDS, choices
 from hetnet.settings.scenario import checked_curriculum, player_name
-from hetnet.system.identity import MAX_COPIES
+from hetnet.system.identity import MAX_ENVS
 from hetnet_envs.support.declared import Declared
 from hetnet_envs.support.errors import suggest
 
@@ -275,7 +275,7 @@ class LearningSettings(Declared):
 class SizeSettings(Declared):
     """Size of the run"""
 
-    num_envs: int = setting(512, "copies of the environment in the whole run", ge=1, le=MAX_COPIES)
+    num_envs: int = setting(512, "copies of the environment in the whole run", ge=1, le=MAX_ENVS)
     rollout_steps: int = setting(8, "steps of each copy in a batch", ge=1, le=100_000)
     total_steps: int = setting(1_000_000, "the run's length, which schedules follow", ge=1, le=MAX_COUNT)
     epoch_size: int = setting(10, "batches in an epoch; metrics are written once an epoch", ge=1, le=10**9)

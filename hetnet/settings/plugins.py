@@ -23,7 +23,7 @@ class Kind(NamedTuple):
 
 KINDS = {
     "model": Kind(
-        "hetnet.policies.methods",
+        "hetnet.communication.methods",
         "method:Method",
         {
             "hetnet": "hetnet:HetNet",
@@ -35,7 +35,7 @@ KINDS = {
         },
     ),
     "algo": Kind(
-        "hetnet.learning.algorithms",
+        "hetnet.algorithms",
         "algorithm:Algorithm",
         {
             "ppo": "ppo:PPO",
@@ -53,7 +53,7 @@ KINDS = {
         },
     ),
     "critic": Kind(
-        "hetnet.policies.critics",
+        "hetnet.networks.critics",
         "critic:Critic",
         {
             "per_agent": "per_agent:PerAgentCritic",
@@ -64,9 +64,9 @@ KINDS = {
             "local": "local:LocalCritic",
         },
     ),
-    "encoder": Kind("hetnet.policies", "encoders:Encoder", {"default": "encoders:DefaultEncoder"}),
+    "encoder": Kind("hetnet.networks", "encoders:Encoder", {"default": "encoders:DefaultEncoder"}),
 }
-CALLBACKS = Kind("hetnet.training", "callbacks:Callback", {})
+CALLBACKS = Kind("hetnet.runs", "callbacks:Callback", {})
 
 
 def choices(setting: str) -> str:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-MAX_COPIES = 2**20
-_SEED_MODULUS = 2**32 - 2 * MAX_COPIES - 1  # many environments take only 32-bit seeds
+MAX_ENVS = 2**20
+_SEED_MODULUS = 2**32 - 2 * MAX_ENVS - 1  # many environments take only 32-bit seeds
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,6 @@ def derive_seeds(seed: int, *key: int, count: int = 1) -> list[int]:
     return [int(word) for word in SeedSequence(seed, spawn_key=key).generate_state(count)]
 
 
-def first_copy_seed(seed: int, info: WorkerInfo, num_envs: int) -> int:
+def first_env_seed(seed: int, info: WorkerInfo, num_envs: int) -> int:
     """The seed of this worker's first environment copy. Copies count up from it, so no two in a run share one."""
-    return (derive_seeds(seed)[0] + info.restarts * MAX_COPIES) % _SEED_MODULUS + info.share(num_envs).start
+    return (derive_seeds(seed)[0] + info.restarts * MAX_ENVS) % _SEED_MODULUS + info.share(num_envs).start

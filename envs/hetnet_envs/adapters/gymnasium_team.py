@@ -12,7 +12,7 @@ from gymnasium import spaces
 from hetnet_envs.adapters.infos import COMMON
 from hetnet_envs.adapters.mask_methods import mask_reader, with_masks
 from hetnet_envs.adapters.other_interfaces import has_info, naming_old_gym, old_gym, rllib
-from hetnet_envs.adapters.pettingzoo_copy import reset_with
+from hetnet_envs.adapters.pettingzoo_env import reset_with
 from hetnet_envs.spaces import ActionLayout, Space
 from hetnet_envs.support.errors import EnvironmentFault
 
@@ -42,7 +42,7 @@ def _warn_of_late_rewards() -> None:
 
 
 class GymnasiumTeam:
-    """Has as much of `ParallelEnv` as `PettingZooCopies` uses. An agent that ends early is absent from then on."""
+    """Has as much of `ParallelEnv` as `PettingZooBatch` uses. An agent that ends early is absent from then on."""
 
     def __init__(self, env: Any, team: bool) -> None:
         self.env = env

@@ -26,7 +26,7 @@ def look_up(info: Any, name: str) -> Any:
     return info.get(name) if name in info or not dot else look_up(info.get(outer), inner)
 
 
-def read_figure(infos: Mapping[Any, Any], name: str, agents: Sequence[Any], living: set[Any], step: int) -> list[float]:
+def read_metric(infos: Mapping[Any, Any], name: str, agents: Sequence[Any], living: set[Any], step: int) -> list[float]:
     """For each agent, or NaN. What is said of the dead is passed over, unless it is a verdict or the team's figure."""
     common = look_up(infos.get(COMMON), name) if COMMON in infos and COMMON not in agents else None
     if common is None and name.partition(".")[0] not in agents:

@@ -8,8 +8,8 @@ from copy import deepcopy
 from typing import Any
 
 from hetnet_envs.adapters.flattening import flatten
-from hetnet_envs.adapters.packing import CopyObservation, info_of
-from hetnet_envs.adapters.pettingzoo_copy import Result
+from hetnet_envs.adapters.packing import EnvObservation, info_of
+from hetnet_envs.adapters.pettingzoo_env import Result
 from hetnet_envs.spaces import ActionLayout
 from hetnet_envs.team import Team
 
@@ -27,7 +27,7 @@ class LateRewards:
             ended.clear()
             staying.clear()
 
-    def follow(self, copy: int, before: CopyObservation, result: Result, after: CopyObservation) -> Result:
+    def follow(self, copy: int, before: EnvObservation, result: Result, after: EnvObservation) -> Result:
         """The result with each ending put off until the episode's, or until a new life takes the agent's place."""
         ended, staying = self._ended[copy], self._staying[copy]
         if not (ended or result.terminated):
@@ -50,7 +50,7 @@ class LateRewards:
             staying[agent] = deepcopy((self._last_observation(agent, before, result), info))
         return result._replace(terminated=(result.terminated | leaving) - staying.keys())
 
-    def with_the_dead(self, copy: int, observed: CopyObservation) -> CopyObservation:
+    def with_the_dead(self, copy: int, observed: EnvObservation) -> EnvObservation:
         if not (staying := self._staying[copy]):
             return observed
         return observed._replace(
@@ -59,7 +59,7 @@ class LateRewards:
             unlinked=tuple(staying),
         )
 
-    def _last_observation(self, agent: Any, before: CopyObservation, result: Result) -> Any:
+    def _last_observation(self, agent: Any, before: EnvObservation, result: Result) -> Any:
         """Some environments give the dead none, or one that is not in their space."""
         try:
             flatten(self._classes[str(agent)].observation_space, [result.observations[agent]])

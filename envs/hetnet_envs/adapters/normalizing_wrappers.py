@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Sums = NDArray[np.float64]  # [3, ...]: the count, the sum and the sum of squares
+Moments = NDArray[np.float64]  # [3, ...]: the count, the sum and the sum of squares
 
 
 class SharedMoments:
@@ -64,19 +64,19 @@ class WrapperStatistics:
     def __bool__(self) -> bool:
         return bool(self.moments)
 
-    def read(self) -> list[Sums]:
+    def read(self) -> list[Moments]:
         return [moments.sums.copy() for moments in self.moments]
 
-    def fits(self, saved: Sequence[Sums]) -> bool:
+    def fits(self, saved: Sequence[Moments]) -> bool:
         return [sums.shape for sums in saved] == [moments.sums.shape for moments in self.moments]
 
-    def write(self, saved: Sequence[Sums], frozen: bool = False) -> None:
+    def write(self, saved: Sequence[Moments], frozen: bool = False) -> None:
         for moments, sums in zip(self.moments, saved, strict=True):
             moments.sums, moments.frozen = np.array(sums), frozen
             if frozen:
                 moments.added[:] = 0
 
-    def take_added(self) -> list[Sums]:
+    def take_added(self) -> list[Moments]:
         added = [moments.added.copy() for moments in self.moments]
         for moments in self.moments:
             moments.added[:] = 0

@@ -27,7 +27,7 @@ _STATE = "state(), which --critic_state false leaves unread,"
 _MISFITS = (ValueError, TypeError, KeyError, IndexError)
 
 
-class CopyObservation(NamedTuple):
+class EnvObservation(NamedTuple):
     """One copy at one moment. Agents are keyed as the environment keys them."""
 
     observations: Mapping[Any, Any]  # of the agents that are present
@@ -100,10 +100,10 @@ class Packer:
         self.slots = _Slots({agent: slot for slot, agent in enumerate(team.agents)})
         self._keeps_hears: bool | None = True if len(team.agents) <= SMALL_TEAM else None
 
-    def pack(self, observed_copies: Sequence[CopyObservation], wants_state: bool = False) -> Observation:
+    def pack(self, observed_envs: Sequence[EnvObservation], wants_state: bool = False) -> Observation:
         """One observation for all copies. An agent with no position gets NaN there."""
-        envs, agents = len(observed_copies), len(self.team.agents)
-        seen, told, born = self._list(observed_copies)
+        envs, agents = len(observed_envs), len(self.team.agents)
+        seen, told, born = self._list(observed_envs)
         slots = self._slots_of(seen)
         active, new_life = np.zeros((2, envs, agents), bool)
         active[seen.copies, slots], new_life[seen.copies, slots] = True, born
@@ -115,7 +115,7 @@ class Packer:
             in_class = (members.start <= slots) & (slots < members.stop)
             if (theirs := seen.where(in_class)).values:
                 read = partial(flatten, kind.observation_space)
-                table[theirs.copies, slots[in_class] - members.start] = _read(read, theirs, observed_copies)
+                table[theirs.copies, slots[in_class] - members.start] = _read(read, theirs, observed_envs)
             masks.append(np.ones((envs, len(kind.agents), sum(layout.choices)), bool))
             holders = told.where(in_class)
             if isinstance(kind.observation_space, spaces.Dict):
@@ -123,12 +123,12 @@ class Packer:
                 holders = holders._replace(values=[it if "action_mask" in it else info for it, info in pairs])
             if (given := holders.under("action_mask")).values:
                 masks[-1][given.copies, self._slots_of(given) - members.start] = _read(
-                    layout.flatten_masks, given, observed_copies
+                    layout.flatten_masks, given, observed_envs
                 )
         positions = np.full((envs, agents, COORDINATES), np.nan, np.float32)
         if (placed := told.under("position")).values:
             positions[placed.copies, self._slots_of(placed)] = _all_coordinates(placed.values)
-        hears = self._hears(told.under("heard_by"), observed_copies)
+        hears = self._hears(told.under("heard_by"), observed_envs)
         exact = list(map(torch.from_numpy, features))
         rounded = tuple(values.float() for values in exact)
         remainders = tuple(None if a is b else (a - b).float() for a, b in zip(exact, rounded, strict=True))
@@ -138,31 +138,31 @@ class Packer:
             torch.from_numpy(active),
             tuple(map(torch.from_numpy, masks)),
             torch.from_numpy(positions),
-            self._states(observed_copies) if wants_state else None,
+            self._states(observed_envs) if wants_state else None,
             remainders if any(rest is not None for rest in remainders) else None,
             None if hears is None else torch.from_numpy(hears),
         )
         return packed if self.device.type == "cpu" else map_tensors(lambda tensor: tensor.to(self.device), packed)
 
-    def _list(self, observed_copies: Sequence[CopyObservation]) -> tuple[_Listing, _Listing, list[bool]]:
+    def _list(self, observed_envs: Sequence[EnvObservation]) -> tuple[_Listing, _Listing, list[bool]]:
         """Of the agents that are present: their observations, their infos, and whether they start a life."""
         agents, values, infos, born = list[Any](), list[Any](), list[Any](), list[bool]()
-        for observed in observed_copies:
+        for observed in observed_envs:
             agents += observed.observations
             values += observed.observations.values()
             infos += map(observed.infos.get, observed.observations)
             born += map(observed.new_lives.__contains__, observed.observations)
-        copies = np.repeat(np.arange(len(observed_copies)), [len(it.observations) for it in observed_copies])
+        copies = np.repeat(np.arange(len(observed_envs)), [len(it.observations) for it in observed_envs])
         return _Listing(copies, agents, values), _Listing(copies, agents, [it or _NO_INFO for it in infos]), born
 
     def _slots_of(self, listing: _Listing) -> NDArray[np.intp]:
         return np.fromiter(map(self.slots.__getitem__, listing.agents), np.intp, len(listing.agents))
 
-    def _hears(self, told: _Listing, observed_copies: Sequence[CopyObservation]) -> NDArray[np.bool_] | None:
+    def _hears(self, told: _Listing, observed_envs: Sequence[EnvObservation]) -> NDArray[np.bool_] | None:
         """A large team gets this table of all pairs only if its first observation asks for it."""
         if self._keeps_hears is None:
             self._keeps_hears = bool(told.values)
-        unlinked = [(copy, self.slots[agent]) for copy, it in enumerate(observed_copies) for agent in it.unlinked]
+        unlinked = [(copy, self.slots[agent]) for copy, it in enumerate(observed_envs) for agent in it.unlinked]
         if not self._keeps_hears:
             if unlinked:
                 raise EnvironmentFault(
@@ -174,9 +174,9 @@ class Packer:
                     f"a team of over {SMALL_TEAM} that gives heard_by must give it from its first reset on"
                 )
             return None
-        hears = np.ones((len(observed_copies), *[len(self.team.agents)] * 2), bool)
+        hears = np.ones((len(observed_envs), *[len(self.team.agents)] * 2), bool)
         for copy, agent, listeners in zip(*told, strict=True):
-            source = f"heard_by of {agent} at step {observed_copies[copy].step}"
+            source = f"heard_by of {agent} at step {observed_envs[copy].step}"
             if isinstance(listeners, str | Mapping) or not isinstance(listeners, Iterable):
                 raise EnvironmentFault(f"{source} is {listeners!r}, but must be a list of agents")
             hears[copy, :, self.slots[agent]] = False
@@ -189,14 +189,14 @@ class Packer:
             hears[copy, slot] = hears[copy, :, slot] = False
         return hears
 
-    def _states(self, observed_copies: Sequence[CopyObservation]) -> Tensor | None:
+    def _states(self, observed_envs: Sequence[EnvObservation]) -> Tensor | None:
         if (space := self.team.state_space) is None:
             return None
-        count = len(observed_copies)
+        count = len(observed_envs)
         states = np.zeros((count, spaces.flatdim(space)), np.float32)
-        listing = _Listing(np.arange(count), [None] * count, [it.state for it in observed_copies])
+        listing = _Listing(np.arange(count), [None] * count, [it.state for it in observed_envs])
         if (given := listing.where([it is not None for it in listing.values])).values:
-            states[given.copies] = _read(partial(flatten, space), given, observed_copies)
+            states[given.copies] = _read(partial(flatten, space), given, observed_envs)
         return torch.from_numpy(states)
 
     def unpack(self, actions: Sequence[Tensor], agents: Sequence[Sequence[Any]]) -> list[dict[Any, Any]]:
@@ -215,7 +215,7 @@ class Packer:
 
 
 def _read(
-    read: Callable[[list[Any]], NDArray[Any]], listing: _Listing, observed_copies: Sequence[CopyObservation]
+    read: Callable[[list[Any]], NDArray[Any]], listing: _Listing, observed_envs: Sequence[EnvObservation]
 ) -> NDArray[Any]:
     """All at once, and one by one only to find which is wrong."""
     with suppress(*_MISFITS):
@@ -227,5 +227,5 @@ def _read(
         except _MISFITS as error:
             source = _STATE if agent is None else f"the observation of {agent}"
             reason = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise EnvironmentFault(f"{source} at step {observed_copies[copy].step} is wrong: {reason}") from error
+            raise EnvironmentFault(f"{source} at step {observed_envs[copy].step} is wrong: {reason}") from error
     return np.vstack(rows)

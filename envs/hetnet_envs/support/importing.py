@@ -1,9 +1,8 @@
-"""Imports that happen late: by a name that the user gives, or on first use so that `--help` never loads torch."""
+"""Importing a module, file or object by the name that the user gives."""
 
 import importlib
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -11,18 +10,6 @@ from types import ModuleType
 from typing import Any
 
 from hetnet_envs.support.errors import BadInputError, suggest
-
-
-def lazy_exports(package: str, names_by_module: Mapping[str, Sequence[str]]) -> Callable[[str], Any]:
-    """A module-level `__getattr__` that imports each name when it is first asked for."""
-    homes = {name: module for module, names in names_by_module.items() for name in names}
-
-    def resolve(name: str) -> Any:
-        if name not in homes:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
-
-    return resolve
 
 
 def search_current_folder() -> None:

@@ -26,7 +26,7 @@ class TaskOptions(Declared):
         """What the task needs for its look-up tables, however many copies it has."""
         return 0
 
-    def copy_bytes(self) -> int:
+    def env_bytes(self) -> int:
         """What each copy needs, where that can be much more than its agents' observations."""
         return 0
 

@@ -26,9 +26,6 @@ class Wrapper(TeamEnv):
         """What the next `step` would really play, given the policy's actions: opponents put in their own."""
         return self.inner.joint_actions(actions) if isinstance(self.inner, Wrapper) else list(actions)
 
-    def set_epoch(self, epoch: int) -> None:
-        self.inner.set_epoch(epoch)
-
     def set_options(self, options: Mapping[str, Any]) -> None:
         self.inner.set_options(options)
 

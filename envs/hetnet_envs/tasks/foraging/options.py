@@ -21,7 +21,7 @@ class ForagingOptions(TaskOptions):
     def table_bytes(self) -> int:
         return 10 * self.dim**4
 
-    def copy_bytes(self) -> int:
+    def env_bytes(self) -> int:
         return 32 * self.dim**2
 
     @model_validator(mode="after")

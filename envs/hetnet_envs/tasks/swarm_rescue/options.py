@@ -16,7 +16,7 @@ class SwarmOptions(TaskOptions):
     vision: int = Field(3, ge=0, le=MAX_DIM, description="radius of the square that a scout sees")
     max_steps: int = Field(100, ge=1, le=MAX_STEPS, description="length of an episode")
 
-    def copy_bytes(self) -> int:
+    def env_bytes(self) -> int:
         return 32 * (self.dim + 2 * self.vision) ** 2 + 48 * self.nscouts * (2 * self.vision + 1) ** 2
 
     @property

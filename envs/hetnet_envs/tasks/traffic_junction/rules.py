@@ -53,9 +53,6 @@ class TrafficJunction(Task[Traffic]):
         cars = AgentClass("car", [f"car_{slot}" for slot in range(options.nagents)], observed, spaces.Discrete(2))
         self.team = Team([cars], vector_space(len(self.road)))
 
-    def set_epoch(self, epoch: int) -> None:
-        self.set_options(self.options.at_epoch(epoch))
-
     def set_options(self, options: Mapping[str, Any]) -> None:
         refuse_unknown(options, ["add_rate"], "curriculum option of traffic_junction")
         if not isinstance(rate := options["add_rate"], int | float) or not 0 <= rate <= 1:

@@ -31,7 +31,7 @@ class WarehouseOptions(TaskOptions):
     def requests(self) -> int:
         return int(self.nagents * _REQUESTS_PER_AGENT[self.difficulty])
 
-    def copy_bytes(self) -> int:
+    def env_bytes(self) -> int:
         return 4096 * self.racks[0] * self.racks[1] + 32 * self.nagents**2
 
     @model_validator(mode="after")

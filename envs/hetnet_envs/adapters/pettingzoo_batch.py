@@ -1,0 +1,186 @@
+"""Copies of a PettingZoo parallel environment, as one batched environment."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hetnet_envs.adapters.infos import COMMON, names_in, read_metric
+from hetnet_envs.adapters.late_rewards import LateRewards
+from hetnet_envs.adapters.mask_methods import has_mask_method
+from hetnet_envs.adapters.normalizing_wrappers import WrapperStatistics
+from hetnet_envs.adapters.opened_envs import OpenedEnvs
+from hetnet_envs.adapters.packing import EnvObservation, Packer, info_of
+from hetnet_envs.adapters.pettingzoo_env import Copy, Result, reset_with, state_space_of
+from hetnet_envs.interface import Observation, TeamEnv, Transition
+from hetnet_envs.sets import bounded
+from hetnet_envs.spaces import ActionLayout, without_text
+from hetnet_envs.support.errors import BadInputError
+from hetnet_envs.team import AgentClass, Team, find_classes
+
+
+def find_team(
+    env: Any,
+    classes: Mapping[str, Sequence[str]] | None,
+    max_set_size: int,
+    options: Mapping[str, Any],
+    agent_order: Sequence[str] = (),
+) -> Team:
+    """If `agent_order` lists the same agents, it takes the place of the environment's order."""
+    if not getattr(env, "possible_agents", None):
+        raise BadInputError(
+            "the environment has no possible_agents; list there every agent that can ever appear, "
+            "so that the team's classes are known at the start"
+        )
+    spaces = {
+        str(agent): (bounded(without_text(env.observation_space(agent))[0], max_set_size), env.action_space(agent))
+        for agent in env.possible_agents
+    }
+    if spaces.keys() == set(agent_order):
+        spaces = {agent: spaces[agent] for agent in agent_order}
+    found = find_classes(spaces, classes)
+    infos = reset_with(env, 0, options)[1] or {}
+    masked = {str(agent) for agent in env.possible_agents if info_of(infos, agent).get("action_mask") is not None}
+
+    def with_masks(kind: AgentClass) -> AgentClass:
+        if not ActionLayout(kind.action_space).choices:
+            return kind
+        if has_mask_method(env):
+            return replace(kind, masks="apart")
+        return replace(kind, masks="infos") if masked.intersection(kind.agents) else kind
+
+    return Team(list(map(with_masks, found)), state_space_of(env))
+
+
+class PettingZooBatch(TeamEnv):
+    def __init__(self, team: Team, envs: Sequence[Any], opened: OpenedEnvs, device: torch.device) -> None:
+        self.team, self.num_envs, self.opened = team, len(envs), opened
+        self.packer = Packer(team, device)
+        self.copies = opened.call_all({index: partial(Copy, env) for index, env in enumerate(envs)})
+        self.agents = sorted(envs[0].possible_agents, key=self.packer.slots.__getitem__)
+        self.options: Mapping[str, Any] = {}
+        self.reports_success = False
+        self.on_ending: Callable[[], None] | None = None  # called while the first copy shows its episode's end
+        self._info_names: set[str] = set()
+        self.statistics = WrapperStatistics(envs)
+        self.late_rewards: LateRewards | None = None
+
+    def text_keys(self) -> list[str]:
+        """Those of the observations that are left out."""
+        spaces = self.opened.call(0, lambda: list(map(self.copies[0].env.observation_space, self.agents)))
+        return list(dict.fromkeys(key for space in spaces for key in without_text(space)[1]))
+
+    def credit_late_rewards(self, seen: bool = False) -> LateRewards:
+        """For training. Evaluation counts such rewards as they come."""
+        self.late_rewards = LateRewards(self.team, self.num_envs, seen)
+        return self.late_rewards
+
+    def set_options(self, options: Mapping[str, Any]) -> None:
+        self.options = options
+
+    def reset(self, seed: int) -> Observation:
+        for copy in self.copies:
+            copy.wants_state = self.wants_state
+        self._restart({index: seed + index for index in range(self.num_envs)})
+        if self.late_rewards:
+            self.late_rewards.reset()
+        return self._pack([copy.observed for copy in self.copies])
+
+    def _pack(self, observed: list[EnvObservation]) -> Observation:
+        if self.late_rewards and self.late_rewards.seen:
+            observed = list(map(self.late_rewards.with_the_dead, range(self.num_envs), observed))
+        return self.packer.pack(observed, self.wants_state)
+
+    def step(self, actions: Sequence[Tensor]) -> Transition:
+        chosen = self.packer.unpack(actions, [copy.env.agents for copy in self.copies])
+        before, results = [copy.observed for copy in self.copies], self._play(chosen)
+        if self.late_rewards:
+            after = [copy.observed for copy in self.copies]
+            results = list(map(self.late_rewards.follow, range(self.num_envs), before, results, after))
+        infos = self._figures(results) if self.wants_infos else None
+        final = None
+        if any(result.truncated for result in results):  # packed before any restart: an environment may reuse arrays
+            final = self._pack([result.final for result in results])
+        reward = np.array([list(map(it.rewards.get, self.agents, repeat(0.0))) for it in results], np.float32)
+        terminated, truncated = np.zeros((2, *reward.shape), bool)
+        for row, result in enumerate(results):
+            if result.terminated or result.truncated:
+                terminated[row] = list(map(result.terminated.__contains__, self.agents))
+                truncated[row] = list(map(result.truncated.__contains__, self.agents))
+            self.reports_success |= result.success is not None
+        if self.on_ending and results[0].done:
+            self.on_ending()
+        self._restart({row: None for row, result in enumerate(results) if result.done})
+        judged = self.reports_success and not self.team.sides  # each side has its own, which `infos` tell
+        return Transition(
+            self._pack([copy.observed for copy in self.copies]),
+            self._tensor(reward),
+            self._tensor(terminated),
+            self._tensor(truncated),
+            self._tensor([result.done for result in results]),
+            final,
+            self._tensor([bool(result.success) for result in results]) if judged else None,
+            infos=infos,
+        )
+
+    def _play(self, chosen: list[dict[Any, Any]]) -> list[Result]:
+        if self.opened.threaded:
+            return self.opened.call_all({i: partial(_step, self.copies[i], it) for i, it in enumerate(chosen)})
+        # All copies step before any is read: two tight loops are faster than one that does both.
+        raw = [copy.env.step(actions) for copy, actions in zip(self.copies, chosen, strict=True)]
+        return [copy.follow(result) for copy, result in zip(self.copies, raw, strict=True)]
+
+    def _restart(self, seeds: Mapping[int, int | None]) -> None:
+        self.opened.call_all({i: partial(self.copies[i].reset, seed, self.options) for i, seed in seeds.items()})
+
+    def _figures(self, results: list[Result]) -> dict[str, Tensor | None]:
+        if not self._info_names.issuperset(self.wants_infos):
+            for result in results:
+                for key, info in result.infos.items():
+                    by_whom = isinstance(info, Mapping) and (key == COMMON or str(key) in self.packer.slots)
+                    self._info_names.update(names_in(info if by_whom else {key: info}))
+        figures: dict[str, Tensor | None] = dict.fromkeys(self._info_names)
+        steps = [copy.observed.step for copy in self.copies]
+        for name in self._info_names.intersection(self.wants_infos):
+            by_copy = zip(results, steps, strict=True)
+            rows = [read_metric(result.infos, name, self.agents, result.living, step) for result, step in by_copy]
+            figures[name] = self._tensor(np.array(rows))
+        return figures
+
+    def _tensor(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, device=self.packer.device)
+
+    @property
+    def draws(self) -> bool:
+        return getattr(self._innermost, "render_mode", None) == "rgb_array"
+
+    @property
+    def _innermost(self) -> Any:
+        return getattr(self.copies[0].env, "unwrapped", self.copies[0].env)
+
+    @property
+    def can_draw(self) -> bool:
+        """If it were made with that `render_mode`."""
+        return self.draws or "rgb_array" in (self.metadata.get("render_modes") or ())
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        return getattr(self._innermost, "metadata", None) or {}
+
+    def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
+        if not self.draws:
+            raise BadInputError("this environment draws itself only with --env_args render_mode=rgb_array")
+        return np.array(self.opened.call(0, self.copies[0].env.render), np.uint8)
+
+    def close(self) -> None:
+        self.opened.close()
+
+
+def _step(copy: Copy, actions: dict[Any, Any]) -> Result:
+    return copy.follow(copy.env.step(actions))

@@ -1,0 +1,174 @@
+"""One PettingZoo parallel environment: its agents' lives, and what each step means for them."""
+
+import math
+from collections.abc import Container, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from itertools import compress, filterfalse
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from hetnet_envs.adapters.infos import VERDICTS
+from hetnet_envs.adapters.mask_methods import mask_reader, with_masks
+from hetnet_envs.adapters.other_interfaces import has_info, old_pettingzoo, rllib
+from hetnet_envs.adapters.packing import EnvObservation, info_of
+from hetnet_envs.spaces import Space, require_supported
+from hetnet_envs.support.errors import BadInputError, EnvironmentFault
+
+_NOTHING = EnvObservation({}, {}, set(), 0)
+
+
+class Result(NamedTuple):
+    """One step of one copy."""
+
+    rewards: dict[Any, float]
+    terminated: set[Any]
+    truncated: set[Any]
+    done: bool
+    success: bool | None
+    final: EnvObservation  # where lives were cut off, if any were
+    infos: Mapping[Any, Any]
+    living: set[Any]  # those that acted, or have just joined
+    observations: Mapping[Any, Any]  # as the environment gave them, with the last ones of those that have ended
+
+
+class Copy:
+    """One environment, and which of its agents are alive."""
+
+    observed: EnvObservation
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.wants_state = False
+        self._read_masks = mask_reader(env, env.possible_agents, env.action_space)
+
+    def reset(self, seed: int | None, options: Mapping[str, Any]) -> None:
+        result = reset_with(self.env, seed, options)
+        observations, infos = result[0], result[1] or {}
+        present, new_lives, _ = self._lives({}, set(), observations, infos, 0)
+        self.observed = EnvObservation(present, self._masked(infos, present), new_lives, 0, self._state())
+
+    def follow(self, result: Any) -> Result:
+        """Take in what the environment's `step` returned."""
+        acted, step = self.observed.observations, self.observed.step + 1
+        if len(result) != 5:
+            has_all = len(result) == 4 and "__all__" in result[2]
+            raise (rllib if has_all else old_pettingzoo)(f"its step returns {len(result)} values")
+        observations, rewards, terminations, truncations, infos = result
+        ended = {*compress(terminations, terminations.values()), *compress(truncations, truncations.values())}
+        present, new_lives, playing = self._lives(acted, ended, observations, infos, step)
+        if playing and "__all__" in ended:
+            raise rllib('"__all__" ends its episodes')
+        over = (acted.keys() - present.keys()) | (acted.keys() & new_lives)
+        # A life is cut off, not ended, only if the last observation is still its own.
+        truncated = {
+            agent
+            for agent in over
+            if truncations.get(agent) and not terminations.get(agent) and agent in observations
+            if info_of(infos, agent).get("active", True) and not info_of(infos, agent).get("new_life")
+        }
+        state = self._state() if playing else self._last_state() if truncated else None
+        before = self.observed
+        self.observed = EnvObservation(present, self._masked(infos, present), new_lives, step, state)
+        final = self._final(observations, truncated, before) if truncated else _NOTHING
+        success = None if playing else _success(infos)
+        living = {*acted, *present}
+        rewards = _checked(rewards, step)
+        return Result(rewards, over - truncated, truncated, not playing, success, final, infos, living, observations)
+
+    def _final(self, observations: Any, truncated: set[Any], before: EnvObservation) -> EnvObservation:
+        """With masks, which the value of a final observation depends on. If they fail now, the last ones stand in."""
+        cut_off, infos = {agent: observations[agent] for agent in truncated}, self.observed.infos
+        if self._read_masks:
+            masks = {agent: info_of(before.infos, agent).get("action_mask") for agent in truncated}
+            with suppress(Exception):
+                masks |= self._read_masks([agent for agent in before.observations if agent in truncated])
+            infos = with_masks(infos, masks)
+        return self.observed._replace(observations={**self.observed.observations, **cut_off}, infos=infos)
+
+    def _lives(
+        self, acted: Container[Any], ended: set[Any], observations: Any, infos: Any, step: int
+    ) -> tuple[dict[Any, Any], set[Any], bool]:
+        """The observations of the agents that are present, those who start a life, and whether the episode goes on."""
+        listed = self.env.agents
+        told = list(compress(listed, map(infos.get, listed)))  # most environments tell nothing
+        reborn = {agent for agent in told if infos[agent].get("new_life")}
+        idle = {agent for agent in told if not infos[agent].get("active", True)}
+        living = list(filterfalse((ended - reborn).__contains__, listed))  # even if their slots are empty for now
+        acting = list(filterfalse(idle.__contains__, living))
+        new_lives = {*filterfalse(acted.__contains__, acting), *reborn.intersection(acting)}
+        if new_lives and (strangers := new_lives.difference(self.env.possible_agents)):
+            raise EnvironmentFault(f"{min(strangers, key=str)} appears at step {step}, but is not in possible_agents")
+        for agent in filterfalse(observations.__contains__, acting):
+            raise EnvironmentFault(f"{agent} is in agents at step {step}, but has no observation")
+        return dict(zip(acting, map(observations.__getitem__, acting), strict=True)), new_lives, bool(living)
+
+    def _masked(self, infos: Mapping[Any, Any], present: Mapping[Any, Any]) -> Mapping[Any, Any]:
+        return with_masks(infos, self._read_masks(list(present))) if self._read_masks and present else infos
+
+    def _state(self) -> Any:
+        return self.env.state() if self.wants_state else None
+
+    def _last_state(self) -> Any:
+        """Many environments build their state from `agents`, which is empty by now. The step before stands in."""
+        with suppress(Exception):
+            state = self._state()
+            if np.shape(state) == np.shape(self.observed.state):
+                return state
+        return self.observed.state
+
+
+def reset_with(env: Any, seed: int | None, options: Mapping[str, Any]) -> Any:
+    """A `reset` with no `options` parameter is fine until there are some. It may change them, so it gets a copy."""
+    try:
+        result = env.reset(seed=seed, options=deepcopy(dict(options))) if options else env.reset(seed=seed)
+    except TypeError as error:
+        if "keyword argument 'seed'" in str(error):
+            raise old_pettingzoo("its reset takes no seed") from error
+        if "keyword argument 'options'" in str(error):
+            raise BadInputError(f"the environment needs reset(seed=None, options=None), but {error}") from error
+        raise
+    if not has_info(result):
+        raise old_pettingzoo("its reset returns no infos")
+    return result
+
+
+def _checked(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
+    with suppress(
+        TypeError, ValueError, OverflowError
+    ):  # all at once; the loop takes odd forms, and finds what is wrong
+        values = list(rewards.values())
+        if not isinstance(values[0] if values else None, np.ndarray) and math.isfinite(math.fsum(values)):
+            return dict(zip(rewards, map(float, values), strict=True))
+    numbers = {}
+    for agent, reward in rewards.items():
+        if not isinstance(number := reward, float):
+            array = np.asarray(reward, dtype=float)
+            number = array.item() if array.size == 1 else math.nan
+        numbers[agent] = number
+        if not math.isfinite(number):
+            raise EnvironmentFault(f"the reward of {agent} at step {step} is {reward!r}, not one finite number")
+    return numbers
+
+
+def _success(infos: Mapping[Any, Any]) -> bool | None:
+    told = [info for info in infos.values() if isinstance(info, Mapping)]
+    verdicts = [bool(info[key]) for info in told for key in VERDICTS if key in info]
+    return all(verdicts) if verdicts else None
+
+
+def state_space_of(env: Any) -> Space | None:
+    """After a reset. Found by asking for the state, since many environments declare no space for it, or a wrong one."""
+    try:
+        state = env.state()
+        if isinstance(state, np.ndarray | list):
+            declared = getattr(env, "state_space", None)
+            fits = isinstance(declared, spaces.Box) and declared.shape == np.shape(state)
+            return declared if fits else spaces.Box(-np.inf, np.inf, np.shape(state), np.float32)
+        space: Space = env.state_space
+        require_supported(space, "the state space")
+    except (NotImplementedError, AttributeError, TypeError, BadInputError):
+        return None
+    return space

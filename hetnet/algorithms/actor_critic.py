@@ -1,0 +1,218 @@
+"""What A2C and PPO share: a critic, generalized advantages, and the value and entropy terms of the loss."""
+
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hetnet.algorithms.algorithm import Algorithm
+from hetnet.algorithms.losses import value_loss
+from hetnet.algorithms.returns import (
+    centred_on_return_to_go,
+    discounted_so_far,
+    generalized_advantages,
+    time_baseline,
+)
+from hetnet.algorithms.updates import Update
+from hetnet.algorithms.value_scale import ValueScale
+from hetnet.compiler import on_host
+from hetnet.layers.by_class import by_agent, split
+from hetnet.layers.normalizer import Measured
+from hetnet.networks.actor import Inputs, Outputs
+from hetnet.rollouts.collector import Rollout, Situation
+from hetnet.rollouts.rewards import mean_reward, within_sides
+from hetnet.settings.config import Config
+from hetnet_envs.support.records import concatenate, map_tensors
+from hetnet_envs.team import Team
+
+# Of the returns' deviation. Once a task is solved, advantages are mostly noise, which must not be blown up to size 1.
+LEAST_ADVANTAGE_SCALE = 0.1
+
+
+class Scores(NamedTuple):
+    """What the networks say of a stretch of steps. `[time, envs, agents]`"""
+
+    log_prob: Tensor
+    entropy: Tensor
+    value: Tensor  # in the units of `ValueScale`
+    losses: dict[str, Tensor]  # the method's own
+
+
+class Batch(NamedTuple):
+    """Every tensor has the copies on axis 1, so that a minibatch is a choice of copies."""
+
+    inputs: Inputs
+    first_hidden: Any  # [1, envs, agents, memory_size]
+    samples: list[Tensor]
+    elapsed: Tensor
+    scores: Scores  # as of the rollout
+    active: Tensor  # 1 where an agent acted
+    advantage: Tensor
+    returns: Tensor
+    earned: Tensor  # the discounted reward of each life so far, which sets the scale of the returns
+
+    def select(self, copies: Tensor) -> "Batch":
+        return map_tensors(lambda whole: whole.index_select(1, copies), self)
+
+
+class ActorCritic(Algorithm):
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.critic = self.make_critic()
+        self.reads_state = self.critic.reads_state
+        team = self.actor.team
+        self.value_scale = ValueScale(team, shared=self.critic.value_of == "team" and len(team.sides) < 2)
+        self._earned, self._entropy_weight = torch.zeros(()), self._annealed_entropy_weight()
+
+    @classmethod
+    def refusal(cls, team: Team, settings: Config) -> str | None:
+        if settings.replay_steps:
+            return "learns from fresh rollouts alone, so replay_steps must be 0; for replay, use --algo qmix or masac"
+        return None
+
+    def reset(self, num_envs: int) -> None:
+        self._earned = torch.zeros(num_envs, len(self.actor.team.agents))
+
+    def policy_loss(self, batch: Batch, scores: Scores) -> Tensor:
+        raise NotImplementedError
+
+    def score(self, batch: Batch) -> Scores:
+        """The batch's actions and values under the present weights."""
+        if self.keeps_graph:
+            return batch.scores
+        outputs = self.actor.replay(batch.inputs, map_tensors(lambda hidden: hidden[0], batch.first_hidden))
+        return self._scores(outputs, batch)
+
+    def losses(self, batch: Batch, scores: Scores) -> dict[str, Tensor]:
+        return {
+            "policy_loss": self.policy_loss(batch, scores),
+            "value_loss": value_loss(scores.value, batch.returns),
+            "entropy": scores.entropy,
+            **scores.losses,
+        }
+
+    def update(self, batch: Batch) -> Update:
+        scores = self.score(batch)
+        drift = (scores.log_prob - batch.scores.log_prob).detach().square() / 2
+        weights: dict[str, Any] = {"value_loss": self.settings.value_coeff, "entropy": self._entropy_weight}
+        return Update(self.losses(batch, scores), batch.active, weights, {"approx_kl": drift})
+
+    def prepare(self, rollout: Rollout) -> Batch:
+        self._entropy_weight = on_host(self._annealed_entropy_weight)
+        scores = self._scores(rollout.outputs, rollout)
+        with torch.no_grad():
+            reward, team = rollout.reward.clone(), self.actor.team
+            for group in {"agent": [], "class": team.slices, "team": [slice(None)]}[self.critic.value_of]:
+                shared = reward[..., group], rollout.active[..., group], team.side_numbers[group]
+                reward[..., group] = within_sides(mean_reward, *shared)
+            advantage, returns = self._advantages(rollout, reward, scores.value)
+            new_life = rollout.inputs.observation.new_life
+            earned = discounted_so_far(reward, new_life, self._earned.to(reward), self.settings.gamma)
+            self._earned = earned[-1].nan_to_num(0, 0, 0)
+            if self.settings.gamma == 1:
+                advantage = advantage - time_baseline(advantage, rollout.active, rollout.elapsed)
+                earned = centred_on_return_to_go(earned, reward, rollout.active, rollout.elapsed)
+        first_hidden = map_tensors(lambda hidden: hidden[None], rollout.first_hidden)
+        return Batch(
+            rollout.inputs,
+            first_hidden,
+            rollout.samples,
+            rollout.elapsed,
+            scores,
+            rollout.active,
+            advantage,
+            returns,
+            earned,
+        )
+
+    def statistics(self, batch: Batch) -> Tensor:
+        return torch.stack([self._moments(batch.advantage, batch.active), self._moments(batch.earned, batch.active)])
+
+    def standardize(self, batch: Batch, statistics: Tensor) -> Batch:
+        """Advantages get mean 0 and deviation 1 in each class, and returns the critic's units."""
+        (count, total, squares), earned_moments = statistics
+        mean = total / count.clamp(min=1)
+        deviation = (squares / count.clamp(min=1) - mean.square()).clamp(min=0).sqrt()
+        shift, scale = by_agent(torch.stack([mean, deviation]), self.actor.team).to(batch.advantage)
+        # With this batch counted in, or the first large rewards of a run would meet a scale that has not seen any.
+        return_mean, return_deviation = self.value_scale.units(earned_moments)
+        advantage = (batch.advantage - shift) / scale.maximum(LEAST_ADVANTAGE_SCALE * return_deviation)
+        return batch._replace(advantage=advantage, returns=(batch.returns - return_mean) / return_deviation)
+
+    def measure(self, batch: Batch) -> Iterator[Measured]:
+        return self.value_scale.measure(self._moments(batch.earned, batch.active))
+
+    def worker_state(self) -> dict[str, Any]:
+        return {"earned": self._earned}
+
+    def load_worker_state(self, state: dict[str, Any]) -> None:
+        self._earned = state["earned"]
+
+    def _annealed_entropy_weight(self) -> Tensor:
+        first, last = self.settings.entr, self.settings.entr_final
+        return torch.tensor(-first if last is None else -first - self.progress * (last - first))
+
+    def _scores(self, outputs: Outputs, steps: Rollout | Batch) -> Scores:
+        value = self.critic(outputs.features, steps.inputs.observation, steps.elapsed)
+        return Scores(*self.actor.score(outputs, steps.samples), value, outputs.extras.losses)
+
+    def _advantages(self, rollout: Rollout, reward: Tensor, scaled_value: Tensor) -> tuple[Tensor, Tensor]:
+        """The advantages and the value targets, in the reward's units."""
+        mean, deviation = self.value_scale.units()
+        # Before any reward has been seen, the critic's outputs have no units, and must not leak into its targets.
+        deviation = deviation * self.value_scale.known()
+        next_value = torch.cat([scaled_value[1:], self._value(rollout.after)[None]])
+        cuts = next_value, rollout.truncated, rollout.finals, rollout.max_truncations
+        next_value = (
+            on_host(self._bootstrap_truncations, *cuts)
+            if rollout.max_truncations is None
+            else self._bootstrap_truncations(*cuts)
+        )
+        value, next_value = mean + deviation * scaled_value, mean + deviation * next_value
+        advantage = generalized_advantages(
+            reward,
+            value,
+            next_value,
+            rollout.terminated,
+            rollout.truncated,
+            self.settings.gamma,
+            self.settings.gae_lambda,
+        )
+        returns = advantage + value
+        if not (rollout.chose_within_step and self.critic.reads_features):
+            return advantage, returns
+        # This value has seen what the method chose, such as silence, and would cancel the credit for it.
+        # One computed under fresh noise has not.
+        fresh = self.actor.replay(rollout.inputs._replace(draws=None), rollout.first_hidden)
+        baseline = self.critic(fresh.features, rollout.inputs.observation, rollout.elapsed)
+        return returns - (mean + deviation * baseline), returns
+
+    def _value(self, situation: Situation) -> Tensor:
+        (_, memory, elapsed), observation = situation, self.actor.rules.with_neighbors(situation.observation)
+        features = self.actor.features(observation, memory) if self.critic.reads_features else []
+        values: Tensor = self.critic(features, map_tensors(lambda now: now[None], observation), elapsed[None])
+        return values[0]
+
+    @torch.no_grad()
+    def _bootstrap_truncations(
+        self, next_value: Tensor, truncated: Tensor, finals: list[Situation], most: int | None
+    ) -> Tensor:
+        """Where a life was cut off, the value of its final observation: every copy's first cut, then its second."""
+        steps, envs, _ = truncated.shape
+        truncations_so_far = truncated.any(-1).cumsum(0)
+        if not (most := int(truncations_so_far.max()) if most is None else most):
+            return next_value
+        by_row, copies = concatenate(finals), torch.arange(envs, device=truncated.device)
+        for cut in range(1, most + 1):
+            rows = (truncations_so_far < cut).sum(0).clamp(max=steps - 1) * envs + copies
+            value = self._value(map_tensors(itemgetter(rows), by_row))
+            next_value = torch.where(truncated & (truncations_so_far == cut)[..., None], value, next_value)
+        return next_value
+
+    def _moments(self, values: Tensor, active: Tensor) -> Tensor:
+        """`[3, classes]`: each class's count, sum and sum of squares."""
+        values = values.double()
+        sums = torch.stack([active, active * values, active * values.square()]).sum((1, 2))
+        return torch.stack([members.sum(1) for members in split(sums, self.actor.team, 1)], 1)

@@ -1,0 +1,103 @@
+"""The base of all algorithms. The trainer collects a rollout, and an algorithm turns it into updates."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch import Tensor, nn
+
+from hetnet.algorithms.updates import Update
+from hetnet.layers.normalizer import Measured
+from hetnet.networks.actor import Actor
+from hetnet.networks.critics.critic import Critic
+from hetnet.networks.heads import ActionHead
+from hetnet.rollouts.collector import Rollout
+from hetnet.rollouts.replay_buffer import ReplayBuffer
+from hetnet.settings.config import Config
+from hetnet.system.errors import BadInputError
+from hetnet_envs.interface import Observation
+from hetnet_envs.team import Team
+
+
+class Algorithm(nn.Module):
+    """It holds the actor and whatever else it trains. All its parameters are optimized, shared and saved.
+
+    For each rollout, a worker calls `prepare`, `statistics`, `standardize` and then `updates`.
+    """
+
+    head: type[ActionHead] = ActionHead  # what the actor ends in, for each class
+    keeps_graph = False  # the rollout's outputs keep their graph, which serves one update
+    reads_state = False  # it needs `observation.state`
+    updates_per_batch = 1  # how many `updates` yields; workers in lockstep must agree on it
+    update_period: int | None = None  # if updates this far apart run the same code, they share a recording
+    segment_buffer: ReplayBuffer | None = None  # the trainer saves it, and keeps it where it outlasts the worker
+
+    def __init__(self, actor: Actor, make_critic: Callable[[], Critic], settings: Config) -> None:
+        super().__init__()
+        self.actor, self.make_critic, self.settings = actor, make_critic, settings
+
+    @property
+    def progress(self) -> float:
+        """The share of the run's steps that is done."""
+        return self.actor.progress
+
+    @classmethod
+    def refusal(cls, team: Team, settings: Config) -> str | None:
+        """Why it cannot train this team with these settings, and what to use. The text follows its name."""
+        return None
+
+    def before_rollout(self) -> None:
+        """The place to anneal something."""
+
+    def after_load(self) -> None:
+        """`--load` has set those weights that the checkpoint has."""
+
+    def after_step(self) -> None:
+        """The optimizer has stepped. Changes to the parameters made here reach every worker."""
+
+    def reset(self, num_envs: int) -> None:
+        """This worker's copies are about to start afresh."""
+
+    def prepare(self, rollout: Rollout) -> Any:
+        """The batch that the calls below get."""
+        return rollout
+
+    def statistics(self, batch: Any) -> Tensor | None:
+        """Moments that are to be added up over all workers."""
+        return None
+
+    def standardize(self, batch: Any, statistics: Any) -> Any:
+        """The batch, in the light of all workers' `statistics`."""
+        return batch
+
+    def updates(self, batch: Any) -> Iterator[Update]:
+        """The optimizer steps after each."""
+        yield self.update(batch)
+
+    def update(self, batch: Any) -> Update:
+        """The losses of a batch under the present weights."""
+        raise NotImplementedError("an algorithm must define update, or updates")
+
+    def measure_observations(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
+        """What these steps add to the normalizers of its critics."""
+        for critic in self.modules():
+            if isinstance(critic, Critic):
+                yield from critic.measure(observation, active)
+
+    def measure(self, batch: Any) -> Iterator[Measured]:
+        """What the batch adds to any other normalizers of its own."""
+        return iter(())
+
+    def worker_state(self) -> dict[str, Any]:
+        """Tensors and plain data that belong to this worker alone, such as a buffer, for a resume."""
+        return {}
+
+    def load_worker_state(self, state: dict[str, Any]) -> None:
+        """Not called for a worker that starts afresh."""
+
+
+def require_within(name: str, value: float, least: float, most: float) -> None:
+    """Whole bounds ask for a whole number."""
+    whole = isinstance(least, int)
+    if not (isinstance(value, int if whole else int | float) and least <= value <= most):
+        kind = "a whole number" if whole else "a number"
+        raise BadInputError(f"algo_args has {name}={value!r}, but it must be {kind} from {least:g} to {most:g}")

@@ -1,0 +1,73 @@
+"""HAPPO (Kuba et al., 2022): the classes learn one after another, in a random order, each by PPO's clipped loss on M.
+
+M starts as the advantage. After a class's turn, with the probabilities of all its agents:
+
+    M <- M pi_new(a) / pi_old(a)
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hetnet.algorithms.actor_critic import Batch
+from hetnet.algorithms.ppo import PPO
+from hetnet.algorithms.targets import frozen
+from hetnet.algorithms.updates import Update, minibatches, sitting_out
+from hetnet.layers.by_class import ByClass, by_agent
+from hetnet.networks.critics.team_view import side_members, side_sums
+from hetnet.settings.config import Config
+from hetnet.system.errors import BadInputError
+from hetnet_envs.team import Team
+
+
+class HAPPO(PPO):
+    """It is not recordable, since its order changes with every batch."""
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        if self.actor.communicates:
+            raise BadInputError(
+                f"algo {self.settings.algo} changes one class at a time, but the messages of {self.settings.model} let "
+                "one class's weights change what the others do; use --model independent, or --algo ppo"
+            )
+        self.updates_per_batch *= len(self.actor.team.classes)
+
+    @classmethod
+    def refusal(cls, team: Team, settings: Config) -> str | None:
+        if settings.strategy != "sync":
+            return (
+                f"needs each class to wait for the one before it, but under {settings.strategy} workers learn at their "
+                "own pace; use --strategy sync, or --algo mappo"
+            )
+        return super().refusal(team, settings)
+
+    def order(self) -> list[int]:
+        """Of the classes. Every worker draws the same."""
+        generator = np.random.default_rng([self.settings.seed, round(self.progress * self.settings.total_steps)])
+        return [int(index) for index in generator.permutation(len(self.actor.team.classes))]
+
+    def updates(self, batch: Batch) -> Iterator[Update]:
+        team, finished = self.actor.team, None
+        for index in self.order():
+            if finished is not None:
+                batch = batch._replace(advantage=batch.advantage * self._ratio(batch, finished))
+            finished = batch.active * by_agent(torch.eye(len(team.classes))[index], team).to(batch.active)
+            for minibatch in minibatches(batch._replace(active=finished), self.settings):
+                # With a gradient of zeros in place of none, momentum would go on moving the other classes.
+                with frozen(self._weights_of_others(index)):
+                    update = self.update(minibatch) if minibatch else sitting_out(batch.active)
+                yield update
+
+    @torch.no_grad()
+    def _ratio(self, batch: Batch, acted: Tensor) -> Tensor:
+        """For each agent, the product over those on its side that `acted`."""
+        log_ratio = (self.score(batch).log_prob - batch.scores.log_prob) * acted
+        return side_sums(log_ratio, side_members(self.actor.team).to(log_ratio)).exp()
+
+    def _weights_of_others(self, index: int) -> Iterator[nn.Parameter]:
+        for by_class in self.actor.modules():
+            for other, part in enumerate(by_class if isinstance(by_class, ByClass) else ()):
+                yield from part.parameters() if other != index else ()

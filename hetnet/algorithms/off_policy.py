@@ -1,0 +1,139 @@
+"""What the algorithms that learn action values share: segments, replay, exploration and the unit of values."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hetnet.algorithms.algorithm import Algorithm
+from hetnet.algorithms.losses import clipped_surrogate_loss
+from hetnet.algorithms.returns import discounted_so_far
+from hetnet.algorithms.segments import Segment, as_team, segment_of
+from hetnet.algorithms.targets import Target
+from hetnet.algorithms.updates import Update, minibatches, sitting_out
+from hetnet.compiler import on_host
+from hetnet.layers.normalizer import Measured, Normalizer
+from hetnet.networks.actor import Actor, Outputs
+from hetnet.networks.critics.team_view import presence, side_members, side_sums
+from hetnet.networks.off_policy_heads import ExploringHead
+from hetnet.rollouts.collector import Rollout
+from hetnet.rollouts.replay_buffer import ReplayBuffer
+from hetnet.system.identity import worker_info
+
+
+class OffPolicy(Algorithm):
+    """With `replay_steps` it learns from replay, and without, from each rollout as PPO does."""
+
+    value_of = "agent"  # or "team": the agents of one side learn one value, from their mean reward
+    members: Tensor
+    epsilon: Tensor
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        settings, worker = self.settings, worker_info()
+        self.register_buffer("members", side_members(self.actor.team), persistent=False)
+        self.register_buffer("epsilon", torch.zeros(()), persistent=False)
+        self.return_scale, self._earned, self._chose_within_step = Normalizer([True]), torch.zeros(()), False
+        self.updates_per_batch = settings.ppo_epochs * settings.minibatches
+        if settings.replay_steps:
+            self.segment_buffer = ReplayBuffer(math.ceil(settings.replay_steps / settings.rollout_steps / worker.count))
+            self.updates_per_batch, self.update_period = settings.replay_updates, 1
+            self._sample_size = max(1, len(worker.share(math.ceil(settings.replay_batch / settings.rollout_steps))))
+
+    def frame_values(self, segment: Segment, outputs: Outputs | None = None) -> Tensor:
+        """V of each of the segment's frames, `[frames, envs, agents]`. `outputs` are the actor's for its steps."""
+        raise NotImplementedError
+
+    @property
+    def unit(self) -> Tensor:
+        """The reward that a value of 1 stands for: about the root mean square of the returns so far."""
+        return torch.hypot(self.return_scale.mean.float(), self.return_scale.deviation.float())
+
+    @torch.no_grad()
+    def targets(self, segment: Segment, outputs: Outputs | None = None) -> Tensor:
+        values = self.frame_values(segment, outputs)
+        if self.value_of == "team":  # with nobody there, a value is never trained
+            values = torch.where(side_sums(presence(segment.frames()[0]), self.members) > 0, values, 0)
+        return segment.returns(values, self.unit, self.settings.gamma, self.settings.td_lambda)
+
+    def method_losses(self, segment: Segment, outputs: Outputs, value: Tensor, target: Tensor) -> dict[str, Tensor]:
+        """A method's own choices, such as silence, have no values. They learn by PPO's loss, from the TD error."""
+        log_prob, losses = outputs.extras.log_prob, outputs.extras.losses
+        if log_prob is None or segment.choice_log_prob is None:
+            return losses
+        with torch.no_grad():
+            if self._chose_within_step:  # a value that has seen the choice would cancel the credit for it
+                value = self.frame_values(segment._replace(inputs=segment.inputs._replace(draws=None)))[: len(target)]
+            advantage = target - value
+        choice_loss = clipped_surrogate_loss(log_prob, segment.choice_log_prob, advantage, self.settings.clip_ratio)
+        return losses | {"choice_loss": choice_loss}
+
+    def figures(self, value: Tensor, target: Tensor) -> dict[str, Tensor]:
+        figures = {"q_value": self.unit * value.detach(), "td_error": self.unit * (target - value.detach()).abs()}
+        if issubclass(self.head, ExploringHead):
+            figures["epsilon"] = self.epsilon
+        if self.segment_buffer:
+            figures["replay_fill"] = self.segment_buffer.size().float() / self.segment_buffer.capacity
+        return figures
+
+    def before_rollout(self) -> None:
+        settings = self.settings
+        share = min(1.0, self.progress / settings.epsilon_share)
+        self.epsilon.fill_(settings.epsilon + share * (settings.epsilon_final - settings.epsilon))
+        for head in self.actor.heads:
+            if isinstance(head, ExploringHead):
+                head.epsilon.copy_(self.epsilon)
+        for target in self._targets():
+            if isinstance(target.network, Actor):
+                target.network.progress = self.progress
+
+    def prepare(self, rollout: Rollout) -> Segment:
+        new_life = rollout.inputs.observation.new_life
+        if self.value_of == "team":
+            rollout, new_life = as_team(rollout, self.members), (rollout.elapsed == 0)[..., None].expand_as(new_life)
+        self._returns = discounted_so_far(
+            rollout.reward, new_life, self._earned.to(rollout.reward), self.settings.gamma
+        )
+        self._earned, self._chose_within_step = self._returns[-1].nan_to_num(0, 0, 0), rollout.chose_within_step
+        segment = segment_of(rollout, self.actor)
+        if self.segment_buffer is None:
+            return segment._replace(target=self.targets(segment, rollout.outputs))
+        on_host(self.segment_buffer.add, segment, segment.finite())
+        return segment
+
+    def measure(self, batch: Segment) -> Iterator[Measured]:
+        yield self.return_scale, self.return_scale.measure(self._returns[..., None], batch.active)
+
+    def samples(self, batch: Segment) -> Iterator[Segment | None]:
+        """This worker's share of each update's segments."""
+        if self.segment_buffer is None:
+            yield from minibatches(batch, self.settings)
+            return
+        for _ in range(self.updates_per_batch):
+            yield self.segment_buffer.sample(self._sample_size, batch)
+
+    def updates(self, batch: Segment) -> Iterator[Update]:
+        for segment in self.samples(batch):
+            yield self.update(segment) if segment else sitting_out(batch.active)
+
+    def after_load(self) -> None:
+        for target in self._targets():
+            target.follow(1.0)
+
+    def after_step(self) -> None:
+        for target in self._targets():
+            target.follow(self.settings.target_rate)
+
+    def _targets(self) -> list[Target[Any]]:
+        return [child for child in self.children() if isinstance(child, Target)]
+
+    def reset(self, num_envs: int) -> None:
+        self._earned = torch.zeros(num_envs, len(self.actor.team.agents))
+
+    def worker_state(self) -> dict[str, Any]:
+        return {"earned": self._earned}
+
+    def load_worker_state(self, state: dict[str, Any]) -> None:
+        self._earned = state["earned"]

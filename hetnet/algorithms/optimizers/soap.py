@@ -1,0 +1,82 @@
+"""SOAP (Vyas et al., 2024): Adam in the eigenbasis of each weight matrix's gradient statistics.
+
+For a matrix with gradient G, where Q_L and Q_R hold the eigenvectors of the running means of G G^T and G^T G:
+
+    G' = Q_L^T G Q_R,    W <- W - lrate Q_L adam(G') Q_R^T
+
+Weak but steady directions of the gradient are then learned as fast as strong ones.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hetnet.algorithms.optimizers.uncompiled import Uncompiled
+
+MAX_SIDE = 512  # a longer side keeps its own axes, since eigenvectors cost the cube of it
+SIDES = ("left", "right")
+
+
+def _rotate(matrix: Tensor, state: dict[str, Any]) -> Tensor:
+    matrix = state["left_basis"].t() @ matrix if "left" in state else matrix
+    return matrix @ state["right_basis"] if "right" in state else matrix
+
+
+def _rotate_back(matrix: Tensor, state: dict[str, Any]) -> Tensor:
+    matrix = state["left_basis"] @ matrix if "left" in state else matrix
+    return matrix @ state["right_basis"].t() if "right" in state else matrix
+
+
+class Soap(Uncompiled):
+    """Parameters that are not matrices get plain Adam. Eigenvectors are found afresh every `refresh` steps."""
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float,
+        betas: tuple[float, float] = (0.9, 0.99),
+        eps: float = 1e-8,
+        refresh: int = 20,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "refresh": refresh})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for param in group["params"]:
+                if param.grad is not None:
+                    self._update(param, param.grad, group)
+
+    def _update(self, param: Tensor, grad: Tensor, group: dict[str, Any]) -> None:
+        state, (beta1, beta2) = self.state[param], group["betas"]
+        if not state:
+            state.update(step=0, mean=torch.zeros_like(param), square=torch.zeros_like(param))
+            for side, size in zip(SIDES, param.shape, strict=True) if param.dim() == 2 else ():
+                if 1 < size <= MAX_SIDE:
+                    state[side] = param.new_zeros(size, size)
+                    state[f"{side}_basis"] = torch.eye(size, dtype=param.dtype, device=param.device)
+        state["step"] = step = state["step"] + 1
+
+        mean = _rotate(state["mean"].lerp_(grad, 1 - beta1), state)
+        square = state["square"].lerp_(_rotate(grad, state).square(), 1 - beta2)
+        unbiased = (1 - beta2**step) ** 0.5
+        direction = _rotate_back(mean / square.sqrt().add_(group["eps"] * unbiased), state)
+        param.sub_(direction, alpha=group["lr"] * unbiased / (1 - beta1**step))
+
+        for axis, side in enumerate(SIDES):
+            if side in state:
+                rows = grad.t() if axis else grad
+                state[side].addmm_(rows, rows.t(), beta=beta2, alpha=1 - beta2)
+                if step % group["refresh"] == 0:
+                    self._refresh(state, side, axis)
+
+    @staticmethod
+    def _refresh(state: dict[str, Any], side: str, axis: int) -> None:
+        """New eigenvectors. Each takes over the old ones' mean squares, by how much of each it holds."""
+        basis = torch.linalg.eigh(state[side].double()).eigenvectors.to(state[side])
+        basis = basis.contiguous()  # as a checkpoint holds it, so that a resumed run rounds alike
+        shares = (basis.t() @ state[f"{side}_basis"]).square()
+        state["square"] = state["square"] @ shares.t() if axis else shares @ state["square"]
+        state[f"{side}_basis"] = basis

@@ -1,0 +1,25 @@
+"""PPO (Schulman et al., 2017): several passes over a rollout, in minibatches, on the clipped surrogate loss."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from hetnet.algorithms.actor_critic import ActorCritic, Batch, Scores
+from hetnet.algorithms.losses import clipped_surrogate_loss
+from hetnet.algorithms.updates import Update, minibatches, sitting_out
+
+
+class PPO(ActorCritic):
+    recordable = True
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.updates_per_batch = self.settings.ppo_epochs * self.settings.minibatches
+
+    def policy_loss(self, batch: Batch, scores: Scores) -> Tensor:
+        return clipped_surrogate_loss(scores.log_prob, batch.scores.log_prob, batch.advantage, self.settings.clip_ratio)
+
+    def updates(self, batch: Batch) -> Iterator[Update]:
+        for minibatch in minibatches(batch, self.settings):
+            yield self.update(minibatch) if minibatch else sitting_out(batch.active)

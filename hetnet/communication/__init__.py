@@ -1,0 +1,1 @@
+"""Communication methods, and the transport, links and radio that carry their messages."""

@@ -1,0 +1,190 @@
+"""Running a method over a stretch of steps: each agent's calls, with the transport between them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hetnet.communication.coding import Coding
+from hetnet.communication.dense import DenseTransport
+from hetnet.communication.extras import Extras, gather_extras
+from hetnet.communication.history import Delayed, Sent
+from hetnet.communication.links import LinkRules, Links
+from hetnet.communication.messages import Absorbed, Message
+from hetnet.communication.methods.method import Context, Method, uses_channel
+from hetnet.communication.noise import Noise, Tape
+from hetnet.communication.released import Channel
+from hetnet.communication.sparse import SparseTransport
+from hetnet.communication.tracing import RoundTrace, trace_round
+from hetnet.communication.traffic import Traffic, count_traffic
+from hetnet.layers.by_class import join, split
+from hetnet.system.errors import BadInputError
+from hetnet_envs.support.records import concatenate, map_tensors, refill, tensors_of
+
+
+class Steps(NamedTuple):
+    """What a method is run on. Tensors are `[time, envs, ...]`."""
+
+    observations: Sequence[Tensor | None]  # for each class
+    encoded: Sequence[Tensor]  # for each class
+    keep: Tensor  # [time, envs, agents, 1]: 0 where a new life clears the memory
+    links: Links
+    draws: Sequence[Tensor] | None  # recorded noise; None draws afresh
+
+
+class Mode(NamedTuple):
+    rules: LinkRules
+    complete: bool  # everyone is sure to hear everyone else
+    progress: float
+    acting: bool = False  # one step, whose noise is kept and whose traffic is counted
+    noiseless: bool = False  # the method's noise is its median
+    tracing: bool = False
+
+
+class Account(NamedTuple):
+    """What else there is to know of a step that is acted."""
+
+    draws: list[Tensor]  # [envs, ...]
+    traffic: Traffic
+    trace: list[RoundTrace]  # empty unless tracing
+    chose_within_step: bool  # a choice of the method's own has shaped this step's features
+
+
+class Communicated(NamedTuple):
+    features: list[Tensor]  # for each class [time, envs, agents, output_size]
+    memory: Any
+    extras: Extras  # [time, envs, agents]
+    account: Account | None
+
+
+class _Rounds(NamedTuple):
+    features: list[Any]  # for each group
+    history: list[Sent]
+    extras: Extras
+    account: Account | None
+
+
+def communicate(method: Method, coding: Coding, steps: Steps, hidden: Any, mode: Mode) -> Communicated:
+    """`hidden` is the method's memory, alone or in `Delayed`."""
+    if uses_channel(type(method)):
+        return _through_channel(method, steps, hidden, mode)
+    if method.shared_calls:
+        steps = steps._replace(observations=[None], encoded=[join(steps.encoded)])
+    run = _step_by_step if method.feeds_memory else _all_at_once
+    result = run(method, coding, steps, hidden if isinstance(hidden, Delayed) else Delayed(hidden, []), mode)
+    return result if isinstance(hidden, Delayed) else result._replace(memory=result.memory.memory)
+
+
+def _merge_time(tensor: Tensor) -> Tensor:
+    return tensor.flatten(0, 1)
+
+
+def _all_at_once(method: Method, coding: Coding, steps: Steps, before: Delayed, mode: Mode) -> Communicated:
+    if method.shared_calls:
+        whole_team, memory = method.cell(steps.encoded[0], before.memory, steps.keep)
+        hidden = [whole_team]
+    else:
+        hidden, memory = method.remember(list(steps.encoded), before.memory, steps.keep)
+    flat_steps, flat_hidden = map_tensors(_merge_time, (steps, hidden))
+    features, history, extras, account = _rounds(method, coding, flat_steps, flat_hidden, before.history, mode)
+    sizes = steps.keep.shape[:2]
+    outputs, extras = map_tensors(lambda flat: torch.unflatten(flat, 0, sizes), (_read_out(method, features), extras))
+    return Communicated(outputs, Delayed(memory, history), extras, account)
+
+
+def _step_by_step(method: Method, coding: Coding, steps: Steps, before: Delayed, mode: Mode) -> Communicated:
+    # Unbound once: a slice for each step would cost a whole tensor of zeros in the backward pass.
+    unbound = [whole.unbind() for whole in tensors_of(steps)]
+    (memory, history), results, account = before, [], None
+    for time in range(len(steps.keep)):
+        now = refill(steps, [by_step[time % len(by_step)] for by_step in unbound])
+        memory = map_tensors(now.keep.mul, memory)
+        by_group = [memory]
+        if not method.shared_calls:
+            by_group = [map_tensors(lambda part, g=group: part[:, g], memory) for group in method.team.slices]
+        features, history, extras, account = _rounds(method, coding, now, by_group, history, mode)
+        memory = features[0] if len(features) == 1 else concatenate(features, 1)
+        results.append((_read_out(method, features), extras))
+    outputs, extras = map_tensors(lambda *by_step: torch.stack(by_step), *results)
+    return Communicated(outputs, Delayed(memory, history), extras, account)
+
+
+def _groups(method: Method) -> list[slice]:
+    """The agents that one call serves."""
+    return [slice(0, len(method.team.agents))] if method.shared_calls else method.team.slices
+
+
+def _rounds(
+    method: Method, coding: Coding, steps: Steps, features: list[Any], before: list[Sent], mode: Mode
+) -> _Rounds:
+    """Tensors are `[batch, ...]` here, and `features` has an entry for each group."""
+    tape = Tape(len(steps.keep), steps.draws)
+    kind = DenseTransport if steps.links.senders is None else SparseTransport
+    transport = kind(mode.rules, _groups(method), steps.links, tape, mode.complete, mode.tracing)
+    contexts = [
+        Context(0, index, observation, encoded, mode.progress, Noise(tape, mode.noiseless))
+        for index, (observation, encoded) in enumerate(zip(steps.observations, steps.encoded, strict=True))
+    ]
+    features = list(map(method.begin, features, contexts))
+    sent, received, history, trace = [], [], [], []
+    for round in range(method.rounds):
+        contexts = [Context(round, *context[1:]) for context in contexts]
+        messages = _checked(method, list(map(method.emit, features, contexts)), contexts)
+        messages = [coding.encode(round, it, context.noise) for it, context in zip(messages, contexts, strict=True)]
+        inboxes, after = transport.deliver(round, messages, coding, before[round] if before else None)
+        history += [after] if after else []
+        results = [
+            r if isinstance(r, Absorbed) else Absorbed(r) for r in map(method.absorb, features, inboxes, contexts)
+        ]
+        features = [result.features for result in results]
+        sent.append(messages)
+        received.append(results)
+        if mode.tracing:
+            trace.append(trace_round(messages, inboxes, results))
+    choices = [context.noise.choices for context in contexts]
+    extras = gather_extras([*sent, *received], choices, transport.groups, steps.keep[..., 0])
+    if not mode.acting:
+        return _Rounds(features, history, extras, None)
+    chose_within_step = any(not choice.delayed for made in choices for choice in made)
+    account = Account(tape.draws, count_traffic(sent, transport), trace, chose_within_step)
+    return _Rounds(features, history, extras, account)
+
+
+def _checked(method: Method, emitted: list[Message | Tensor], contexts: list[Context]) -> list[Message]:
+    messages = [Message(message) if isinstance(message, Tensor) else message for message in emitted]
+    for message, context in zip(messages, contexts, strict=True):
+        if fault := _fault(message, messages[0], context.encoded.shape[:2], len(contexts)):
+            raise BadInputError(f"{type(method).__name__}.emit {fault}")
+    return messages
+
+
+def _fault(message: Message, first: Message, shape: torch.Size, groups: int) -> str | None:
+    if not isinstance(message, Message):
+        return f"returned a {type(message).__name__}, but must return a tensor or a hetnet.Message"
+    if not isinstance(message.content, Tensor) and len(message.content) != groups:
+        return f"returned {len(message.content)} contents, but must return one tensor, or {groups}: one for each class"
+    parts, first_parts = message.parts(), first.parts()
+    for part in parts:
+        if part.shape[:-1] != shape:
+            return f"returned the shape {[*part.shape]}, but a message is [batch, agents, width], here {[*shape]} first"
+        if (part.shape[-1], len(parts), message.binary) != (first_parts[0].shape[-1], len(first_parts), first.binary):
+            return "returned messages of unlike widths or kinds in one round, but an inbox holds them side by side"
+    if message.send is not None and (message.send.shape != shape or message.send.dtype != torch.bool):
+        return f"gave send as {message.send.dtype} {list(message.send.shape)}, but it must be bool {list(shape)}"
+    return None
+
+
+def _read_out(method: Method, features: list[Any]) -> list[Tensor]:
+    outputs = [method.read_out(group) for group in features]
+    return split(outputs[0], method.team, 1) if method.shared_calls else outputs
+
+
+def _through_channel(method: Method, steps: Steps, memory: Tensor, mode: Mode) -> Communicated:
+    shape = steps.keep.shape[:3]
+    tape = Tape(shape[0] * shape[1], map_tensors(_merge_time, steps.draws))
+    channel = Channel(steps.links, shape, mode.complete, tape, mode.noiseless, mode.tracing)
+    features, memory = method(list(steps.encoded), memory, steps.keep, channel)
+    extras = gather_extras([], [channel._noise.choices], [slice(0, shape[2])], steps.keep.flatten(0, 1)[..., 0])
+    account = Account(tape.draws, channel._traffic, channel._trace, False) if mode.acting else None
+    return Communicated(features, memory, map_tensors(lambda flat: flat.view(shape), extras), account)

@@ -1,0 +1,71 @@
+"""The sparse transport. Each receiver's list of neighbours is its nearest few senders, so cost grows with the team."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from hetnet.communication.coding import Coding
+from hetnet.communication.history import Sent, Timeline
+from hetnet.communication.messages import Inbox, Message
+from hetnet.communication.neighbors import of_senders, offsets_to
+from hetnet.communication.transport import Transport, bit_flips, whole_team
+from hetnet.layers.by_class import join
+
+
+class SparseTransport(Transport):
+    @property
+    def senders(self) -> Tensor:
+        assert self.links.senders is not None
+        return self.links.senders
+
+    def deliver(
+        self, round: int, messages: Sequence[Message], coding: Coding, before: Sent | None
+    ) -> tuple[list[Inbox], Sent | None]:
+        links, (mask, late) = self.links, self._arrive(round, messages, before)
+        listed, in_range, age = self.senders, links.open, None
+        if late and links.held is not None:
+            listed, age = links.held, late.age.float()
+        if not self.rules.settings.oracle_links:
+            expects = self.rules.expects_everyone(any(message.send is not None for message in messages))
+            in_range = mask | self.rules.get_buffer("full") if expects else mask
+        elif age is not None:
+            in_range = mask | ((listed[..., None] == self.senders[:, :, None]) & links.open[:, :, None]).any(-1)
+        kinds = join([listed.new_full((count,), index) for index, count in enumerate(self.team.counts)], 0)
+        offsets, inboxes = self._offsets(late), []
+        flips = messages[0].binary and links.loss is not None
+        # Where all receivers get the same bits, it is enough to decode each sender's once.
+        parts = [] if late else [it if flips else coding.decode(round, it) for it in whole_team(messages)]
+        for index, group in enumerate(self.groups):
+            content = (
+                late.newest(index, group, slice(None))
+                if late
+                else of_senders(parts[index % len(parts)], listed[:, group])
+            )
+            if flips and links.loss is not None:
+                content = torch.where(
+                    bit_flips(links.loss[:, group], content.shape[-1], self.tape), 1 - content, content
+                )
+            content = coding.decode(round, content) if late or flips else content
+            known = [None if it is None else it[:, group] for it in (age, offsets)]
+            content, classes = coding.annotate(round, content, *known), kinds[listed[:, group]]
+            inboxes.append(Inbox(content, mask[:, group], in_range[:, group], classes, len(self.team.classes), *known))
+        return inboxes, late.after if late else None
+
+    def _offsets(self, late: Timeline | None) -> Tensor | None:
+        """From where the receiver is, to where the sender was when it spoke."""
+        if (positions := self.links.positions) is None:
+            return None
+        if late and late.sent.positions is not None:
+            return late.pick(late.sent.positions) - positions[:, :, None]
+        return offsets_to(positions, self.senders)
+
+    def to_places(self, by_sender: Tensor) -> Tensor:
+        return of_senders(by_sender, self.senders)
+
+    def reached(self, offered: Tensor, receivers: slice) -> Tensor:
+        listeners = torch.zeros(offered.shape[:2], device=offered.device)
+        return (
+            listeners.scatter_add_(1, self.senders[:, receivers].flatten(1), offered[:, receivers].flatten(1).float())
+            > 0
+        )

@@ -1,0 +1,82 @@
+"""What the transports share. They are the only code that sees two agents."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from hetnet.communication.coding import Coding
+from hetnet.communication.history import Sent, Timeline
+from hetnet.communication.links import LinkRules, Links
+from hetnet.communication.messages import Inbox, Message
+from hetnet.communication.noise import Tape
+from hetnet.layers.by_class import join
+
+
+def lose_messages(offered: Tensor, loss: Tensor | None, tape: Tape) -> Tensor:
+    """The links that deliver a real-valued message, which is lost whole or not at all."""
+    return offered if loss is None else offered & (tape.draw(lambda: torch.rand_like(loss)) >= loss)
+
+
+def bit_flips(loss: Tensor, bits: int, tape: Tape) -> Tensor:
+    """`[batch, receivers, senders, bits]` bool."""
+    chance = loss[..., None].expand(-1, -1, -1, bits)
+    return tape.draw(lambda: torch.rand_like(chance) < chance)
+
+
+class Transport(ABC):
+    """Messages come from, and inboxes go to, *groups*: each class apart, or the whole team as one."""
+
+    def __init__(
+        self, rules: LinkRules, groups: Sequence[slice], links: Links, tape: Tape, complete: bool, tracing: bool
+    ) -> None:
+        """`links` are `[batch or 1, receivers, places]`. With `complete`, all of them are open."""
+        self.rules, self.team, self.groups, self.links, self.tape = rules, rules.team, groups, links, tape
+        self.complete, self.tracing = complete and not tracing, tracing
+
+    @abstractmethod
+    def deliver(
+        self, round: int, messages: Sequence[Message], coding: Coding, before: Sent | None
+    ) -> tuple[list[Inbox], Sent | None]:
+        """Each group's inbox. If messages can be late, the round's history goes in and comes out."""
+
+    @abstractmethod
+    def to_places(self, by_sender: Tensor) -> Tensor:
+        """From `[batch, senders]` to the shape of the links."""
+
+    @abstractmethod
+    def reached(self, offered: Tensor, receivers: slice) -> Tensor:
+        """`[batch, senders]` bool: one of these receivers has an offered link from it."""
+
+    def offered(self, messages: Sequence[Message]) -> Tensor:
+        """The links over which a message is sent, lost or not."""
+        if all(message.send is None for message in messages):
+            return self.links.open
+        return self.links.open & self.to_places(self._spoke(messages))
+
+    def _arrive(self, round: int, messages: Sequence[Message], before: Sent | None) -> tuple[Tensor, Timeline | None]:
+        """Which places hold a message."""
+        links, late = self.links, None
+        if links.arrivals is None:
+            mask = self.offered(messages)
+        elif before is None:
+            mask = self.offered(messages) & links.arrivals[..., round]
+        else:
+            now = Sent(whole_team(messages), self._spoke(messages), links.positions)
+            late = Timeline(before, now, links.arrivals, links.held)
+            mask = late.mask
+        return mask if messages[0].binary else lose_messages(mask, links.loss, self.tape), late
+
+    def _spoke(self, messages: Sequence[Message]) -> Tensor:
+        """`[batch, senders]` bool."""
+        sends = [
+            self.links.open.new_ones(message.parts()[0].shape[:2]) if message.send is None else message.send
+            for message in messages
+        ]
+        return join(sends, 1)
+
+
+def whole_team(messages: Sequence[Message]) -> list[Tensor]:
+    """`[batch, senders, width]`: one, or one for each class of receivers."""
+    return [join(by_group, 1) for by_group in zip(*map(Message.parts, messages), strict=True)]

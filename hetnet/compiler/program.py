@@ -1,0 +1,131 @@
+"""A recorded program: its steps, the memory that they use, and running them again."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby, starmap
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.utils._pytree import tree_map_only
+
+from hetnet.ops.library import END, Library
+from hetnet_envs.support.pulse import pulse
+from hetnet_envs.support.records import tensors_of
+
+ALIGNMENT = 64
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """The memory behind a tensor and its views."""
+
+    size: int
+    first: int  # the steps between which it is in use
+    last: int
+    storage: UntypedStorage | None = None  # its own, if it is older than the recording or has outlived it
+    start: int = 0  # otherwise, where it lies in the workspace
+
+
+@dataclass(slots=True)
+class Place:
+    """Stands for a tensor without keeping it alive."""
+
+    block: Block
+    dtype: torch.dtype
+    offset: int
+    shape: Sequence[int]
+    strides: Sequence[int]
+
+    def data_ptr(self) -> int:
+        assert self.block.storage is not None
+        return self.block.storage.data_ptr() + self.block.start + self.offset * self.dtype.itemsize
+
+    def tensor(self) -> Tensor:
+        assert self.block.storage is not None
+        offset = self.block.start // self.dtype.itemsize + self.offset
+        return torch.empty(0, dtype=self.dtype).set_(self.block.storage, offset, self.shape, self.strides)
+
+
+class KernelStep(NamedTuple):
+    kernel: str
+    arguments: Sequence[Any]
+
+
+class PythonStep(NamedTuple):
+    function: Callable[..., Any]
+    arguments: Any  # positional and by keyword
+    results: list[Place]
+
+
+class Workspace:
+    """Memory for what lives only during a program. Programs that run one after another share it."""
+
+    def __init__(self) -> None:
+        self.size, self._storage = 0, UntypedStorage(0)
+
+    def lay_out(self, blocks: Sequence[Block]) -> None:
+        """A block takes the place of the latest of its size to fall out of use, which is likely still in the cache."""
+        events = [(block.first, False, block) for block in blocks] + [(block.last, True, block) for block in blocks]
+        free, end = defaultdict[int, list[int]](list), 0
+        for _, is_over, block in sorted(events, key=lambda event: event[:2]):
+            size = (block.size // ALIGNMENT + 1) * ALIGNMENT
+            if is_over:
+                free[size].append(block.start)
+            elif free[size]:
+                block.start = free[size].pop()
+            else:
+                block.start, end = end, end + size
+        self.size = max(self.size, end)
+
+    def storage(self) -> UntypedStorage:
+        if self._storage.nbytes() < self.size:
+            self._storage = UntypedStorage(self.size)
+        return self._storage
+
+
+class Program:
+    def __init__(
+        self, library: Library, steps: list[KernelStep | PythonStep], blocks: list[Block], workspace: Workspace
+    ) -> None:
+        self.library, self.steps, self._workspace = library, steps, workspace
+        self._passing = [block for block in blocks if block.storage is None]
+        workspace.lay_out(self._passing)
+        self._calls: list[Callable[[], None]] | None = None
+
+    def replay(self) -> None:
+        if self._calls is None:  # only now, when the workspace has heard from all its programs
+            self._calls = self._link()
+        for run in self._calls:
+            run()
+            pulse()
+
+    def _link(self) -> list[Callable[[], None]]:
+        storage, calls = self._workspace.storage(), list[Callable[[], None]]()
+        for block in self._passing:
+            block.storage = storage
+        stretch: Any
+        for kind, stretch in groupby(self.steps, type):
+            if kind is KernelStep:
+                calls.append(partial(self.library.run, b"".join(starmap(self.library.instruction, stretch)) + END))
+                continue
+            for function, *places in stretch:
+                (arguments, keywords), results = tree_map_only(Place, Place.tensor, places)
+                bound = partial(function, *arguments, **keywords)
+                calls.append(partial(_run_into, results, bound) if results else bound)
+        return calls
+
+
+def _run_into(results: list[Tensor], function: Callable[[], Any]) -> None:
+    copy_into(results, tensors_of(function()))
+
+
+def copy_into(targets: list[Tensor], sources: list[Tensor]) -> None:
+    if (needed := [it.shape for it in targets]) != (given := [it.shape for it in sources]):
+        raise RuntimeError(
+            "every step must give tensors of the same shapes, and an optional one always or never; "
+            f"at first they were {[*map(list, needed)]}, and now they are {[*map(list, given)]}"
+        )
+    torch._foreach_copy_(targets, sources)

@@ -1,0 +1,218 @@
+"""Recording a function's tensor operations, as a CUDA graph does on a GPU.
+
+A replay runs none of the function's Python. So the function must not read a tensor's values, no shape may depend on
+them, and whatever changes between calls must be a tensor. What cannot keep to that goes through `on_host`.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from enum import Enum, auto
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from hetnet.compiler.layouts import TYPES
+from hetnet.compiler.lowering import RULES, NoKernel
+from hetnet.compiler.program import Block, KernelStep, Place, Program, PythonStep, Workspace, copy_into
+from hetnet.compiler.rewriting import REWRITES
+from hetnet.ops.library import listener, loaded
+from hetnet_envs.support.records import map_tensors, tensors_of
+
+Result = TypeVar("Result")
+UNFILLED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+DRAWS = {"rand": Tensor.uniform_, "rand_like": Tensor.uniform_, "randn": Tensor.normal_, "randn_like": Tensor.normal_}
+READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+_tracer: ContextVar["Tracer | None"] = ContextVar("tracer", default=None)
+
+
+class Kind(Enum):
+    COMPOSITE = auto()  # torch writes it in other operations
+    VIEW = auto()
+    IN_PLACE = auto()
+    PURE = auto()
+
+
+@cache
+def _describe(operation: Any) -> tuple[str, Kind]:
+    name = operation.overloadpacket.__name__
+    if operation.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
+        return name, Kind.COMPOSITE
+    if operation.is_view or name == "_unsafe_view" or torch.Tag.inplace_view in operation.tags:
+        return name, Kind.VIEW
+    if READS_VALUES.intersection(operation.tags) and name not in REWRITES:
+        raise RuntimeError(f"{operation} reads a tensor's values, so it cannot be recorded; use on_host")
+    if not operation._schema.is_mutable:
+        return name, Kind.PURE
+    return name if name.endswith("_") else str(operation), Kind.IN_PLACE  # with `out=`, it has no rule
+
+
+def is_recordable(part: Any) -> bool:
+    """Whether its class says that it keeps the rules above. A subclass has to say so again."""
+    return "recordable" in vars(type(part)) and bool(part.recordable)
+
+
+class Tracer(TorchDispatchMode):
+    """Each operation is carried out just as a replay will do it, so the two agree bit for bit."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.steps: list[KernelStep | PythonStep] = []
+        self._blocks: list[Block] = []
+        self._alive: WeakKeyDictionary[UntypedStorage, Block] = WeakKeyDictionary()
+        self._draws: defaultdict[int, list[PythonStep]] = defaultdict(list)  # by the step that they go ahead of
+        self._last_to_draw = 0  # the end of the latest step that may have drawn random numbers in its own way
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # torch would import its compiler, which takes seconds
+
+    def finish(self, workspace: Workspace) -> Program:
+        for storage, block in self._alive.items():
+            block.storage = storage
+        library = loaded()
+        assert library is not None
+        for index in reversed(self._draws):
+            self.steps[index:index] = self._draws[index]
+        return Program(library, self.steps, self._blocks, workspace)
+
+    def add_kernel(self, kernel: str, arguments: Sequence[Any]) -> None:
+        self.steps.append(KernelStep(kernel, [self._place(it) if isinstance(it, Tensor) else it for it in arguments]))
+
+    def add_python(self, function: Callable[..., Any], arguments: Any, keywords: Any, results: list[Tensor]) -> None:
+        self._note_new(results)
+        self.steps.append(PythonStep(function, *tree_map_only(Tensor, self._place, [(arguments, keywords), results])))
+        if not hasattr(function, "tags") or torch.Tag.nondeterministic_seeded in function.tags:
+            self._last_to_draw = len(self.steps)
+
+    def _add_draw(self, fill: Callable[..., Tensor], result: Tensor, generator: torch.Generator | None) -> None:
+        """Draws keep their order but go early and together, since a lone return to torch finds the caches cold."""
+        place = self._place(result)
+        place.block.first = self._last_to_draw
+        self._draws[self._last_to_draw].append(PythonStep(fill, ((place,), {"generator": generator}), []))
+
+    def __torch_dispatch__(self, operation: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        (name, kind), keywords = _describe(operation), keywords or {}
+        if name in REWRITES:
+            with self:
+                if (rewritten := REWRITES[name](*arguments, **keywords)) is not None:
+                    return rewritten
+        if kind is Kind.COMPOSITE:
+            with self:
+                return operation.decompose(*arguments, **keywords)
+        if kind is Kind.VIEW:
+            return operation(*arguments, **keywords)
+        if kind is Kind.IN_PLACE:
+            if _lowered(name.removesuffix("_"), arguments[0], arguments, keywords):
+                return arguments[0]
+            self.add_python(operation, arguments, keywords, [])
+            return operation(*arguments, **keywords)
+        result = operation(*arguments, **keywords)
+        if name == "arange":  # the same every time
+            with self:
+                return result.clone()
+        self._note_new(made := tensors_of(result))
+        if name in DRAWS:
+            self._add_draw(DRAWS[name], result, keywords.get("generator"))
+            return result
+        has_work = name not in UNFILLED and any(map(Tensor.numel, made))
+        if has_work and not _lowered(name, result, arguments, keywords):
+            self.add_python(operation, arguments, keywords, made)
+        return result
+
+    def _note_new(self, tensors: list[Tensor]) -> None:
+        for storage in map(Tensor.untyped_storage, tensors):
+            if storage not in self._alive:
+                self._alive[storage] = block = Block(storage.nbytes(), len(self.steps), len(self.steps))
+                self._blocks.append(block)
+
+    def _place(self, tensor: Tensor) -> Place:
+        storage = tensor.untyped_storage()
+        if (block := self._alive.get(storage)) is None:
+            block = self._alive[storage] = Block(storage.nbytes(), 0, 0, storage)
+        block.last = len(self.steps)
+        return Place(block, tensor.dtype, int(tensor.storage_offset()), tensor.shape, tensor.stride())
+
+
+class _NoReading(TorchFunctionMode):
+    """These read values with no operation that the tracer would see."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__) and _tracer.get():
+            raise RuntimeError(f"{function.__name__} reads a tensor's values, so it cannot be recorded; use on_host")
+        return function(*arguments, **keywords or {})
+
+
+def _lowered(name: str, out: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
+    flat = [item for it in (out, *arguments) for item in (it if isinstance(it, list | tuple) else [it])]
+    if name in RULES and all(it.dtype in TYPES for it in flat if isinstance(it, Tensor)):
+        with suppress(NoKernel):
+            RULES[name](out, *arguments, **keywords)
+            return True
+    return False
+
+
+@contextmanager
+def _reporting_to(tracer: Tracer | None) -> Iterator[None]:
+    tokens = _tracer.set(tracer), listener.set(tracer.add_kernel if tracer else None)
+    try:
+        yield
+    finally:
+        _tracer.reset(tokens[0])
+        listener.reset(tokens[1])
+
+
+def _own_copy(record: Result) -> Result:
+    return map_tensors(lambda it: it.detach().clone(memory_format=torch.contiguous_format), record)
+
+
+def on_host(function: Callable[..., Result], *arguments: Any) -> Result:
+    """`function(*arguments)`, which a replay calls again. It carries no gradient, and must not keep its arguments."""
+    if (tracer := _tracer.get()) is None:
+        return function(*arguments)
+    tracer.__exit__(None, None, None)
+    try:
+        with _reporting_to(None), torch.no_grad():
+            result = _own_copy(function(*arguments))
+    finally:
+        tracer.__enter__()
+    tracer.add_python(function, arguments, {}, tensors_of(result))
+    return result
+
+
+class _Recorded(NamedTuple):
+    program: Program
+    inputs: list[Tensor]
+    result: Any
+
+
+class Programs(dict[Hashable, _Recorded]):
+    """Programs that run one after another. A later one may use the tensors that an earlier one has left."""
+
+    def __init__(self) -> None:
+        self._workspace = Workspace()
+
+    def run(self, key: Hashable, function: Callable[..., Result], *inputs: Any) -> Result:
+        """`function(*inputs)` the first time for this key, and a replay after that, which refills the same result."""
+        if (recorded := self.get(key)) is None:
+            inputs, tracer = _own_copy(inputs), Tracer()
+            with _reporting_to(tracer), _NoReading(), tracer:
+                result = function(*inputs)
+            self[key] = _Recorded(tracer.finish(self._workspace), tensors_of(inputs), result)
+            return result
+        with torch.no_grad():
+            if recorded.inputs:
+                copy_into(recorded.inputs, tensors_of(inputs))
+            recorded.program.replay()
+        return recorded.result  # type: ignore[no-any-return]
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Programs, ()  # they hold addresses, so a copy records its own

@@ -1,0 +1,62 @@
+"""A list of parameters as one flat vector."""
+
+from functools import cached_property, reduce
+
+import torch
+from torch import Tensor
+
+from hetnet.ops.clipping import clip_gradient
+
+
+class FlatParameters:
+    def __init__(self, params: list[Tensor]) -> None:
+        self.params = params
+        self.sizes = [param.numel() for param in params]
+        self.size = sum(self.sizes)
+        self.row_size = self.size + len(params)
+        self.dtype = reduce(torch.promote_types, (param.dtype for param in params), torch.float32)
+        self.device = params[0].device
+        # The flat gradient, then one flag for each parameter that says whether it got any.
+        self.row = torch.zeros(self.row_size, dtype=self.dtype, device=self.device)
+        self._written: tuple[Tensor, list[Tensor]] | None = None
+
+    @torch.no_grad()
+    def read(self) -> Tensor:
+        return torch.cat([param.reshape(-1) for param in self.params]).to(self.dtype)
+
+    @torch.no_grad()
+    def write(self, vector: Tensor) -> None:
+        vector = vector.to(self.device)
+        if self._written is None or self._written[0] is not vector:  # it is mostly the shared buffer, time after time
+            self._written = vector, self._shaped(vector)
+        torch._foreach_copy_(self.params, self._written[1])
+
+    def clear_gradients(self) -> None:
+        for param in self.params:
+            param.grad = None
+
+    @torch.no_grad()
+    def gather_gradients(self) -> None:
+        """Move the parameters' gradients into the row."""
+        for param, part in zip(self.params, self._gradients, strict=True):
+            part.zero_() if param.grad is None else part.copy_(param.grad.to_dense())
+        self.row[self.size :] = torch.tensor([param.grad is not None for param in self.params])
+        self.clear_gradients()
+
+    def set_gradients(self, steps: float, max_norm: float) -> float:
+        """Divide the row by `steps`, clip it, and make it the parameters' gradients. Returns the unclipped norm."""
+        norm = clip_gradient(self.row[: self.size], steps, max_norm)
+        for param, part, touched in zip(self.params, self._gradients, self.row[self.size :].tolist(), strict=True):
+            # To an optimizer with momentum or decay, zeros are not the same as no gradient.
+            if not touched:
+                param.grad = None
+            elif param.grad is not part:  # fused optimizers need a gradient laid out like its parameter
+                param.grad = part.to(param) if param.is_contiguous() else torch.empty_like(param).copy_(part)
+        return norm
+
+    @cached_property
+    def _gradients(self) -> list[Tensor]:
+        return self._shaped(self.row[: self.size])
+
+    def _shaped(self, vector: Tensor) -> list[Tensor]:
+        return [part.view(param.shape) for part, param in zip(vector.split(self.sizes), self.params, strict=True)]

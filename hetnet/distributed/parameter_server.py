@@ -1,0 +1,123 @@
+"""Training against a parameter server, which lives in the master. `downpour` and `warehouse` each supply one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hetnet.distributed.dispatcher import Exchange, LocalUpdate, Stepped
+from hetnet.distributed.job import Job
+from hetnet.distributed.shared_memory import Layout
+from hetnet.distributed.worker import Command, Worker
+
+Kind = Literal["whole", "change"]
+
+
+class Answer(NamedTuple):
+    kind: Kind  # a whole model replaces the replica, with its unpushed change kept on top; a change is added to it
+    values: Tensor
+
+
+class Server(ABC):
+    """Bookkeeping alone, on float64 vectors. Workers are known by their slots."""
+
+    @abstractmethod
+    def parameters(self) -> Tensor:
+        """The start plus every push."""
+
+    @abstractmethod
+    def join(self, slot: int) -> Answer:
+        """The parameters that a new worker starts from."""
+
+    def wants_push(self, slot: int) -> bool:
+        """Whether the worker should push after its next update."""
+        return True
+
+    @abstractmethod
+    def report(self, slot: int, change: Tensor | None) -> Answer | None:
+        """A worker has made an update, and pushed `change` if it was asked to."""
+
+    @abstractmethod
+    def add(self, change: Tensor) -> None:
+        """A change that needs no answer: a leaving worker's last, or another machine's."""
+
+
+@dataclass(frozen=True)
+class Push(Command):
+    def run(self, worker: Worker) -> None:
+        worker.buffers["pushes"][worker.slot] = 0 if worker.unpushed is None else worker.unpushed
+        worker.unpushed = None
+
+
+@dataclass(frozen=True)
+class ReplicaUpdate(Command):
+    update: LocalUpdate
+    answer: Kind | None  # what waits in the worker's row of the answers
+    push: bool
+
+    def run(self, worker: Worker) -> Stepped:
+        values = worker.buffers["answers"][worker.slot]
+        if self.answer == "whole":
+            worker.flat.write(values if worker.unpushed is None else values + worker.unpushed)
+        elif self.answer == "change":
+            worker.flat.write(values + worker.flat.read().cpu())
+        stepped, change = self.update.run(worker)
+        worker.unpushed = change if worker.unpushed is None else worker.unpushed.add_(change)
+        if self.push:
+            Push().run(worker)
+        return stepped
+
+
+def server_rows(job: Job) -> Layout:
+    rows = (job.config.nprocesses, job.master.flat.size), torch.float64
+    return {"pushes": rows, "answers": rows}
+
+
+class ServerExchange(Exchange):
+    """A push is read only once its worker has answered, so it is applied whole and once, or not at all.
+
+    On several machines, rank 0's server is the true one. Each other master answers its own workers from a copy,
+    passes their pushes on, and takes over what the true server then holds, so no worker waits for the network.
+    """
+
+    def __init__(self, job: Job, make_server: Callable[[Tensor], Server]) -> None:
+        self.job = job
+        self._exchanged = job.master.flat.read().double().cpu()
+        self.server = make_server(self._exchanged)
+        self._answers: dict[int, Answer | None] = {}
+        for slot in range(job.config.nprocesses):
+            self.join(slot)
+
+    def join(self, slot: int) -> None:
+        self._answers[slot] = self.server.join(slot)
+
+    def command(self, slot: int, update: LocalUpdate) -> tuple[Command, bool]:
+        answer = self._answers.pop(slot)
+        if answer is not None:
+            self.job.buffers["answers"][slot] = answer.values
+        return ReplicaUpdate(update, answer.kind if answer else None, self.server.wants_push(slot)), answer is not None
+
+    def updated(self, slot: int) -> None:
+        change = self.job.buffers["pushes"][slot] if self.server.wants_push(slot) else None
+        self._answers[slot] = self.server.report(slot, change)
+
+    def flush(self, slots: list[int]) -> None:
+        for slot in self.job.pool.ask(dict.fromkeys(slots, Push())):
+            self.server.add(self.job.buffers["pushes"][slot])
+
+    def trade(self) -> None:
+        machines = self.job.machines
+        if machines.count == 1:
+            return
+        here = self.server.parameters()
+        pushed_elsewhere = machines.sum_into_leader_(
+            torch.zeros_like(here) if machines.leads else here - self._exchanged
+        )
+        self._exchanged = machines.copy_leader_(here + pushed_elsewhere)
+        self.server.add(self._exchanged - here)
+
+    def result(self) -> Tensor:
+        return self.server.parameters()

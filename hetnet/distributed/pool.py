@@ -1,0 +1,234 @@
+"""Supervision, for all strategies: starting workers, waiting for them, and replacing or retiring them."""
+
+import logging
+import math
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from hetnet.distributed.process import MultiProcessWorker
+from hetnet.distributed.shared_memory import Buffers
+from hetnet.distributed.worker import Command, LoadState, Reply, SaveState, Worker, WorkerSpec
+from hetnet.distributed.worker_main import Failure
+from hetnet.settings.groups import WorkerSettings
+from hetnet.system.errors import BadInputError, TrainingError
+from hetnet.system.identity import WorkerInfo
+from hetnet.system.randomness import PrivateStreams
+from hetnet.system.resources import MEBIBYTE
+from hetnet.system.user_code import describe_failure, user_code
+from hetnet.system.watchdog import hurried, longest_wait
+
+log = logging.getLogger("hetnet")
+LEAST_START_TIMEOUT = 60.0  # a start imports libraries and builds environments, so it may outlast any batch
+CLOSING_TIME = 30.0  # for a worker that is leaving to close its environments, unless worker_timeout is less
+TICK = 0.5
+
+
+@dataclass
+class WorkerSlot:
+    """One rank's place in the pool, whichever process fills it."""
+
+    info: WorkerInfo
+    process: MultiProcessWorker | None = None
+    patience: float | None = None  # seconds left for the reply that it owes
+    starting: bool = False
+    batches: int = 0  # of the present process
+    resident: int = 0
+    cpu_peak: int = 0
+    gpu_peak: int = 0
+
+
+class LocalWorker(NamedTuple):
+    worker: Worker
+    streams: PrivateStreams
+
+
+class WorkerPool:
+    """Slots number this machine's workers. If `local` is given, the master works in slot 0 itself."""
+
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        spec: WorkerSpec,
+        infos: Sequence[WorkerInfo],
+        local: LocalWorker | None,
+        buffers: Buffers,
+        folder: Path,
+    ) -> None:
+        self.settings, self.local, self.buffers, self._folder = settings, local, buffers, folder
+        self.workers = [WorkerSlot(info) for info in infos]
+        self.failures = self.retirements = 0
+        self._timeout = settings.worker_timeout or math.inf
+        self._local_command: Command | None = None
+        self._remote = range(local is not None, settings.nprocesses)
+        try:
+            self._spec = cloudpickle.dumps(spec) if self._remote else b""
+        except Exception as error:
+            raise BadInputError(
+                f"the trainer's maker or the environment's factory cannot be sent to workers ({error}); "
+                "create such objects inside it"
+            ) from error
+
+    def start(self) -> None:
+        """A failure at the first start is no accident, so it ends the run at once."""
+        for slot in self._remote:
+            self._launch(slot)
+        while self.busy():
+            for slot, reply in self._arrivals(self.busy(), TICK):
+                if isinstance(reply, Failure):
+                    raise TrainingError(f"while starting, worker {self.workers[slot].info.rank} {reply.cause}")
+
+    def present(self) -> list[int]:
+        return [slot for slot, worker in enumerate(self.workers) if worker.process or slot not in self._remote]
+
+    def busy(self) -> list[int]:
+        return [slot for slot, worker in enumerate(self.workers) if worker.patience is not None]
+
+    def send(self, slot: int, command: Command) -> None:
+        worker = self.workers[slot]
+        worker.patience = self._timeout
+        if worker.process:
+            worker.process.send(command)
+        else:
+            self._local_command = command
+
+    def wait(self, slots: Iterable[int], seconds: float = TICK) -> dict[int, Any]:
+        """What arrives from these busy workers in that time. A failed one is removed, and its answer is a `Failure`."""
+        answers = {}
+        for slot, reply in self._arrivals(list(slots), seconds):
+            if isinstance(reply, Failure):
+                self._fail(slot, reply)
+            answers[slot] = reply if isinstance(reply, Failure) else reply.value
+        return answers
+
+    def ask(self, commands: Mapping[int, Command]) -> dict[int, Any]:
+        """Run a command in each of these workers. Returns the answers of those that did not fail, in worker order."""
+        for slot, command in commands.items():
+            self.send(slot, command)
+        return self._answers(commands)
+
+    def ask_all(self, command: Command) -> dict[int, Any]:
+        return self.ask(dict.fromkeys(self.present(), command))
+
+    def spent(self, slot: int) -> bool:
+        """Whether the worker is due to retire."""
+        worker, settings = self.workers[slot], self.settings
+        too_large = worker.resident > (settings.worker_max_memory_mb or math.inf) * MEBIBYTE
+        return bool(worker.process and worker.batches) and (
+            too_large or worker.batches >= (settings.worker_max_batches or math.inf)
+        )
+
+    def renew(self, slots: Iterable[int], save: SaveState) -> list[int]:
+        """Between batches: retire the spent among these workers, and fill the empty slots. Returns the new workers.
+
+        A run that is stopping starts no worker, so slots may stay empty.
+        """
+        slots = [] if hurried() else list(slots)
+        saved_states = self.ask({slot: save for slot in slots if self.spent(slot)})
+        self._dismiss(saved_states, patience=CLOSING_TIME)
+        self.retirements += len(saved_states)
+        renewed = [slot for slot in slots if slot not in self.present()]
+        empty = renewed
+        while empty:
+            for slot in empty:
+                self.workers[slot].info = replace(
+                    self.workers[slot].info, restarts=self.workers[slot].info.restarts + 1
+                )
+                self._launch(slot)
+            successors = [slot for slot in self._answers(empty) if slot in saved_states]
+            self.ask({slot: LoadState(self.workers[slot].info.restarts, saved_states.pop(slot)) for slot in successors})
+            empty = [slot for slot in renewed if slot not in self.present() and not hurried()]
+        return renewed
+
+    def take_peaks(self) -> list[tuple[int, int]]:
+        """Each worker's CPU and GPU peak since the last call."""
+        peaks = [(worker.cpu_peak, worker.gpu_peak) for worker in self.workers]
+        for worker in self.workers:
+            worker.cpu_peak = worker.gpu_peak = 0
+        return peaks
+
+    def close(self) -> None:
+        self._dismiss(self.busy(), patience=0)
+        self._dismiss(self._remote, patience=CLOSING_TIME)
+
+    def _launch(self, slot: int) -> None:
+        worker = self.workers[slot]
+        worker.process = MultiProcessWorker(
+            self._spec, worker.info, self.buffers, slot, self.settings.worker_timeout, self._folder
+        )
+        worker.patience, worker.batches, worker.starting = max(self._timeout, LEAST_START_TIMEOUT), 0, True
+
+    def _dismiss(self, slots: Iterable[int], patience: float) -> None:
+        leaving = [(worker, worker.process) for slot in slots if (worker := self.workers[slot]).process]
+        for _, process in leaving if patience else []:
+            process.send(None)  # asks it to leave
+        deadline = time.monotonic() + min(patience, self._timeout, longest_wait())
+        for worker, process in leaving:
+            process.stop(max(0.0, deadline - time.monotonic()))
+            worker.process = worker.patience = None
+
+    def _fail(self, slot: int, failure: Failure) -> None:
+        self._dismiss([slot], patience=CLOSING_TIME if failure.leaving else 0)
+        story = f"worker {self.workers[slot].info.rank} {failure.cause}"
+        if hurried():  # the signal that stops the job has probably ended its simulators too
+            log.warning("warning: while stopping, %s", story)
+            return
+        self.failures += 1
+        if self.failures > self.settings.max_restarts:
+            raise TrainingError(f"more workers failed than max_restarts ({self.settings.max_restarts}) allows; {story}")
+        log.warning(
+            "warning: replacing a worker (restart %d of %d): %s", self.failures, self.settings.max_restarts, story
+        )
+
+    def _answers(self, slots: Iterable[int]) -> dict[int, Any]:
+        answers: dict[int, Any] = {}
+        while waiting := [slot for slot in slots if slot not in answers]:
+            answers |= self.wait(waiting)
+        return {slot: answers[slot] for slot in sorted(answers) if not isinstance(answers[slot], Failure)}
+
+    def _arrivals(self, slots: list[int], seconds: float) -> list[tuple[int, Reply | Failure]]:
+        arrivals: list[tuple[int, Reply | Failure]] = []
+        if self._local_command is not None and 0 in slots:
+            arrivals.append((0, self._run_local()))
+        else:
+            processes = {slot: process for slot in slots if (process := self.workers[slot].process)}
+            began = time.monotonic()
+            ready = wait([process.fileno() for process in processes.values()], seconds)
+            # Only the master's waiting counts against a worker: not its other work, nor a suspended job.
+            waited = min(time.monotonic() - began, seconds)
+            for slot, process in processes.items():
+                worker = self.workers[slot]
+                longest = longest_wait() if worker.starting else math.inf
+                worker.patience = min(worker.patience or 0, longest) - waited
+                if process.fileno() in ready:
+                    arrivals.append((slot, process.receive()))
+                elif not ready and not process.alive():  # a child of its own may be holding the pipe open
+                    arrivals.append((slot, process.death()))
+                elif worker.patience <= 0 and worker.starting:
+                    culprit = "it" if process.pid else "the fork server"
+                    arrivals.append((slot, Failure(f"did not start in time (worker_timeout): {culprit} is silent")))
+                elif worker.patience <= 0:
+                    arrivals.append((slot, Failure(f"was silent past worker_timeout ({self._timeout:g} s)")))
+        for slot, reply in arrivals:
+            worker = self.workers[slot]
+            worker.patience, worker.starting = None, False
+            if isinstance(reply, Reply) and reply.memory:
+                worker.resident = reply.memory.resident
+                worker.cpu_peak = max(worker.cpu_peak, reply.memory.cpu_peak)
+                worker.gpu_peak = max(worker.gpu_peak, reply.memory.gpu_peak)
+        return arrivals
+
+    def _run_local(self) -> Reply:
+        command, self._local_command = self._local_command, None
+        assert self.local is not None and command is not None
+        what = f"worker {self.workers[0].info.rank}, the master itself,"
+        try:
+            with self.local.streams, user_code(what, self.settings.worker_timeout, yields_to_stop=False):
+                return self.local.worker.execute(command)
+        except Exception as error:
+            raise TrainingError(describe_failure(what, error)) from error

@@ -1,0 +1,131 @@
+"""The master's handle on one subprocess, and `MultiProcessWorker`, the kind that trains."""
+
+import os
+import pickle
+import signal
+import socket
+import struct
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from hetnet.distributed.forkserver import Launch, Request
+from hetnet.distributed.launching import fork_server, lifeline, private_pipe
+from hetnet.distributed.shared_memory import Buffers, memory_file
+from hetnet.distributed.worker_main import Failure, serve
+from hetnet.system import sweeper
+from hetnet.system.children import new_mark
+from hetnet.system.identity import WorkerInfo
+from hetnet.system.output import STANDARD_ERROR, STANDARD_OUTPUT
+
+DYING_TIME = 10.0  # seconds that the kernel may need to end a large process
+
+
+class Subprocess:
+    """Runs `target(pipe, shared_memory)` in `folder`. It and all that it starts end with the master."""
+
+    def __init__(
+        self, target: Callable[[Connection, int], None], timeout: float, folder: Path, shared_memory: int | None = None
+    ) -> None:
+        self._server, self._mark = fork_server(), new_mark()
+        self._known: dict[str, int] = {}
+        (self._pipe, pipe), (self._status, status) = private_pipe(), private_pipe()
+        self._lifeline, far_lifeline = lifeline()
+        # A subprocess that freezes halfway through a message must not hang the master.
+        with socket.socket(fileno=os.dup(self.fileno())) as near:
+            near.setblocking(True)
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                near.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(timeout), int(timeout % 1 * 1e6)))
+        with memory_file() as launch, pipe, far_lifeline, status:
+            environment = {**os.environ, sweeper.MARK: self._mark}
+            pickle.dump(Launch(target, environment, str(folder), sys.path, sys.argv), launch)
+            launch.seek(0)
+            ends = launch.fileno(), pipe.fileno(), far_lifeline.fileno(), status.fileno()
+            memory = launch.fileno() if shared_memory is None else shared_memory
+            self._server.request(Request(*ends, memory, STANDARD_OUTPUT, STANDARD_ERROR))
+
+    @property
+    def pid(self) -> int | None:
+        """None until it has started."""
+        return self._learn("pid")
+
+    def fileno(self) -> int:
+        return self._pipe.fileno()
+
+    def alive(self) -> bool:
+        """Asks the system, since the fork server that would report a death may itself have been killed."""
+        try:
+            return self.pid is None or psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    def send(self, message: object) -> None:
+        """One that cannot be reached shows as a failure in `receive`."""
+        try:
+            self._pipe.send_bytes(pickle.dumps(message))
+        except OSError:
+            self._kill()
+
+    def receive(self) -> Any:
+        try:
+            return pickle.loads(self._pipe.recv_bytes())
+        except (EOFError, OSError):
+            return self.death()
+
+    def death(self) -> Failure:
+        code = self._learn("exit", patience=DYING_TIME if self.pid is None or not self.alive() else 1)
+        if code is None and self.pid is None:
+            return Failure("could not be started, since the fork server has ended")
+        if code is None:
+            return Failure("stopped in the middle of a message" if self.alive() else "has ended")
+        if code >= 0:
+            return Failure(f"exited with status {code}")
+        if code == -signal.SIGKILL:
+            return Failure("was killed by SIGKILL (the kernel sends that when memory runs out)")
+        return Failure(f"was killed by {next((it.name for it in signal.Signals if it == -code), f'signal {-code}')}")
+
+    def stop(self, patience: float = 0.0) -> None:
+        """Give it `patience` seconds to leave, then kill it and its children. It can write nothing after this."""
+        with suppress(OSError):
+            self._pipe.poll(patience)
+        if self.pid is None:  # the server has not answered, so the next start gets a new one
+            self._server.kill()
+        self._kill()
+        deadline = time.monotonic() + DYING_TIME
+        while self.pid is not None and self.alive() and time.monotonic() < deadline:
+            time.sleep(0.002)
+        for end in (self._pipe, self._lifeline, self._status):
+            end.close()
+        sweeper.end_families(sweeper.marked(self._mark))
+
+    def _kill(self) -> None:
+        if self.pid is not None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+
+    def _learn(self, fact: str, patience: float = 0.0) -> int | None:
+        with suppress(EOFError, OSError):
+            while fact not in self._known and self._status.poll(patience):
+                name, number = self._status.recv()
+                self._known[name] = number
+        return self._known.get(fact)
+
+
+class MultiProcessWorker(Subprocess):
+    """A subprocess that builds a trainer and obeys commands from a pipe. The trainers start and replace these."""
+
+    def __init__(
+        self, spec: bytes, info: WorkerInfo, buffers: Buffers, slot: int, timeout: float, folder: Path | None = None
+    ) -> None:
+        target = partial(serve, spec=spec, info=info, layout=buffers.layout, slot=slot)
+        super().__init__(target, timeout, folder or Path.cwd(), buffers.fileno())
+        with suppress(OSError), socket.socket(fileno=os.dup(self.fileno())) as near:  # a death shows in `receive`
+            near.setblocking(True)
+            socket.send_fds(near, [b"."], [buffers.slot_files[slot].fileno()])

@@ -1,0 +1,173 @@
+"""What the parallel strategies drive: the trainer protocol, and the hooks that the built-in trainer adds to it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hetnet.distributed.flat import FlatParameters
+from hetnet.distributed.shared_memory import Allocate
+from hetnet.system.errors import BadInputError
+
+Stat = dict[str, Any]
+Moments = NDArray[np.float64]
+MOMENTS = "running_sums"  # the key under which a batch's stat carries additions to `Learner.sums`
+
+
+class SharedState(NamedTuple):
+    """What every worker is told before a batch."""
+
+    epoch: int
+    progress: float  # the share of the run's steps that is done
+    sums: Moments
+    options: Mapping[str, Any] = MappingProxyType({})  # what the master has set for the workers' environments
+
+
+class Gradient(NamedTuple):
+    """What goes with the gradient that one update has left on the parameters."""
+
+    steps: float  # behind it; 0 if there was nothing to learn from
+    stat: Stat
+    finite: bool  # whether its losses were
+
+
+class Collected(NamedTuple):
+    """A batch that is yet to be learned from."""
+
+    stat: Stat
+    gradients: Callable[[Stat], Iterator[Gradient]]  # of the pooled stat; it leaves each in the flat gradient row
+
+
+class Learner(ABC):
+    """One process's share of the work. The defaults give the plain rule: sum, divide by the steps, step."""
+
+    params: list[Tensor]
+    optimizer: torch.optim.Optimizer
+    updates_per_batch = 1
+    max_grad_norm = 0.0  # 0 is no clipping
+    default_schedule: str | None = None  # None leaves the optimizer's rate alone
+
+    @abstractmethod
+    def run_batch(self, epoch: int) -> tuple[Any, Stat]:
+        """Gather a batch; `stat["num_steps"]` counts it."""
+
+    @abstractmethod
+    def gradients(self, batch: Any, pooled: Stat) -> Iterator[Gradient]:
+        """Call `backward()` for each of the batch's updates in turn. The parameters are stepped between two of them.
+
+        `pooled` is the stat of `run_batch`, summed over the workers that learn in lockstep.
+        """
+
+    def collect(self, epoch: int, flat: FlatParameters) -> Collected:
+        """What a worker calls. Nobody else sees this batch, so a learner may take a faster way to the same end."""
+        batch, stat = self.run_batch(epoch)
+
+        def gathered(pooled: Stat) -> Iterator[Gradient]:
+            flat.clear_gradients()
+            for gradient in self.gradients(batch, pooled):
+                flat.gather_gradients()
+                yield gradient
+                flat.clear_gradients()
+
+        return Collected(stat, gathered)
+
+    def sums(self) -> Moments:
+        """Running statistics as sums, so that workers agree on them by adding."""
+        return np.zeros(0)
+
+    def adopt(self, shared_state: SharedState) -> None:  # noqa: B027
+        """Take on what the master has settled."""
+
+    def worker_state(self) -> dict[str, Any] | None:
+        """What this worker needs, beyond its random state, to carry on exactly."""
+        return None
+
+    def load_worker_state(self, state: dict[str, Any] | None) -> None:  # noqa: B027
+        """With None, start afresh."""
+
+    def share_out(self, states: list[dict[str, Any]], count: int) -> list[Any]:
+        """For each of `count` workers that start afresh, what it can `inherit` from other workers' states."""
+        return [None] * count
+
+    def inherit(self, inheritance: Any) -> None:  # noqa: B027
+        """Take a part of `share_out`."""
+
+    def use_lasting_memory(self, allocate: Allocate) -> None:  # noqa: B027
+        """A worker that replaces this one, and asks `allocate` for the same layout, finds what this one left there."""
+
+    def after_step(self) -> None:  # noqa: B027
+        """The optimizer has stepped. Changes to the parameters made here are shared along with its own."""
+
+    def upgrade(self, state: dict[str, Any]) -> dict[str, Any]:
+        """A strategy's `state_dict`, perhaps from an earlier release, in today's form."""
+        return state
+
+    def close(self) -> None:  # noqa: B027
+        """Release environments and the like."""
+
+
+class UserLearner(Learner):
+    """A user's own trainer object, which has only the four members of the protocol."""
+
+    def __init__(self, trainer: Any) -> None:
+        if missing := [
+            name for name in ("params", "optimizer", "run_batch", "compute_grad") if not hasattr(trainer, name)
+        ]:
+            raise BadInputError(f"trainer_maker returned a {type(trainer).__name__} without {', '.join(missing)}")
+        self.trainer = trainer
+        self.params = list(trainer.params)
+        self.optimizer = trainer.optimizer
+        if not self.params:
+            raise BadInputError(
+                "the trainer's params is empty; give it a list, since a generator can be read only once"
+            )
+
+    def run_batch(self, epoch: int) -> tuple[Any, Stat]:
+        batch, stat = self.trainer.run_batch(epoch)
+        if "num_steps" not in stat:
+            raise BadInputError('run_batch must return (batch, stat), with the batch\'s size in stat["num_steps"]')
+        stat = _plain(stat)
+        return (batch, stat["num_steps"]), stat
+
+    def gradients(self, batch: Any, pooled: Stat) -> Iterator[Gradient]:
+        users_batch, steps = batch
+        stat = _plain(self.trainer.compute_grad(users_batch) or {})
+        stat.pop("num_steps", None)  # run_batch has counted them
+        # The protocol has no other way to say which stats are losses.
+        losses = [value for name, value in stat.items() if "loss" in str(name) and isinstance(value, float)]
+        yield Gradient(steps, stat, all(map(math.isfinite, losses)))
+
+
+def as_learner(trainer: Any) -> Learner:
+    return trainer if isinstance(trainer, Learner) else UserLearner(trainer)
+
+
+def _plain(stat: Mapping[str, Any]) -> Stat:
+    """Tensors as numbers and arrays, so that no graph or device memory travels with a stat."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.item() if value.dim() == 0 else value.detach().cpu().numpy().copy()
+        return _plain(value) if isinstance(value, Mapping) else value
+
+    return {key: convert(value) for key, value in stat.items()}
+
+
+def add_stats(stats: Iterable[Stat]) -> Stat:
+    """Numbers and arrays are summed, lists joined, dictionaries added key by key; of text, the first is kept."""
+    total: Stat = {}
+    for stat in stats:
+        for key, value in stat.items():
+            if total.get(key) is None:
+                total[key] = value
+            elif isinstance(value, dict):
+                total[key] = add_stats([total[key], value])
+            elif value is not None and not isinstance(value, str):
+                total[key] = total[key] + value
+    return total

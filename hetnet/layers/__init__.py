@@ -1,0 +1,1 @@
+"""Building blocks that networks and communication methods share."""

@@ -1,0 +1,33 @@
+"""Graph attention over the senders of one class: the step that HetGAT layers and the critics share."""
+
+import torch
+from torch import Tensor, nn
+
+from hetnet import ops
+
+
+class Attention(nn.Module):
+    """a_jk = softmax over j's linked senders k of LeakyReLU(w . [receiver_j, m_jk]), for each head."""
+
+    def __init__(self, heads: int, head_size: int) -> None:
+        super().__init__()
+        # Zero, so that attention which training never needed stays a plain mean in a larger team.
+        self.receiver = nn.Parameter(torch.zeros(heads, head_size))
+        self.sender = nn.Parameter(torch.zeros(heads, head_size))
+
+    def forward(self, receivers: Tensor, messages: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """The sum over k of a_jk m_jk, and a_jk by head unless it is surely 1.
+
+        Shapes are an `Inbox`'s. With no mask, all are heard.
+        """
+        if messages.shape[2] == 1:  # a softmax over one neighbour is 1
+            if mask is None:
+                return messages.squeeze(2), None
+            return messages.squeeze(2) * mask, mask[..., None].expand(-1, -1, -1, len(self.sender))
+        vectors = self.receiver, self.sender
+        if messages.shape[1] == 1:
+            return ops.attend(receivers, messages.squeeze(1), *vectors, mask)
+        # Each receiver has a list of its own, so it is a graph by itself.
+        lists = None if mask is None else mask.expand(messages.shape[:3]).flatten(0, 1)[:, None]
+        heard, weights = ops.attend(receivers.flatten(0, 1)[:, None], messages.flatten(0, 1), *vectors, lists)
+        return heard.view(receivers.shape), weights.reshape(*messages.shape[:3], -1)

@@ -1,1 +1,0 @@
-"""Collecting rollouts, the algorithms that learn from them, and `Trainer`: one process's share of the work."""

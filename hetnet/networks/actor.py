@@ -1,0 +1,265 @@
+"""The actor: encoders, memory, a communication method and action heads. It needs no critic."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from hetnet import compiler, ops
+from hetnet.communication.binary import BinaryCodec
+from hetnet.communication.coding import Coding
+from hetnet.communication.extras import Extras
+from hetnet.communication.history import Delayed, Sent
+from hetnet.communication.links import DenseRules, LinkRules, Links, NoLinks, SparseRules
+from hetnet.communication.methods.method import Method, reads_memory, uses_channel
+from hetnet.communication.offsets import OffsetReader
+from hetnet.communication.radio import Radio, RadioState, SparseRadio
+from hetnet.communication.rounds import Account, Communicated, Mode, Steps, communicate
+from hetnet.layers.by_class import ByClass, Layers, join, split
+from hetnet.layers.normalizer import Measured
+from hetnet.networks.encoders import Embedding, Encoder
+from hetnet.networks.heads import ActionHead
+from hetnet.settings.groups import ActorSettings
+from hetnet.settings.plugins import build
+from hetnet.system.errors import BadInputError
+from hetnet_envs.interface import COORDINATES, Observation
+from hetnet_envs.spaces import ActionLayout, Space
+from hetnet_envs.support.records import concatenate, map_tensors
+from hetnet_envs.team import Team
+
+
+class ActorParts(NamedTuple):
+    method: type[Method]
+    encoder: type[Encoder]
+    head: type[ActionHead] = ActionHead
+
+
+class Memory(NamedTuple):
+    """What a team carries from one step to the next."""
+
+    hidden: Any  # the method's: [envs, agents, memory_size], or a record of such; maybe within `Delayed`
+    last_actions: list[Tensor]  # for each class [envs, agents, features]
+    radio: RadioState | None = None
+
+
+class Inputs(NamedTuple):
+    """All that is needed to compute a stretch of steps again, given the first hidden state. `[time, envs, ...]`"""
+
+    observation: Observation
+    last_actions: list[Tensor]
+    draws: list[Tensor] | None  # the noise of the method and the links; None draws it afresh
+    arrivals: Tensor | None = None  # as in `Links`; None on a perfect radio
+    held: Tensor | None = None  # as in `Links`
+
+
+class Outputs(NamedTuple):
+    features: list[Tensor]  # for each class [time, envs, agents, features]
+    distributions: list[Tensor]  # for each class, what its action head gives
+    extras: Extras  # the method's own choices, losses and figures, [time, envs, agents]
+
+
+class Decision(NamedTuple):
+    """One step of acting. `samples`, `inputs` and `outputs` have a time axis of 1."""
+
+    actions: list[Tensor]  # for the environment
+    memory: Memory
+    samples: list[Tensor]
+    inputs: Inputs
+    outputs: Outputs
+    account: Account
+
+
+class Actor(nn.Module):
+    progress = 0.0  # the share of the run that is done, for methods that anneal something
+    detach_gap: int | None = None  # as the setting
+
+    def __init__(self, team: Team, parts: ActorParts, settings: ActorSettings) -> None:
+        super().__init__()
+        self.team, self.parts, self.last_action = team, parts, settings.last_action
+        self.make_encoder: Callable[[Space], Encoder] = lambda space: build(
+            "encoder", parts.encoder, settings, space, settings
+        )
+        self.encoders = ByClass(
+            team,
+            lambda kind: Embedding(
+                self.make_encoder(kind.observation_space),
+                settings,
+                ActionLayout(kind.action_space).size if settings.last_action else 0,
+                indices=team.indices(kind) if settings.agent_index else (),
+            ),
+        )
+        self.method = build("model", parts.method, settings, team, settings)
+        self.heads = ByClass(team, lambda kind: parts.head(kind.action_space, self.method.output_size, settings.random))
+        self.radio: Radio | None = None
+        self.coding = Coding({}, [])
+        self._build_channel(settings)
+
+    def _build_channel(self, settings: ActorSettings) -> None:
+        method, whole_team = self.method, uses_channel(type(self.method))
+        needs = {"use_binary": settings.use_binary, "comm_delay": settings.max_age}
+        needs |= {"comm_neighbors": settings.comm_neighbors or 0, "comm_offsets": settings.comm_offsets}
+        for name, wanted in needs.items():
+            if wanted and whole_team:
+                raise BadInputError(
+                    f"{name} needs a method with emit and absorb, but {type(method).__name__} uses a channel"
+                )
+        rules = SparseRules if settings.sparse else DenseRules if self.communicates else NoLinks
+        self.rules: LinkRules = rules(self.team, settings)
+        reads_age = settings.age_input and method.adds_age and not whole_team
+        reads_offset = settings.comm_offsets and method.adds_offset
+        emitted = self.trial_messages() if settings.use_binary or reads_age or reads_offset else []
+        real = {round: sent.shape[-1] for round, sent in enumerate(emitted) if sent.dtype != torch.bool}
+        codecs = {round: BinaryCodec(width, settings) for round, width in real.items() if settings.use_binary}
+        self.codecs = nn.ModuleDict({str(round): codec for round, codec in codecs.items()})
+        self.age_vectors = nn.ParameterList(torch.zeros(sent.shape[-1]) for sent in emitted if reads_age)
+        self.offset_readers = Layers([OffsetReader(sent.shape[-1], settings) for sent in emitted if reads_offset])
+        self.coding = Coding(codecs, self.age_vectors, self.offset_readers)  # type: ignore[arg-type]
+        self._forms = [sent.shape[2:] for sent in self.trial_messages()] if settings.max_age else []
+        if self.communicates and (settings.comm_drop or settings.max_age):
+            self.radio = (SparseRadio if settings.sparse else Radio)(settings, 1 if whole_team else method.rounds)
+
+    @property
+    def communicates(self) -> bool:
+        return uses_channel(type(self.method)) or self.method.rounds > 0
+
+    def initial_memory(self, num_envs: int) -> Memory:
+        zeros, method, agents = self.rules.reach.new_zeros, self.method, len(self.team.agents)
+        hidden = zeros(num_envs, agents, method.memory_size)
+        hidden = hidden if uses_channel(type(method)) else method.initial_memory(hidden)
+        sizes = [head.size if self.last_action else 0 for head in self.heads]
+        last_actions = [zeros(num_envs, count, size) for count, size in zip(self.team.counts, sizes, strict=True)]
+        if self.radio is None:
+            return Memory(hidden, last_actions)
+        earlier = num_envs, self.radio.max_age, agents
+        positions = zeros(*earlier, COORDINATES) if self.rules.settings.comm_offsets else None
+        history = [
+            Sent(list(zeros(math.prod(form[:-1]), *earlier, form[-1])), zeros(earlier), positions)
+            for form in self._forms
+        ]
+        places = self.rules.places if isinstance(self.rules, SparseRules) else agents
+        state = self.radio.initial_state(zeros(num_envs, agents, places))
+        return Memory(Delayed(hidden, history) if history else hidden, last_actions, state)
+
+    def act(
+        self,
+        observation: Observation,
+        memory: Memory,
+        greedy: bool = False,
+        tracing: bool = False,
+        noiseless: bool = False,
+    ) -> Decision:
+        """Choose actions for one step. `greedy` is about those alone; `noiseless` takes the method's own noise away."""
+        inputs, result, radio = self._step(observation, memory, acting=True, noiseless=noiseless, tracing=tracing)
+        assert result.account is not None
+        outputs, heads = self._outputs(result, inputs), list(self.heads)
+        samples = [head.sample(given, greedy) for head, given in zip(heads, outputs.distributions, strict=True)]
+        last_actions = memory.last_actions
+        if self.last_action:
+            last_actions = [head.encode(sample[0]) for head, sample in zip(heads, samples, strict=True)]
+        actions = [head.to_env(sample[0]) for head, sample in zip(heads, samples, strict=True)]
+        inputs = inputs._replace(draws=[draw[None] for draw in result.account.draws])
+        return Decision(actions, Memory(result.memory, last_actions, radio), samples, inputs, outputs, result.account)
+
+    def features(self, observation: Observation, memory: Memory) -> list[Tensor]:
+        """Each class's `[1, envs, agents, features]` at a step that is not taken."""
+        return self._step(observation, memory)[1].features
+
+    def peek(self, observation: Observation, memory: Memory) -> Outputs:
+        """What it would compute at a step that is not taken."""
+        inputs, result, _ = self._step(observation, memory)
+        return self._outputs(result, inputs)
+
+    def worth_keeping(self, hidden: Any) -> Any:
+        """A hidden state, without the part that a method with `--memory none` never reads."""
+        if isinstance(hidden, Delayed):
+            return hidden._replace(memory=self.worth_keeping(hidden.memory))
+        return hidden if reads_memory(self.method) else hidden[..., :0]
+
+    def replay(self, inputs: Inputs, hidden: Any) -> Outputs:
+        """Compute recorded steps again with the present weights."""
+        steps, parts = len(inputs.observation.new_life), []
+        gap = self.detach_gap if self.detach_gap and torch.is_grad_enabled() else steps
+        for start in range(0, steps, gap):
+            part = inputs if gap >= steps else map_tensors(itemgetter(slice(start, start + gap)), inputs)
+            result = self._communicate(part, self.rules(part.observation, part.held), hidden)
+            parts.append(self._outputs(result, part))
+            hidden = map_tensors(Tensor.detach, result.memory)
+        return parts[0] if len(parts) == 1 else concatenate(parts)
+
+    def score(self, outputs: Outputs, samples: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Each agent's log probability and entropy, with its method's own choices. `[time, envs, agents]`"""
+        scores = [head.score(*pair) for head, *pair in zip(self.heads, outputs.distributions, samples, strict=True)]
+        log_prob, entropy = (join(parts) for parts in zip(*scores, strict=True))
+        if outputs.extras.log_prob is None or outputs.extras.entropy is None:
+            return log_prob, entropy
+        return log_prob + outputs.extras.log_prob, entropy + outputs.extras.entropy
+
+    def measure(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
+        """What these steps add to the normalizers."""
+        for embedding, flat, present in zip(self.encoders, observation.exact(), split(active, self.team), strict=True):
+            yield from embedding.encoder.measure(flat, present)
+
+    def _step(
+        self, observation: Observation, memory: Memory, **mode: bool
+    ) -> tuple[Inputs, Communicated, RadioState | None]:
+        if observation.neighbors is None:
+            observation = self.rules.with_neighbors(observation)
+        inputs = map_tensors(lambda now: now[None], Inputs(observation, memory.last_actions, None))
+        links, radio = self.rules(inputs.observation), memory.radio
+        if self.radio and radio:
+            goes_on = (
+                ~observation.new_life if observation.active is None else ~observation.new_life & observation.active
+            )
+            (arrivals, held), radio = self.radio.step(radio, links, goes_on)
+            inputs = inputs._replace(arrivals=arrivals, held=held)
+            links = links if held is None else self.rules(inputs.observation, held)
+        return inputs, self._communicate(inputs, links, memory.hidden, **mode), radio
+
+    def _communicate(self, inputs: Inputs, links: Links, hidden: Any, **mode: bool) -> Communicated:
+        observation = inputs.observation
+        keep = (~observation.new_life).to(self.rules.reach)[..., None]
+        last_actions: Sequence[Tensor | None] = [None] * len(inputs.last_actions)
+        if self.last_action:
+            last_actions = [last * kept for last, kept in zip(inputs.last_actions, split(keep, self.team), strict=True)]
+        encoded = self.encoders(observation.exact(), last_actions)
+        steps = Steps(observation.features, encoded, keep, links._replace(arrivals=inputs.arrivals), inputs.draws)
+        how = Mode(self.rules, self.rules.complete(observation), self.progress, **mode)
+        return communicate(self.method, self.coding, steps, hidden, how)
+
+    def _outputs(self, result: Communicated, inputs: Inputs) -> Outputs:
+        size = self.method.output_size
+        for features, count in zip(result.features, self.team.counts, strict=True):
+            if features.shape[2:] != (count, size):
+                raise BadInputError(
+                    f"{type(self.method).__name__} ends with features of shape {list(features.shape[2:])} for a class "
+                    f"of {count}, but they must be [agents, output_size], with its output_size of {size}"
+                )
+        masks = inputs.observation.action_masks or [None] * len(result.features)
+        return Outputs(result.features, self.heads(result.features, masks), result.extras)
+
+    @torch.no_grad()
+    def trial_messages(self) -> list[Tensor]:
+        """Each round's, as in `RoundTrace`, on a blank observation."""
+        sizes = [(len(kind.agents), spaces.flatdim(kind.observation_space)) for kind in self.team.classes]
+        new_life = torch.ones(1, len(self.team.agents), dtype=torch.bool)
+        blank = Observation(
+            tuple(torch.zeros(1, *size) for size in sizes), new_life, positions=new_life[..., None] * 0.0
+        )
+        if isinstance(self.rules, SparseRules):  # nobody, with no search, since the meta device has no values
+            blank = blank._replace(
+                neighbors=torch.arange(len(self.team.agents))[None, :, None].expand(1, -1, self.rules.places)
+            )
+        return [sent for sent, _ in self.act(blank, self.initial_memory(1), tracing=True).account.trace]
+
+
+def can_record(network: nn.Module, *other_kinds: type) -> bool:
+    """Whether the kernels serve it, no hook would be passed over, and each part that a user may replace allows it."""
+    modules, kinds = list(network.modules()), (Method, Encoder, ActionHead, *other_kinds)
+    if any(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks for module in modules):
+        return False
+    replaceable = [module for module in modules if isinstance(module, kinds)]
+    return ops.serves(*network.parameters()) and all(map(compiler.is_recordable, replaceable))

@@ -1,0 +1,113 @@
+"""Finding the build of the kernels that suits this CPU, and calling it."""
+
+import ctypes
+import os
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from hetnet.system.errors import BadInputError
+
+CHOICE = "HETNET_KERNELS"  # the environment variable: a build's name, a library's path, or OFF
+OFF = "off"
+RUNNABLE = {"AVX512": ("avx512", "avx2", "baseline"), "AVX2": ("avx2", "baseline")}  # by what torch finds in the CPU
+END = bytes(8)
+BAD_INDEX, NO_MEMORY = 1, 2
+
+listener: ContextVar[Callable[[str, Sequence[Any]], None] | None] = ContextVar("listener", default=None)
+_chosen: ContextVar[str | None] = ContextVar("chosen", default=None)
+
+
+class Library:
+    def __init__(self, name: str, path: str) -> None:
+        self.name, self._library = name, ctypes.CDLL(path)
+        self.has_bfloat16 = bool(self._library.hetnet_has_bfloat16())
+        self._kernels: dict[str, tuple[struct.Struct, int]] = {}
+
+    def instruction(self, kernel: str, arguments: Sequence[Any]) -> bytes:
+        """Tensors and tables become their addresses, and None a null pointer."""
+        if kernel not in self._kernels:
+            signature = ctypes.CFUNCTYPE(ctypes.c_char_p)((f"hetnet_{kernel}_signature", self._library))()
+            entry = ctypes.cast(self._library[f"hetnet_{kernel}"], ctypes.c_void_p).value
+            self._kernels[kernel] = struct.Struct(b"P" + signature), entry or 0
+        words, entry = self._kernels[kernel]
+        return words.pack(entry, *[it.data_ptr() if hasattr(it, "data_ptr") else it or 0 for it in arguments])
+
+    def run(self, instructions: bytes) -> None:
+        """They must close with `END`."""
+        status = self._library.hetnet_run(instructions)
+        if status == BAD_INDEX:
+            raise IndexError("an index, or a choice of action, is out of range")
+        if status == NO_MEMORY:
+            raise MemoryError("a kernel could not get its working memory")
+
+
+class Table:
+    """Numbers for a kernel to read or write, outside any tensor."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.array, self._address = array, array.ctypes.data
+
+    def data_ptr(self) -> int:
+        return self._address
+
+
+def builds() -> dict[str, str]:
+    """The paths of the installed builds that this CPU can run, the fastest first."""
+    names = RUNNABLE.get(torch.backends.cpu.get_cpu_capability(), ("baseline",))
+    specs = {name: find_spec(f"hetnet.ops._{name}") for name in names}
+    return {name: spec.origin for name, spec in specs.items() if spec and spec.origin}
+
+
+@cache
+def _load(choice: str | None) -> Library | None:
+    choice, paths = choice or os.environ.get(CHOICE), builds()
+    choice = choice or next(iter(paths), OFF)
+    if choice == OFF:
+        return None
+    if choice not in paths and not Path(choice).is_file():
+        raise BadInputError(f"{CHOICE} is {choice!r}, but here it must be one of {', '.join([*paths, OFF])}")
+    return Library(choice, paths.get(choice) or str(Path(choice).resolve()))
+
+
+def loaded() -> Library | None:
+    """None if the twins are to be used."""
+    return _load(_chosen.get())
+
+
+@contextmanager
+def using(choice: str) -> Iterator[None]:
+    """Inside, this thread takes that build, or `OFF`."""
+    token = _chosen.set(choice)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def serves(*tensors: Tensor | None) -> bool:
+    """Whether the kernels can take these: ordinary float32 tensors on the CPU that are not empty."""
+    for it in tensors:
+        if it is not None and not (
+            type(it) in (Tensor, nn.Parameter) and it.dtype is torch.float32 and it.is_cpu and it.numel()
+        ):
+            return False
+    return loaded() is not None
+
+
+def call(kernel: str, *arguments: Any) -> None:
+    """The arguments are those in `csrc/`. A kernel checks no size, and reads tensors as contiguous."""
+    library = loaded()
+    assert library is not None
+    library.run(library.instruction(kernel, arguments) + END)
+    if record := listener.get():
+        record(kernel, arguments)

@@ -1,1 +1,0 @@
-"""Encoders, action heads, channels, communication methods and critics. Shapes are [time, envs, agents, features]."""

@@ -1,0 +1,187 @@
+"""Playing a fixed number of steps in every copy. Episodes and memory carry on from one rollout to the next."""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hetnet.compiler import is_recordable, on_host
+from hetnet.distributed.protocol import Stat
+from hetnet.networks.actor import Actor, Inputs, Memory, Outputs
+from hetnet.rollouts.episode_statistics import EpisodeStatistics, PendingEpisodes, step_traffic
+from hetnet.rollouts.info_metrics import wanted_infos
+from hetnet.rollouts.rewards import mix_rewards, split_rewards, within_sides
+from hetnet.settings.config import Config
+from hetnet_envs.interface import Observation, TeamEnv, Transition, require_new_life_flags
+from hetnet_envs.support.pulse import pulse
+from hetnet_envs.support.records import concatenate, map_tensors, refill, tensors_of
+from hetnet_envs.tasks.task import Task
+
+INFO_NAMES = "info_names"  # the key under which a stat has the names that have appeared in the infos
+
+
+class Situation(NamedTuple):
+    """Where the copies stand, ahead of a step."""
+
+    observation: Observation
+    memory: Memory
+    elapsed: Tensor  # [envs]: the steps that the episode has had
+
+
+class Rollout(NamedTuple):
+    """Tensors are `[time, envs, agents, ...]` unless noted."""
+
+    inputs: Inputs
+    first_hidden: Any  # [envs, agents, memory_size]
+    outputs: Outputs
+    samples: list[Tensor]  # each class's actions
+    elapsed: Tensor  # [time, envs]
+    active: Tensor  # 1 where an agent acted
+    reward: Tensor  # to learn from: less the cost of messages, and mixed within the team
+    terminated: Tensor
+    truncated: Tensor
+    finals: list[Situation]  # for each step, where it led before any restart
+    max_truncations: int | None
+    after: Situation  # where the next rollout starts
+    chose_within_step: bool  # choices of the method's own have shaped the features of their step
+
+
+class Counts(NamedTuple):
+    """What a rollout adds to the logs, still on its device."""
+
+    episodes: Tensor  # [time, envs, columns]: the tally's row where an episode ended, and 0 elsewhere
+    traffic: Tensor
+    figures: dict[str, Tensor]  # the method's: each one's sum and count
+
+
+class Collector:
+    def __init__(self, env: TeamEnv, actor: Actor, device: torch.device, settings: Config) -> None:
+        self.env, self.actor, self.device, self.settings = env, actor, device, settings
+        self.task = env if isinstance(env, Task) and is_recordable(env) else None
+        actor.rules.checks_positions = self.task is None
+        env.wants_infos = wanted_infos(env, settings.info_metrics)
+        self.worst_ratio = torch.zeros((), device=device)  # a recording reads it
+        self._has_restarted = False
+
+    def before_rollout(self) -> None:
+        if self.settings.worst_warmup:
+            self.worst_ratio.fill_(self.settings.worst_ratio * min(1, self.actor.progress / self.settings.worst_warmup))
+
+    def reset(self, seed: int) -> None:
+        self.observation = self.env.reset(seed)
+        self.memory = self.actor.initial_memory(self.env.num_envs)
+        self.tally = EpisodeStatistics(self.env, self.device, self.settings.info_metrics)
+        self.unsettled = PendingEpisodes(self.tally)
+
+    def collect_rollout(self, steps: int) -> tuple[Rollout, Counts]:
+        """With gradients enabled, the rollout's outputs keep their graph."""
+        settings, first_hidden, chose_within_step = self.settings, self.memory.hidden, False
+        records, finals, ended, traffic = [], [], [], []
+        for step in range(steps):
+            if settings.detach_gap and step % settings.detach_gap == 0:
+                self.memory = map_tensors(Tensor.detach, self.memory)
+            decision, elapsed = self.actor.act(self.observation, self.memory), self.tally.elapsed()
+            actions, account = decision.actions, decision.account
+            transition, row = self._step(actions) if self.task else on_host(self._step_outside, actions)
+            pulse()
+            reward, neighbors = transition.reward, decision.inputs.observation.neighbors
+            if settings.split_rewards and neighbors is not None:
+                reward = split_rewards(reward[None], neighbors, self.env.team)[0]
+            if settings.step_cost:
+                reward = reward - settings.step_cost
+            if settings.comm_cost:
+                reward = reward - settings.comm_cost * account.traffic.bits
+            outcome = [now[None] for now in (elapsed, reward, transition.terminated, transition.truncated)]
+            records.append((decision.inputs, decision.outputs, decision.samples, outcome))
+            finals.append(Situation(transition.final or transition.observation, decision.memory, elapsed + 1))
+            ended.append(self.tally.add_step(row, transition.done).masked_fill(~transition.done[:, None], 0))
+            traffic.append(step_traffic(account.traffic, self.observation))
+            chose_within_step |= account.chose_within_step
+            self.observation, self.memory = transition.observation, decision.memory
+        # Without nan_to_num one bad step would stay in the memory for good: clearing it multiplies by 0.
+        self.memory = map_tensors(lambda part: part.detach().nan_to_num(0, 0, 0), self.memory)
+        inputs, outputs, samples, (elapsed, reward, terminated, truncated) = concatenate(records)
+        active = torch.ones_like(reward) if inputs.observation.active is None else inputs.observation.active.float()
+        worst_ratio = self.worst_ratio if settings.worst_warmup else settings.worst_ratio
+        mix = partial(mix_rewards, mean_ratio=settings.mean_ratio, worst_ratio=worst_ratio)
+        reward = within_sides(mix, reward, active, self.env.team.side_numbers)
+        max_truncations = math.ceil(steps / self.task.max_steps) if self.task else None
+        if settings.ends_at_time_limit:
+            terminated, truncated, max_truncations = terminated | truncated, torch.zeros_like(truncated), 0
+        rollout = Rollout(
+            inputs,
+            first_hidden,
+            outputs,
+            samples,
+            elapsed,
+            active,
+            reward,
+            terminated,
+            truncated,
+            finals,
+            max_truncations,
+            Situation(self.observation, self.memory, self.tally.elapsed()),
+            chose_within_step,
+        )
+        figures = {
+            name: (torch.stack([total, outputs.extras.metric_counts[name]]) * active).sum((1, 2, 3))
+            for name, total in outputs.extras.figures.items()
+        }
+        return rollout, Counts(torch.stack(ended), torch.cat(traffic).sum(0), figures)
+
+    def count(self, counts: Counts) -> Stat:
+        """Once for each rollout."""
+        self.unsettled.add(counts.episodes)
+        figures = {name: dict(zip(("sum", "count"), it.tolist(), strict=True)) for name, it in counts.figures.items()}
+        stat: Stat = {**self.tally.sums(counts.episodes.sum((0, 1)), counts.traffic), "figures": figures}
+        return stat | ({INFO_NAMES: dict.fromkeys(self.tally.infos.seen, 1)} if self.settings.info_metrics else {})
+
+    def _step(self, actions: list[Tensor]) -> tuple[Transition, Tensor]:
+        transition = self.env.step(actions)
+        return transition, self.tally.step_row(transition)
+
+    def _step_outside(self, actions: list[Tensor]) -> tuple[Transition, Tensor]:
+        """With the same fields at every step, whichever of the optional ones the environment gives."""
+        transition, row = self._step([chosen.clone() for chosen in actions])
+        observation, final = transition.observation, transition.final
+        if not self._has_restarted and transition.done.any():
+            require_new_life_flags(transition)
+            self._has_restarted = True
+        if final is None and not self.settings.ends_at_time_limit and transition.truncated.any():
+            raise RuntimeError(f"{type(self.env).__name__}.step truncated an agent but gave no `final` observation")
+        final = observation if final is None else map_tensors(lambda _, last: last, observation, final)
+        return transition._replace(final=final, success=None, counts=None, arrival_reward=None, infos=None), row
+
+    @property
+    def carried(self) -> tuple[Any, ...]:
+        """The tensors that one rollout leaves to the next."""
+        return self.observation, self.memory, self.tally.running, self.task and (self.task.world, self.task.steps)
+
+    @carried.setter
+    def carried(self, tensors: tuple[Any, ...]) -> None:
+        self.observation, self.memory, self.tally.running, of_task = tensors
+        if self.task:
+            self.task.world, self.task.steps = of_task
+
+    def state_dict(self) -> dict[str, Any] | None:
+        if (env := self.env.state_dict()) is None:
+            return None
+        tensors = tensors_of((self.observation, self.memory, self.tally.running))
+        infos = {"columns": self.tally.infos.describe(), "running": self.tally.infos.running}
+        return {"env": env, "tensors": tensors, "unsettled": self.unsettled.by_age, "infos": infos}
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """Whether the saved episodes can go on."""
+        template = self.observation, self.memory, self.tally.running
+        if [it.shape for it in tensors_of(template)] != [it.shape for it in state["tensors"]]:
+            return False  # they were played on another radio
+        infos = state.get("infos", {"columns": [], "running": self.tally.infos.running})
+        if infos["columns"] != self.tally.infos.describe():
+            return False  # or their figures would lack the steps so far
+        self.tally.infos.running.copy_(infos["running"])
+        self.env.load_state_dict(state["env"])
+        self.observation, self.memory, self.tally.running = refill(template, state["tensors"])
+        self.unsettled.by_age = state["unsettled"].to(self.device)
+        return True

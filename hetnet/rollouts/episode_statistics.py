@@ -1,0 +1,153 @@
+"""Counting episodes and messages. Everything is a sum, so that workers and batches combine by adding."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hetnet.communication.traffic import Traffic
+from hetnet.rollouts.info_metrics import InfoMetrics
+from hetnet_envs.adapters.infos import VERDICTS
+from hetnet_envs.interface import Observation, TeamEnv, Transition
+
+TRAFFIC = ("bits_sent", "links_used", "links_possible", "agent_steps")
+LONGEST_WAIT = 10_000  # steps; an episode that runs longer may never end, so the others' figures stop waiting for it
+
+
+class EpisodeStatistics:
+    """The running totals of each copy's episode: its steps, each agent's return, the task's counts and its infos."""
+
+    def __init__(self, env: TeamEnv, device: torch.device, info_metrics: Mapping[str, str]) -> None:
+        self.team, self.count_names, self.infos = env.team, env.count_names, InfoMetrics(env, device, info_metrics)
+        width = 1 + len(self.team.agents) + len(self.count_names)
+        self.running = torch.zeros(env.num_envs, width, dtype=torch.float64, device=device)
+        self.row_size = 3 + width + len(self.infos.columns)
+
+    def clear(self) -> None:
+        self.running.zero_()
+        self.infos.running.zero_()
+
+    def elapsed(self) -> Tensor:
+        """`[envs]`: the steps that each episode has had."""
+        return self.running[:, 0].float()
+
+    def add(self, transition: Transition) -> Tensor:
+        """Count one step. Returns each copy's row, `[envs, columns]`, as if its episode ended here."""
+        return self.add_step(self.step_row(transition), transition.done)
+
+    def step_row(self, transition: Transition) -> Tensor:
+        """One episode, whether it is judged, its success, one step, the rewards, the counts, the infos so far."""
+        reward, success, counts = transition.reward, transition.success, transition.counts
+        if transition.arrival_reward is not None:
+            reward = reward + transition.arrival_reward
+        ones = torch.ones_like(reward[:, :1])
+        verdict = [ones * 0, ones * 0] if success is None else [ones, success[:, None]]
+        columns = [ones, *verdict, ones, reward, *([] if counts is None else [counts])]
+        return torch.cat([*columns, self.infos.add(transition)] if self.infos.columns else columns, 1)
+
+    def add_step(self, row: Tensor, done: Tensor) -> Tensor:
+        end = 3 + self.running.shape[1]
+        totals = self.running + row[:, 3:end]
+        self.running = totals.masked_fill(done[:, None], 0)
+        return torch.cat([row[:, :3], totals, row[:, end:]] if self.infos.columns else [row[:, :3], totals], 1)
+
+    def named(self, rows: Tensor) -> dict[str, Tensor]:
+        """The columns of rows from `add`, or of their sum. The headline figures leave out the opponents."""
+        team, (episodes, judged, successes, steps) = self.team, rows[..., :4].unbind(-1)
+        sizes = [len(team.agents), len(self.count_names), len(self.infos.columns)]
+        returns, counts, infos = rows[..., 4:].split(sizes, -1)
+        named = {"episodes": episodes, "judged_episodes": judged, "successes": successes, "episode_steps": steps}
+        groups = {"": team.own_agents or team.agents} | {f"sides/{side}/": it for side, it in team.sides.items()}
+        for prefix, agents in groups.items():
+            members = returns[..., team.places(agents)] if team.sides else returns
+            named |= {f"{prefix}team_return": members.sum(-1), f"{prefix}agent_return": members.mean(-1)}
+        for kind, members in zip(team.classes, returns.split(team.counts, -1), strict=True):
+            named[f"class_return/{kind.name}"] = members.mean(-1)
+        named |= {f"count/{name}": count for name, count in zip(self.count_names, counts.unbind(-1), strict=True)}
+        named |= dict(zip(self.infos.columns, infos.unbind(-1), strict=True))
+        own_sides = [side for side in team.sides if side not in team.opponents]
+        if len(own_sides) == 1 and self.infos.seen.intersection(VERDICTS):
+            named |= {name: named[f"sides/{own_sides[0]}/{name}"] for name in ("judged_episodes", "successes")}
+        return named
+
+    def sums(self, ended: Tensor, traffic: Tensor | None = None) -> dict[str, float]:
+        """A stat from the summed rows of ended episodes, and the summed `step_traffic`."""
+        named = {name: float(total) for name, total in self.named(ended.cpu()).items()}
+        named |= dict.fromkeys(self.infos.never_given(), 0.0)
+        return named if traffic is None else named | dict(zip(TRAFFIC, traffic.tolist(), strict=True))
+
+
+class PendingEpisodes:
+    """Episodes that have ended, held back until all that began no later have ended too.
+
+    The first to end are the short ones, which on most tasks are the successes. When an episode begins says nothing
+    about its length, so all that began before some step are a fair sample.
+    """
+
+    def __init__(self, tally: EpisodeStatistics) -> None:
+        self.tally = tally
+        # Summed rows of `EpisodeStatistics.add`, by the steps since their episodes began.
+        self.by_age = tally.running.new_zeros(1, tally.row_size)
+
+    def add(self, ended: Tensor) -> None:
+        """From a rollout's `[time, envs, columns]` rows, which are 0 where no episode ended."""
+        since_end = torch.arange(len(ended) - 1, -1, -1, device=ended.device)[:, None]
+        self.by_age = torch.cat([ended.new_zeros(len(ended), ended.shape[2]), self.by_age])
+        ages = (since_end + ended[..., 3].long()).clamp(max=len(self.by_age) - 1)
+        self.by_age.index_add_(0, ages.flatten(), ended.flatten(0, 1))
+
+    def oldest_running(self) -> int:
+        elapsed = self.tally.elapsed()
+        return int((elapsed * (elapsed <= LONGEST_WAIT)).max())
+
+    def settle(self, oldest_running: int) -> dict[str, float]:
+        """The sums of those that began before the oldest episode that is still running, in any worker."""
+        self.by_age, settled = self.by_age[: oldest_running + 1], self.by_age[oldest_running + 1 :]
+        return self.tally.sums(settled.sum(0))
+
+
+def step_traffic(traffic: Traffic, observation: Observation) -> Tensor:
+    """`[envs, len(TRAFFIC)]`"""
+    active = torch.ones_like(observation.new_life) if observation.active is None else observation.active
+    present = (active if observation.opposed is None else active | observation.opposed).sum(1)
+    pairs = present * (present - 1)
+    totals = traffic.bits.sum(1), traffic.used.sum((1, 2)), pairs, active.sum(1)
+    return torch.stack([total.double().expand(len(active)) for total in totals], 1)
+
+
+def results(sums: Mapping[str, float]) -> dict[str, Any]:
+    """The means behind `EpisodeStatistics.sums`. A mean of nothing is None."""
+
+    def mean(total: str, count: str = "episodes") -> float | None:
+        return sums[total] / sums[count] if sums.get(count) else None
+
+    def family(prefix: str) -> dict[str, float | None]:
+        return {name.removeprefix(prefix): mean(name) for name in sums if name.startswith(prefix)}
+
+    def outcome(prefix: str) -> dict[str, Any]:
+        judged = sums.get(f"{prefix}judged_episodes")  # the rate is of all episodes, since some report only their wins
+        return {
+            "success_rate": mean(f"{prefix}successes") if judged else None,
+            "team_return": mean(f"{prefix}team_return"),
+            "agent_return": mean(f"{prefix}agent_return"),
+        }
+
+    def infos(prefix: str) -> dict[str, Any]:
+        start = f"{prefix}info/"
+        figures = {name: mean(f"total:{start}{name}", f"given:{start}{name}") for name in family(f"total:{start}")}
+        return {"info": figures} if figures else {}
+
+    sides = [name.removesuffix("/judged_episodes") for name in family("sides/") if name.endswith("/judged_episodes")]
+    by_side = {side: outcome(f"sides/{side}/") | infos(f"sides/{side}/") for side in sides}
+    return {
+        "episodes": int(sums.get("episodes", 0)),
+        "episode_steps": mean("episode_steps"),
+        **outcome(""),
+        "class_return": family("class_return/"),
+        **family("count/"),
+        **infos(""),
+        **({"sides": by_side} if sides else {}),
+        "bits_per_agent_step": mean("bits_sent", "agent_steps"),
+        "link_share": mean("links_used", "links_possible") or 0.0,
+    }

@@ -1,0 +1,89 @@
+"""What a run prints at its start and its end. Each command can be pasted."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from hetnet.distributed.strategies.strategy import Strategy
+from hetnet.evaluation.intervals import describe_infos, describe_intervals
+from hetnet.layers.precision import has_fast_bfloat16
+from hetnet.ops.library import builds
+from hetnet.runs.terminal import describe, describe_outcome
+from hetnet.runs.trainer import Trainer
+from hetnet.settings.config import Config
+from hetnet.settings.plugins import users_own
+from hetnet.settings.scenario import counts, is_script
+from hetnet.storage.folder import Line, latest_with_episodes
+from hetnet.system.commands import path_word, program_word
+from hetnet_envs.registry import names_code
+
+
+class Announcer:
+    def __init__(self, config: Config, run_dir: Path) -> None:
+        """Made before an environment has had the chance to change the current folder."""
+        self.config, self.run_dir, self._folder = config, run_dir, path_word(run_dir)
+        runs_code = names_code(config.env_name) or users_own(config) or any(map(is_script, config.opponents.values()))
+        self._trust = " --trust_code" if runs_code else ""
+
+    def start(self, strategy: Strategy) -> None:
+        config = self.config
+        verb = f"Resuming at step {strategy.steps:,}:" if strategy.steps else "Training"
+        print(f"{verb} {config.model} with {config.algo} on {config.env_name} in {self.run_dir}")
+        print(f"Classes: {strategy.trainer.env.team}. Workers: {config.nprocesses} on {config.device}")
+        for side, members in strategy.trainer.env.team.sides.items():
+            player = f" ({config.opponents[side]})" if side in config.opponents else ""
+            print(f"Side {side}: {strategy.trainer.env.team.only(members)}{player}")
+        if whole := [name for name, course in config.curriculum.items() if counts(course)]:
+            print(f"Curriculum: {', '.join(whole)} in whole numbers; for fractions, write the stops as in 2.0:6.0")
+        print(_arithmetic(strategy.trainer), flush=True)
+
+    def end(self, metrics: list[Line], finished: bool, steps: int = 0) -> None:
+        if metrics:
+            result = metrics[-1].get("eval") or latest_with_episodes(metrics)
+            source = f"{result['episodes']} {'fresh' if 'eval' in metrics[-1] else 'training'} episodes"
+            if (then := (metrics[-1] if "eval" in metrics[-1] else result)["env_steps"]) < steps:
+                source += f" at step {then:,}, before the saved policy's {steps:,}"
+            print(f"Result over {source}: {describe(result)}")
+            for detail in _details(result):
+                print(f"  {detail}")
+        evaluate = f"{program_word('python')} -m hetnet.evaluate {self._folder}{self._trust}"
+        if self._made_in_script():
+            evaluate = (
+                f"hetnet.evaluate_policy(hetnet.load_policy({str(self.run_dir)!r}, ...), env=...), in your script"
+            )
+        print(f"View:     {program_word('tensorboard')} --logdir {self._folder}\nEvaluate: {evaluate}", flush=True)
+        if not finished:
+            self.resume("Stopped and saved. ")
+
+    def resume(self, lead: str = "") -> None:
+        command = f"{program_word('python')} -m hetnet.train --resume {self._folder}{self._trust}"
+        if self._made_in_script():
+            command = f"hetnet.fit(config.replace(resume={str(self.run_dir)!r}), ...), with the same env and classes"
+        print(f"{lead}Resume with: {command}", flush=True)
+
+    def _made_in_script(self) -> bool:
+        names = [self.config.env_name, *(str(getattr(self.config, setting)) for setting in users_own(self.config))]
+        return any("__main__:" in name or "<" in name for name in (*names, *self.config.opponents.values()))
+
+
+def _details(result: Line) -> Iterator[str]:
+    """Only an evaluation has standard errors."""
+    episodes, has_intervals = result["episodes"], result.get("agent_return_sem") is not None
+    if has_intervals:
+        yield f"95% intervals: {describe_intervals(result, episodes)}"
+    if "sides" not in result and result.get("team_return") not in (None, result.get("agent_return")):
+        yield f"That return is an agent's. The team's is {result['team_return']:.3f}"
+    for side, figures in result.get("sides", {}).items():
+        if figures["agent_return"] is not None:
+            intervals = f" (95% intervals: {describe_intervals(figures, episodes)})" if has_intervals else ""
+            yield f"{side}: {describe_outcome(figures)}{intervals}"
+    if told := describe_infos(result, episodes):
+        yield told
+
+
+def _arithmetic(trainer: Trainer) -> str:
+    kernels, precision = trainer.compute["kernels"], trainer.precision
+    if precision == "bf16" and not has_fast_bfloat16(trainer.device):
+        precision += ", which is emulated here and slower than fp32"
+    if trainer.device.type == "cpu" and not builds():
+        kernels = "none were built, so this is slower plain torch (install again with a C++ compiler)"
+    return f"Kernels: {kernels}. Precision: {precision}"

@@ -1,0 +1,1 @@
+"""What is checked before any worker starts or any folder is made."""

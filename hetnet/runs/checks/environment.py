@@ -1,0 +1,184 @@
+"""What is checked before any worker starts or any folder is made."""
+
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import torch
+from gymnasium import spaces
+
+from hetnet import ops
+from hetnet.algorithms.algorithm import Algorithm
+from hetnet.evaluation.opening import one_env_per_process, opened
+from hetnet.networks.transfer import load_actor
+from hetnet.rollouts.environment import require_learners, wrapper_statistics
+from hetnet.rollouts.info_metrics import InfoMetrics, wanted_infos
+from hetnet.rollouts.opponents.players import Lineup, Script, given_scripts
+from hetnet.runs.assembly import assemble, find_plugins
+from hetnet.runs.checks.memory import replay_bytes, require_memory, require_memory_for_task
+from hetnet.runs.checks.plugins import blaming, check_networks, check_updates
+from hetnet.runs.resume import Plan
+from hetnet.settings.config import Config, check_together
+from hetnet.settings.plugins import name_of
+from hetnet.storage.plain_data import to_plain
+from hetnet.storage.wandb_mirror import require_wandb
+from hetnet.system.devices import require_device
+from hetnet.system.errors import BadInputError
+from hetnet.system.user_code import user_code
+from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch
+from hetnet_envs.interface import Observation, TeamEnv, Transition, require_new_life_flags
+from hetnet_envs.registry import Factory
+from hetnet_envs.support.errors import EnvironmentFault
+from hetnet_envs.support.pulse import pulse
+from hetnet_envs.team import Team
+from hetnet_envs.wrappers.wrapper import layers
+
+LONG_WAIT = 0.01  # seconds a step
+PROBE_EPISODES, PROBE_STEPS, PROBE_SECONDS = 8, 300, 1.0
+
+
+def check_env(env: Factory | str, steps: int = 200, **settings: Any) -> Team:
+    """Play `steps` untrained steps, and raise whatever training would. Returns the team it found.
+
+    `settings` are those of `Config`, such as `env_args`, `classes` and `comm_range`.
+    """
+    plan = Plan(Config(**settings | {"env_name": name_of("env_name", env)}))
+    team = check_run(plan, env, given_scripts(settings.get("opponents") or {}), steps).team
+    assert team is not None
+    return team
+
+
+def check_run(
+    plan: Plan, env: Factory | str | None, scripts: Mapping[str, Script | str], steps: int = 1, **classes: Any
+) -> Plan:
+    """Returns the plan with what it has found."""
+    config = plan.config
+    check_together(config)
+    require_device(config.device)
+    if config.wandb_project:
+        require_wandb()
+    ops.loaded()  # a wrong choice of kernels is not to be blamed on a plug-in
+    with user_code("importing the run's classes", config.worker_timeout, starting=True):
+        plugins = find_plugins(config, plan.untrusted, **classes)
+    require_memory_for_task(config)
+    source, trusted = env or config.env_name, "env_name" not in plan.untrusted
+    start, lineup = plan.start(scripts), Lineup(plugins.parts, scripts, config.trust_code)
+    options = config.reset_options(start.progress, start.options)
+    count = 1 if one_env_per_process(config) else 2
+    with opened("checking the run", config, source, count, trusted, options, lineup, like=start.team) as copies:
+        _tell_how_it_is_read(copies)
+        require_learners(copies, config)
+        for percent in range(101 if config.curriculum else 0):  # a value that is refused must not end the run halfway
+            copies.set_options(config.reset_options(percent / 100, {}))
+        if options:
+            copies.set_options(options)
+        require_memory(config, copies.team, plugins)
+        with blaming(config, plugins, "cannot be built"):
+            algorithm = assemble(copies.team, plugins, config)
+        require_memory(config, copies.team, plugins, algorithm)
+        if saved := plan.resumed or plan.loaded:
+            load_actor(algorithm.actor, saved.weights, saved.team)
+        copies.wants_state, copies.wants_infos = algorithm.reads_state, wanted_infos(copies, config.info_metrics)
+        try:
+            observation = copies.reset(0)
+            _require_shapes(copies, observation, 0)
+            check_networks(algorithm, plugins, observation)
+            if replay := replay_bytes(algorithm, observation):
+                require_memory(config, copies.team, plugins, algorithm, replay)
+            _play(copies, algorithm, observation, steps)
+            check_updates(algorithm, plugins, copies)
+        except EnvironmentFault as error:
+            raise BadInputError(str(error)) from error
+        to_plain(copies.team.to_data(), "the team")
+        to_plain(copies.state_dict(), "the environment's state_dict()")
+        to_plain(algorithm.state_dict(), "the networks' state_dict()")
+        to_plain(algorithm.worker_state(), "the algorithm's worker_state()")
+        return plan._replace(team=copies.team, pays_late=_pays_late(copies, algorithm))
+
+
+def _tell_how_it_is_read(env: TeamEnv) -> None:
+    log, world = logging.getLogger("hetnet"), layers(env)[-1]
+    if isinstance(world, PettingZooBatch) and (keys := world.text_keys()):
+        log.warning("warning: training without the text in the observations: %s", ", ".join(keys))
+    if wrapper_statistics(env).scales_rewards:
+        log.warning(
+            "warning: returns are in the moving units of the environment's NormalizeReward; leave that wrapper out, "
+            "since training scales rewards by itself"
+        )
+
+
+@torch.no_grad()
+def _play(env: TeamEnv, algorithm: Algorithm, observation: Observation, steps: int) -> None:
+    memory = algorithm.actor.initial_memory(env.num_envs)
+    infos = InfoMetrics(env, torch.device("cpu"), algorithm.settings.info_metrics)
+    for step in range(1, steps + 1):
+        decision = algorithm.actor.act(observation, memory)
+        began, computed = time.monotonic(), time.process_time()
+        transition = env.step(decision.actions)
+        if step == 1 and not (algorithm.settings.threaded_envs or one_env_per_process(algorithm.settings)):
+            _hint_at_threads(env, time.monotonic() - began, time.process_time() - computed)
+        pulse()
+        observation, memory = transition.observation, decision.memory
+        _require_shapes(env, observation, step, transition)
+        require_new_life_flags(transition)
+        infos.add(transition)
+
+
+@torch.no_grad()
+def _pays_late(env: TeamEnv, algorithm: Algorithm) -> bool:
+    """Whether untrained play meets a reward for an agent that has terminated.
+
+    Training would notice too, but only after a batch of wrong credit, which can be enough to settle a policy.
+    """
+    if not isinstance(world := layers(env)[-1], PettingZooBatch) or len(env.team.agents) == 1:
+        return False
+    late, actor, deadline = world.credit_late_rewards(), algorithm.actor, time.monotonic() + PROBE_SECONDS
+    with suppress(Exception):  # a simulator that fails now and then is for the workers' supervision
+        observation, memory, episodes = env.reset(0), actor.initial_memory(env.num_envs), 0
+        for _ in range(PROBE_STEPS):
+            if late.seen or episodes >= PROBE_EPISODES or time.monotonic() > deadline:
+                break
+            actions, memory = actor.act(observation, memory)[:2]
+            transition = env.step(actions)
+            observation, episodes = transition.observation, episodes + int(transition.done.sum())
+            pulse()
+    return late.seen
+
+
+def _hint_at_threads(env: TeamEnv, seconds: float, computing: float) -> None:
+    wait = (seconds - computing) / env.num_envs
+    if isinstance(layers(env)[-1], PettingZooBatch) and wait > LONG_WAIT and seconds > 10 * computing:
+        print(
+            f"Hint: the environment seems to wait {wait * 1000:.0f} ms a step; --threaded_envs steps its copies at once"
+        )
+
+
+def _require_shapes(env: TeamEnv, observation: Observation, step: int, transition: Transition | None = None) -> None:
+    """For batched environments of the user's own, which no adapter checks."""
+    team, envs = env.team, env.num_envs
+    by_agent = (envs, len(team.agents))
+    if len(observation.features) != len(team.classes):
+        raise EnvironmentFault(f"features at step {step} must hold one tensor for each of the team's classes")
+    expected: dict[str, tuple[torch.Tensor, tuple[int, ...], torch.dtype]] = {
+        f"the features of {kind.name}": (
+            flat,
+            (envs, len(kind.agents), spaces.flatdim(kind.observation_space)),
+            torch.float32,
+        )
+        for kind, flat in zip(team.classes, observation.features, strict=True)
+    }
+    expected["new_life"] = observation.new_life, by_agent, torch.bool
+    if transition is not None:
+        expected["reward"] = transition.reward, by_agent, torch.float32
+        expected["terminated"] = transition.terminated, by_agent, torch.bool
+        expected["truncated"] = transition.truncated, by_agent, torch.bool
+        expected["done"] = transition.done, (envs,), torch.bool
+    for name, (tensor, shape, dtype) in expected.items():
+        if tensor.shape != shape or tensor.dtype != dtype:
+            raise EnvironmentFault(
+                f"{name} at step {step} must be {dtype} of shape {list(shape)}, not {tensor.dtype} {list(tensor.shape)}"
+            )
+        if not tensor.isfinite().all():
+            raise EnvironmentFault(f"{name} at step {step} must be finite, but there is NaN or infinity")

@@ -1,0 +1,253 @@
+"""Trying a user's classes before a run, for the faults that would otherwise spoil it late or in silence."""
+
+import logging
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from hetnet.algorithms.algorithm import Algorithm
+from hetnet.algorithms.updates import HEADLINE_TERMS, Update, total_loss
+from hetnet.communication.methods.method import uses_channel
+from hetnet.layers.by_class import join
+from hetnet.networks.actor import Actor, Decision, Inputs
+from hetnet.networks.critics.critic import Critic
+from hetnet.networks.encoders import Encoder
+from hetnet.rollouts.collector import Collector
+from hetnet.runs.assembly import Plugins
+from hetnet.settings.config import Config
+from hetnet.settings.plugins import users_own
+from hetnet.system.errors import BadInputError
+from hetnet_envs.interface import Observation, TeamEnv
+from hetnet_envs.spaces import Space
+from hetnet_envs.support.errors import EnvironmentFault
+from hetnet_envs.support.records import concatenate, map_tensors
+from hetnet_envs.team import Team
+
+STEPS, COPIES = 3, 5  # unlike sizes, so that swapped axes show
+REPLAYED = "so scoring an action again gives another probability"
+
+
+class Fault(Exception):
+    """Its text follows the name of the class."""
+
+
+@contextmanager
+def blaming(config: Config, plugins: Plugins, doing: str, suspect: type | None = None) -> Iterator[None]:
+    """Turn an exception into one line that names the user's class, and the line of theirs where it arose."""
+    classes = [getattr(plugins, setting) for setting in users_own(config) if setting in Plugins._fields]
+    try:
+        yield
+    except (BadInputError, EnvironmentFault):
+        raise
+    except Fault as fault:
+        raise BadInputError(f"{(suspect or classes[0]).__name__} {fault}") from None
+    except Exception as error:
+        if not classes:
+            raise
+        culprit, place = suspect, ""
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            owner = frame.f_locals.get("self")
+            if type(owner) in classes and frame.f_globals["__name__"] == type(owner).__module__:
+                culprit, place = (
+                    type(owner),
+                    f" in {frame.f_code.co_name} ({Path(frame.f_code.co_filename).name}, line {line})",
+                )
+        name = culprit.__name__ if culprit else " or ".join(kind.__name__ for kind in classes)
+        raise BadInputError(f"{name} {doing}{place}: {type(error).__name__}: {error}") from error
+
+
+def check_networks(algorithm: Algorithm, plugins: Plugins, real: Observation) -> None:
+    """On made-up observations, with the optional fields that the `real` one has."""
+    config, chosen = algorithm.settings, users_own(algorithm.settings)
+    if not {"model", "encoder", "critic"} & {*chosen}:
+        return
+    replays = not algorithm.keeps_graph
+    steps, others = (_made_up(algorithm.actor.team, real, seed) for seed in (0, 1))
+    with _scrambled(algorithm):
+        if "encoder" in chosen:
+            with blaming(config, plugins, "fails", plugins.encoder):
+                for embedding, *flat in zip(algorithm.actor.encoders, steps.features, others.features, strict=True):
+                    _check_encoder(embedding.encoder, flat[0], flat[1], replays)
+        if "model" in chosen:
+            with blaming(config, plugins, "fails", plugins.model):
+                try:
+                    check_method(algorithm.actor, steps, others, replays)
+                except Fault as fault:
+                    if not uses_channel(plugins.model):
+                        raise
+                    # Such a method ran unchecked in earlier releases, and must go on running.
+                    logging.getLogger("hetnet").warning("warning: %s %s", plugins.model.__name__, fault)
+        if "critic" in chosen:
+            with blaming(config, plugins, "fails", plugins.critic):
+                for critic in algorithm.modules():
+                    if isinstance(critic, plugins.critic):
+                        _check_critic(critic, *(_with_neighbors(algorithm.actor, it) for it in (steps, others)))
+
+
+def _check_encoder(encoder: Encoder, flat: Tensor, other: Tensor, replays: bool) -> None:
+    encoded, needed = _seeded(lambda: encoder(flat)), [*flat.shape[:-1], encoder.output_size]
+    if list(encoded.shape) != needed:
+        raise Fault(
+            f"returned the shape {list(encoded.shape)}, but must return {needed}, which ends in its output_size"
+        )
+    if replays and _differ(encoded, encoder(flat)):
+        raise Fault(f"draws noise, such as dropout, that is not replayed, {REPLAYED}")
+    mixed = other.clone()
+    mixed[-1, -1, -1] = flat[-1, -1, -1]
+    if _differ(encoded[-1, -1, -1], _seeded(lambda: encoder(mixed))[-1, -1, -1]):
+        raise Fault(
+            "mixes agents, copies or steps: one observation's features changed with the others; use the last axis alone"
+        )
+
+
+def check_method(actor: Actor, steps: Observation, others: Observation, replays: bool) -> None:
+    decisions = _act(actor, steps)
+    inputs, outputs = concatenate([(decision.inputs, decision.outputs) for decision in decisions])
+    if taken := outputs.extras.losses.keys() & HEADLINE_TERMS or outputs.extras.figures.keys() & HEADLINE_TERMS:
+        raise Fault(f"uses the name {min(taken)}, which belongs to the algorithm; choose another")
+
+    def replay(changed: Inputs) -> Tensor:
+        return join(actor.replay(changed, actor.initial_memory(COPIES).hidden).features)
+
+    first = _seeded(lambda: replay(inputs))
+    noisy = _differ(first, replay(inputs))
+    if noisy and replays:
+        raise Fault(f"draws noise that is not replayed, {REPLAYED}; take it from context.noise, and use no dropout")
+
+    in_first_copy = [
+        torch.cat([other[:, :1], flat[:, 1:]], 1) for flat, other in zip(steps.features, others.features, strict=True)
+    ]
+    if _differ(first[:, 1:], _seeded(lambda: replay(_with_features(inputs, in_first_copy)))[:, 1:]):
+        raise Fault("mixes copies of the environment: one's features changed with another's; keep the batch axis apart")
+    if not noisy and _differ(first, join(outputs.features)):
+        raise Fault(f"mixes steps, or keeps a state of its own from call to call, {REPLAYED}")
+
+    for index, members in enumerate(actor.team.slices):
+        present = torch.arange(len(actor.team.agents)) != members.start
+        without = concatenate(
+            [decision.inputs for decision in _act(actor, steps._replace(active=present.expand_as(steps.new_life)))]
+        )
+        features = [flat.clone() for flat in steps.features]
+        features[index][:, :, 0] = others.features[index][:, :, 0]
+        before, after = (_seeded(partial(replay, seen)) for seen in (without, _with_features(without, features)))
+        if _differ(before[:, :, present], after[:, :, present]):
+            raise Fault(
+                "mixes agents: one's features changed with the observation of another that it does not hear; keep the "
+                "agents axis apart, and use only the messages within inbox.mask"
+            )
+
+
+def _check_critic(critic: Critic, steps: Observation, others: Observation) -> None:
+    features = [torch.randn(STEPS, COPIES, count, critic.feature_size) for count in critic.team.counts]
+    elapsed = torch.arange(float(STEPS))[:, None].expand(-1, COPIES)
+    seen = features if critic.reads_features else [], steps, elapsed
+    values, needed = _seeded(lambda: critic(*seen)), list(steps.new_life.shape)
+    if list(values.shape) != needed:
+        raise Fault(f"returned the shape {list(values.shape)}, but must return [time, envs, agents], here {needed}")
+    unlike = [torch.randn_like(part) for part in seen[0]], others, elapsed + 1
+    mixed = map_tensors(lambda old, new: torch.cat([new[:, :1], old[:, 1:]], 1), seen, unlike)
+    if _differ(values[:, 1:], _seeded(lambda: critic(*mixed))[:, 1:]):
+        raise Fault(
+            "mixes copies of the environment: one's values changed with another's inputs; keep the envs axis apart"
+        )
+
+
+def check_updates(algorithm: Algorithm, plugins: Plugins, env: TeamEnv) -> None:
+    """One rollout and its updates, with no optimizer step."""
+    config = algorithm.settings
+    if "algo" not in users_own(config):
+        return
+    collector = Collector(env, algorithm.actor, torch.device("cpu"), config)
+    collector.reset(0)
+    algorithm.reset(env.num_envs)
+    algorithm.before_rollout()
+    with torch.set_grad_enabled(algorithm.keeps_graph):
+        rollout, _ = collector.collect_rollout(config.rollout_steps)
+    with blaming(config, plugins, "fails", plugins.algo):
+        with torch.set_grad_enabled(algorithm.keeps_graph):
+            batch = algorithm.prepare(rollout)
+        count = 0
+        for count, update in enumerate(algorithm.updates(algorithm.standardize(batch, algorithm.statistics(batch))), 1):
+            if not isinstance(update, Update):
+                raise Fault(f"gave a {type(update).__name__}, but must give a hetnet.Update")
+            if count > algorithm.updates_per_batch:
+                break
+            if update.steps and update.losses:
+                loss, _ = total_loss(update)
+                if not loss.requires_grad:
+                    raise Fault("gave losses with no gradient; set keeps_graph = True, or call actor.replay")
+                loss.backward()
+        if count != algorithm.updates_per_batch:
+            more = "more" if count > algorithm.updates_per_batch else "fewer"
+            raise Fault(f"yields {more} updates than its updates_per_batch, which is {algorithm.updates_per_batch}")
+
+
+def _made_up(team: Team, real: Observation, seed: int) -> Observation:
+    """`[STEPS, COPIES, ...]`, with everyone present and in one place."""
+
+    def sample(space: Space, *shape: int) -> Tensor:
+        space = deepcopy(space)
+        space.seed(seed)
+        rows = np.stack(
+            [np.asarray(spaces.flatten(space, space.sample())) for _ in range(STEPS * COPIES * max(shape, default=1))]
+        )
+        # A Box may declare bounds near the largest float, and would overflow any network.
+        return torch.tensor(rows.clip(-255, 255), dtype=torch.float32).view(STEPS, COPIES, *shape, -1)
+
+    like = map_tensors(lambda now: now[:1].expand(STEPS, COPIES, *now.shape[1:]), real)
+    return like._replace(
+        features=tuple(sample(kind.observation_space, len(kind.agents)) for kind in team.classes),
+        remainders=None,
+        new_life=(torch.arange(STEPS) == 0)[:, None, None].expand_as(like.new_life),
+        active=map_tensors(torch.ones_like, like.active),
+        positions=map_tensors(torch.zeros_like, like.positions),
+        state=None if real.state is None or team.state_space is None else sample(team.state_space),
+    )
+
+
+@contextmanager
+def _scrambled(algorithm: Algorithm) -> Iterator[None]:
+    """Weights that start at zero would hide what they are to carry."""
+    weights = deepcopy(algorithm.state_dict())
+    with torch.no_grad():
+        for param in algorithm.parameters():
+            if param.requires_grad and not param.any():
+                param.normal_(0, 0.3)
+        yield
+    algorithm.load_state_dict(weights)
+
+
+def _act(actor: Actor, steps: Observation) -> list[Decision]:
+    decisions, memory = [], actor.initial_memory(COPIES)
+    for time in range(STEPS):
+        decisions.append(actor.act(map_tensors(lambda whole, t=time: whole[t], steps), memory, tracing=True))
+        memory = decisions[-1].memory
+    return decisions
+
+
+def _with_neighbors(actor: Actor, steps: Observation) -> Observation:
+    listed = actor.rules.with_neighbors(map_tensors(lambda whole: whole.flatten(0, 1), steps)).neighbors
+    return steps._replace(neighbors=None if listed is None else listed.view(STEPS, COPIES, *listed.shape[1:]))
+
+
+def _with_features(inputs: Inputs, features: list[Tensor]) -> Inputs:
+    return inputs._replace(observation=inputs.observation._replace(features=tuple(features)))
+
+
+def _seeded(compute: Callable[[], Tensor]) -> Tensor:
+    """So that noise of the class's own is not taken for a mix."""
+    torch.default_generator.manual_seed(0)
+    return compute()
+
+
+def _differ(first: Tensor, second: Tensor) -> bool:
+    scale = float(first.nan_to_num(0, 0, 0).abs().max()) if first.numel() else 0.0
+    return not torch.allclose(first, second, rtol=0, atol=1e-4 * scale + 1e-6, equal_nan=True)

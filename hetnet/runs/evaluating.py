@@ -1,0 +1,118 @@
+"""The evaluations of a run under way. Whatever goes wrong in one, the training goes on."""
+
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import cloudpickle
+from gymnasium.error import DependencyNotInstalled
+
+from hetnet.distributed.calling_apart import call_apart
+from hetnet.distributed.strategies.strategy import Strategy
+from hetnet.distributed.worker import snapshot
+from hetnet.evaluation.episodes import play_until_tight
+from hetnet.evaluation.filming import film
+from hetnet.evaluation.opening import one_env_per_process
+from hetnet.evaluation.policy import Policy
+from hetnet.runs.trainer import Trainer
+from hetnet.storage.checkpoints import Checkpoint
+from hetnet.storage.saved_actors import saved_progress
+from hetnet.system.errors import BadInputError
+from hetnet.system.identity import derive_seeds
+from hetnet.system.user_code import describe_failure
+from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch
+from hetnet_envs.adapters.registrations import Registrations
+from hetnet_envs.adapters.vmas_batch import VmasBatch
+from hetnet_envs.interface import TeamEnv
+from hetnet_envs.registry import Factory
+from hetnet_envs.tasks import is_batched
+from hetnet_envs.tasks.task import Task
+from hetnet_envs.wrappers.wrapper import layers
+
+VIDEO_EPISODES, VIDEO_SIDE = 3, 640
+log = logging.getLogger("hetnet")
+
+
+def policy_maker(
+    strategy: Strategy, env: Factory | str | None, saved: Checkpoint | None = None
+) -> Callable[[], Policy]:
+    """Of a copy of the master's policy, or of one that the run has `saved`, at the task as it now stands."""
+    trainer: Trainer = strategy.trainer
+    actor, options = trainer.actor, dict(strategy.job.options)
+    if saved:
+        weights, progress, statistics = saved.weights, saved_progress(saved), saved.wrapper_statistics
+    else:
+        weights, progress = snapshot(trainer.algorithm.state_dict()), actor.progress
+        statistics = trainer.wrapper_statistics.read()
+    played = env or trainer.config.env_name, progress, trainer.lineup, options, statistics
+    return partial(Policy, strategy.config, actor.team, weights, actor.parts, str(trainer.device), *played)
+
+
+class Evaluator:
+    def __init__(self, strategy: Strategy, env: Factory | str | None) -> None:
+        self.strategy, self.config, self.env = strategy, strategy.config, env
+        self.failed = False  # the latest did
+        self.options: dict[str, Any] = {}  # the reset options of the latest
+
+    def evaluate(self, epoch: int, closing: bool) -> dict[str, Any]:
+        """`{"eval": figures}`, or nothing if it fails."""
+        seconds = self.config.closing_seconds * closing
+        if seconds:
+            print(f"Evaluating, for up to about {seconds:g} s", flush=True)
+        self.options = self.config.evaluation_options(self.strategy.job.options)
+        figures = self._play(epoch, seconds)
+        self.failed = not figures
+        return figures
+
+    def evaluate_again(self, saved: Checkpoint, epoch: int) -> dict[str, Any]:
+        """The same for an earlier policy of the run, on that epoch's episodes."""
+        return self._play(epoch, 0.0, saved)
+
+    def _play(self, epoch: int, seconds: float, saved: Checkpoint | None = None) -> dict[str, Any]:
+        config = self.config
+        play = partial(play_until_tight, seed=derive_seeds(config.seed, epoch)[0], seconds=seconds)
+        apart = one_env_per_process(config) and not is_batched(config.env_name)
+        try:
+            return {"eval": self._call("the evaluation", play, apart, saved)}
+        except Exception as error:
+            log.warning("warning: epoch %d has no evaluation: %s", epoch, describe_failure("the evaluation", error))
+            return {}
+
+    def film(self) -> bytes | None:
+        """A GIF, if the environment can draw. Graphics libraries take over signals and may crash, so they run apart."""
+        world = layers(self.strategy.trainer.env)[-1]
+        if not _can_draw(world):
+            return None
+        gif: bytes | None = self._call("the recording", _film, apart=not isinstance(world, Task))
+        return gif
+
+    def _call(self, what: str, function: Callable[[Policy], Any], apart: bool, saved: Checkpoint | None = None) -> Any:
+        call, sent = partial(_call_on_policy, function, policy_maker(self.strategy, self.env, saved)), b""
+        if apart:
+            with suppress(Exception):  # a factory that cannot be sent can still be called here
+                sent = cloudpickle.dumps(partial(call, Registrations()))
+        return call_apart(what, sent, self.config.worker_timeout, self.strategy.job.folder) if sent else call()
+
+
+def _can_draw(env: TeamEnv) -> bool:
+    if isinstance(env, PettingZooBatch):
+        return env.can_draw
+    return "DISPLAY" in os.environ if isinstance(env, VmasBatch) else type(env).render is not TeamEnv.render
+
+
+def _call_on_policy(
+    function: Callable[[Policy], Any], make_policy: Callable[[], Policy], ids: Registrations | None = None
+) -> Any:
+    if ids:
+        ids.restore()
+    return function(make_policy())
+
+
+def _film(policy: Policy) -> bytes | None:
+    with suppress(BadInputError, DependencyNotInstalled):  # it takes no render_mode, or has nothing to draw with
+        frames = policy.config.video_frames
+        return film(policy, VIDEO_EPISODES, None, {}, policy.config.seed, max_frames=frames, max_side=VIDEO_SIDE)
+    return None

@@ -1,0 +1,232 @@
+"""What rank 0 does with each epoch: make its metrics line, evaluate, save, and show it."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+from hetnet.algorithms.updates import HEADLINE_TERMS
+from hetnet.communication.methods.method import uses_channel
+from hetnet.distributed.job import TrainResult
+from hetnet.distributed.protocol import Stat, add_stats
+from hetnet.distributed.schedules import SCHEDULES, Clock
+from hetnet.distributed.strategies.strategy import Strategy
+from hetnet.distributed.worker import snapshot
+from hetnet.networks.heads import ActionHead
+from hetnet.rollouts.collector import INFO_NAMES
+from hetnet.rollouts.episode_statistics import TRAFFIC, results
+from hetnet.rollouts.info_metrics import warn_of_missing
+from hetnet.runs.best import BestKeeper
+from hetnet.runs.callbacks import Callbacks
+from hetnet.runs.evaluating import Evaluator
+from hetnet.runs.trainer import COMPLETED, FOR_POOLING, Trainer
+from hetnet.storage import checkpoints
+from hetnet.storage.checkpoints import Checkpoint
+from hetnet.storage.experiment import Source, as_json, fingerprint
+from hetnet.storage.folder import Line, RunFolder, strict
+from hetnet.storage.plain_data import UnsavableError
+from hetnet.system.errors import why_not_written
+from hetnet.system.resources import MEBIBYTE
+from hetnet.system.user_code import describe_failure
+from hetnet.system.watchdog import watching
+
+log = logging.getLogger("hetnet")
+DIVERGED = 100  # a value loss; it is in units of the returns' variance, and usually below 1
+COUNTERS = ("worker_restarts", "worker_retirements", "skipped_updates")
+Peaks = tuple[list[int], list[int]]
+
+
+@dataclass
+class Progress:
+    """How far a run has come. It is saved in checkpoints, so that a stop may fall in the middle of an epoch."""
+
+    epoch: int = 0  # epochs finished
+    elapsed_s: float = 0.0
+    counters: dict[str, int] = field(default_factory=lambda: dict.fromkeys(COUNTERS, 0))
+    unfinished: Stat = field(default_factory=dict)  # the sums of the epoch under way
+    callbacks: dict[str, Any] = field(default_factory=dict)  # their states, as of the checkpoint that was resumed
+
+    def add(self, result: TrainResult, incidents: Stat, seconds: float) -> None:
+        stat = {name: value for name, value in result.stat.items() if name != FOR_POOLING}
+        self.unfinished = add_stats([self.unfinished, stat, result.counts, incidents, {"seconds": seconds}])
+
+    def finish_epoch(self) -> Stat:
+        sums, self.unfinished = self.unfinished, {}
+        self.epoch += 1
+        self.counters = {name: count + sums.get(name, 0) for name, count in self.counters.items()}
+        return sums
+
+
+class EpochLogger:
+    def __init__(
+        self,
+        folder: RunFolder,
+        trainer: Trainer,
+        progress: Progress,
+        evaluator: Evaluator,
+        on_epoch: Callable[[Line], object] | None,
+        callbacks: Callbacks,
+        source: Source,
+    ) -> None:
+        self.folder, self.trainer, self.progress, self.on_epoch = folder, trainer, progress, on_epoch
+        self.config, self.evaluator, self.callbacks = evaluator.config, evaluator, callbacks
+        self.source, self.why_unsaved, self._unchecked_infos = source, "", True
+        self._diverging = 0  # epochs in a row
+        self._info_names: set[str] = set()
+        write = partial(checkpoints.write_checkpoint, checkpoints.checkpoint_folder(folder.path) / checkpoints.BEST)
+        self._best = BestKeeper(self.config, source, evaluator, folder.path, partial(self._attempt, write))
+
+    def record(self, strategy: Strategy, peaks: Peaks, out_of_time: bool) -> Line:
+        """Ends the epoch."""
+        config, sums = self.config, self.progress.finish_epoch()
+        epoch, trained_with = self.progress.epoch, self._training_options(strategy, self.progress.epoch - 1)
+        line = self._line(self.progress, sums, strategy, peaks)
+        finished = strategy.steps >= config.total_steps or out_of_time
+        self._warn_if_diverging(line)
+        self._info_names.update(sums.get(INFO_NAMES, ()))
+        if self._unchecked_infos and (line["episodes"] or finished):  # some are told only as an episode ends
+            warn_of_missing(config.info_metrics, self._info_names)
+            self._unchecked_infos = False
+        try:
+            if config.eval_every and (epoch % config.eval_every == 0 or finished):
+                line |= self.evaluator.evaluate(epoch, closing=finished)
+            self.callbacks.epoch(line)
+            if self.callbacks.stop_wanted and strategy.steps < config.total_steps:
+                line["stopped_early"] = True
+            if config.eval_every and (finished or self.callbacks.stop_wanted):
+                is_closing = finished or ("eval" in line and not config.closing_seconds)
+                # The result must be of the task that the checkpoint is saved with, which a callback may have changed.
+                if not is_closing or self._options_changed(strategy):
+                    line |= self.evaluator.evaluate(epoch, closing=True)
+        finally:  # the epoch was trained, even if a callback fails
+            line = self._append(line, trained_with)
+        self._consider_as_best(line, trained_with, strategy)
+        if self.on_epoch:
+            # It may take as long as it likes, until a stop is wanted.
+            with watching("on_epoch", math.inf if config.worker_timeout else 0):
+                self.on_epoch(line)
+        return line
+
+    def record_unfinished(self, strategy: Strategy, peaks: Peaks) -> Line:
+        """A closing line for a run whose time ends within an epoch. A resume sets it aside, and finishes the epoch."""
+        progress = deepcopy(self.progress)
+        line = self._line(progress, progress.finish_epoch(), strategy, peaks)
+        trained_with = self._training_options(strategy, self.progress.epoch)
+        if self.config.eval_every:
+            line |= self.evaluator.evaluate(progress.epoch, closing=True)
+        line = self._append(line, trained_with)
+        self._consider_as_best(line, trained_with, strategy)
+        return line
+
+    def _training_options(self, strategy: Strategy, epoch: int) -> dict[str, Any]:
+        return self.config.task_ramp(epoch) | self.config.reset_options(
+            strategy.job.clock().progress, strategy.job.options
+        )
+
+    def _options_changed(self, strategy: Strategy) -> bool:
+        return fingerprint(self.evaluator.options) != fingerprint(self.config.evaluation_options(strategy.job.options))
+
+    def _append(self, line: Line, trained_with: dict[str, Any]) -> Line:
+        """With the reset options behind its result, by which a report tells tasks apart."""
+        options = self.evaluator.options if "eval" in line else trained_with
+        if options and (self.config.curriculum or self.config.callbacks):
+            line["options"] = json.loads(json.dumps(options, default=as_json, skipkeys=True))
+        self.folder.append(line := dict(strict(line)))
+        return line
+
+    def _consider_as_best(self, line: Line, trained_with: dict[str, Any], strategy: Strategy) -> None:
+        # The workers' states let a resume from the best be exact, but the other machines are not here to give theirs.
+        state = strategy.state_dict if strategy.job.machines.count == 1 else strategy.master_state
+        self._best.consider(line, trained_with, lambda: self._checkpoint(state()))
+
+    def _warn_if_diverging(self, line: Line) -> None:
+        """A final observation gets no target. If agents drift outwards, its value is a guess that feeds on itself."""
+        self._diverging = self._diverging + 1 if (line["value_loss"] or 0) > DIVERGED else 0
+        if self._diverging == 3 and not self.config.ends_at_time_limit:
+            log.warning(
+                "warning: value_loss has grown to %.3g; if episodes end at a time limit, try --finite_horizon",
+                line["value_loss"],
+            )
+
+    def record_video(self, steps: int) -> None:
+        try:
+            if self.config.eval_every and self.config.video_frames and (gif := self.evaluator.film()):
+                self.folder.add_video(gif, steps)
+        except Exception as error:
+            log.warning("warning: TensorBoard gets no recording: %s", describe_failure("drawing", error))
+
+    def _line(self, progress: Progress, sums: Stat, strategy: Strategy, peaks: Peaks) -> Line:
+        config, steps, updates = self.config, strategy.steps, strategy.updates
+        clock = Clock(updates, (steps - sums["num_steps"]) / config.total_steps)
+        scored, actor = sums.get("scored_actions"), self.trainer.actor
+        parameters = sum(param.numel() for param in actor.parameters())
+        rounds = None if uses_channel(type(actor.method)) else actor.method.rounds
+        line = {
+            "epoch": progress.epoch,
+            "env_steps": steps,
+            "updates": updates,
+            "elapsed_s": progress.elapsed_s,
+            "steps_per_s": sums["num_steps"] / sums["seconds"],
+            **results(sums.get(COMPLETED, {}) | {name: sums.get(name, 0) for name in TRAFFIC}),
+            **{name: sums[name] / scored if scored and name in sums else None for name in HEADLINE_TERMS},
+            "grad_norm": sums["grad_norm"] / sums["updates"] if "updates" in sums else None,
+            "lrate": config.lrate * SCHEDULES[config.lr_schedule or self.trainer.default_schedule](clock),
+            **progress.counters,
+            "cpu_peak_mb": [round(peak / MEBIBYTE, 1) for peak in peaks[0]],
+            "gpu_peak_mb": [round(peak / MEBIBYTE, 1) for peak in peaks[1]],
+            "compute": self.trainer.compute,
+            "policy": {"parameters": parameters, "rounds": rounds},
+            "time": time.time(),
+        }
+        for family in ("losses", "figures"):
+            if named := sums.get(family):
+                line[family] = {name: it["sum"] / it["count"] if it["count"] else None for name, it in named.items()}
+        if "workers" in sums:
+            workers = [sums["workers"].get(rank) for rank in range(len(peaks[0]))]
+            line["worker_updates"] = [worker["updates"] if worker else 0 for worker in workers]
+            line["staleness"] = [worker["unseen"] / worker["updates"] if worker else None for worker in workers]
+        return line
+
+    def save(self, training: dict[str, Any]) -> bool:
+        """Whether it worked. A disk that is full for a while need not cost the run."""
+        lacks_replay = self.config.replay_steps > 0 and not all(training["workers"] or [None])  # the one before has it
+        write = partial(checkpoints.save_numbered, self.folder.path, keep=self.config.keep_checkpoints + lacks_replay)
+        return self._attempt(write, self._checkpoint(training))
+
+    def save_after_failure(self, strategy: Strategy) -> None:
+        """The last good parameters, without the workers' own state, unless a checkpoint with it is as new."""
+        path = checkpoints.numbered_path(self.folder.path, strategy.steps)
+        # Nor may a checkpoint outlast an epoch's line, which a full disk can have kept out.
+        logged = not self.folder.metrics_lost
+        if logged and not path.exists() and not strategy.diverged:
+            self.save(strategy.master_state())
+
+    def _checkpoint(self, training: dict[str, Any]) -> Checkpoint:
+        actor, weights = self.trainer.actor, snapshot(self.trainer.algorithm.state_dict())
+        progress = asdict(self.progress) | {"callbacks": snapshot(self.callbacks.states())}
+        progress |= {"given": self.config.typed_names(), "source": list(self.source)}
+        progress["wrapper_statistics"] = self.trainer.wrapper_statistics.read()
+        return Checkpoint(
+            self.config.saved(), actor.team, weights, training, progress, actor.parts.head is not ActionHead
+        )
+
+    def _attempt(self, write: Callable[[Checkpoint], None], checkpoint: Checkpoint) -> bool:
+        try:
+            try:
+                write(checkpoint)
+            except UnsavableError as error:  # a state that passed the check at the start has changed its form
+                log.warning("warning: saving without the workers' and the callbacks' states: %s", error)
+                checkpoint.training["workers"], checkpoint.progress["callbacks"] = [], {}
+                write(checkpoint)
+        except OSError as error:
+            self.why_unsaved = why_not_written(error)
+            log.warning(
+                "warning: could not save in %s: %s; earlier checkpoints are intact", self.folder.path, self.why_unsaved
+            )
+            return False
+        return True

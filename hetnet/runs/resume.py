@@ -1,0 +1,207 @@
+"""Where a run starts from: nothing, another run's weights (`load`), or its own checkpoint (`resume`)."""
+
+import logging
+from collections.abc import Mapping, Set
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hetnet.rollouts.opponents.players import Script
+from hetnet.runs.trainer import Start
+from hetnet.settings import groups, reference
+from hetnet.settings.config import Config, Settings, overlay, read_layer, with_own_task
+from hetnet.settings.defaults import tuned_names
+from hetnet.settings.plugins import KINDS
+from hetnet.settings.scenario import in_fractions
+from hetnet.storage.checkpoints import (
+    BEST,
+    Checkpoint,
+    checkpoint_folder,
+    find_checkpoint,
+    newest_checkpoint,
+    numbered_checkpoints,
+    read_checkpoint,
+)
+from hetnet.storage.experiment import Experiment, Source
+from hetnet.storage.folder import holds_run, read_metrics, read_settings
+from hetnet.system.errors import BadInputError
+from hetnet_envs.team import Team
+
+_FIXED_ON_RESUME = (*groups.TaskSettings.model_fields, *groups.ModelSettings.model_fields, "optimizer", "seed")
+_INHERITED_ON_LOAD = (
+    groups.TaskSettings,
+    groups.PlaySettings,
+    groups.ModelSettings,
+    groups.ChannelSettings,
+    groups.LearningSettings,
+)
+# What a preset is of. The rest of it is tuning, which a later release may change after runs have been made with it.
+_PRESETS_SUBJECT = {*groups.TaskSettings.model_fields, "model", "use_binary"}
+
+
+class Plan(NamedTuple):
+    config: Config
+    resumed: Checkpoint | None = None
+    loaded: Checkpoint | None = None
+    untrusted: frozenset[str] = frozenset()  # the settings that only a saved file names, which may import no code
+    team: Team | None = None  # this and the next are what the check has found
+    pays_late: bool = False
+
+    def start(self, scripts: Mapping[str, Script | str]) -> Start:
+        saved, first = self.resumed.training if self.resumed else {}, self.resumed or self.loaded
+        progress = min(1.0, saved.get("steps", 0) / self.config.total_steps)
+        team, statistics = self.team or (first and first.team), first.wrapper_statistics if first else ()
+        return Start(progress, saved.get("options", {}), scripts, team, statistics, self.pays_late)
+
+
+def folder_to_resume(config: Config) -> Path | None:
+    """The run that `config` asks to carry on, or None if it asks for a new one."""
+    if config.resume in (None, "auto"):
+        if config.run_dir is None:
+            if config.resume:
+                raise BadInputError("resume is 'auto', which needs a run_dir to look in")
+            return None
+        if holds_run(Path(config.run_dir)) and not config.resume:
+            raise BadInputError(
+                f"run_dir is {config.run_dir}, which already holds a run; name a new folder, or add --resume auto"
+            )
+        return Path(config.run_dir) if holds_run(Path(config.run_dir)) else None
+    path = Path(str(config.resume))
+    if not holds_run(path):
+        raise BadInputError(f"resume is {path}, but must be a folder that holds a run, or auto")
+    if config.run_dir is not None and Path(config.run_dir).resolve() != path.resolve():
+        raise BadInputError(
+            f"resume is {path} and run_dir is {config.run_dir}; to branch into a new folder, use --load"
+        )
+    return path
+
+
+def plan_new(config: Config) -> Plan:
+    if config.load is None:
+        return Plan(config)
+    loaded = find_checkpoint(config.load)
+    names = [name for group in _INHERITED_ON_LOAD for name in group.model_fields if name in loaded.settings]
+    # A default that follows from another setting still follows, unless the weights depend on it.
+    follows = {*groups.LearningSettings.model_fields} - loaded.config().given().keys()
+    if "reference" in config.given():
+        follows |= {*groups.LearningSettings.model_fields} & reference.learner_defaults(config.given()).keys()
+    inherited = {name: loaded.settings[name] for name in (*names, "flat_image_stacks") if name not in follows}
+    if not inherited.get("age_input"):  # its weights start at zero, so a team that first meets a delay can take it on
+        inherited.pop("age_input", None)
+    algo = loaded.settings["algo"]
+    if config.given().get("algo", algo) != algo:  # what was tuned for one is not for another
+        tuning = (tuned_names(config.algo) | tuned_names(algo)) & {*groups.LearningSettings.model_fields}
+        implied = tuned_names(config.algo) & {"model", "critic", "critic_state"}
+        inherited = {name: it for name, it in inherited.items() if name not in tuning | implied}
+    retuned = _retuned(config, loaded.settings) - {"optimizer"}
+    given = _without(config.stated(), retuned, f"{config.load} keeps its own {', '.join(sorted(retuned))}")
+    settings = overlay(inherited, given)
+    if "reference" in given:
+        settings = with_own_task(settings)
+    typed = {*loaded.config().typed_names(), *config.typed_names()}
+    return _plan(config, Config.from_saved(Config(**settings).model_dump(), typed))._replace(loaded=loaded)
+
+
+def plan_resume(config: Config, run_dir: Path) -> Plan:
+    resumed = newest_checkpoint(run_dir, set_aside=True)
+    if resumed is None:  # it was stopped before its first checkpoint, so it starts again
+        _require_young(run_dir)
+        saved = read_layer(read_settings(run_dir)).settings | {
+            "trust_code": False,
+            "batch_size": None,
+            "num_epochs": None,
+        }
+    else:
+        saved = resumed.settings
+    given = {name: value for name, value in config.stated().items() if name not in reference.MARKS}
+    if in_fractions(given.get("curriculum", {})) == saved.get("curriculum"):  # as an earlier format read that command
+        given.pop("curriculum", None)
+    if _retuned(config, saved):
+        # Half of each tuning would be neither. What makes it another task or model is still refused below.
+        tuning = config.from_preset - _PRESETS_SUBJECT
+        given = _without(given, tuning, f"the run in {run_dir} keeps its own")
+    if config.drew_seed:
+        del given["seed"]
+    before = resumed.config() if resumed else Config.from_saved(saved)
+    # Nothing that is learned may change unasked, so the length of the closing evaluation alone follows.
+    kept = {name: value for name, value in saved.items() if name != "closing_seconds" or name in before.given()}
+    follows = {} if "eval_episodes" in given else {"closing_seconds": before.closing_seconds}
+    resolved = Config(**overlay(kept | follows, given)).model_dump()
+    after = Config.from_saved(resolved, {*before.typed_names(), *config.typed_names()})
+    old, new = (either.saved() | {"env_args": either.all_env_args()} for either in (before, after))
+    for name in _FIXED_ON_RESUME:
+        if old[name] != new[name]:
+            raise BadInputError(
+                f"{name} is {getattr(after, name)!r}, but the run in {run_dir} has {getattr(before, name)!r} and a "
+                "resumed run must keep it; start a new run with --load to change it"
+            )
+    _require_same_algorithm(before, after, run_dir)
+    if resumed and after.replay_steps and not all(resumed.training["workers"] or [None]):
+        resumed.training["earlier_workers"] = _earlier_workers(run_dir, resumed)
+    loaded = find_checkpoint(after.load) if resumed is None and after.load else None
+    return _plan(config, after)._replace(resumed=resumed, loaded=loaded)
+
+
+def _require_same_algorithm(before: Config, after: Config, run_dir: Path) -> None:
+    """PPO and A2C have the same networks and defaults, so one may take over from the other."""
+    changed = before.algo != after.algo and (tuned_names(before.algo) or tuned_names(after.algo))
+    if changed or bool(before.replay_steps) != bool(after.replay_steps):
+        raise BadInputError(
+            f"the run in {run_dir} learns by {before.algo} {'with' if before.replay_steps else 'without'} replay, "
+            "and a resumed run must keep that; start a new run with --load to change it"
+        )
+
+
+def drop_other_replay(plan: Plan, source: Source) -> None:
+    """Steps of another task or radio, or with other rewards, would teach what is no longer true."""
+    if not (plan.resumed and plan.config.replay_steps):
+        return
+    if plan.resumed.experiment(source).replay_key() != Experiment.of(plan.config, source).replay_key():
+        logging.getLogger("hetnet").warning(
+            "warning: the saved replay is of another task, radio, reward or source, so it starts empty"
+        )
+        plan.resumed.training["earlier_workers"] = []
+        for worker in filter(None, plan.resumed.training["workers"]):
+            worker["learner"] = worker["learner"] and worker["learner"] | {"replay": None}
+
+
+def _earlier_workers(run_dir: Path, resumed: Checkpoint) -> list[Any]:
+    """A checkpoint lacks the states of workers that had failed, so their replay comes from one before it."""
+    workers, source = resumed.training["workers"], Source(*resumed.progress.get("source", ()))
+    for path in [*numbered_checkpoints(run_dir), checkpoint_folder(run_dir) / BEST]:
+        with suppress(BadInputError):
+            checkpoint = read_checkpoint(path)
+            if checkpoint.experiment(source).replay_key() != resumed.experiment(source).replay_key():
+                continue
+            earlier = checkpoint.training["workers"]
+            wanted = [old for old, new in zip(earlier, workers or [None] * len(earlier), strict=False) if new is None]
+            if wanted and all(wanted):
+                return wanted
+    logging.getLogger("hetnet").warning("warning: no checkpoint has the failed workers' replay, so it starts empty")
+    return []
+
+
+def _require_young(run_dir: Path) -> None:
+    epochs = len(read_metrics(run_dir))
+    if 0 < Config(**read_settings(run_dir)).save_every < epochs:
+        raise BadInputError(
+            f"the run in {run_dir} has {epochs} epochs of metrics, but its checkpoints are gone; put one back in its "
+            "checkpoints folder, or start a new run in another folder"
+        )
+
+
+def _retuned(config: Config, saved: Settings) -> set[str]:
+    tuning = config.from_preset.intersection(_FIXED_ON_RESUME) - _PRESETS_SUBJECT
+    # A run from before a setting existed behaves as its default does.
+    return {name for name in tuning if saved.get(name, Config.model_fields[name].default) != getattr(config, name)}
+
+
+def _without(given: Settings, names: Set[str], outcome: str) -> Settings:
+    if names:
+        logging.getLogger("hetnet").warning("warning: the preset has other settings than the saved run; %s", outcome)
+    return {name: value for name, value in given.items() if name not in names}
+
+
+def _plan(asked: Config, resolved: Config) -> Plan:
+    untrusted = () if asked.trust_code else {"env_name", "callbacks", "opponents", *KINDS} - asked.given().keys()
+    return Plan(resolved, untrusted=frozenset(untrusted))

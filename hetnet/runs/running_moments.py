@@ -1,0 +1,49 @@
+"""All of a network's normalizers as one vector of sums, which workers agree on by adding."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hetnet.distributed.protocol import Moments
+from hetnet.layers.normalizer import Measured, Normalizer
+from hetnet_envs.adapters.normalizing_wrappers import WrapperStatistics
+
+
+class RunningMoments:
+    def __init__(self, network: nn.Module, wrappers: WrapperStatistics) -> None:
+        self.wrappers = wrappers
+        self.normalizers = [module for module in network.modules() if isinstance(module, Normalizer)]
+
+    def read(self) -> Moments:
+        """All the sums, then all the origins, to which nothing is ever added, then the wrappers' sums."""
+        own = _vector([*(it.sums for it in self.normalizers), *(it.origin for it in self.normalizers)])
+        return _joined(own, self.wrappers.read())
+
+    def write(self, sums: Moments) -> None:
+        sizes = [len(normalizer.origin) for normalizer in self.normalizers]
+        shapes = [moments.sums.shape for moments in self.wrappers.moments]
+        parts = torch.tensor(sums).split([*(3 * size for size in sizes), *sizes, *map(math.prod, shapes)])
+        self.wrappers.write([it.view(shape).numpy() for it, shape in zip(parts[2 * len(sizes) :], shapes, strict=True)])
+        for index, normalizer in enumerate(self.normalizers):
+            normalizer.set_moments(parts[index], parts[len(sizes) + index])
+
+    def added(self, measured: Iterable[Measured]) -> Tensor:
+        totals = {normalizer: torch.zeros_like(normalizer.sums) for normalizer in self.normalizers}
+        for normalizer, sums in measured:
+            totals[normalizer] += sums
+        return _vector([*totals.values(), *(torch.zeros_like(it.origin) for it in self.normalizers)])
+
+    def with_wrappers(self, added: Tensor) -> Moments:
+        """A batch's `added`, with what the environment's wrappers have seen since the last."""
+        return _joined(added, self.wrappers.take_added())
+
+
+def _joined(own: Tensor, wrappers: list[Moments]) -> Moments:
+    return np.concatenate([own.numpy(force=True), *map(np.ravel, wrappers)])
+
+
+def _vector(tensors: list[Tensor]) -> Tensor:
+    return torch.cat([tensor.flatten() for tensor in tensors]) if tensors else torch.zeros(0, dtype=torch.float64)

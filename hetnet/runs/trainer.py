@@ -1,0 +1,327 @@
+"""`Trainer`: one worker's environments, networks and optimizer. It collects, and its algorithm learns."""
+
+import pickle
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hetnet import compiler, ops
+from hetnet.algorithms.algorithm import Algorithm
+from hetnet.algorithms.optimizers.choices import OPTIMIZERS
+from hetnet.algorithms.updates import Totals, Update, total_loss
+from hetnet.communication.messages import NOTHING
+from hetnet.communication.methods.method import Method
+from hetnet.distributed.flat import FlatParameters
+from hetnet.distributed.protocol import MOMENTS, Collected, Gradient, Learner, Moments, SharedState, Stat
+from hetnet.distributed.shared_memory import Allocate
+from hetnet.layers.precision import set_precision
+from hetnet.networks.critics.critic import Critic
+from hetnet.networks.encoders import Encoder
+from hetnet.rollouts.collector import Collector, Counts
+from hetnet.rollouts.environment import make_environment, wrapper_statistics
+from hetnet.rollouts.opponents.opposed import Opposed
+from hetnet.rollouts.opponents.players import Lineup, Script
+from hetnet.rollouts.replay_buffer import share_out
+from hetnet.runs.assembly import Plugins, assemble, find_plugins
+from hetnet.runs.recording import fingerprint, may_record
+from hetnet.runs.running_moments import RunningMoments
+from hetnet.runs.upgrade import upgrade_training_state
+from hetnet.settings.config import Config
+from hetnet.storage.experiment import fingerprint as fingerprint_of
+from hetnet.system.devices import worker_device
+from hetnet.system.identity import first_env_seed, worker_info
+from hetnet.system.resources import retain_freed_memory
+from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch
+from hetnet_envs.registry import Factory
+from hetnet_envs.support.records import map_tensors
+from hetnet_envs.team import Team
+from hetnet_envs.wrappers.wrapper import layers
+
+FOR_POOLING = "for_pooling"  # the key under which a batch's stat carries what its updates need from all workers
+COMPLETED = "settled_episodes"
+
+
+class Played(NamedTuple):
+    """A batch, and all that is to be read of it on the host."""
+
+    batch: Any
+    counts: Counts
+    statistics: Tensor | None
+    added_moments: Tensor
+
+
+class Start(NamedTuple):
+    """What `fit` knows of a run beyond its settings."""
+
+    progress: float = 0.0
+    options: Mapping[str, Any] = NOTHING  # that callbacks have set
+    scripts: Mapping[str, Script | str] = NOTHING  # as in `Lineup`
+    team: Team | None = None  # whose order of agents and keys every worker keeps to
+    wrapper_statistics: Sequence[Any] = ()
+    pays_late: bool = False  # the environment is known to reward agents after they have terminated
+
+
+class Trainer(Learner):
+    """Learns on this worker's share of `config.num_envs`. `env` is a factory, and the rest are subclasses."""
+
+    default_schedule = "linear"
+    _unplayed_options: bytes | None  # those that the episodes were reset with, until they have had a step
+
+    def __init__(
+        self,
+        config: Config,
+        env: Factory | str | None = None,
+        model: type[Method] | str | None = None,
+        *,
+        algo: type[Algorithm] | str | None = None,
+        critic: type[Critic] | str | None = None,
+        encoder: type[Encoder] | str | None = None,
+        _start: Start = Start(),  # noqa: B008
+    ) -> None:
+        self.config = config = config.naming(env, model, algo=algo, critic=critic, encoder=encoder)
+        plugins = find_plugins(config, model=model, algo=algo, critic=critic, encoder=encoder)
+        retain_freed_memory()
+        self.device = worker_device(config.device)
+        copies = len(worker_info().share(config.num_envs))
+        self.reset_options = config.reset_options(_start.progress, _start.options)
+        self.lineup = Lineup(plugins.parts, {**config.opponents, **_start.scripts}, config.trust_code)
+        source = env or config.env_name
+        self.env = make_environment(config, source, copies, self.device, self.reset_options, self.lineup, _start.team)
+        self.wrapper_statistics = wrapper_statistics(self.env)
+        if self.wrapper_statistics.fits(_start.wrapper_statistics):
+            self.wrapper_statistics.write(_start.wrapper_statistics)
+        if isinstance(world := layers(self.env)[-1], PettingZooBatch):
+            world.credit_late_rewards(_start.pays_late)
+        self._opposed = next((layer for layer in layers(self.env) if isinstance(layer, Opposed)), None)
+        self._pool = self._opposed and self._opposed.pool
+        try:
+            self._build(plugins)
+        except BaseException:
+            self.env.close()
+            raise
+
+    def _build(self, plugins: Plugins) -> None:
+        config = self.config
+        self.algorithm = assemble(self.env.team, plugins, config).to(self.device)
+        self.actor = self.algorithm.actor
+        self.precision = set_precision(self.algorithm, config.precision, self.device)
+        self.env.wants_state = self.algorithm.reads_state
+        self.params = list(self.algorithm.parameters())
+        self.optimizer = OPTIMIZERS[config.optimizer].make(self.params, config.lrate)
+        self.max_grad_norm = config.max_grad_norm
+        self.updates_per_batch = self.algorithm.updates_per_batch
+        self._distinct_updates = min(self.updates_per_batch, self.algorithm.update_period or self.updates_per_batch)
+        self.collector = Collector(self.env, self.actor, self.device, config)
+        self._sums = RunningMoments(self.algorithm, self.wrapper_statistics)
+        self._programs, self._fingerprint = compiler.Programs(), list[Any]()
+        self.load_worker_state(None)
+        self._centre_normalizers()
+        self._note_masks()
+
+    def _note_masks(self) -> None:
+        """A batched environment's show only in its observations. The saved team tells `Policy.act` to ask for them."""
+        masks = self.collector.observation.action_masks
+        if masks and not isinstance(layers(self.env)[-1], PettingZooBatch):
+            pairs = zip(self.actor.team.classes, masks, strict=True)
+            classes = [replace(kind, masks="apart" if mask.shape[-1] else None) for kind, mask in pairs]
+            self.actor.team = replace(self.actor.team, classes=classes)
+
+    def _centre_normalizers(self) -> None:
+        """On a first observation. Every worker then takes on the master's origins, with its sums."""
+        first = map_tensors(lambda now: now[None, :1], self.collector.observation)
+        present = torch.ones_like(first.new_life) if first.active is None else first.active
+        measured = [*self.actor.measure(first, present), *self.algorithm.measure_observations(first, present)]
+        for normalizer, (count, total, _) in measured:
+            normalizer.origin.copy_(total / count.clamp(min=1))
+
+    @property
+    def network(self) -> Algorithm:
+        """The module that holds every weight."""
+        return self.algorithm
+
+    @property
+    def replays(self) -> bool:
+        """Whether workers record a batch once and replay it. A subclass's own code must run every time."""
+        overridden = type(self) is not Trainer or vars(self).keys() & vars(Trainer).keys()
+        return not overridden and may_record(self.algorithm)
+
+    @property
+    def compute(self) -> dict[str, Any]:
+        """Which path the arithmetic takes."""
+        library = ops.loaded() if ops.serves(*self.params) else None
+        return {
+            "kernels": library.name if library else ops.OFF,
+            "precision": self.precision,
+            "replays": self.replays,
+        }
+
+    def run_batch(self, epoch: int) -> tuple[Any, Stat]:
+        self._before_rollout(epoch)
+        played = self._play()
+        return played.batch, self._stat(played)
+
+    def gradients(self, batch: Any, pooled: Stat) -> Iterator[Gradient]:
+        batch = self.algorithm.standardize(batch, _pooled_statistics(pooled))
+        return self._reported(map(self._backward, self.algorithm.updates(batch)), pooled)
+
+    def compute_grad(self, batch: Any) -> Stat:
+        """The gradient of the whole batch, standardized over this worker alone."""
+        statistics = self.algorithm.statistics(batch)
+        self.collector.unsettled.settle(self.collector.unsettled.oldest_running())
+        batch = self.algorithm.standardize(batch, None if statistics is None else statistics.cpu())
+        return self._backward(self.algorithm.update(batch)).gradient().stat
+
+    def collect(self, epoch: int, flat: FlatParameters) -> Collected:
+        """`run_batch` and `gradients` as programs: one plays, one standardizes, and one makes each update."""
+        if not self.replays:
+            self._programs.clear()
+            return super().collect(epoch, flat)
+        self._before_rollout(epoch)  # first, since a curriculum may change what a recording relies on
+        present = [id(flat), *fingerprint(self.algorithm, self.collector)]
+        if present != self._fingerprint or len(self._programs) != 2 + self._distinct_updates:
+            self._programs, self._fingerprint = compiler.Programs(), present
+        played, carried = self._programs.run("play", self._play_from, self._carried())
+        self._carry(carried)
+        return Collected(self._stat(played), partial(self._replayed_gradients, played.batch, flat))
+
+    def _before_rollout(self, epoch: int) -> None:
+        self.algorithm.before_rollout()
+        self.collector.before_rollout()
+        if options := self.config.task_ramp(epoch) | self.reset_options:
+            self.env.set_options(options)
+        # A worker that has just started hears only now how far the run has come.
+        if self._unplayed_options not in (None, pickle.dumps(self.reset_options)):
+            self._start_episodes()
+        self._unplayed_options = None
+        if self._opposed:
+            self._opposed.renew_pool(self.actor)
+
+    def _start_episodes(self) -> None:
+        self.collector.reset(first_env_seed(self.config.seed, worker_info(), self.config.num_envs))
+        self._unplayed_options = pickle.dumps(self.reset_options)  # they may hold arrays, which == cannot compare
+
+    def _replayed_gradients(self, batch: Any, flat: FlatParameters, pooled: Stat) -> Iterator[Gradient]:
+        run, algorithm = self._programs.run, self.algorithm
+        batch = run("standardize", partial(algorithm.standardize, batch), _pooled_statistics(pooled))
+        updates = algorithm.updates(batch)
+
+        def next_update() -> Totals:
+            flat.clear_gradients()
+            totals = self._backward(next(updates))
+            flat.gather_gradients()
+            return totals
+
+        keys = (index % self._distinct_updates for index in range(self.updates_per_batch))
+        return self._reported((run(key, next_update) for key in keys), pooled)
+
+    def _carried(self) -> tuple[Any, ...]:
+        return self.collector.carried, self.algorithm.worker_state()
+
+    def _carry(self, carried: tuple[Any, ...]) -> None:
+        self.collector.carried = carried[0]
+        self.algorithm.load_worker_state(carried[1])
+
+    def _play_from(self, carried: tuple[Any, ...]) -> tuple[Played, tuple[Any, ...]]:
+        self._carry(carried)
+        return self._play(), map_tensors(Tensor.clone, self._carried())
+
+    def _play(self) -> Played:
+        algorithm = self.algorithm
+        with torch.set_grad_enabled(algorithm.keeps_graph):
+            rollout, counts = self.collector.collect_rollout(self.config.rollout_steps)
+            batch = algorithm.prepare(rollout)
+        seen = rollout.inputs.observation, rollout.active
+        measured = chain(self.actor.measure(*seen), algorithm.measure_observations(*seen), algorithm.measure(batch))
+        return Played(batch, counts, algorithm.statistics(batch), self._sums.added(measured))
+
+    def _stat(self, played: Played) -> Stat:
+        statistics, added_moments = map_tensors(Tensor.clone, (played.statistics, played.added_moments))
+        return {
+            "num_steps": self.env.num_envs * self.config.rollout_steps,
+            **self.collector.count(played.counts),
+            MOMENTS: self._sums.with_wrappers(added_moments),
+            FOR_POOLING: {
+                "statistics": None if statistics is None else statistics.numpy(force=True),
+                "oldest_running": [self.collector.unsettled.oldest_running()],
+            },
+        }
+
+    def _backward(self, update: Update) -> Totals:
+        if not update.steps:
+            return Totals(0, [], [], update.active)
+        loss, totals = total_loss(update)
+        if not self.config.random:
+            loss.backward()
+        return totals
+
+    def _reported(self, updates: Iterable[Totals], pooled: Stat) -> Iterator[Gradient]:
+        episodes = {COMPLETED: self.collector.unsettled.settle(max(pooled[FOR_POOLING]["oldest_running"]))}
+        for gradient in map(Totals.gradient, updates):
+            yield gradient._replace(stat=gradient.stat | episodes)
+            episodes = {}
+
+    def sums(self) -> Moments:
+        return self._sums.read()
+
+    def adopt(self, shared_state: SharedState) -> None:
+        self.actor.progress = shared_state.progress
+        self._sums.write(shared_state.sums)
+        self.reset_options = self.config.reset_options(shared_state.progress, shared_state.options)
+        if self.algorithm.segment_buffer:
+            self.algorithm.segment_buffer.conditions = zlib.crc32(fingerprint_of(shared_state.options).encode())
+
+    def worker_state(self) -> dict[str, Any]:
+        return {
+            "copies": self.env.num_envs,
+            "collector": self.collector.state_dict(),
+            "algorithm": self.algorithm.worker_state(),
+            "pool": self._pool.state_dict() if self._pool else None,
+            "replay": self.algorithm.segment_buffer and self.algorithm.segment_buffer.state_dict(),
+        }
+
+    def load_worker_state(self, state: dict[str, Any] | None) -> None:
+        if self.reset_options:
+            self.env.set_options(self.reset_options)
+        self._start_episodes()
+        self.algorithm.reset(self.env.num_envs)
+        if self._pool and state and state.get("pool"):
+            self._pool.load_state_dict(state["pool"])
+        if state and state.get("replay"):
+            self.inherit(state["replay"])
+        if state is not None and state["copies"] == self.env.num_envs:
+            if state["collector"] is not None and self.collector.load_state_dict(state["collector"]):
+                self._unplayed_options = None
+            if state["algorithm"]:
+                self.algorithm.load_worker_state(state["algorithm"])
+
+    def share_out(self, states: list[dict[str, Any]], count: int) -> list[Any]:
+        return share_out([state["replay"] for state in states if state and state.get("replay")], count)
+
+    def inherit(self, inheritance: Any) -> None:
+        if self.algorithm.segment_buffer:
+            self.algorithm.segment_buffer.load_state_dict(inheritance)
+            self._programs.clear()  # they read the buffer where it was
+
+    def use_lasting_memory(self, allocate: Allocate) -> None:
+        if self.algorithm.segment_buffer:
+            self.algorithm.segment_buffer.allocate = allocate
+
+    def after_step(self) -> None:
+        self.algorithm.after_step()
+
+    def upgrade(self, state: dict[str, Any]) -> dict[str, Any]:
+        return upgrade_training_state(state, self.params, self.collector, len(self.sums()))
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _pooled_statistics(pooled: Stat) -> Tensor | None:
+    statistics = pooled[FOR_POOLING]["statistics"]
+    return None if statistics is None else torch.tensor(statistics)

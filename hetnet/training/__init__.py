@@ -1,1 +1,0 @@
-"""`fit`, and what surrounds the learning: checks before a run, resuming, callbacks and records."""

@@ -1,0 +1,121 @@
+"""What releases wrote, and programs written against them. `outputs.json` holds what each run's policy gave then."""
+
+import json
+import shutil
+
+import pytest
+import torch
+
+import hetnet
+import hetnet_envs
+from hetnet.experiments.grid import read_trials
+from hetnet.runs.assembly import assemble, find_plugins
+from hetnet.runs.fit import STRATEGIES
+from hetnet.storage.checkpoints import find_checkpoint
+from hetnet_envs.support.records import map_tensors
+from processes import TESTS, run
+from toy_networks import value_of
+
+FORMAT_1 = TESTS / "released/format_1"
+OUTPUTS = json.loads((FORMAT_1 / "outputs.json").read_text())
+# `pcp_preset` is the preset `pcp` of its day, shrunk by these flags.
+FLAGS = {"config": "pcp", "dim": 3, "hid_size": 4, "num_heads": 2, "num_envs": 4, "rollout_steps": 4, "nprocesses": 1}
+FLAGS |= {"total_steps": 960, "eval_every": 0}
+
+
+@pytest.fixture(autouse=True)
+def own_methods(monkeypatch):
+    monkeypatch.syspath_prepend(FORMAT_1)
+
+
+@pytest.fixture
+def old_run():
+    return shutil.copytree(FORMAT_1 / "runs/pcp_preset", "old")
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_old_weights_give_the_outputs_that_they_gave_then(name):
+    policy = hetnet.load_policy(FORMAT_1 / "runs" / name, trust_code=True)
+    env = hetnet_envs.make(policy.config.env_name, 3, options=policy.config.env_args)
+    env.wants_state = env.team.state_space is not None
+    algorithm = assemble(env.team, find_plugins(policy.config), policy.config)
+    assert algorithm.load_state_dict(policy._weights, strict=False) == (["critic.clock.weight"], [])
+    actor = policy.actor_for(env.team, policy.config)
+    observation, memory = env.reset(0), actor.initial_memory(3)
+    for then in OUTPUTS[name]:
+        decision = actor.act(observation, memory, greedy=True, noiseless=True)
+        probabilities = torch.cat([logits.softmax(-1).flatten() for logits in decision.outputs.distributions])
+        values = value_of(algorithm.critic, decision)
+        assert probabilities.tolist() == pytest.approx(then["probabilities"], abs=1e-5)
+        assert values.flatten().tolist() == pytest.approx(then["values"], abs=1e-5)
+        observation, memory = env.step(decision.actions).observation, decision.memory
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_old_runs_evaluate_and_resume(name):
+    folder = shutil.copytree(FORMAT_1 / "runs" / name, "old")
+    assert hetnet.evaluate_policy(hetnet.load_policy(folder, trust_code=True), 2)["episodes"] == 2
+    before = (FORMAT_1 / "runs" / name / "metrics.jsonl").read_text().splitlines()
+    resumed = hetnet.fit(hetnet.Config(resume=folder, trust_code=True, total_steps=960, max_minutes=None))
+    assert resumed.metrics[: len(before)] == list(map(json.loads, before)) and len(resumed.metrics) > len(before)
+    assert [resumed.metrics[-1][key] for key in ("env_steps", "skipped_updates", "worker_restarts")] == [960, 0, 0]
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_old_parameters_normalizers_and_episodes_under_way_land_where_they_belong(name):
+    checkpoint = find_checkpoint(FORMAT_1 / "runs" / name)
+    config, saved = hetnet.Config(**checkpoint.settings), checkpoint.training
+    with STRATEGIES[config.strategy](config, lambda: hetnet.Trainer(config)) as strategy:
+        strategy.load_state_dict(saved)
+        weights, now = strategy.trainer.algorithm.state_dict(), strategy.state_dict()
+    assert not weights.pop("critic.clock.weight").any()
+    torch.testing.assert_close(*map_tensors(torch.Tensor.float, [weights, checkpoint.weights]), atol=0, rtol=0)
+    torch.testing.assert_close(now["optimizer"]["state"], saved["optimizer"]["state"], atol=0, rtol=0)
+    for then, worker in zip(saved["workers"], now["workers"], strict=True):
+        if then["learner"]:
+            *tensors, earned, running = then["learner"]["tensors"]
+            found = worker["learner"]["collector"]["tensors"]
+            assert sum(map(float, map(torch.sum, found))) == pytest.approx(
+                float(sum(map(torch.sum, [*tensors, running])))
+            )
+            assert torch.equal(worker["learner"]["algorithm"]["earned"], earned)
+
+
+def test_the_old_program_runs_unchanged():
+    result = run(FORMAT_1 / "program.py")
+    assert result.stdout.endswith("all done\n") and "warning" not in result.stderr, result.stderr
+
+
+def test_a_requeued_command_carries_on_with_the_presets_old_settings(old_run, caplog):
+    before = hetnet.Config(config="old/config.yaml")
+    run = hetnet.fit(hetnet.Config(**FLAGS).replace(run_dir=old_run, resume="auto"))
+    assert run.config.saved() == before.saved() | {"total_steps": 960}
+    assert [line["env_steps"] for line in run.metrics] == [320, 640, 960] and "keeps its own" in caplog.text
+
+
+def test_old_weights_load_under_the_retuned_preset(old_run):
+    run = hetnet.fit(hetnet.Config(**FLAGS, load=old_run))
+    assert not run.config.critic_state and run.config.gae_lambda == hetnet.Config(config="pcp").gae_lambda != 0.95
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ({"critic_state": True}, "critic_state"),
+        ({"config": "pcp_binary"}, "use_binary"),
+        ({"config": "fc"}, "env_name"),
+    ],
+)
+def test_another_model_or_task_is_still_refused(old_run, change, name):
+    with pytest.raises(hetnet.BadInputError, match=name):
+        hetnet.fit(hetnet.Config(**FLAGS | change, resume=old_run))
+
+
+def test_a_sweep_of_a_reference_method_keeps_its_rounds():
+    trials = read_trials({"base": {"commnet": True}, "trials": [{}, {"comm_passes": 1}, {"config": "paper"}]})
+    assert [trial.config.comm_passes for trial in trials] == [1, 1, 3]
+
+
+def test_an_old_run_whose_workers_saved_nothing_takes_more_workers():
+    folder = shutil.copytree(FORMAT_1 / "runs/independent", "old")
+    assert hetnet.fit(resume=folder, nprocesses=2, total_steps=700, max_minutes=None).metrics[-1]["env_steps"] >= 700
