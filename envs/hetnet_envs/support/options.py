@@ -1,4 +1,4 @@
-"""Options that a person typed, for a factory or class whose parameters say what the words were meant as."""
+"""Converting options that were typed as text to the types that a factory or class declares."""
 
 import inspect
 import logging
@@ -7,15 +7,18 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from pydantic import TypeAdapter
+
 TRUTH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
 def as_declared(
     function: Callable[..., Any], options: Mapping[str, Any], unsaid_are_flags: bool = False
 ) -> dict[str, Any]:
-    """`no` and `007` stay text, unless the parameter's default or annotation is a bool or a number.
+    """`options`, with text converted where the parameter's annotation or default is a bool or a number.
 
-    Packages such as PettingZoo and VMAS hide their parameters behind `**kwargs`. For them, set `unsaid_are_flags`.
+    Elsewhere `no` and `007` stay text. Packages such as PettingZoo and VMAS hide their parameters behind `**kwargs`.
+    For them, set `unsaid_are_flags`, which reads `TRUTH_WORDS` as bools where no parameter is declared.
     """
     parameters: Mapping[str, inspect.Parameter] = {}
     with suppress(ValueError, TypeError):
@@ -25,15 +28,25 @@ def as_declared(
         if not isinstance(value, str):
             continue
         parameter = parameters.get(name)
-        kinds = () if parameter is None else (type(parameter.default), parameter.annotation)
-        names = {getattr(kind, "__name__", str(kind)) for kind in kinds}
-        if "bool" in names or (unsaid_are_flags and parameter is None):
+        if parameter is None and unsaid_are_flags:
             typed[name] = TRUTH_WORDS.get(value.lower(), value)
-        elif names & {"int", "float"} and value.isdecimal():
-            typed[name] = int(value)
-        elif value.lower() in TRUTH_WORDS and "str" not in names:
+            continue
+        declared_types = [] if parameter is None else [parameter.annotation, type(parameter.default)]
+        typed[name] = _parse(value, declared_types)
+        expects_text = str in declared_types or "str" in declared_types
+        if isinstance(typed[name], str) and value.lower() in TRUTH_WORDS and not expects_text:
             _warn_of_text(name, value)
     return typed
+
+
+def _parse(text: str, declared_types: list[Any]) -> Any:
+    """The bool or number that the first suitable type makes of `text`, or else `text` itself."""
+    for declared in declared_types:
+        with suppress(Exception):  # the text may not fit, and a user's annotation may be anything
+            value = TypeAdapter(declared).validate_python(text)
+            if type(value) in (bool, int, float):
+                return value
+    return text
 
 
 @cache
