@@ -1,4 +1,4 @@
-"""The batched team interface: many copies of an environment, stepped at once as tensors."""
+"""The batched team interface: many parallel environments, stepped at once as tensors."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -23,36 +23,36 @@ class Observation(NamedTuple):
     action_masks: tuple[Tensor, ...] | None = None  # for each class [envs, agents, choices] bool, True if allowed
     positions: Tensor | None = None  # [envs, agents, coordinates], for the channel's range
     state: Tensor | None = None  # [envs, features], for the critic alone
-    remainders: tuple[Tensor | None, ...] | None = None  # for each class, what float32 features lack of the values
-    hears: Tensor | None = None  # [envs, receivers, senders] bool: False where a wall or the like cuts the link
-    opposed: Tensor | None = None  # [envs, agents] bool, set by the trainer: not active only since an opponent plays it
+    remainders: tuple[Tensor | None, ...] | None = None  # for each class, what rounding to float32 took off
+    hears: Tensor | None = None  # [envs, receivers, senders] bool: False where a wall or the like blocks the link
+    opposed: Tensor | None = None  # [envs, agents] bool, set by the trainer: present, but played by an opponent
     # [envs, agents, comm_neighbors], set by the trainer: the nearest senders' slots, or else the agent's own
     neighbors: Tensor | None = None
 
     def exact(self) -> list[Tensor]:
-        """Each class's features; in float64 where it has remainders."""
+        """Each class's features at full precision: float64 where it has remainders."""
         pairs = zip(self.features, self.remainders or [None] * len(self.features), strict=True)
         return [features if rest is None else features.double() + rest for features, rest in pairs]
 
 
 class Transition(NamedTuple):
-    """The result of one step. Copies that are done have already been restarted."""
+    """The result of one step. Environments that are done have already been restarted."""
 
     observation: Observation  # what to act on next
     reward: Tensor  # [envs, agents]
-    terminated: Tensor  # [envs, agents] bool: the life that acted is over, and has no future
-    truncated: Tensor  # [envs, agents] bool: that life was cut off, so its future is estimated from `final`
+    terminated: Tensor  # [envs, agents] bool: the agent's episode has ended, so no more reward follows
+    truncated: Tensor  # [envs, agents] bool: its episode was stopped early, so bootstrap from `final`
     done: Tensor  # [envs] bool: the episode is over
     final: Observation | None = None  # the observation before any restart; needed only if an agent was truncated
     success: Tensor | None = None  # [envs] bool, read where done; None if the task has no such notion
     counts: Tensor | None = None  # [envs, len(count_names)], summed over each episode and reported
-    arrival_reward: Tensor | None = None  # [envs, agents], to lives that have not acted yet: logged, not learned from
-    # The step's figures, each [envs, agents] or [envs], with NaN where there is none. An unwanted one may be None.
+    arrival_reward: Tensor | None = None  # [envs, agents], to agents yet to act: logged, not learned from
+    # The step's metrics, each [envs, agents] or [envs], with NaN where there is none. An unwanted one may be None.
     infos: Mapping[str, Tensor | None] | None = None
 
 
 def require_new_life_flags(transition: Transition) -> None:
-    """Without that flag, an agent would carry its memory into the next episode."""
+    """Check that `new_life` is set after a restart. Without it, an agent would keep its memory across episodes."""
     observation = transition.observation
     begins = transition.done[:, None] | transition.terminated | transition.truncated
     if observation.active is not None:
@@ -65,7 +65,7 @@ def require_new_life_flags(transition: Transition) -> None:
 
 
 class TeamEnv(ABC):
-    """`num_envs` copies of one environment. Tensors that it has returned must not be changed afterwards."""
+    """`num_envs` parallel environments. Tensors that it has returned must not be changed afterwards."""
 
     team: Team
     num_envs: int
@@ -75,26 +75,26 @@ class TeamEnv(ABC):
 
     @abstractmethod
     def reset(self, seed: int) -> Observation:
-        """Start a new episode in every copy."""
+        """Start a new episode in every environment."""
 
     @abstractmethod
     def step(self, actions: Sequence[Tensor]) -> Transition:
-        """Act with one `[envs, agents, columns]` tensor for each class, and restart the copies that finish."""
+        """Act with one `[envs, agents, columns]` tensor for each class, and restart the environments that finish."""
 
     def set_options(self, options: Mapping[str, Any]) -> None:
         """A curriculum's values, for the episodes that start from now on. Never called with none."""
         raise BadInputError(f"{type(self).__name__} takes no curriculum, so it cannot be given {', '.join(options)}")
 
     def state_dict(self) -> dict[str, Any] | None:
-        """Tensors and plain data that bring the copies back exactly. With None, a resumed run starts new episodes."""
+        """Tensors and plain data that restore the environments exactly. With None, a resume starts new episodes."""
         return None
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         raise NotImplementedError(f"{type(self).__name__} has state_dict but no load_state_dict")
 
     def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
-        """A picture of the first copy, with `links` `[receivers, senders]` drawn over it if it can."""
+        """A picture of the first environment, with `links` `[receivers, senders]` drawn over it if it can."""
         raise BadInputError(f"{type(self).__name__} cannot draw itself; give it a render method")
 
     def close(self) -> None:  # noqa: B027
-        """Release whatever the copies hold."""
+        """Release whatever the environments hold."""

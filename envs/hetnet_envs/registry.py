@@ -42,12 +42,12 @@ from hetnet_envs.wrappers.single_env import SingleEnv
 Factory = Callable[..., Any]
 
 # Names that reach only registries, or the environment modules of well-known packages.
-_HARMLESS = re.compile(r"[\w\-/]+|(mpe2|pettingzoo)(\.[a-z]\w*)+_v\d+|(lbforaging|rware):[\w\-]+-v\d+")
+_SAFE_NAME = re.compile(r"[\w\-/]+|(mpe2|pettingzoo)(\.[a-z]\w*)+_v\d+|(lbforaging|rware):[\w\-]+-v\d+")
 
 
 def names_code(name: str) -> bool:
-    """Whether making this environment imports a module of the name's own choosing."""
-    return _HARMLESS.fullmatch(name) is None
+    """Whether making this environment would import a module that the name picks, and so run arbitrary code."""
+    return _SAFE_NAME.fullmatch(name) is None
 
 
 def _make_task(name: str, options: Mapping[str, Any], num_envs: int, device: torch.device) -> Task[Any]:
@@ -58,7 +58,7 @@ def _make_task(name: str, options: Mapping[str, Any], num_envs: int, device: tor
 
 
 def parallel_env(name: str, *, render_mode: str | None = None, **options: Any) -> SingleEnv:
-    """One copy of a built-in task as a PettingZoo `ParallelEnv`."""
+    """A built-in task as a PettingZoo `ParallelEnv`."""
     refuse_unknown([name], TASKS, "built-in task")
     return SingleEnv(name, _make_task(name, options, 1, torch.device("cpu")), render_mode)
 
@@ -76,9 +76,10 @@ def make(
     threaded: bool = False,
     agent_order: Sequence[str] = (),
 ) -> TeamEnv:
-    """`num_envs` copies of whatever `env` names or makes. Without `trust_code`, a name imports no module of its own.
+    """`num_envs` parallel environments of whatever `env` names or makes.
 
-    The last four are for PettingZoo and Gymnasium environments. `reset_options` go to the resets that probe one.
+    Without `trust_code`, a name that would import arbitrary code is refused. The last four arguments are for PettingZoo
+    and Gymnasium environments. `reset_options` go to the resets that find out the team.
     """
     device, options = torch.device(device), dict(options or {})
     name, source = env if isinstance(env, str) else import_path(env), load(env, trust_code)
@@ -95,28 +96,30 @@ def make(
     try:
         first = opened.open(build)
         if threaded and (is_vmas_scenario(type(first)) or isinstance(first, TeamEnv)):
-            raise BadInputError(f"threaded_envs is for copies that step one by one, but {name} is batched already")
+            raise BadInputError(
+                f"threaded_envs is for environments that step one by one, but {name} is batched already"
+            )
         if is_vmas_scenario(type(first)):
             return VmasBatch(first, {}, num_envs, device, classes)
         if isinstance(first, TeamEnv):
             if first.num_envs != num_envs:
                 raise BadInputError(
-                    f"{name} makes a TeamEnv, so it must take num_envs and device and make that many copies"
+                    f"{name} makes a TeamEnv, so it must take num_envs and device and make that many environments"
                 )
             return first
         adapt = opened.call(0, partial(_adapter, name, first, reset_options or {}))
-        copies = [opened.call(0, partial(adapt, first))]
-        team = opened.call(0, partial(find_team, copies[0], classes, max_set_size, reset_options or {}, agent_order))
-        copies += [opened.call(index, partial(adapt, opened.open(build))) for index in range(1, num_envs)]
-        return PettingZooBatch(team, copies, opened, device)
+        envs = [opened.call(0, partial(adapt, first))]
+        team = opened.call(0, partial(find_team, envs[0], classes, max_set_size, reset_options or {}, agent_order))
+        envs += [opened.call(index, partial(adapt, opened.open(build))) for index in range(1, num_envs)]
+        return PettingZooBatch(team, envs, opened, device)
     except BaseException:
-        with suppress(Exception):  # the first error is the one to tell
+        with suppress(Exception):  # the first error is the one to report
             opened.close()
         raise
 
 
 def _declaration(factory: Factory) -> Factory:
-    """What declares the options: for a Gymnasium id, the class behind it."""
+    """The callable whose signature declares the options: for a Gymnasium id, the class behind it."""
     if isinstance(factory, partial) and factory.func is gymnasium.make:
         with suppress(gymnasium.error.Error, ImportError):
             entry = gymnasium.spec(factory.args[0].rpartition(":")[2]).entry_point
@@ -125,10 +128,10 @@ def _declaration(factory: Factory) -> Factory:
 
 
 def load(env: str | Factory, trust_code: bool = True) -> Factory | str:
-    """What makes the environment, with its code imported. A built-in task or one of VMAS's own stays a name."""
+    """Import and return the environment's factory. The name of a built-in task or VMAS scenario is returned as is."""
     if not isinstance(env, str):
         if not callable(env):
-            raise BadInputError("env must be a function that makes an environment, since training needs many copies")
+            raise BadInputError("env must be a function that makes an environment, since training needs many of them")
         return env
     if names_code(env) and not trust_code:
         raise BadInputError(
@@ -141,7 +144,8 @@ def load(env: str | Factory, trust_code: bool = True) -> Factory | str:
         if scenario is None or not is_vmas_scenario(scenario):
             raise BadInputError(f"{name} must define a VMAS class named Scenario; name anything else as module:factory")
         return scenario
-    return name if env in TASKS or (name != env and ":" not in name) else find_factory(name, trust_code)
+    ships_with_vmas = env.startswith("vmas/") and ":" not in name
+    return name if env in TASKS or ships_with_vmas else find_factory(name, trust_code)
 
 
 def _build(name: str, factory: Factory, options: Mapping[str, Any]) -> Any:
@@ -158,7 +162,7 @@ def _build(name: str, factory: Factory, options: Mapping[str, Any]) -> Any:
 
 
 def _adapter(name: str, env: Any, reset_options: Mapping[str, Any]) -> Callable[[Any], Any]:
-    """What turns environments like `env` into PettingZoo parallel ones."""
+    """A function that turns environments like `env` into PettingZoo parallel ones."""
     if any(base.__name__ == "MultiAgentEnv" for base in type(env).__mro__) and not _is_parallel(env):
         raise rllib(f"{type(env).__name__} is one")
     # A class may inherit from both libraries. PettingZoo's spaces are methods, which take an agent.

@@ -43,7 +43,7 @@ class BoundedSequence(spaces.Sequence):
 
 
 def bounded(space: spaces.Space[Any], limit: int) -> spaces.Space[Any]:
-    """With that limit on each plain `Sequence` in it."""
+    """`space` with each plain `Sequence` in it replaced by a `BoundedSequence` of at most `limit` items."""
     if isinstance(space, BoundedSequence):
         return space
     if isinstance(space, spaces.Dict):

@@ -28,7 +28,7 @@ def leaves(space: Space) -> Iterator[Space]:
 
 
 def plain_key(key: Any) -> Any:
-    """A Dict's key as a file holds it. A member of an Enum becomes its name, unless it is a number or text itself."""
+    """A Dict's key as it is saved. An Enum member becomes its value if it is an int or a str, and else its name."""
     if isinstance(key, Enum):
         return key.value if isinstance(key, int | str) else key.name
     return key.item() if isinstance(key, np.generic) else key
@@ -39,15 +39,15 @@ def by_plain_key(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def under_key(key: Any, values: Sequence[Any]) -> list[Any]:
-    """What each dictionary holds there, whether or not either side has been through a file."""
+    """Each dictionary's value for `key`. An Enum member and its `plain_key` count as the same key."""
     try:
         return list(map(itemgetter(key), values))
     except KeyError:
         return [by_plain_key(value)[plain_key(key)] for value in values]
 
 
-def _members(space: spaces.Dict) -> dict[str, Any]:
-    """Where each key that is a member of an Enum comes from."""
+def _enum_origins(space: spaces.Dict) -> dict[str, Any]:
+    """The module, class and name of each key that is an Enum member, for `space_from_data` to find it again."""
     enums = [
         [plain_key(key), type(key).__module__, type(key).__qualname__, key.name]
         for key in space
@@ -56,8 +56,8 @@ def _members(space: spaces.Dict) -> dict[str, Any]:
     return {"enums": enums} if enums else {}
 
 
-def _member(key: Any, module: str, qualname: str, name: str) -> Any:
-    """The member itself if the program has its Enum, or else the plain `key`. Nothing is imported."""
+def _enum_member(key: Any, module: str, qualname: str, name: str) -> Any:
+    """The Enum member if its module is loaded, or else the plain `key`. Nothing is imported."""
     found: Any = sys.modules.get(module)
     for part in qualname.split("."):
         found = getattr(found, "__dict__", {}).get(part)
@@ -65,7 +65,7 @@ def _member(key: Any, module: str, qualname: str, name: str) -> Any:
 
 
 class DictAction(dict[Any, Any]):
-    """A policy that is loaded before an Enum is defined knows its members by name, but is asked by member."""
+    """An action that also finds a plain key by its Enum member, for a policy loaded before the Enum is defined."""
 
     def __getitem__(self, key: Any) -> Any:
         return super().__getitem__(key if super().__contains__(key) else plain_key(key))
@@ -78,7 +78,7 @@ class DictAction(dict[Any, Any]):
 
 
 def without_text(space: Space, path: str = "") -> tuple[Space, list[str]]:
-    """The space less the keys of its Dicts that hold text, such as MiniGrid's mission, and those keys."""
+    """The space without the Dict entries that hold text, such as MiniGrid's mission, and those entries' names."""
     if not isinstance(space, spaces.Dict):
         return space, []
     kept, left_out = [], []
@@ -123,7 +123,7 @@ def is_wide(space: Space) -> bool:
 
 
 def _bound(bound: np.generic) -> float:
-    """An integer Box with no bounds holds its type's limits in their place."""
+    """A Box's bound as a float. An unbounded integer Box holds its type's limits, which become infinities."""
     if isinstance(bound, np.integer) and bound.itemsize >= 4 and bound:
         limits = np.iinfo(bound.dtype)
         return {limits.min: -np.inf, limits.max: np.inf}.get(int(bound), float(bound))
@@ -146,7 +146,7 @@ class ActionLayout:
         return self.to_actions(np.array([columns]))[0]
 
     def to_actions(self, rows: NDArray[Any]) -> list[Any]:
-        """The same for `[agents, columns]`, all at once."""
+        """The members of the space that `[agents, columns]` rows stand for."""
         columns = rows.astype(np.float64).T
         return _build_actions(self.space, len(rows), iter(columns), iter(columns[len(self.choices) :]))
 
@@ -156,7 +156,8 @@ class ActionLayout:
         for leaf, value in _parts_of(self.space, action):
             values = np.asarray(value, float).ravel()
             if isinstance(leaf, spaces.Box):
-                fits, numbers = values.size == leaf.low.size and np.isfinite(values).all(), [*numbers, *values]
+                fits = values.size == leaf.low.size and np.isfinite(values).all()
+                numbers += list(values)
             else:
                 options, values = choices_of(leaf), values - np.ravel(getattr(leaf, "start", 0))
                 fits = len(values) == len(options) and all(i in range(n) for i, n in zip(values, options, strict=True))
@@ -178,13 +179,14 @@ class ActionLayout:
         return flat
 
     def flatten_masks(self, masks: list[Any]) -> NDArray[np.bool_]:
-        """A row for each."""
+        """`[masks, options]`: `flatten_mask` of each."""
         if isinstance(self.space, spaces.Discrete) and (rows := np.asarray(masks)).shape[1:] == (self.choices[0],):
             return np.asarray(rows != 0)
         return np.array(list(map(self.flatten_mask, masks)))
 
 
 def _parts_of(space: Space, value: Any) -> list[tuple[Space, Any]]:
+    """Each leaf of `space`, with its part of `value`."""
     if isinstance(space, spaces.Dict):
         return [pair for key, part in space.items() for pair in _parts_of(part, *under_key(key, [value]))]
     if isinstance(space, spaces.Tuple):
@@ -225,8 +227,10 @@ def _mask_parts(space: Space, mask: Any) -> list[NDArray[np.bool_]]:
     if isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
         return [flags for part, given in zip(space, mask, strict=True) for flags in _mask_parts(part, given)]
     if isinstance(space, spaces.MultiBinary) and np.size(mask) == spaces.flatdim(space):
-        # Gymnasium: 0 and 1 force that value, 2 leaves the choice free. Truth values say which may be on.
-        forced = np.ravel(mask) * (2 if np.asarray(mask).dtype == bool else 1)
+        # Gymnasium: 0 and 1 force that value, 2 leaves the choice free. Booleans say which may be on.
+        forced = np.ravel(mask)
+        if forced.dtype == bool:
+            forced = np.where(forced, 2, 0)
         return [np.stack([forced != 1, forced != 0], axis=-1).ravel()]
     if isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
         return [flags for part in mask for flags in _mask_parts(spaces.Discrete(len(part)), part)]
@@ -237,7 +241,7 @@ def space_to_data(space: Space) -> dict[str, Any]:
     """The space as lists, strings and numbers."""
     if isinstance(space, spaces.Dict):
         parts = [[plain_key(key), space_to_data(part)] for key, part in space.items()]
-        return {"type": "Dict", "spaces": parts} | _members(space)
+        return {"type": "Dict", "spaces": parts} | _enum_origins(space)
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [space_to_data(part) for part in space]}
     if isinstance(space, BoundedSequence):
@@ -264,7 +268,7 @@ def space_to_data(space: Space) -> dict[str, Any]:
 def space_from_data(data: Mapping[str, Any]) -> Space:
     match data["type"]:
         case "Dict":
-            members = {origin[0]: _member(*origin) for origin in data.get("enums", ())}
+            members = {origin[0]: _enum_member(*origin) for origin in data.get("enums", ())}
             return spaces.Dict([(members.get(key, key), space_from_data(part)) for key, part in data["spaces"]])
         case "Tuple":
             return spaces.Tuple(space_from_data(part) for part in data["spaces"])

@@ -22,7 +22,7 @@ class AgentClass:
     observation_space: Space
     action_space: Space
     split_from: str | None = None  # the class that it was part of, before each agent got its own weights
-    # Where its action masks come from: with the infos, or apart from them, so that the policy's caller adds them.
+    # Where its action masks come from: the infos, or "apart" from them, in which case the policy's caller adds them.
     masks: Literal["infos", "apart"] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
@@ -67,38 +67,38 @@ class Team:
 
     @cached_property
     def side_numbers(self) -> list[int]:
-        """For each agent, its side's place in `sides`. With no sides, all are on one."""
+        """For each agent, the index of its side in `sides`. With no sides, it is 0 for all."""
         numbers = {agent: number for number, members in enumerate(self.sides.values()) for agent in members}
         return [numbers.get(agent, 0) for agent in self.agents]
 
     @cached_property
     def own_agents(self) -> list[str]:
-        """Those that the policy plays."""
+        """The agents that the policy plays."""
         others = {agent for side in self.opponents for agent in self.sides[side]}
         return [agent for agent in self.agents if agent not in others]
 
     def places(self, agents: Collection[str]) -> list[int]:
-        """Where they lie on the agents axis."""
+        """The agents' indices on the agents axis, in the team's order."""
         wanted = set(agents)
         return [place for place, agent in enumerate(self.agents) if agent in wanted]
 
     def indices(self, kind: AgentClass) -> list[int]:
-        """Each of a class's agents, numbered from 0 within its side."""
+        """The index of each of the class's agents, counted from 0 within its side."""
         counters = defaultdict[int, Iterator[int]](count)
         return [next(counters[self.side_numbers[place]]) for place in self.places(kind.agents)]
 
     def only(self, agents: Collection[str]) -> "Team":
+        """The team with just these agents."""
         agents = set(agents)
-        classes = [replace(kind, agents=[it for it in kind.agents if it in agents]) for kind in self.classes]
-        sides = {side: [it for it in members if it in agents] for side, members in self.sides.items()}
+        classes = [replace(kind, agents=[agent for agent in kind.agents if agent in agents]) for kind in self.classes]
+        sides = {side: [agent for agent in members if agent in agents] for side, members in self.sides.items()}
         return Team(classes, self.state_space, {side: members for side, members in sides.items() if members})
 
     def one_class_each(self) -> "Team":
         """Each agent as a class of its own name."""
         pairs = [(agent, kind) for kind in self.classes for agent in kind.agents]
-        return replace(
-            self, classes=[replace(kind, name=it, agents=[it], split_from=kind.origin) for it, kind in pairs]
-        )
+        classes = [replace(kind, name=agent, agents=[agent], split_from=kind.origin) for agent, kind in pairs]
+        return replace(self, classes=classes)
 
     def __str__(self) -> str:
         return ", ".join(f"{len(kind.agents)} x {kind.name}" for kind in self.classes)
@@ -166,7 +166,7 @@ def find_classes(
 
 
 def _assigned(setting: str, agents: list[str], by_hand: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """The name under which each agent is listed."""
+    """For each agent that a pattern in `by_hand` matches, the name that the pattern is listed under."""
     chosen: dict[str, str] = {}
     known = set(agents)
     for name, patterns in by_hand.items():

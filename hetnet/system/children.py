@@ -39,26 +39,26 @@ class _Sweeper:
         self.pipe = self.process.stdin
         atexit.register(self.pipe.close)  # before multiprocessing waits for a child that may be stuck
 
-    def name(self, pid: int) -> None:
+    def register(self, pid: int) -> None:
         with suppress(OSError, ValueError):
             self.pipe.write(b"%d\n" % pid)
 
-    def name_new_children(self, earlier: set[psutil.Process]) -> None:
+    def register_new_children(self, earlier: set[psutil.Process]) -> None:
         for child in set(psutil.Process().children()) - earlier:
-            self.name(child.pid)
+            self.register(child.pid)
 
 
 _sweeper: _Sweeper | None = None
 _starting = threading.Lock()
-_adopting: set[int] = set()  # threads
+_adopting: set[int] = set()  # the threads that are inside `adopting`
 
 
 def _after_fork() -> None:
-    """A fork that runs no other program shows no mark, so it names itself."""
+    """A fork that does not exec shows no mark in its environment, so it reports its own pid to the sweeper."""
     global _sweeper, _starting
     if _sweeper:
         if threading.get_ident() in _adopting:
-            _sweeper.name(os.getpid())
+            _sweeper.register(os.getpid())
         _sweeper.pipe.close()
     _sweeper, _starting = None, threading.Lock()
     _adopting.clear()
@@ -81,23 +81,23 @@ def new_mark() -> str:
 
 @contextmanager
 def adopting(thorough: bool) -> Iterator[None]:
-    """Processes started inside end with this one. `thorough` also looks for those given an environment of their own.
+    """Processes started inside end with this one. `thorough` also finds those that do not inherit `os.environ`.
 
-    All threads share the mark. So in any but the main one, whose program may be starting others, only forks count.
+    All threads share the mark in `os.environ`, so only the main thread sets it. In the others, only forks are tracked.
     """
     if (thread := threading.get_ident()) in _adopting and not thorough:
         yield
         return
-    helper = _running_sweeper()
+    running = _running_sweeper()
     with ExitStack() as stack:
         if thread not in _adopting:
             _adopting.add(thread)
             stack.callback(_adopting.discard, thread)
         if threading.current_thread() is threading.main_thread():
             stack.callback(_set_mark, os.environ.get(sweeper.MARK))
-            _set_mark(helper.prefix)
+            _set_mark(running.prefix)
             if thorough:
-                stack.callback(helper.name_new_children, set(psutil.Process().children()))
+                stack.callback(running.register_new_children, set(psutil.Process().children()))
         yield
 
 

@@ -29,7 +29,7 @@ def worker_device(name: str) -> torch.device:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Workers are the parallelism. More threads also hang in a fork of a process that has used them, as a pool's is."""
+    """Run torch on one thread. Workers give the parallelism, and torch's thread pool can hang after a fork."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

@@ -39,5 +39,5 @@ def derive_seeds(seed: int, *key: int, count: int = 1) -> list[int]:
 
 
 def first_env_seed(seed: int, info: WorkerInfo, num_envs: int) -> int:
-    """The seed of this worker's first environment copy. Copies count up from it, so no two in a run share one."""
+    """The seed of this worker's first environment. The others count up from it, so no two in a run share one."""
     return (derive_seeds(seed)[0] + info.restarts * MAX_ENVS) % _SEED_MODULUS + info.share(num_envs).start

@@ -12,7 +12,7 @@ STANDARD_OUTPUT, STANDARD_ERROR = 1, 2
 
 
 def discard(stream: TextIO) -> None:
-    """From now on. What it still holds would otherwise fail again when Python exits, and change the status."""
+    """Point the stream at /dev/null. What it has buffered would otherwise fail again at exit, and change the status."""
     with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
         os.dup2(nowhere.fileno(), stream.fileno())
 
@@ -70,7 +70,7 @@ def fill_closed_streams() -> None:
 
 @contextmanager
 def output_to_stderr() -> Iterator[None]:
-    """Whatever is printed inside, by Python, native code or a child process."""
+    """Send to standard error whatever is printed inside, by Python, native code or a child process."""
     stream, kept = sys.stdout, os.dup(STANDARD_OUTPUT)
     os.dup2(STANDARD_ERROR, STANDARD_OUTPUT)
     try:

@@ -1,4 +1,4 @@
-"""The global random streams of torch, NumPy and Python, seeded and saved together."""
+"""The global random generators of torch, NumPy and Python, seeded and saved together."""
 
 import os
 import random
@@ -10,19 +10,19 @@ import torch
 
 from hetnet.system.identity import WorkerInfo, derive_seeds, set_worker_info, worker_info
 
-_turn = threading.RLock()
+_lock = threading.RLock()
 
 
-def _free_turn() -> None:
-    global _turn
-    _turn = threading.RLock()
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_free_turn)
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 def seed_worker(info: WorkerInfo, seed: int) -> None:
-    """Take on a worker's identity and its streams. A rank counts over all machines, so it names the machine too."""
+    """Set this process's `worker_info`, and seed its generators from the run's seed, its rank and its restarts."""
     set_worker_info(info)
     for_torch, for_numpy, for_python = derive_seeds(seed, info.rank, info.restarts, count=3)
     torch.manual_seed(for_torch)
@@ -49,9 +49,9 @@ def set_random_state(state: dict[str, Any], device: torch.device) -> None:
 
 
 class PrivateStreams:
-    """Global streams and a worker's identity that are in force only inside `with`, and carry on from one to the next.
+    """Global random states and a `worker_info` that apply only inside `with`, and are kept from one use to the next.
 
-    They start as the caller's, which nothing inside can change. Threads take turns, since they share the globals.
+    They start as copies of the caller's, which stay untouched. A lock keeps other threads out, as they share globals.
     """
 
     def __init__(self) -> None:
@@ -59,16 +59,16 @@ class PrivateStreams:
         self._depth = 0  # entering again from inside costs next to nothing
 
     def __enter__(self) -> None:
-        (turn := _turn).acquire()
+        (lock := _lock).acquire()
         if not self._depth:
-            self._turn, self._outer = turn, _swap(self._inner)
+            self._lock, self._outer = lock, _swap(self._inner)
         self._depth += 1
 
     def __exit__(self, *_: object) -> None:
         self._depth -= 1
         if not self._depth:
             self._inner = _swap(self._outer)
-        self._turn.release()
+        self._lock.release()
 
 
 def _swap(new: tuple[Any, ...] | None) -> tuple[Any, ...]:
@@ -84,6 +84,6 @@ def _swap(new: tuple[Any, ...] | None) -> tuple[Any, ...]:
 
 
 def announce_identity(info: WorkerInfo) -> None:
-    """For the user's own code between turns, such as a script that saves on rank 0 alone."""
-    with _turn:
+    """Set `worker_info` outside `PrivateStreams`, for user code such as a script that saves on rank 0 alone."""
+    with _lock:
         set_worker_info(info)

@@ -46,8 +46,8 @@ def usable_memory() -> int:
         for *files, prefix in _MEMORY_FILES:
             with suppress(OSError, ValueError):
                 limit, used = (int((folder / file).read_text()) for file in files)
-                figures = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-                cache = sum(int(figures.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
+                stats = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+                cache = sum(int(stats.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
                 free.append(limit - used + cache)  # the kernel gives cached files up when it must
     return max(0, min(free))
 
@@ -56,12 +56,12 @@ def usable_address_space() -> float:
     """Bytes that this one process may still map under `ulimit -v` and `ulimit -d`."""
     used = psutil.Process().memory_info()
     limits = {resource.RLIMIT_AS: used.vms, resource.RLIMIT_DATA: getattr(used, "data", 0)}
-    rooms = [limit - size for kind, size in limits.items() if (limit := resource.getrlimit(kind)[0]) >= 0]
-    return max(0, min(rooms, default=math.inf))
+    remaining = [limit - size for kind, size in limits.items() if (limit := resource.getrlimit(kind)[0]) >= 0]
+    return max(0, min(remaining, default=math.inf))
 
 
 def machine_count() -> int:
-    """The masters that `torchrun` has started for this job."""
+    """How many master processes `torchrun` has started for this job, or 1 without it."""
     return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
 
 

@@ -1,6 +1,6 @@
 """Ending the processes that a user's code started. Run as a script, it does so once its master is gone.
 
-They are known by a mark in their environment, which outlasts their parents and any change of session.
+They are found by an environment variable, which they keep even if their parent exits or they call `setsid`.
 """
 
 import sys
@@ -37,7 +37,7 @@ def end_families(processes: Iterable[psutil.Process]) -> None:
 
 
 def main(prefix: str) -> None:
-    """Standard input names the processes that carry no mark, and ends with the master."""
+    """Read the pids of unmarked processes from standard input. It closes when the master exits: then end them all."""
     named: list[psutil.Process] = []
     for line in sys.stdin:
         with suppress(psutil.Error):

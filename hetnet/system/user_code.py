@@ -24,21 +24,21 @@ def user_code(what: str, timeout: float, starting: bool = False, yields_to_stop:
     except RunStopped:
         raise
     except (Stalled, SystemExit) as error:
-        story = str(error) if isinstance(error, Stalled) else f"{what} called sys.exit({error.code!r})"
+        reason = str(error) if isinstance(error, Stalled) else f"{what} called sys.exit({error.code!r})"
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name != "_interrupt"]
         place = "".join([*traceback.format_list(frames[-4:]), *getattr(error, "__notes__", ())])
-        raise TrainingError(f"{story}, here:\n{place.rstrip()}") from None
+        raise TrainingError(f"{reason}, here:\n{place.rstrip()}") from None
 
 
 @contextmanager
 def ready_for_user_code(timeout: float) -> Iterator[None]:
-    """Does the slow part of `user_code` once, for many short calls."""
+    """Does the slow setup of `user_code` once, around many short calls of it."""
     with adopting(thorough=False), interruptible(timeout):
         yield
 
 
 def close_quietly(close: Callable[[], None], timeout: float) -> None:
-    """The work is done by now, so a fault here is only a warning."""
+    """Close an environment. The work is done by now, so a failure is only a warning."""
     try:
         with user_code("closing the environment", timeout):
             close()
@@ -54,7 +54,7 @@ def describe_failure(what: str, error: Exception) -> str:
 
 @contextmanager
 def keeping_folder() -> Iterator[Path]:
-    """The current folder, which comes back afterwards if an environment has changed it."""
+    """Yields the current folder, and restores it afterwards, since an environment may change it."""
     folder = Path.cwd()
     try:
         yield folder

@@ -1,4 +1,4 @@
-"""A watch over calls that may never return, in a process that nobody can replace.
+"""A timeout for calls that may never return, in the master process, which no supervisor can restart.
 
 A call that stalls is interrupted by a signal. If that does not bring it back, the run is saved and the process ends.
 """
@@ -18,7 +18,7 @@ from hetnet_envs.support.pulse import PULSES, pulse
 
 INTERRUPT = signal.SIGURG  # ignored by default, and all but unused
 TICK = 0.25
-GRACE = 10.0  # seconds of patience once a stop is wanted, or once the call has had to be interrupted
+GRACE = 10.0  # seconds that a call still gets once a stop is wanted, or once it has been interrupted
 SAVING_TIME = 60.0
 
 last_words: list[Callable[[], None]] = []  # called before the process is ended
@@ -33,26 +33,26 @@ class Stalled(BaseException):
 class _Watch:
     what: str
     timeout: float
-    yields_to_stop: bool
-    patience: float
-    pulses: int
+    yields_to_stop: bool  # a request to stop shortens the timeout to GRACE
+    patience: float  # seconds left
+    pulses: int  # the thread's count at the last tick
     interrupted: bool = False  # at any time
     unanswered: bool = False  # no pulse has followed the interrupt
 
 
 _watches: dict[int, _Watch] = {}  # each thread's innermost
 _lock = threading.Lock()
-_patrolling = _interruptible = False
+_monitoring = _interruptible = False
 
 
-def _forget() -> None:
-    global _lock, _patrolling, _interruptible
+def _reset_after_fork() -> None:
+    global _lock, _monitoring, _interruptible
     _watches.clear()
     stop_wanted.clear()
-    _lock, _patrolling, _interruptible = threading.Lock(), False, False
+    _lock, _monitoring, _interruptible = threading.Lock(), False, False
 
 
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def hurried() -> bool:
@@ -81,16 +81,16 @@ def interruptible(timeout: float) -> Iterator[None]:
 
 @contextmanager
 def watching(what: str, timeout: float, yields_to_stop: bool = True) -> Iterator[None]:
-    """Raises `Stalled` after `timeout` seconds with no pulse. 0 is no watch."""
-    global _patrolling
+    """Raises `Stalled` inside after `timeout` seconds with no `pulse()`. A timeout of 0 turns that off."""
+    global _monitoring
     thread = threading.get_ident()
     outer, limit = _watches.get(thread), timeout or math.inf
     with interruptible(timeout):
         with _lock:
             _watches[thread] = _Watch(what, limit, yields_to_stop and bool(timeout), limit, PULSES[thread])
-            if not _patrolling:
-                _patrolling = True
-                threading.Thread(target=_patrol, name="hetnet-watchdog", daemon=True).start()
+            if not _monitoring:
+                _monitoring = True
+                threading.Thread(target=_monitor, name="hetnet-watchdog", daemon=True).start()
         try:
             yield
         finally:
@@ -103,22 +103,22 @@ def watching(what: str, timeout: float, yields_to_stop: bool = True) -> Iterator
 def _interrupt(*_: object) -> None:
     watch = _watches.get(threading.get_ident())
     if watch and watch.unanswered:
-        raise Stalled(_story(watch))
+        raise Stalled(_describe_stall(watch))
 
 
-def _story(watch: _Watch) -> str:
+def _describe_stall(watch: _Watch) -> str:
     if watch.yields_to_stop and stop_wanted.is_set():
         return f"{watch.what} stalled while the run was stopping"
     return f"{watch.what} stalled for {watch.timeout:g} s (worker_timeout)"
 
 
-def _patrol() -> None:
-    global _patrolling
+def _monitor() -> None:
+    global _monitoring
     while True:
         time.sleep(TICK)  # ticks are counted, not the clock, so that a suspended job does not wake up as stalled
         with _lock:
             if not (watches := dict(_watches)):
-                _patrolling = False
+                _monitoring = False
                 return
         for thread, watch in watches.items():
             _tick(thread, watch)
@@ -141,7 +141,7 @@ def _tick(thread: int, watch: _Watch) -> None:
 
 def _give_up(watch: _Watch) -> None:
     with suppress(OSError):
-        os.write(STANDARD_ERROR, f"error: {_story(watch)} and cannot be interrupted, here:\n".encode())
+        os.write(STANDARD_ERROR, f"error: {_describe_stall(watch)} and cannot be interrupted, here:\n".encode())
         faulthandler.dump_traceback(STANDARD_ERROR)
     for save in last_words:
         saving = threading.Thread(target=save, daemon=True)  # it may need a lock that the stalled call holds

@@ -1,4 +1,4 @@
-"""A thread for one copy of a simulator that waits. Unlike an executor's, it lets the process end if it is stuck."""
+"""A thread that runs the calls of one environment. Unlike an executor's, it cannot keep the process from exiting."""
 
 import sys
 import threading
@@ -14,20 +14,20 @@ Reply = SimpleQueue[tuple[Any, BaseException | None]]  # far lighter than a Futu
 
 class EnvThread:
     def __init__(self) -> None:
-        self.interrupted = False  # a wait for it was
-        self._asked = self._answered = 0
+        self.interrupted = False  # whether a wait for a result has been interrupted
+        self._num_started = self._num_finished = 0
         self._calls = SimpleQueue[tuple[Callable[[], Any], Reply] | None]()
-        self._thread = threading.Thread(target=self._serve, name="hetnet-copy", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="hetnet-env", daemon=True)
         self._thread.start()
 
     @property
     def busy(self) -> bool:
-        return self._answered < self._asked
+        return self._num_finished < self._num_started
 
     def start(self, function: Callable[[], Result]) -> Callable[[], Result]:
-        """Returns what waits for the result, or raises what the function raised."""
+        """Queue the call. Returns a function that waits for its result, or raises what it raised."""
         reply: Reply = SimpleQueue()
-        self._asked += 1
+        self._num_started += 1
         self._calls.put((function, reply))
         return partial(self._wait, reply)
 
@@ -40,7 +40,7 @@ class EnvThread:
         except BaseException as interrupt:
             self.interrupted = True
             stack = traceback.format_stack(sys._current_frames()[self._thread.ident or 0], 4)
-            interrupt.add_note(f"waiting for a copy's thread, here:\n{''.join(stack)}")
+            interrupt.add_note(f"waiting for an environment's thread, here:\n{''.join(stack)}")
             raise
         if error is not None:
             raise error
@@ -52,5 +52,5 @@ class EnvThread:
                 outcome: tuple[Any, BaseException | None] = function(), None
             except BaseException as error:  # sys.exit too
                 outcome = None, error
-            self._answered += 1
+            self._num_finished += 1
             reply.put(outcome)

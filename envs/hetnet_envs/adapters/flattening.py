@@ -1,4 +1,4 @@
-"""Many members of a space at once, as rows of numbers. A value that does not fit is an error."""
+"""Flattening many values of one space at once. A value that does not fit its space is an error."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _LARGEST = np.finfo(np.float32).max
 
 
 def flatten(space: Space, values: Sequence[Any]) -> NDArray[Any]:
-    """A row of `gymnasium.spaces.flatten` for each value."""
+    """`[values, features]`, with each row laid out as by `gymnasium.spaces.flatten`."""
     if isinstance(space, spaces.Dict):
         return np.hstack([flatten(part, under_key(key, values)) for key, part in space.items()])
     if isinstance(space, spaces.Tuple):
@@ -23,7 +23,9 @@ def flatten(space: Space, values: Sequence[Any]) -> NDArray[Any]:
     if isinstance(space, BoundedSequence):
         return _padded(space, [space.items(value) for value in values])
     array = np.asarray(values)
-    if (shape := array.shape[1:]) != space.shape and not math.prod(shape) == math.prod(space.shape or ()) == 1:
+    shape = array.shape[1:]
+    both_hold_one_number = math.prod(shape) == math.prod(space.shape or ()) == 1
+    if shape != space.shape and not both_hold_one_number:
         raise ValueError(f"its shape is {shape}, but its space has {space.shape}")
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return _one_hot(space, array.reshape(len(values), -1), values)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sized
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from typing import Any
 
@@ -17,11 +17,12 @@ from hetnet_envs.spaces import ActionLayout, Space
 from hetnet_envs.support.errors import EnvironmentFault
 
 ByAgent = dict[str, Any]
-STEERING = ("action_mask", "position", "active", "new_life", "heard_by")  # what these mean in an agent's info
+# Keys that the adapter acts on when it finds them in an agent's info.
+RESERVED_KEYS = ("action_mask", "position", "active", "new_life", "heard_by")
 
 
 def is_team(env: Any, options: Mapping[str, Any]) -> bool:
-    """One agent may have Tuple spaces too, so the reward of a trial step decides."""
+    """Whether the Tuple spaces stand for several agents. One agent may have them too, so a step's reward decides."""
     observed, acted = env.observation_space, env.action_space
     if not (isinstance(observed, spaces.Tuple) and isinstance(acted, spaces.Tuple) and len(observed) == len(acted)):
         return False
@@ -34,7 +35,7 @@ def is_team(env: Any, options: Mapping[str, Any]) -> bool:
 
 @cache
 def _warn_of_late_rewards() -> None:
-    """Its list must hold a number for every agent, so there is no telling a prize from a filler."""
+    """The reward list needs a number for every agent, so a real reward cannot be told from a placeholder."""
     logging.getLogger("hetnet").warning(
         "warning: a Gymnasium team's rewards for agents that have ended are left out; if they are meant, end those "
         "agents only with the episode, or use a pettingzoo.ParallelEnv"
@@ -68,18 +69,22 @@ class GymnasiumTeam:
         return dict(zip(self.possible_agents, values, strict=True))
 
     def _flags(self, flags: Any) -> ByAgent:
-        """One for the team, or one for each agent."""
+        """Each agent's flag, from one flag for the team or one for each agent."""
         if np.size(flags) == 1 or not self.team:
             return dict.fromkeys(self.possible_agents, bool(np.all(flags)))
         return self._by_agent([bool(flag) for flag in flags])
 
-    def _note(self, observation: Any, info: Mapping[str, Any]) -> None:
-        """An agent gets what is given for each, but not a plain environment's `active`, which is not about slots."""
+    def _store_by_agent(self, observation: Any, info: Mapping[str, Any]) -> None:
+        """Split the observation and the info among the agents.
+
+        An info with a value for each agent is split, and the others go under `COMMON`. Of the reserved keys only masks
+        and positions are split, since a Gymnasium environment may mean something else by a key such as `active`.
+        """
         infos: ByAgent = {agent: {} for agent in self.possible_agents}
         common = {}
         for key, given in info.items():
             is_list = isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim == 1)
-            if self.team and is_list and len(given) == len(infos) and key not in STEERING:
+            if self.team and is_list and len(given) == len(infos) and key not in RESERVED_KEYS:
                 for agent, value in self._by_agent(given).items():
                     infos[agent][key] = value
             else:
@@ -92,7 +97,7 @@ class GymnasiumTeam:
                     infos[agent][key] = value
         if self._read_masks:
             # A final observation needs its mask too, but the method may fail once the episode is over.
-            with suppress(*() if self.agents else (Exception,)):
+            with nullcontext() if self.agents else suppress(Exception):
                 masks = self._read_masks(range(len(infos)))
                 self._masks = {self.possible_agents[index]: mask for index, mask in masks.items()}
             infos = with_masks(infos, self._masks)
@@ -118,18 +123,18 @@ class GymnasiumTeam:
             raise old_gym("its reset returns no info")
         if isinstance(result[0], Mapping) and not isinstance(self.env.observation_space, spaces.Dict):
             raise rllib(f"its observation is a dictionary of {', '.join(map(str, result[0]))}, and its space is not")
-        self._note(result[0], result[1] or {})
+        self._store_by_agent(result[0], result[1] or {})
         return self._observations, self._infos
 
     def step(self, actions: Mapping[str, Any]) -> tuple[ByAgent, ...]:
         acted = self.agents
         joint = tuple(actions[agent] if agent in acted else self.idle_action(agent) for agent in self.possible_agents)
         observation, reward, terminated, truncated, info = self._step(joint if self.team else joint[0])
-        if not self.team:  # one reward makes it one agent, which is done when each of its parts is, either way
+        if not self.team:  # a single agent with several flags is done once each part is terminated or truncated
             truncated = np.all(np.logical_or(terminated, truncated)) and not np.all(terminated)
         terminations, truncations = self._flags(terminated), self._flags(truncated)
         self.agents = [agent for agent in acted if not (terminations[agent] or truncations[agent])]
-        self._note(observation, info)
+        self._store_by_agent(observation, info)
         results = self._observations, self._by_agent(reward), terminations, truncations, self._infos
         if len(acted) == len(self.possible_agents):
             return results

@@ -1,4 +1,4 @@
-"""The figures in an environment's infos."""
+"""Reading metrics from an environment's infos."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,16 +10,20 @@ import numpy as np
 from hetnet_envs.support.errors import EnvironmentFault
 
 COMMON = "common"  # the key of an info that is about the whole team, which PettingZoo allows beside the agents'
-VERDICTS = ("success", "is_success")
+VERDICTS = ("success", "is_success")  # the keys that say whether an episode succeeded
 
 
 def names_in(info: Mapping[Any, Any]) -> Iterator[str]:
-    """A dictionary within it gives names such as `battery.level`."""
+    """The names of the info's values. A nested dictionary gives names such as `battery.level`."""
     for key, value in info.items():
-        yield from (f"{key}.{name}" for name in names_in(value)) if isinstance(value, Mapping) else [str(key)]
+        if isinstance(value, Mapping):
+            yield from (f"{key}.{name}" for name in names_in(value))
+        else:
+            yield str(key)
 
 
 def look_up(info: Any, name: str) -> Any:
+    """The value under a name from `names_in`, or None."""
     if not isinstance(info, Mapping):
         return None
     outer, dot, inner = name.partition(".")
@@ -27,7 +31,10 @@ def look_up(info: Any, name: str) -> Any:
 
 
 def read_metric(infos: Mapping[Any, Any], name: str, agents: Sequence[Any], living: set[Any], step: int) -> list[float]:
-    """For each agent, or NaN. What is said of the dead is passed over, unless it is a verdict or the team's figure."""
+    """Each agent's value of the metric: its own, or else the team's, or else NaN.
+
+    The own value of an agent that is not `living` is ignored, unless it is a success flag.
+    """
     common = look_up(infos.get(COMMON), name) if COMMON in infos and COMMON not in agents else None
     if common is None and name.partition(".")[0] not in agents:
         common = look_up(infos, name)

@@ -1,7 +1,7 @@
-"""Rewards that reach an agent after it has terminated, as when a team's prize is also paid to its dead.
+"""Rewards that reach an agent after it has terminated, as when a team's final reward is also paid to its dead agents.
 
-To learning, such an agent stays until the episode ends, on its last observation. It hears nobody, nobody hears it, and
-its actions go nowhere. So every algorithm credits what it is paid later to what it did while it lived.
+For training, such an agent is kept until the episode ends, on its last observation. It neither sends nor receives
+messages, and its actions are dropped. So every algorithm credits the late reward to the agent's earlier actions.
 """
 
 from copy import deepcopy
@@ -10,57 +10,64 @@ from typing import Any
 from hetnet_envs.adapters.flattening import flatten
 from hetnet_envs.adapters.packing import EnvObservation, info_of
 from hetnet_envs.adapters.pettingzoo_env import Result
-from hetnet_envs.spaces import ActionLayout
+from hetnet_envs.spaces import ActionLayout, Space
 from hetnet_envs.team import Team
 
 
-class LateRewards:
-    """Most environments pay none, so nothing changes until one has been `seen`."""
+def _idle_mask(action_space: Space) -> list[bool] | None:
+    """Allows only the first option of each choice, so that a kept agent's choices add no noise to the gradient."""
+    return [option == 0 for options in ActionLayout(action_space).choices for option in range(options)] or None
 
-    def __init__(self, team: Team, copies: int, seen: bool) -> None:
+
+class LateRewards:
+    """Keeps terminated agents in the batch. It starts to do so only once a late reward has been `seen`."""
+
+    def __init__(self, team: Team, num_envs: int, seen: bool) -> None:
         self.seen, self._classes = seen, {agent: kind for kind in team.classes for agent in kind.agents}
-        self._ended: list[set[Any]] = [set() for _ in range(copies)]
-        self._staying: list[dict[Any, tuple[Any, Any]]] = [{} for _ in range(copies)]  # observations and infos
+        self._idle_masks = {kind.name: _idle_mask(kind.action_space) for kind in team.classes}
+        self._ended: list[set[Any]] = [set() for _ in range(num_envs)]
+        self._kept: list[dict[Any, tuple[Any, Any]]] = [{} for _ in range(num_envs)]  # observations and infos
 
     def reset(self) -> None:
-        for ended, staying in zip(self._ended, self._staying, strict=True):
+        for ended, kept in zip(self._ended, self._kept, strict=True):
             ended.clear()
-            staying.clear()
+            kept.clear()
 
-    def follow(self, copy: int, before: EnvObservation, result: Result, after: EnvObservation) -> Result:
-        """The result with each ending put off until the episode's, or until a new life takes the agent's place."""
-        ended, staying = self._ended[copy], self._staying[copy]
+    def follow(self, env_index: int, before: EnvObservation, result: Result, after: EnvObservation) -> Result:
+        """`result` with each termination put off until the episode ends, or until a new agent takes the slot."""
+        ended, kept = self._ended[env_index], self._kept[env_index]
         if not (ended or result.terminated):
             return result
         ended -= after.new_lives
         self.seen = self.seen or any(map(result.rewards.get, ended))
-        leaving = set(staying) if result.done else staying.keys() & after.new_lives
+        leaving = set(kept) if result.done else kept.keys() & after.new_lives
         for agent in leaving:
-            del staying[agent]
+            del kept[agent]
         if result.done:
             ended.clear()
             return result._replace(terminated=result.terminated | leaving)
-        dying = result.terminated - after.new_lives
-        ended |= dying
-        for agent in dying if self.seen else ():
-            # With one option left, its idle choices add no noise to the gradient.
-            choices = ActionLayout(self._classes[str(agent)].action_space).choices
-            mask = [option == 0 for options in choices for option in range(options)] or None
-            info = {"position": info_of(before.infos, agent).get("position"), "action_mask": mask}
-            staying[agent] = deepcopy((self._last_observation(agent, before, result), info))
-        return result._replace(terminated=(result.terminated | leaving) - staying.keys())
+        just_ended = result.terminated - after.new_lives
+        ended |= just_ended
+        for agent in just_ended if self.seen else ():
+            # Copied, since an environment may reuse its arrays.
+            observation = deepcopy(self._last_observation(agent, before, result))
+            position = deepcopy(info_of(before.infos, agent).get("position"))
+            mask = self._idle_masks[self._classes[str(agent)].name]
+            kept[agent] = observation, {"position": position, "action_mask": mask}
+        return result._replace(terminated=(result.terminated | leaving) - kept.keys())
 
-    def with_the_dead(self, copy: int, observed: EnvObservation) -> EnvObservation:
-        if not (staying := self._staying[copy]):
+    def with_kept_agents(self, env_index: int, observed: EnvObservation) -> EnvObservation:
+        """`observed` with the terminated agents added, as agents that can neither send nor receive."""
+        if not (kept := self._kept[env_index]):
             return observed
         return observed._replace(
-            observations={**observed.observations, **{agent: seen for agent, (seen, _) in staying.items()}},
-            infos={**observed.infos, **{agent: info for agent, (_, info) in staying.items()}},
-            unlinked=tuple(staying),
+            observations={**observed.observations, **{agent: seen for agent, (seen, _) in kept.items()}},
+            infos={**observed.infos, **{agent: info for agent, (_, info) in kept.items()}},
+            unlinked=tuple(kept),
         )
 
     def _last_observation(self, agent: Any, before: EnvObservation, result: Result) -> Any:
-        """Some environments give the dead none, or one that is not in their space."""
+        """The agent's final observation, or the one before if that is missing or outside its space."""
         try:
             flatten(self._classes[str(agent)].observation_space, [result.observations[agent]])
         except (ValueError, TypeError, LookupError):

@@ -17,7 +17,7 @@ class SharedMoments:
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.frozen = False
-        self.sums, self.added = np.zeros((2, 3, *shape))  # the whole run's, and this process's since those
+        self.sums, self.added = np.zeros((2, 3, *shape))  # the run's totals, and this process's additions
 
     def update(self, batch: NDArray[Any]) -> None:
         if not self.frozen:
@@ -37,8 +37,8 @@ class SharedMoments:
         return np.where(count > 1, np.maximum(squares / np.maximum(count, 1) - np.square(self.mean), 0), 1)
 
 
-def _holders(env: Any) -> Iterator[tuple[Any, str]]:
-    """Each wrapper with running statistics, and their attribute. Those that the user has frozen are left alone."""
+def _normalizing_wrappers(env: Any) -> Iterator[tuple[Any, str]]:
+    """Each wrapper with running moments, and the attribute that holds them. Skips those that the user has frozen."""
     seen = set()
     while hasattr(env, "__dict__") and id(env) not in seen:
         seen.add(id(env))
@@ -49,16 +49,16 @@ def _holders(env: Any) -> Iterator[tuple[Any, str]]:
 
 
 class WrapperStatistics:
-    """Of like environments, from the outermost wrapper inwards. It is false if they have none."""
+    """The running moments that `envs` share, from the outermost wrapper inwards. False if there are none."""
 
     def __init__(self, envs: Iterable[Any] = ()) -> None:
         self.moments: list[SharedMoments] = []
         self.scales_rewards = False
         for env in envs:
-            for place, (wrapper, name) in enumerate(_holders(env)):
-                if place == len(self.moments):
+            for depth, (wrapper, name) in enumerate(_normalizing_wrappers(env)):
+                if depth == len(self.moments):
                     self.moments.append(SharedMoments(np.shape(getattr(wrapper, name).mean)))
-                setattr(wrapper, name, self.moments[place])
+                setattr(wrapper, name, self.moments[depth])
                 self.scales_rewards |= name == "return_rms"
 
     def __bool__(self) -> bool:
@@ -77,6 +77,7 @@ class WrapperStatistics:
                 moments.added[:] = 0
 
     def take_added(self) -> list[Moments]:
+        """What this process has added since the last call."""
         added = [moments.added.copy() for moments in self.moments]
         for moments in self.moments:
             moments.added[:] = 0

@@ -1,4 +1,4 @@
-"""Environments that are written for an interface which is not read here, and the way out for each."""
+"""Errors for environments with an unsupported interface. Each says how to convert the environment."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,8 +9,12 @@ from hetnet_envs.support.errors import BadInputError
 _WRAP_GYM = "or wrap it in shimmy.GymV21CompatibilityV0(env=...) (pip install shimmy)"
 _UPDATE_PETTINGZOO = "as a pettingzoo.ParallelEnv has done since 1.23"
 # How the old interface fails in a call of ours, or inside one of Gymnasium's wrappers.
-_OLD_SIGNS = ("keyword argument 'seed'", "values to unpack (expected 5, got 4)")
-_UNPACKING = ("values to unpack (expected 2", "cannot unpack non-iterable")
+_OLD_GYM_ERRORS = (
+    "keyword argument 'seed'",
+    "values to unpack (expected 5, got 4)",
+    "values to unpack (expected 2",
+    "cannot unpack non-iterable",
+)
 
 
 def old_gym(evidence: str) -> BadInputError:
@@ -57,6 +61,7 @@ def has_info(result: Any) -> bool:
 
 @contextmanager
 def naming_old_gym() -> Iterator[None]:
+    """Turns the errors that the old Gym interface causes into one that names it."""
     try:
         yield
     except (TypeError, ValueError) as error:
@@ -64,6 +69,6 @@ def naming_old_gym() -> Iterator[None]:
         while trace and trace.tb_next:
             trace = trace.tb_next
         package = trace.tb_frame.f_globals["__name__"].partition(".")[0] if trace else ""
-        if package in ("gymnasium", "hetnet_envs") and any(sign in str(error) for sign in (*_OLD_SIGNS, *_UNPACKING)):
+        if package in ("gymnasium", "hetnet_envs") and any(text in str(error) for text in _OLD_GYM_ERRORS):
             raise old_gym(str(error)) from error
         raise

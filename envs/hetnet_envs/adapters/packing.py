@@ -28,38 +28,40 @@ _MISFITS = (ValueError, TypeError, KeyError, IndexError)
 
 
 class EnvObservation(NamedTuple):
-    """One copy at one moment. Agents are keyed as the environment keys them."""
+    """What one environment shows at one step. Agents are keyed as the environment keys them."""
 
     observations: Mapping[Any, Any]  # of the agents that are present
     infos: Mapping[Any, Any]
-    new_lives: set[Any]
+    new_lives: set[Any]  # the agents whose episode starts at this step
     step: int
     state: Any = None
-    unlinked: Sequence[Any] = ()  # those among them that neither hear nor are heard
+    unlinked: Sequence[Any] = ()  # present agents that can neither send nor receive
 
 
 class _Listing(NamedTuple):
-    """Values from all copies, in lists, so that the work on them is done by NumPy and built-in functions."""
+    """Values from all environments as parallel lists, so that NumPy and built-in functions do the looping."""
 
-    copies: NDArray[np.intp]
+    env_indices: NDArray[np.intp]
     agents: list[Any]  # None for a state
     values: list[Any]
 
     def where(self, flags: Any) -> "_Listing":
+        """The entries whose flag is true."""
         chosen = np.asarray(flags, bool)
         if chosen.all():
             return self
         listed = chosen.tolist()
-        return _Listing(self.copies[chosen], list(compress(self.agents, listed)), list(compress(self.values, listed)))
+        agents, values = list(compress(self.agents, listed)), list(compress(self.values, listed))
+        return _Listing(self.env_indices[chosen], agents, values)
 
     def under(self, key: str) -> "_Listing":
-        """Of values that are dictionaries, what they hold there, if anything."""
+        """For values that are dictionaries: the entries that have `key`, with what it holds as their value."""
         found = list(map(methodcaller("get", key), self.values))
         return self._replace(values=found).where(list(map(is_not, found, repeat(None))))
 
 
 class _Slots(dict[Any, int]):
-    """Each agent's place in the team, by the environment's own key, which need not be text."""
+    """Each agent's index in the team, by the environment's own key, which need not be a string."""
 
     def __missing__(self, agent: Any) -> int:
         if type(agent) is str:
@@ -68,7 +70,7 @@ class _Slots(dict[Any, int]):
 
 
 def _coordinates(position: Any) -> list[float]:
-    """NaN if it is not a point: the key may mean something else, such as a trader's position."""
+    """The point, padded with zeros. NaN if it is no point: `position` may also mean a trader's position."""
     try:
         numbers = np.asarray(position, float).ravel().tolist()
     except (ValueError, TypeError):
@@ -89,6 +91,8 @@ def info_of(infos: Mapping[Any, Any], agent: Any) -> Mapping[str, Any]:
 
 
 class Packer:
+    """Converts between dictionaries by agent and a team's tensors."""
+
     def __init__(self, team: Team, device: torch.device) -> None:
         self.team = team
         self.device = device
@@ -101,37 +105,39 @@ class Packer:
         self._keeps_hears: bool | None = True if len(team.agents) <= SMALL_TEAM else None
 
     def pack(self, observed_envs: Sequence[EnvObservation], wants_state: bool = False) -> Observation:
-        """One observation for all copies. An agent with no position gets NaN there."""
+        """One batched observation for all environments. An agent with no position gets NaN there."""
         envs, agents = len(observed_envs), len(self.team.agents)
-        seen, told, born = self._list(observed_envs)
-        slots = self._slots_of(seen)
+        observations, infos, starting = self._list(observed_envs)
+        slots = self._slots_of(observations)
         active, new_life = np.zeros((2, envs, agents), bool)
-        active[seen.copies, slots], new_life[seen.copies, slots] = True, born
+        active[observations.env_indices, slots], new_life[observations.env_indices, slots] = True, starting
         features = [np.zeros((envs, *shape), dtype) for shape, dtype in self._forms]
         masks = []
         for table, kind, layout, members in zip(
             features, self.team.classes, self.layouts, self.team.slices, strict=True
         ):
             in_class = (members.start <= slots) & (slots < members.stop)
-            if (theirs := seen.where(in_class)).values:
+            if (of_class := observations.where(in_class)).values:
                 read = partial(flatten, kind.observation_space)
-                table[theirs.copies, slots[in_class] - members.start] = _read(read, theirs, observed_envs)
+                table[of_class.env_indices, slots[in_class] - members.start] = _read(read, of_class, observed_envs)
             masks.append(np.ones((envs, len(kind.agents), sum(layout.choices)), bool))
-            holders = told.where(in_class)
+            mask_sources = infos.where(in_class)
             if isinstance(kind.observation_space, spaces.Dict):
-                pairs = zip(theirs.values, holders.values, strict=True)
-                holders = holders._replace(values=[it if "action_mask" in it else info for it, info in pairs])
-            if (given := holders.under("action_mask")).values:
-                masks[-1][given.copies, self._slots_of(given) - members.start] = _read(
-                    layout.flatten_masks, given, observed_envs
-                )
+                pairs = zip(of_class.values, mask_sources.values, strict=True)
+                dictionaries = [observation if "action_mask" in observation else info for observation, info in pairs]
+                mask_sources = mask_sources._replace(values=dictionaries)
+            if (given := mask_sources.under("action_mask")).values:
+                rows = _read(layout.flatten_masks, given, observed_envs)
+                masks[-1][given.env_indices, self._slots_of(given) - members.start] = rows
         positions = np.full((envs, agents, COORDINATES), np.nan, np.float32)
-        if (placed := told.under("position")).values:
-            positions[placed.copies, self._slots_of(placed)] = _all_coordinates(placed.values)
-        hears = self._hears(told.under("heard_by"), observed_envs)
+        if (placed := infos.under("position")).values:
+            positions[placed.env_indices, self._slots_of(placed)] = _all_coordinates(placed.values)
+        hears = self._hears(infos.under("heard_by"), observed_envs)
         exact = list(map(torch.from_numpy, features))
         rounded = tuple(values.float() for values in exact)
-        remainders = tuple(None if a is b else (a - b).float() for a, b in zip(exact, rounded, strict=True))
+        remainders = tuple(
+            None if wide is narrow else (wide - narrow).float() for wide, narrow in zip(exact, rounded, strict=True)
+        )
         packed = Observation(
             rounded,
             torch.from_numpy(new_life),
@@ -145,48 +151,55 @@ class Packer:
         return packed if self.device.type == "cpu" else map_tensors(lambda tensor: tensor.to(self.device), packed)
 
     def _list(self, observed_envs: Sequence[EnvObservation]) -> tuple[_Listing, _Listing, list[bool]]:
-        """Of the agents that are present: their observations, their infos, and whether they start a life."""
-        agents, values, infos, born = list[Any](), list[Any](), list[Any](), list[bool]()
+        """For the agents that are present: their observations, their infos, and whether their episode starts now."""
+        agents, values, infos, starting = list[Any](), list[Any](), list[Any](), list[bool]()
         for observed in observed_envs:
             agents += observed.observations
             values += observed.observations.values()
             infos += map(observed.infos.get, observed.observations)
-            born += map(observed.new_lives.__contains__, observed.observations)
-        copies = np.repeat(np.arange(len(observed_envs)), [len(it.observations) for it in observed_envs])
-        return _Listing(copies, agents, values), _Listing(copies, agents, [it or _NO_INFO for it in infos]), born
+            starting += map(observed.new_lives.__contains__, observed.observations)
+        counts = [len(observed.observations) for observed in observed_envs]
+        env_indices = np.repeat(np.arange(len(observed_envs)), counts)
+        infos = [info or _NO_INFO for info in infos]
+        return _Listing(env_indices, agents, values), _Listing(env_indices, agents, infos), starting
 
     def _slots_of(self, listing: _Listing) -> NDArray[np.intp]:
         return np.fromiter(map(self.slots.__getitem__, listing.agents), np.intp, len(listing.agents))
 
-    def _hears(self, told: _Listing, observed_envs: Sequence[EnvObservation]) -> NDArray[np.bool_] | None:
-        """A large team gets this table of all pairs only if its first observation asks for it."""
+    def _hears(self, heard_by: _Listing, observed_envs: Sequence[EnvObservation]) -> NDArray[np.bool_] | None:
+        """`[envs, receivers, senders]` from the `heard_by` infos.
+
+        The table grows with the square of the team, so a large team gets None unless its first infos have `heard_by`.
+        """
         if self._keeps_hears is None:
-            self._keeps_hears = bool(told.values)
-        unlinked = [(copy, self.slots[agent]) for copy, it in enumerate(observed_envs) for agent in it.unlinked]
+            self._keeps_hears = bool(heard_by.values)
+        unlinked = list[tuple[int, int]]()
+        for env_index, observed in enumerate(observed_envs):
+            unlinked += [(env_index, self.slots[agent]) for agent in observed.unlinked]
         if not self._keeps_hears:
             if unlinked:
                 raise EnvironmentFault(
                     f"agents are rewarded after they have terminated, which a team of over {SMALL_TEAM} can learn from "
                     "only if it gives heard_by from its first reset on; or pay each agent by its last step"
                 )
-            if told.values:
+            if heard_by.values:
                 raise EnvironmentFault(
                     f"a team of over {SMALL_TEAM} that gives heard_by must give it from its first reset on"
                 )
             return None
         hears = np.ones((len(observed_envs), *[len(self.team.agents)] * 2), bool)
-        for copy, agent, listeners in zip(*told, strict=True):
-            source = f"heard_by of {agent} at step {observed_envs[copy].step}"
+        for env_index, agent, listeners in zip(*heard_by, strict=True):
+            source = f"heard_by of {agent} at step {observed_envs[env_index].step}"
             if isinstance(listeners, str | Mapping) or not isinstance(listeners, Iterable):
                 raise EnvironmentFault(f"{source} is {listeners!r}, but must be a list of agents")
-            hears[copy, :, self.slots[agent]] = False
+            hears[env_index, :, self.slots[agent]] = False
             try:
-                hears[copy, list(map(self.slots.__getitem__, map(str, listeners))), self.slots[agent]] = True
+                hears[env_index, list(map(self.slots.__getitem__, map(str, listeners))), self.slots[agent]] = True
             except KeyError as error:
                 team = ", ".join(self.team.agents)
                 raise EnvironmentFault(f"{source} names {error.args[0]}, which is not in the team ({team})") from None
-        for copy, slot in unlinked:
-            hears[copy, slot] = hears[copy, :, slot] = False
+        for env_index, slot in unlinked:
+            hears[env_index, slot] = hears[env_index, :, slot] = False
         return hears
 
     def _states(self, observed_envs: Sequence[EnvObservation]) -> Tensor | None:
@@ -194,22 +207,22 @@ class Packer:
             return None
         count = len(observed_envs)
         states = np.zeros((count, spaces.flatdim(space)), np.float32)
-        listing = _Listing(np.arange(count), [None] * count, [it.state for it in observed_envs])
-        if (given := listing.where([it is not None for it in listing.values])).values:
-            states[given.copies] = _read(partial(flatten, space), given, observed_envs)
+        listing = _Listing(np.arange(count), [None] * count, [observed.state for observed in observed_envs])
+        if (given := listing.where([state is not None for state in listing.values])).values:
+            states[given.env_indices] = _read(partial(flatten, space), given, observed_envs)
         return torch.from_numpy(states)
 
     def unpack(self, actions: Sequence[Tensor], agents: Sequence[Sequence[Any]]) -> list[dict[Any, Any]]:
-        """For each copy, the actions of its listed agents as members of their spaces."""
+        """For each environment, the actions of its listed `agents`, as members of their action spaces."""
         by_class = [
-            layout.to_actions(it.flatten(0, 1).numpy(force=True))
-            for layout, it in zip(self.layouts, actions, strict=True)
+            layout.to_actions(columns.flatten(0, 1).numpy(force=True))
+            for layout, columns in zip(self.layouts, actions, strict=True)
         ]
         chosen = []
-        for copy, listed in enumerate(agents):
+        for env_index, listed in enumerate(agents):
             by_slot = list[Any]()
             for members, count in zip(by_class, self.team.counts, strict=True):
-                by_slot += members[copy * count : (copy + 1) * count]
+                by_slot += members[env_index * count : (env_index + 1) * count]
             chosen.append(dict(zip(listed, map(by_slot.__getitem__, map(self.slots.__getitem__, listed)), strict=True)))
         return chosen
 
@@ -217,15 +230,15 @@ class Packer:
 def _read(
     read: Callable[[list[Any]], NDArray[Any]], listing: _Listing, observed_envs: Sequence[EnvObservation]
 ) -> NDArray[Any]:
-    """All at once, and one by one only to find which is wrong."""
+    """Apply `read` to all values at once. If that fails, go through them one by one to name the wrong one."""
     with suppress(*_MISFITS):
         return read(listing.values)
     rows = []
-    for copy, agent, value in zip(*listing, strict=True):
+    for env_index, agent, value in zip(*listing, strict=True):
         try:
             rows.append(read([value]))
         except _MISFITS as error:
             source = _STATE if agent is None else f"the observation of {agent}"
             reason = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise EnvironmentFault(f"{source} at step {observed_envs[copy].step} is wrong: {reason}") from error
+            raise EnvironmentFault(f"{source} at step {observed_envs[env_index].step} is wrong: {reason}") from error
     return np.vstack(rows)

@@ -1,4 +1,4 @@
-"""Copies of a PettingZoo parallel environment, as one batched environment."""
+"""Several instances of a PettingZoo parallel environment, as one batched environment."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from hetnet_envs.adapters.mask_methods import has_mask_method
 from hetnet_envs.adapters.normalizing_wrappers import WrapperStatistics
 from hetnet_envs.adapters.opened_envs import OpenedEnvs
 from hetnet_envs.adapters.packing import EnvObservation, Packer, info_of
-from hetnet_envs.adapters.pettingzoo_env import Copy, Result, reset_with, state_space_of
+from hetnet_envs.adapters.pettingzoo_env import Result, TrackedEnv, reset_with, state_space_of
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.sets import bounded
 from hetnet_envs.spaces import ActionLayout, without_text
@@ -32,7 +32,7 @@ def find_team(
     options: Mapping[str, Any],
     agent_order: Sequence[str] = (),
 ) -> Team:
-    """If `agent_order` lists the same agents, it takes the place of the environment's order."""
+    """The team that `env` has. If `agent_order` lists the same agents, it replaces the environment's order."""
     if not getattr(env, "possible_agents", None):
         raise BadInputError(
             "the environment has no possible_agents; list there every agent that can ever appear, "
@@ -62,22 +62,22 @@ class PettingZooBatch(TeamEnv):
     def __init__(self, team: Team, envs: Sequence[Any], opened: OpenedEnvs, device: torch.device) -> None:
         self.team, self.num_envs, self.opened = team, len(envs), opened
         self.packer = Packer(team, device)
-        self.copies = opened.call_all({index: partial(Copy, env) for index, env in enumerate(envs)})
+        self.copies = opened.call_all({index: partial(TrackedEnv, env) for index, env in enumerate(envs)})
         self.agents = sorted(envs[0].possible_agents, key=self.packer.slots.__getitem__)
         self.options: Mapping[str, Any] = {}
         self.reports_success = False
-        self.on_ending: Callable[[], None] | None = None  # called while the first copy shows its episode's end
+        self.on_ending: Callable[[], None] | None = None  # called when the first environment is done, before its reset
         self._info_names: set[str] = set()
         self.statistics = WrapperStatistics(envs)
         self.late_rewards: LateRewards | None = None
 
     def text_keys(self) -> list[str]:
-        """Those of the observations that are left out."""
+        """The observations' keys that hold text, and so are left out."""
         spaces = self.opened.call(0, lambda: list(map(self.copies[0].env.observation_space, self.agents)))
         return list(dict.fromkeys(key for space in spaces for key in without_text(space)[1]))
 
     def credit_late_rewards(self, seen: bool = False) -> LateRewards:
-        """For training. Evaluation counts such rewards as they come."""
+        """Keep terminated agents for the rewards that reach them later. Only training needs this."""
         self.late_rewards = LateRewards(self.team, self.num_envs, seen)
         return self.late_rewards
 
@@ -85,29 +85,34 @@ class PettingZooBatch(TeamEnv):
         self.options = options
 
     def reset(self, seed: int) -> Observation:
-        for copy in self.copies:
-            copy.wants_state = self.wants_state
+        for tracked in self.copies:
+            tracked.wants_state = self.wants_state
         self._restart({index: seed + index for index in range(self.num_envs)})
         if self.late_rewards:
             self.late_rewards.reset()
-        return self._pack([copy.observed for copy in self.copies])
+        return self._pack(self._observed())
+
+    def _observed(self) -> list[EnvObservation]:
+        return [tracked.observed for tracked in self.copies]
 
     def _pack(self, observed: list[EnvObservation]) -> Observation:
         if self.late_rewards and self.late_rewards.seen:
-            observed = list(map(self.late_rewards.with_the_dead, range(self.num_envs), observed))
+            observed = list(map(self.late_rewards.with_kept_agents, range(self.num_envs), observed))
         return self.packer.pack(observed, self.wants_state)
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
-        chosen = self.packer.unpack(actions, [copy.env.agents for copy in self.copies])
-        before, results = [copy.observed for copy in self.copies], self._play(chosen)
+        chosen = self.packer.unpack(actions, [tracked.env.agents for tracked in self.copies])
         if self.late_rewards:
-            after = [copy.observed for copy in self.copies]
-            results = list(map(self.late_rewards.follow, range(self.num_envs), before, results, after))
-        infos = self._figures(results) if self.wants_infos else None
+            before = self._observed()
+            results = self._play(chosen)
+            results = list(map(self.late_rewards.follow, range(self.num_envs), before, results, self._observed()))
+        else:
+            results = self._play(chosen)
+        infos = self._metrics(results) if self.wants_infos else None
         final = None
         if any(result.truncated for result in results):  # packed before any restart: an environment may reuse arrays
             final = self._pack([result.final for result in results])
-        reward = np.array([list(map(it.rewards.get, self.agents, repeat(0.0))) for it in results], np.float32)
+        reward = np.array([list(map(result.rewards.get, self.agents, repeat(0.0))) for result in results], np.float32)
         terminated, truncated = np.zeros((2, *reward.shape), bool)
         for row, result in enumerate(results):
             if result.terminated or result.truncated:
@@ -117,41 +122,42 @@ class PettingZooBatch(TeamEnv):
         if self.on_ending and results[0].done:
             self.on_ending()
         self._restart({row: None for row, result in enumerate(results) if result.done})
-        judged = self.reports_success and not self.team.sides  # each side has its own, which `infos` tell
+        has_success = self.reports_success and not self.team.sides  # with sides, each one's success is in `infos`
         return Transition(
-            self._pack([copy.observed for copy in self.copies]),
+            self._pack(self._observed()),
             self._tensor(reward),
             self._tensor(terminated),
             self._tensor(truncated),
             self._tensor([result.done for result in results]),
             final,
-            self._tensor([bool(result.success) for result in results]) if judged else None,
+            self._tensor([bool(result.success) for result in results]) if has_success else None,
             infos=infos,
         )
 
     def _play(self, chosen: list[dict[Any, Any]]) -> list[Result]:
         if self.opened.threaded:
-            return self.opened.call_all({i: partial(_step, self.copies[i], it) for i, it in enumerate(chosen)})
-        # All copies step before any is read: two tight loops are faster than one that does both.
-        raw = [copy.env.step(actions) for copy, actions in zip(self.copies, chosen, strict=True)]
-        return [copy.follow(result) for copy, result in zip(self.copies, raw, strict=True)]
+            calls = {index: partial(_step, self.copies[index], actions) for index, actions in enumerate(chosen)}
+            return self.opened.call_all(calls)
+        # All environments step before any is read: two tight loops are faster than one that does both.
+        raw = [tracked.env.step(actions) for tracked, actions in zip(self.copies, chosen, strict=True)]
+        return [tracked.follow(result) for tracked, result in zip(self.copies, raw, strict=True)]
 
     def _restart(self, seeds: Mapping[int, int | None]) -> None:
         self.opened.call_all({i: partial(self.copies[i].reset, seed, self.options) for i, seed in seeds.items()})
 
-    def _figures(self, results: list[Result]) -> dict[str, Tensor | None]:
+    def _metrics(self, results: list[Result]) -> dict[str, Tensor | None]:
         if not self._info_names.issuperset(self.wants_infos):
             for result in results:
                 for key, info in result.infos.items():
-                    by_whom = isinstance(info, Mapping) and (key == COMMON or str(key) in self.packer.slots)
-                    self._info_names.update(names_in(info if by_whom else {key: info}))
-        figures: dict[str, Tensor | None] = dict.fromkeys(self._info_names)
-        steps = [copy.observed.step for copy in self.copies]
+                    is_agent_or_common = isinstance(info, Mapping) and (key == COMMON or str(key) in self.packer.slots)
+                    self._info_names.update(names_in(info if is_agent_or_common else {key: info}))
+        metrics: dict[str, Tensor | None] = dict.fromkeys(self._info_names)
+        steps = [tracked.observed.step for tracked in self.copies]
         for name in self._info_names.intersection(self.wants_infos):
-            by_copy = zip(results, steps, strict=True)
-            rows = [read_metric(result.infos, name, self.agents, result.living, step) for result, step in by_copy]
-            figures[name] = self._tensor(np.array(rows))
-        return figures
+            by_env = zip(results, steps, strict=True)
+            rows = [read_metric(result.infos, name, self.agents, result.living, step) for result, step in by_env]
+            metrics[name] = self._tensor(np.array(rows))
+        return metrics
 
     def _tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.packer.device)
@@ -166,7 +172,7 @@ class PettingZooBatch(TeamEnv):
 
     @property
     def can_draw(self) -> bool:
-        """If it were made with that `render_mode`."""
+        """Whether it draws, or would if it were made with `render_mode=rgb_array`."""
         return self.draws or "rgb_array" in (self.metadata.get("render_modes") or ())
 
     @property
@@ -182,5 +188,5 @@ class PettingZooBatch(TeamEnv):
         self.opened.close()
 
 
-def _step(copy: Copy, actions: dict[Any, Any]) -> Result:
-    return copy.follow(copy.env.step(actions))
+def _step(tracked: TrackedEnv, actions: dict[Any, Any]) -> Result:
+    return tracked.follow(tracked.env.step(actions))

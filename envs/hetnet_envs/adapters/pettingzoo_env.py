@@ -1,4 +1,4 @@
-"""One PettingZoo parallel environment: its agents' lives, and what each step means for them."""
+"""One PettingZoo parallel environment, with a record of when each agent's episode starts and ends."""
 
 import math
 from collections.abc import Container, Mapping
@@ -21,20 +21,20 @@ _NOTHING = EnvObservation({}, {}, set(), 0)
 
 
 class Result(NamedTuple):
-    """One step of one copy."""
+    """One step of one environment."""
 
     rewards: dict[Any, float]
     terminated: set[Any]
     truncated: set[Any]
     done: bool
     success: bool | None
-    final: EnvObservation  # where lives were cut off, if any were
+    final: EnvObservation  # with the truncated agents' last observations, if there are any
     infos: Mapping[Any, Any]
     living: set[Any]  # those that acted, or have just joined
     observations: Mapping[Any, Any]  # as the environment gave them, with the last ones of those that have ended
 
 
-class Copy:
+class TrackedEnv:
     """One environment, and which of its agents are alive."""
 
     observed: EnvObservation
@@ -47,60 +47,64 @@ class Copy:
     def reset(self, seed: int | None, options: Mapping[str, Any]) -> None:
         result = reset_with(self.env, seed, options)
         observations, infos = result[0], result[1] or {}
-        present, new_lives, _ = self._lives({}, set(), observations, infos, 0)
+        present, new_lives, _ = self._find_present({}, set(), observations, infos, 0)
         self.observed = EnvObservation(present, self._masked(infos, present), new_lives, 0, self._state())
 
     def follow(self, result: Any) -> Result:
-        """Take in what the environment's `step` returned."""
+        """Update `observed` from what the environment's `step` returned, and say whose episodes have ended."""
         acted, step = self.observed.observations, self.observed.step + 1
         if len(result) != 5:
             has_all = len(result) == 4 and "__all__" in result[2]
             raise (rllib if has_all else old_pettingzoo)(f"its step returns {len(result)} values")
         observations, rewards, terminations, truncations, infos = result
         ended = {*compress(terminations, terminations.values()), *compress(truncations, truncations.values())}
-        present, new_lives, playing = self._lives(acted, ended, observations, infos, step)
+        present, new_lives, playing = self._find_present(acted, ended, observations, infos, step)
         if playing and "__all__" in ended:
             raise rllib('"__all__" ends its episodes')
         over = (acted.keys() - present.keys()) | (acted.keys() & new_lives)
-        # A life is cut off, not ended, only if the last observation is still its own.
+        # Truncation needs a final observation that is the agent's own, and not that of its slot's next occupant.
         truncated = {
             agent
             for agent in over
             if truncations.get(agent) and not terminations.get(agent) and agent in observations
             if info_of(infos, agent).get("active", True) and not info_of(infos, agent).get("new_life")
         }
-        state = self._state() if playing else self._last_state() if truncated else None
+        state = None
+        if playing:
+            state = self._state()
+        elif truncated:
+            state = self._last_state()
         before = self.observed
         self.observed = EnvObservation(present, self._masked(infos, present), new_lives, step, state)
         final = self._final(observations, truncated, before) if truncated else _NOTHING
         success = None if playing else _success(infos)
         living = {*acted, *present}
-        rewards = _checked(rewards, step)
+        rewards = _checked_rewards(rewards, step)
         return Result(rewards, over - truncated, truncated, not playing, success, final, infos, living, observations)
 
     def _final(self, observations: Any, truncated: set[Any], before: EnvObservation) -> EnvObservation:
-        """With masks, which the value of a final observation depends on. If they fail now, the last ones stand in."""
-        cut_off, infos = {agent: observations[agent] for agent in truncated}, self.observed.infos
+        """The observation to bootstrap from. Its value depends on masks, so if they fail now, use the last ones."""
+        last, infos = {agent: observations[agent] for agent in truncated}, self.observed.infos
         if self._read_masks:
             masks = {agent: info_of(before.infos, agent).get("action_mask") for agent in truncated}
             with suppress(Exception):
                 masks |= self._read_masks([agent for agent in before.observations if agent in truncated])
             infos = with_masks(infos, masks)
-        return self.observed._replace(observations={**self.observed.observations, **cut_off}, infos=infos)
+        return self.observed._replace(observations={**self.observed.observations, **last}, infos=infos)
 
-    def _lives(
+    def _find_present(
         self, acted: Container[Any], ended: set[Any], observations: Any, infos: Any, step: int
     ) -> tuple[dict[Any, Any], set[Any], bool]:
-        """The observations of the agents that are present, those who start a life, and whether the episode goes on."""
+        """The present agents' observations, the agents whose episode starts now, and whether any agent goes on."""
         listed = self.env.agents
-        told = list(compress(listed, map(infos.get, listed)))  # most environments tell nothing
-        reborn = {agent for agent in told if infos[agent].get("new_life")}
-        idle = {agent for agent in told if not infos[agent].get("active", True)}
-        living = list(filterfalse((ended - reborn).__contains__, listed))  # even if their slots are empty for now
+        with_info = list(compress(listed, map(infos.get, listed)))  # usually none
+        restarted = {agent for agent in with_info if infos[agent].get("new_life")}
+        idle = {agent for agent in with_info if not infos[agent].get("active", True)}
+        living = list(filterfalse((ended - restarted).__contains__, listed))  # even if their slots are empty for now
         acting = list(filterfalse(idle.__contains__, living))
-        new_lives = {*filterfalse(acted.__contains__, acting), *reborn.intersection(acting)}
-        if new_lives and (strangers := new_lives.difference(self.env.possible_agents)):
-            raise EnvironmentFault(f"{min(strangers, key=str)} appears at step {step}, but is not in possible_agents")
+        new_lives = {*filterfalse(acted.__contains__, acting), *restarted.intersection(acting)}
+        if new_lives and (unknown := new_lives.difference(self.env.possible_agents)):
+            raise EnvironmentFault(f"{min(unknown, key=str)} appears at step {step}, but is not in possible_agents")
         for agent in filterfalse(observations.__contains__, acting):
             raise EnvironmentFault(f"{agent} is in agents at step {step}, but has no observation")
         return dict(zip(acting, map(observations.__getitem__, acting), strict=True)), new_lives, bool(living)
@@ -112,7 +116,7 @@ class Copy:
         return self.env.state() if self.wants_state else None
 
     def _last_state(self) -> Any:
-        """Many environments build their state from `agents`, which is empty by now. The step before stands in."""
+        """The final state, or else the one before: many environments build it from `agents`, which is now empty."""
         with suppress(Exception):
             state = self._state()
             if np.shape(state) == np.shape(self.observed.state):
@@ -121,7 +125,7 @@ class Copy:
 
 
 def reset_with(env: Any, seed: int | None, options: Mapping[str, Any]) -> Any:
-    """A `reset` with no `options` parameter is fine until there are some. It may change them, so it gets a copy."""
+    """Reset `env`. It gets `options` only if there are any, and as a copy, since it may change them."""
     try:
         result = env.reset(seed=seed, options=deepcopy(dict(options))) if options else env.reset(seed=seed)
     except TypeError as error:
@@ -135,10 +139,10 @@ def reset_with(env: Any, seed: int | None, options: Mapping[str, Any]) -> Any:
     return result
 
 
-def _checked(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
-    with suppress(
-        TypeError, ValueError, OverflowError
-    ):  # all at once; the loop takes odd forms, and finds what is wrong
+def _checked_rewards(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
+    """Each reward as a finite float."""
+    # The fast path. The loop below accepts arrays of one number too, and names a wrong reward.
+    with suppress(TypeError, ValueError, OverflowError):
         values = list(rewards.values())
         if not isinstance(values[0] if values else None, np.ndarray) and math.isfinite(math.fsum(values)):
             return dict(zip(rewards, map(float, values), strict=True))
@@ -154,13 +158,16 @@ def _checked(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
 
 
 def _success(infos: Mapping[Any, Any]) -> bool | None:
-    told = [info for info in infos.values() if isinstance(info, Mapping)]
-    verdicts = [bool(info[key]) for info in told for key in VERDICTS if key in info]
-    return all(verdicts) if verdicts else None
+    agent_infos = [info for info in infos.values() if isinstance(info, Mapping)]
+    successes = [bool(info[key]) for info in agent_infos for key in VERDICTS if key in info]
+    return all(successes) if successes else None
 
 
 def state_space_of(env: Any) -> Space | None:
-    """After a reset. Found by asking for the state, since many environments declare no space for it, or a wrong one."""
+    """The space of `env.state()`, or None.
+
+    Call it after a reset. It reads a state, since many environments declare no space for it, or a wrong one.
+    """
     try:
         state = env.state()
         if isinstance(state, np.ndarray | list):

@@ -54,9 +54,9 @@ class VmasBatch(TeamEnv):
             refuse_unknown([scenario], [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios], "VMAS scenario")
         options = as_declared(vmas.make_env, options, unsaid_are_flags=isinstance(scenario, str))
         options = {"max_steps": DEFAULT_MAX_STEPS, "clamp_actions": True, **options}
-        self._shared_streams = vmas.simulator.environment.Environment.vmas_random_state
-        self._streams = [torch.Generator().get_state(), np.random.RandomState(0).get_state(), Random(0).getstate()]
-        with self._own_streams():
+        self._shared_rng_states = vmas.simulator.environment.Environment.vmas_random_state
+        self._rng_states = [torch.Generator().get_state(), np.random.RandomState(0).get_state(), Random(0).getstate()]
+        with self._own_rng():
             self.env = vmas.make_env(scenario, num_envs, device, dict_spaces=True, terminated_truncated=True, **options)
         self.num_envs = num_envs
         self.bodies = {agent.name: agent for agent in self.env.agents}
@@ -67,13 +67,13 @@ class VmasBatch(TeamEnv):
         self.team = Team(find_classes(found, classes))
 
     @contextmanager
-    def _own_streams(self) -> Iterator[None]:
-        """VMAS keeps one set of random streams for all its environments, so an evaluation would change training's."""
-        others, self._shared_streams[:] = self._shared_streams[:], self._streams
+    def _own_rng(self) -> Iterator[None]:
+        """Swap in this batch's random states. VMAS shares one set, so an evaluation would change training's."""
+        others, self._shared_rng_states[:] = self._shared_rng_states[:], self._rng_states
         try:
             yield
         finally:
-            self._streams, self._shared_streams[:] = self._shared_streams[:], others
+            self._rng_states, self._shared_rng_states[:] = self._shared_rng_states[:], others
 
     def _observation(self, observed: Mapping[str, Any], restarted: Tensor) -> Observation:
         features = tuple(torch.stack([_flat(observed[name]) for name in kind.agents], 1) for kind in self.team.classes)
@@ -83,25 +83,25 @@ class VmasBatch(TeamEnv):
         return Observation(features, restarted[:, None].expand(-1, len(self.bodies)), positions=positions)
 
     def _require_finite(self, values: Tensor, agents: Sequence[str], what: str) -> None:
-        """Of `[envs, agents, ...]`. The sum is the quick test, but may also have overflowed."""
+        """Check `[envs, agents, ...]` values. The sum is a quick first test, but it may overflow by itself."""
         if not math.isfinite(values.sum()) and not values.isfinite().all():
-            copy, agent, *_ = (~values.isfinite()).nonzero()[0].tolist()
+            env_index, agent, *_ = (~values.isfinite()).nonzero()[0].tolist()
             raise EnvironmentFault(
-                f"the {what} of {agents[agent]} at step {int(self.env.steps[copy])} holds NaN or infinity"
+                f"the {what} of {agents[agent]} at step {int(self.env.steps[env_index])} holds NaN or infinity"
             )
 
     def reset(self, seed: int) -> Observation:
-        with self._own_streams():
+        with self._own_rng():
             return self._observation(self.env.reset(seed=seed), torch.ones_like(self.env.steps, dtype=torch.bool))
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
-        with self._own_streams():
+        with self._own_rng():
             return self._step(actions)
 
     def _step(self, actions: Sequence[Tensor]) -> Transition:
         chosen = dict(zip(self.team.agents, (action for kind in actions for action in kind.unbind(1)), strict=True))
-        observed, rewards, solved, out_of_time, told = self.env.step(chosen)
-        infos = self._figures(told) if self.wants_infos else None
+        observed, rewards, solved, out_of_time, agent_infos = self.env.step(chosen)
+        infos = self._metrics(agent_infos) if self.wants_infos else None
         reward = torch.stack([rewards[name].reshape(-1) for name in self.team.agents], 1).float()
         self._require_finite(reward, self.team.agents, "reward")
         done = solved | out_of_time
@@ -110,30 +110,34 @@ class VmasBatch(TeamEnv):
             if len(finished) == self.num_envs:
                 self.env.reset(return_observations=False)
             else:
-                for copy in finished:
-                    self.env.reset_at(copy, return_observations=False)
+                for env_index in finished:
+                    self.env.reset_at(env_index, return_observations=False)
             observation = self._observation(self.env.get_from_scenario(True, False, False, False)[0], done)
         terminated, truncated = (flag[:, None].expand_as(reward) for flag in (solved, out_of_time & ~solved))
         return Transition(observation, reward, terminated, truncated, done, final if finished else None, infos=infos)
 
-    def _figures(self, told: Mapping[str, Any]) -> dict[str, Tensor | None]:
-        figures: dict[str, Tensor | None] = dict.fromkeys(name for info in told.values() for name in names_in(info))
-        for name in figures.keys() & self.wants_infos:
-            table = figures[name] = self.env.steps.new_full((self.num_envs, len(told)), math.nan, dtype=torch.float64)
+    def _metrics(self, agent_infos: Mapping[str, Any]) -> dict[str, Tensor | None]:
+        metrics: dict[str, Tensor | None] = dict.fromkeys(
+            name for info in agent_infos.values() for name in names_in(info)
+        )
+        for name in metrics.keys() & self.wants_infos:
+            table = metrics[name] = self.env.steps.new_full(
+                (self.num_envs, len(agent_infos)), math.nan, dtype=torch.float64
+            )
             for column, agent in enumerate(self.team.agents):
-                if (values := look_up(told[agent], name)) is None:
+                if (values := look_up(agent_infos[agent], name)) is None:
                     continue
                 if values.numel() != self.num_envs:
                     raise EnvironmentFault(
                         f"the info {name!r} has the shape {list(values.shape)}, but info_metrics needs one number"
                     )
                 table[:, column] = values.flatten()
-        return figures
+        return metrics
 
     def set_options(self, options: Mapping[str, Any]) -> None:
         """A scenario's reset takes no options, so they are its attributes."""
         scenario = self.env.scenario
-        refuse_unknown(options, [it for it in dir(scenario) if it[0] != "_"], "attribute of the scenario")
+        refuse_unknown(options, [name for name in dir(scenario) if name[0] != "_"], "attribute of the scenario")
         for name, value in options.items():
             setattr(scenario, name, value)
 

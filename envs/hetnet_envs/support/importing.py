@@ -41,7 +41,8 @@ def import_file(path: Path) -> ModuleType:
         raise BadInputError(f"there is no file {path}")
     folder, name = str(path.parent.absolute()), f"_file_{path.absolute()}".replace(".", "_")
     if name not in sys.modules:
-        sys.path += [] if folder in sys.path else [folder]
+        if folder not in sys.path:
+            sys.path.append(folder)
         spec = spec_from_file_location(name, path)
         assert spec is not None and spec.loader is not None
         sys.modules[name] = module_from_spec(spec)  # first, since a dataclass looks its module up there
@@ -73,7 +74,7 @@ def import_object(path: str) -> Any:
 
 
 def import_path(thing: object) -> str:
-    """How a run records a factory or class that it was handed as an object."""
+    """The `module:name` under which a run records a factory or class that it was given as an object."""
     if isinstance(thing, partial):  # its arguments tell one task from another
         arguments = [*map(repr, thing.args), *(f"{key}={value!r}" for key, value in sorted(thing.keywords.items()))]
         return f"{import_path(thing.func)}<{re.sub(r' at 0x[0-9a-f]+', '', ', '.join(arguments))}>"

@@ -1,4 +1,4 @@
-"""Signs of life from long loops over a user's code, so that a watchdog can tell slow work from a hang."""
+"""A heartbeat from long loops over a user's code, so that the watchdog can tell slow work from a hang."""
 
 from collections import Counter
 from threading import get_ident

@@ -32,7 +32,7 @@ def concatenate(records: Sequence[Record], dim: int = 0) -> Record:
 
 
 def tensors_of(record: object) -> list[Tensor]:
-    """The record's tensors in order: plain data, fit for a checkpoint."""
+    """The record's tensors as a flat list, which a checkpoint can hold."""
     if record is None:
         return []
     if isinstance(record, Tensor):

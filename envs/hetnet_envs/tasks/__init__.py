@@ -22,7 +22,7 @@ from hetnet_envs.tasks.warehouse.options import WarehouseOptions
 
 class TaskEntry(NamedTuple):
     options: type[TaskOptions]
-    rules: str  # under this package: what makes the task from its options, the number of copies and a device
+    rules: str  # under this package: what makes the task from its options, num_envs and a device
 
 
 TASKS = {
@@ -50,5 +50,5 @@ def task_options(task: str, given: Mapping[str, Any]) -> TaskOptions:
 
 
 def is_batched(env_name: str) -> bool:
-    """Whether the name is known to step all its copies at once."""
+    """Whether the name is known to step all its environments at once."""
     return env_name in TASKS or env_name.startswith("vmas/") or env_name.endswith(".py")

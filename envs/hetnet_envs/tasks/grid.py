@@ -10,7 +10,7 @@ MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1), (0, 0), (0, 0))  # up, right, down, l
 
 
 def look_up(table: Tensor, index: Tensor) -> Tensor:
-    """`table[index]`, by an operation that has a kernel."""
+    """`table[index]`, by an operation that the compiler has a kernel for."""
     return table.index_select(0, index.flatten()).view(*index.shape, *table.shape[1:])
 
 

@@ -1,4 +1,4 @@
-"""The options that the hunts and the fire share."""
+"""The options that predator-prey, predator-capture and fire commander share."""
 
 from typing import Self
 

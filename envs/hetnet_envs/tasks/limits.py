@@ -2,7 +2,7 @@
 
 MAX_DIM = 64
 MAX_AGENTS = 32_768  # of a class; a packet can name twice as many senders
-MAX_CROWD = 32  # where a task sets each agent beside every other
+MAX_CROWD = 32  # agents, in tasks that compare every pair of them
 MAX_STEPS = 1_000_000
 
 

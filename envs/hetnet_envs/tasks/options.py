@@ -7,27 +7,27 @@ from hetnet_envs.support.declared import Declared
 
 
 class TaskOptions(Declared):
-    headline: ClassVar[str | None] = None  # the figure by which the field reports the task
+    headline: ClassVar[str | None] = None  # the metric by which the field reports the task
 
     @classmethod
     def overruled(cls, earlier: Mapping[str, Any], later: Mapping[str, Any]) -> set[str]:
-        """The names in a curriculum that came with the `earlier` options, which the `later` ones decide anew."""
+        """Which curriculum entries, set along with the `earlier` options, are dropped because of the `later` ones."""
         return set()
 
     def at_epoch(self, epoch: int) -> dict[str, Any]:
-        """What a curriculum of the task's own sets in training."""
+        """The reset options that the task's own curriculum sets at this epoch of training."""
         return {}
 
     def as_played(self, reset_options: Mapping[str, Any]) -> dict[str, Any]:
-        """All that shapes an episode with those reset options, and nothing that only steers training."""
+        """The options that shape an episode, given these reset options. Those of a curriculum are left out."""
         return self.model_dump() | dict(reset_options)
 
     def table_bytes(self) -> int:
-        """What the task needs for its look-up tables, however many copies it has."""
+        """The memory for the task's look-up tables, which all environments share."""
         return 0
 
     def env_bytes(self) -> int:
-        """What each copy needs, where that can be much more than its agents' observations."""
+        """The memory for each environment, where that can be much more than its agents' observations."""
         return 0
 
     @property

@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
     reward: Tensor
     solved: Tensor | None = None  # [envs] bool: the episode ends here, ahead of the time limit
     success: Tensor | None = None
-    departed: Tensor | None = None  # [envs, agents] bool: lives that end while the episode goes on
+    departed: Tensor | None = None  # [envs, agents] bool: agents that terminate while the others go on
     counts: Tensor | None = None
     arrival_reward: Tensor | None = None
 
@@ -48,7 +48,7 @@ class Task(TeamEnv, Generic[World]):
 
     @abstractmethod
     def start(self) -> World:
-        """Draw the start of an episode for every copy."""
+        """Draw the start of an episode for every environment."""
 
     @abstractmethod
     def advance(self, world: World, actions: Tensor) -> tuple[World, Outcome]:
@@ -64,7 +64,7 @@ class Task(TeamEnv, Generic[World]):
 
     @abstractmethod
     def scene(self) -> Scene:
-        """What to draw for the first copy."""
+        """What to draw for the first environment."""
 
     def start_at(self, positions: Any) -> World:
         raise BadInputError(f"{type(self).__name__} does not take starting positions")
@@ -85,7 +85,7 @@ class Task(TeamEnv, Generic[World]):
         return observation._replace(state=self.global_state(self.world)) if self.wants_state else observation
 
     def play(self, actions: Tensor) -> tuple[Outcome, Tensor, Tensor]:
-        """One step with no restart. Also returns which copies are solved, and which are out of time."""
+        """One step with no restart. Also returns which environments are solved, and which are out of time."""
         self.world, outcome = self.advance(self.world, actions)
         self.steps = self.steps + 1
         solved = torch.zeros_like(self.steps, dtype=torch.bool) if outcome.solved is None else outcome.solved
@@ -96,10 +96,10 @@ class Task(TeamEnv, Generic[World]):
         terminated = solved[:, None].expand_as(outcome.reward)
         if outcome.departed is not None:
             terminated = terminated | outcome.departed
-        # Asking whether any copy is out of time would make the step depend on the data.
+        # Asking whether any environment is out of time would make the step depend on the data.
         final, done = self.observation(), solved | out_of_time
         self._before_restart = self.world, self.steps
-        # Starts are drawn for every copy, so that one copy's ending does not shift another's random numbers.
+        # Starts are drawn for all environments, so that one's ending does not shift another's random numbers.
         self.world = map_tensors(
             lambda new, old: torch.where(done.view(-1, *[1] * (old.dim() - 1)), new, old), self.start(), self.world
         )
@@ -129,7 +129,7 @@ class Task(TeamEnv, Generic[World]):
         return paint(self.scene(), int(self.steps[0]), pairs)
 
     def render_before_restart(self) -> NDArray[np.uint8]:
-        """The first copy as the last step left it, even if that ended its episode."""
+        """The first environment as the last step left it, even if that ended its episode."""
         ending = copy(self)
         ending.world, ending.steps = self._before_restart
         return ending.render()

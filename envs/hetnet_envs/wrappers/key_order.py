@@ -1,7 +1,8 @@
-"""Dict spaces that have the keys that a policy was trained on, but in another order."""
+"""Running a policy on Dict spaces that have the keys that it was trained on, but in another order."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -17,7 +18,7 @@ Columns = list[int] | None  # None if nothing moves
 
 
 def ordered_like(space: Space, like: Space | None) -> Space:
-    """Parts that do not match stay as they are, for the check of the weights to name."""
+    """`space` with its keys in the order of `like`. Parts that do not match stay, for a later check to report."""
     if isinstance(space, spaces.Dict) and isinstance(like, spaces.Dict):
         own_keys = {plain_key(key): key for key in space}
         if own_keys.keys() == (wanted := by_plain_key(like)).keys():
@@ -30,10 +31,14 @@ def ordered_like(space: Space, like: Space | None) -> Space:
     return space
 
 
+def _parts_by_key(space: spaces.Dict | spaces.Tuple) -> dict[Any, Space]:
+    return dict(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
+
+
 def _sources(space: Space, ordered: Space, width: Callable[[Space], int], start: int = 0) -> list[int]:
     """For each column of `ordered`, its place among those of `space`. `width` counts a space's columns."""
     if isinstance(space, spaces.Dict | spaces.Tuple) and isinstance(ordered, spaces.Dict | spaces.Tuple):
-        parts, wanted = (dict(it.items() if isinstance(it, spaces.Dict) else enumerate(it)) for it in (space, ordered))
+        parts, wanted = _parts_by_key(space), _parts_by_key(ordered)
         starts = dict(zip(parts, np.cumsum([start, *map(width, parts.values())]).tolist(), strict=False))
         return [column for key in wanted for column in _sources(parts[key], wanted[key], width, starts[key])]
     if isinstance(space, BoundedSequence) and isinstance(ordered, BoundedSequence):
@@ -42,8 +47,8 @@ def _sources(space: Space, ordered: Space, width: Callable[[Space], int], start:
     return list(range(start, start + width(space)))
 
 
-def _moves(space: Space, ordered: Space, *widths: Callable[[Space], int]) -> Columns:
-    """Each of `widths` stands for one block of columns."""
+def _permutation(space: Space, ordered: Space, *widths: Callable[[Space], int]) -> Columns:
+    """The columns of `space` in the order of `ordered`. Each of `widths` counts one block of the columns."""
     columns: list[int] = []
     for width in widths:
         columns += _sources(space, ordered, width, len(columns))
@@ -67,23 +72,23 @@ def _take(values: Tensor, columns: Columns) -> Tensor:
 
 
 class KeyOrder:
-    """`team` is the given one with its keys in the order that they have in `like`."""
+    """Converts observations and actions between `given` and `team`, which is `given` in the key order of `like`."""
 
     def __init__(self, given: Team, like: Team) -> None:
         known, classes = {kind.name: kind for kind in like.classes}, []
         self._features, self._masks, self._actions = list[Columns](), list[Columns](), list[Columns]()
         for kind in given.classes:
             trained = known.get(kind.name, kind)
-            seen = ordered_like(kind.observation_space, trained.observation_space)
-            acted = ordered_like(kind.action_space, trained.action_space)
-            classes.append(replace(kind, observation_space=seen, action_space=acted))
-            self._features.append(_moves(kind.observation_space, seen, spaces.flatdim))
-            self._masks.append(_moves(kind.action_space, acted, _options))
-            self._actions.append(_moves(acted, kind.action_space, _choices, _numbers))
+            observation_space = ordered_like(kind.observation_space, trained.observation_space)
+            action_space = ordered_like(kind.action_space, trained.action_space)
+            classes.append(replace(kind, observation_space=observation_space, action_space=action_space))
+            self._features.append(_permutation(kind.observation_space, observation_space, spaces.flatdim))
+            self._masks.append(_permutation(kind.action_space, action_space, _options))
+            self._actions.append(_permutation(action_space, kind.action_space, _choices, _numbers))
         state, self._state = given.state_space, None
         if given.state_space is not None:
             state = ordered_like(given.state_space, like.state_space)
-            self._state = _moves(given.state_space, state, spaces.flatdim)
+            self._state = _permutation(given.state_space, state, spaces.flatdim)
         self.team = replace(given, classes=classes, state_space=state)
         self.differs = self.team.to_data() != given.to_data()
 
@@ -100,12 +105,13 @@ class KeyOrder:
         )
 
     def actions(self, chosen: Sequence[Tensor]) -> list[Tensor]:
-        """Back in the given team's order."""
+        """The policy's actions, in the key order of the given team."""
         return list(map(_take, chosen, self._actions))
 
     def ordered_actions(self, given: Sequence[Tensor]) -> list[Tensor]:
         """The inverse of `actions`."""
-        return list(map(_take, given, [columns and np.argsort(columns).tolist() for columns in self._actions]))
+        inverses = [None if columns is None else np.argsort(columns).tolist() for columns in self._actions]
+        return list(map(_take, given, inverses))
 
 
 class Reordered(Wrapper):

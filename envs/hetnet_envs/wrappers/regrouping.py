@@ -1,4 +1,4 @@
-"""Some or all of a team's agents, in classes of another cut."""
+"""Some or all of a team's agents, grouped into other classes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,36 +7,41 @@ import torch
 from torch import Tensor
 
 from hetnet_envs.interface import Observation, TeamEnv, Transition
-from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team
 from hetnet_envs.wrappers.wrapper import Wrapper
 
 
+def _take_agents(values: Tensor | None, places: list[int]) -> Any:
+    return None if values is None else values[:, places]
+
+
 class Regrouping:
-    """Each class of `part` lies within one class of `whole`."""
+    """Converts between the tensors of a team and of a part of it. Each class of `part` lies in one of `whole`."""
 
     def __init__(self, whole: Team, part: Team) -> None:
-        homes = {it: (i, place) for i, kind in enumerate(whole.classes) for place, it in enumerate(kind.agents)}
+        class_of = {agent: index for index, kind in enumerate(whole.classes) for agent in kind.agents}
+        place_of = {agent: place for kind in whole.classes for place, agent in enumerate(kind.agents)}
         # For each of the part's classes: the class that it comes from, and its agents' places there.
-        self.sources = [(homes[kind.agents[0]][0], [homes[it][1] for it in kind.agents]) for kind in part.classes]
-        self.places = [whole.slices[homes[it][0]].start + homes[it][1] for it in part.agents]
+        self.sources = [(class_of[kind.agents[0]], [place_of[agent] for agent in kind.agents]) for kind in part.classes]
+        self.places = [whole.slices[class_of[agent]].start + place_of[agent] for agent in part.agents]
 
     def observation(self, whole: Observation) -> Observation:
         def by_class(tensors: Sequence[Tensor | None] | None) -> Any:
             if tensors is None:
                 return None
-            return tuple(map_tensors(lambda it, p=places: it[:, p], tensors[kind]) for kind, places in self.sources)
+            return tuple(_take_agents(tensors[kind], places) for kind, places in self.sources)
 
-        agents = {name: getattr(whole, name) for name in ("new_life", "active", "positions", "hears", "opposed")}
+        agent_fields = ("new_life", "active", "positions", "hears", "opposed")
+        agents = {name: _take_agents(getattr(whole, name), self.places) for name in agent_fields}
         classes = {name: by_class(getattr(whole, name)) for name in ("features", "action_masks", "remainders")}
-        part = Observation(**map_tensors(lambda it: it[:, self.places], agents), **classes, state=whole.state)
+        part = Observation(**agents, **classes, state=whole.state)
         return part if part.hears is None else part._replace(hears=part.hears[:, :, self.places])
 
-    def write(self, actions: Sequence[Tensor], whole: Sequence[Tensor], copies: Tensor) -> None:
-        """The part's actions into the whole team's, where `[envs]` is true."""
+    def write(self, actions: Sequence[Tensor], whole: Sequence[Tensor], env_mask: Tensor) -> None:
+        """Write the part's `actions` into the whole team's, in the environments where `env_mask` is true."""
         for chosen, (kind, places) in zip(actions, self.sources, strict=True):
             others = whole[kind][:, places]
-            whole[kind][:, places] = torch.where(copies[:, None, None], chosen.to(others), others)
+            whole[kind][:, places] = torch.where(env_mask[:, None, None], chosen.to(others), others)
 
 
 class OneClassEach(Wrapper):

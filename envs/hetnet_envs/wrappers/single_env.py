@@ -1,4 +1,4 @@
-"""One copy of a built-in task as a PettingZoo environment."""
+"""A built-in task as a single PettingZoo environment."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -53,7 +53,8 @@ class SingleEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # PettingZoo
     def step(self, actions: Mapping[str, Any]) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         if not self.agents:
             raise BadInputError("no episode is running; call reset() first")
-        outcome, solved, out_of_time = self.task.play(torch.tensor([[self._action(actions, a) for a in self.agents]]))
+        chosen = [self._action(actions, agent) for agent in self.agents]
+        outcome, solved, out_of_time = self.task.play(torch.tensor([chosen]))
         observations, infos = self._unpack(self.task.observation())
         reward = outcome.reward if outcome.arrival_reward is None else outcome.reward + outcome.arrival_reward
         rewards = dict(zip(self.agents, reward[0].tolist(), strict=True))

@@ -12,7 +12,7 @@ from hetnet_envs.team import Team
 
 
 class Wrapper(TeamEnv):
-    """All but `step` is passed on."""
+    """Passes every method on to `inner`, except `step`, which a subclass gives."""
 
     def __init__(self, inner: TeamEnv, team: Team) -> None:
         self.inner, self.team = inner, team
@@ -43,5 +43,5 @@ class Wrapper(TeamEnv):
 
 
 def layers(env: TeamEnv) -> list[TeamEnv]:
-    """From the outermost to the environment itself."""
+    """The wrappers from the outermost inwards, and last the environment itself."""
     return [env, *layers(env.inner)] if isinstance(env, Wrapper) else [env]

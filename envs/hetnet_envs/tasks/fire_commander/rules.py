@@ -109,7 +109,8 @@ class FireCommander(GridTeam[Wildfire]):
             shared = PENALTY * (1 + newly_burning.sum(1)) + PRIZE * drops.put_out.sum(1)
         else:
             shared = PENALTY * burning.sum(1)
-        individual = shared[:, None] + PENALTY * drops.false * (kind >= 2)
+        false_drop_penalty = PENALTY if kind >= 2 else 0.0
+        individual = shared[:, None] + false_drop_penalty * drops.false
         if kind == 3:
             individual = torch.where(drops.put_out, PRIZE * drops.on_front, individual)
         return torch.cat([shared[:, None].expand(-1, self.perceivers), individual], 1)

@@ -93,7 +93,7 @@ class Foraging(Task[Meadow]):
         corner = torch.cat([(positions - self.sight).clamp(min=0), torch.zeros_like(agents[..., 2:])], -1)[:, :, None]
         in_view = (foods[:, None, :, :2] - positions[:, :, None]).abs().amax(-1) <= self.sight
         listed = self._listed(foods[:, None] - corner, in_view * self._food_ranks(world)[:, None])
-        # The package does not cut the view of agents at the top and left edges, but shifts it inward.
+        # lbforaging does not crop the view of agents at the top and left edges, but shifts it inward.
         team = team - corner
         in_view = (team[..., :2] - self.sight).abs().amax(-1) <= self.sight
         features = torch.cat([listed, self._listed(team, in_view * self.agent_ranks)], 2).flatten(2)
@@ -115,6 +115,7 @@ class Foraging(Task[Meadow]):
         )
 
     def _from_one_to(self, most: Tensor | int, count: int) -> Tensor:
+        """`[envs, count]` random whole numbers from 1 to `most`, as floats."""
         return (self.uniform(count) * most).long().float() + 1
 
     def _entries(self, cells: Tensor, levels: Tensor) -> Tensor:
@@ -122,7 +123,7 @@ class Foraging(Task[Meadow]):
         return torch.cat([look_up(self.grid.positions, cells), levels[..., None]], -1)
 
     def _food_ranks(self, world: Meadow) -> Tensor:
-        """Higher for those that come first row by row, and 0 for those that are gone."""
+        """Sort keys for `_listed`: higher for foods that come first row by row, and 0 for those that are gone."""
         return (self.grid.size - world.foods).float() * (world.weights > 0)
 
     def _foods_in_order(self, world: Meadow, entries: Tensor) -> Tensor:

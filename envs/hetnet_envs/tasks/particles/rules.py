@@ -77,7 +77,7 @@ class Spread(ParticleTask):
         self.others = (~torch.eye(count, dtype=torch.bool, device=device)).nonzero()[:, 1]
 
     def _to_others(self, positions: Tensor) -> Tensor:
-        """`[envs, agents, agents - 1, 2]`"""
+        """`[envs, agents, agents - 1, 2]`: the offset from each agent to each other one."""
         envs, count, _ = positions.shape
         return positions.index_select(1, self.others).view(envs, count, count - 1, 2) - positions[:, :, None]
 

@@ -14,28 +14,30 @@ from hetnet_envs.tasks.task import Outcome
 STEP_PENALTY = -0.05
 
 
-class Hunt(NamedTuple):
+class PredatorWorld(NamedTuple):
     cells: Tensor  # [envs, agents]
     prey: Tensor  # [envs, 1]
     finished: Tensor  # [envs, agents] bool
 
 
-class PredatorCapture(GridTeam[Hunt]):
+class PredatorCapture(GridTeam[PredatorWorld]):
     recordable = True
 
-    def place(self, agents: Tensor, targets: Tensor) -> Hunt:
-        return Hunt(agents, targets, torch.zeros_like(agents, dtype=torch.bool))
+    def place(self, agents: Tensor, targets: Tensor) -> PredatorWorld:
+        return PredatorWorld(agents, targets, torch.zeros_like(agents, dtype=torch.bool))
 
-    def layout(self, world: Hunt) -> tuple[Tensor, Tensor]:
+    def layout(self, world: PredatorWorld) -> tuple[Tensor, Tensor]:
         return world.cells, self.grid.count(world.prey)
 
-    def advance(self, world: Hunt, actions: Tensor) -> tuple[Hunt, Outcome]:
-        held = world.cells == world.prey
-        cells = torch.where(held, world.cells, self.grid.moves[world.cells, actions])
-        finished = world.finished | (held & (actions == ACT))
+    def advance(self, world: PredatorWorld, actions: Tensor) -> tuple[PredatorWorld, Outcome]:
+        on_prey = world.cells == world.prey
+        cells = torch.where(on_prey, world.cells, self.grid.moves[world.cells, actions])
+        finished = world.finished | (on_prey & (actions == ACT))
         finished[:, : self.perceivers] = cells[:, : self.perceivers] == world.prey
         solved = finished.all(1)
-        return Hunt(cells, world.prey, finished), Outcome(torch.where(finished, 0.0, STEP_PENALTY), solved, solved)
+        return PredatorWorld(cells, world.prey, finished), Outcome(
+            torch.where(finished, 0.0, STEP_PENALTY), solved, solved
+        )
 
     def scene(self) -> Scene:
         row, column = self.grid.positions[self.world.prey[0, 0]].tolist()
@@ -43,6 +45,6 @@ class PredatorCapture(GridTeam[Hunt]):
 
 
 def predator_prey(options: PredatorPreyOptions, num_envs: int, device: torch.device) -> PredatorCapture:
-    """The same hunt with perception agents alone (Singh et al., 2019)."""
+    """Predator-capture with perception agents alone (Singh et al., 2019)."""
     team = GridTeamOptions(**options.model_dump(exclude={"nagents"}), nfriendly_P=options.nagents, nfriendly_A=0)
     return PredatorCapture(team, num_envs, device)

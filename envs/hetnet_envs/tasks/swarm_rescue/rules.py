@@ -30,7 +30,7 @@ class SwarmRescue(Task[Swarm]):
     def __init__(self, options: SwarmOptions, num_envs: int, device: torch.device) -> None:
         super().__init__(options.max_steps, num_envs, device)
         self.options, self.moves = options, torch.tensor(MOVES[:ACTIONS], device=device)
-        # Boards have a border as wide as the vision, so that a view is the same steps from any cell.
+        # Boards have a border as wide as the vision, so that a view has the same offsets from any cell.
         self.side, span = options.dim + 2 * options.vision, torch.arange(2 * options.vision + 1, device=device)
         self.window = (span[:, None] * self.side + span).flatten() - options.vision * (self.side + 1)
         self.off_grid = pad(
@@ -69,7 +69,8 @@ class SwarmRescue(Task[Swarm]):
 
     def global_state(self, world: Swarm) -> Tensor:
         inner = slice(self.options.vision, self.options.vision + self.options.dim)
-        boards = [self._count(self._cells(it)) for it in (*world.agents.split(self.team.counts, 1), world.targets)]
+        scouts, medics = world.agents.split(self.team.counts, 1)
+        boards = [self._count(self._cells(places)) for places in (scouts, medics, world.targets)]
         return torch.unflatten(torch.stack(boards, 1), 2, (self.side, self.side))[..., inner, inner].flatten(1)
 
     def scene(self) -> Scene:
@@ -89,5 +90,5 @@ class SwarmRescue(Task[Swarm]):
         return count_on_cells(self.side**2, cells, weights)
 
     def _views(self, board: Tensor, cells: Tensor) -> Tensor:
-        """`[envs, agents, window]`"""
+        """`[envs, agents, window]`: the board around each of the `[envs, agents]` cells."""
         return board.gather(1, (cells[..., None] + self.window).flatten(1)).view(*cells.shape, -1)

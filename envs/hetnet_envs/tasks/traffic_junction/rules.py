@@ -38,7 +38,8 @@ class TrafficJunction(Task[Traffic]):
     def __init__(self, options: TrafficJunctionOptions, num_envs: int, device: torch.device) -> None:
         super().__init__(options.max_steps, num_envs, device)
         self.options = options
-        self.add_rate = torch.tensor(options.add_rate_max, dtype=torch.float64, device=device)  # a recording reads it
+        # A tensor, so that a compiled step sees the curriculum change it.
+        self.add_rate = torch.tensor(options.add_rate_max, dtype=torch.float64, device=device)
         self.grid = Grid(grid_side(options.difficulty, options.dim), device)
         self.view = FieldOfView(self.grid, options.vision)
         entries = routes_by_entry(options.difficulty, options.dim)

@@ -18,7 +18,7 @@ from hetnet_envs.tasks.warehouse.traffic import may_move
 from hetnet_envs.team import AgentClass, Team
 
 ACTIONS, FORWARD, TOGGLE = 5, 1, 4
-# What is seen of a cell. Where there is no robot, the package still shows the heading up.
+# What is seen of a cell. Where there is no robot, rware still shows the heading up.
 ROBOT_SIGNS = ((0, 1, 0, 0, 0), (1, 1, 0, 0, 0), (1, 0, 1, 0, 0), (1, 0, 0, 1, 0), (1, 0, 0, 0, 1))
 SHELF_SIGNS = ((0, 0), (1, 0), (1, 1))  # none, a shelf, a requested shelf
 OWN_FEATURES = 8
@@ -75,7 +75,7 @@ class Warehouse(Task[Stock]):
         return Stock(moved, headings, carrying, shelves, requested), Outcome(reward)
 
     def next_request(self, requested: Tensor) -> Tensor:
-        """One of the other shelves, as a mask."""
+        """A mask of one random shelf among those that are not requested."""
         draws = (1 + self.uniform(requested.shape[1])) * ~requested
         return one_hot(draws.topk(1).indices[:, 0], draws.shape[1]) > 0
 
@@ -91,7 +91,8 @@ class Warehouse(Task[Stock]):
         return torch.cat([self._own_features(world).flatten(1), shelves], 1)
 
     def scene(self) -> Scene:
-        floor, (cells, headings, carrying, shelves, requested) = self.floor, (it[0].tolist() for it in self.world)
+        floor = self.floor
+        cells, headings, carrying, shelves, requested = (field[0].tolist() for field in self.world)
 
         def marker(cell: int, kind: str, label: str = "") -> Marker:
             return Marker(cell // floor.columns, cell % floor.columns, kind, label)

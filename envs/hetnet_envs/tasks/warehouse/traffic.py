@@ -5,10 +5,11 @@ from torch import Tensor
 
 
 def may_move(cells: Tensor, wanted: Tensor) -> Tensor:
-    """For `[envs, robots]` cells. A robot that stays wants its own.
+    """Whether each robot gets from its cell to the `wanted` one. All three are `[envs, robots]`.
 
-    Of those that want one cell, the robot with the longest queue behind it gets it, and then the first. It moves if the
-    cell is empty or is being left, so a ring moves as one. Two robots cannot swap.
+    A robot that stays wants its own cell. Of those that want one cell, the robot with the longest queue behind it wins,
+    and ties go to the first. It moves if the cell is empty or is being left, so a ring moves as one. Two robots cannot
+    swap.
     """
     robots = cells.shape[1]
     follows = wanted[:, :, None] == cells[:, None]  # [envs, follower, leader]
