@@ -24,9 +24,9 @@ class Battle(BaseParallelWrapper):
         infos = self._positions()
         if not self.env.agents:
             red, blue = map(self.env.env.get_num, self.env.handles)
-            verdicts = {"red": red > blue, "blue": blue > red}
+            won = {"red": red > blue, "blue": blue > red}
             for agent in actions:
-                infos.setdefault(agent, {}).update(success=verdicts[agent.split("_")[0]], lead=red - blue)
+                infos.setdefault(agent, {}).update(success=won[agent.split("_")[0]], lead=red - blue)
         return *outcome, infos
 
     def _positions(self):

@@ -28,7 +28,7 @@ def mpe2_speed(envs: list, with_state: bool) -> float:
 
 
 def mpe2_share(critic_state: bool) -> None:
-    """Beside one bare copy, and beside the calls that training makes: as many copies, with state() if it is read."""
+    """Training's speed against one bare environment, and against as many as it steps, with any state() calls."""
     with training(env_name="mpe2.simple_spread_v4", critic_state=critic_state) as trainer:
         envs = [simple_spread_v4.parallel_env() for _ in range(trainer.config.num_envs)]
         measures = {
@@ -39,7 +39,7 @@ def mpe2_share(critic_state: bool) -> None:
         one, same, trained = alternate(measures, repeats=11).values()
     print(
         f"mpe2 simple_spread_v4, critic_state {critic_state}: {trained:,.0f} steps/s in training; "
-        f"{trained / one:.0%} of one bare copy ({one:,.0f}), {trained / same:.0%} of the same calls ({same:,.0f})"
+        f"{trained / one:.0%} of one environment ({one:,.0f}), {trained / same:.0%} of the same calls ({same:,.0f})"
     )
 
 

@@ -22,7 +22,7 @@ def sealed(packet: bytes) -> bytes:
 
 
 def mutated(packet: bytes, rng: random.Random) -> bytes:
-    """Half of them get a checksum that fits, so that they reach the checks behind it and the network."""
+    """The packet with random damage. Half get a valid checksum, so that they reach the later checks and the network."""
     data, at = bytearray(packet), rng.randrange(16 if rng.random() < 0.3 else len(packet))
     match rng.randrange(6):
         case 0:
@@ -59,7 +59,7 @@ def fuzz(agents: list, sizes: list[int], options: list[int], mutations: int) -> 
 
 
 def microseconds(agents: list, sizes: list[int], fresh: object) -> float:
-    """The median step of a `fresh` first agent by itself, as on a robot, on the packets that the team once sent."""
+    """The median time of a step of `fresh`, a new first agent that runs alone on packets recorded from the team."""
     numbers, recorded, times = np.random.default_rng(0), [], []
     for _ in range(3000):
         observations, rounds = [numbers.random(size, np.float32) for size in sizes], []

@@ -11,4 +11,4 @@ if __name__ == "__main__":
             with training(device="cuda", algo=algo, num_envs=num_envs) as trainer:
                 *_, [peak] = [trainer.train_batch(0) for _ in range(3)][-1]
                 speed = per_second(lambda: trainer.train_batch(0)[0]["num_steps"], 2)
-            print(f"{algo}, {num_envs:,} copies: {speed:,.0f} steps/s, GPU peak {peak / 2**20:,.0f} MB")
+            print(f"{algo}, {num_envs:,} environments: {speed:,.0f} steps/s, GPU peak {peak / 2**20:,.0f} MB")

@@ -57,9 +57,9 @@ if __name__ == "__main__":
         with subprocess.Popen([sys.executable, "-c", SEPARATE], **pipes) as second:
             first.stdout.readline(), second.stdout.readline()
             measures = {
-                "one process, 512 copies": partial(training_speed, **A2C),
-                "two processes, 512 copies each": partial(training_speed, **A2C, nprocesses=2, num_envs=1024),
-                "two processes, 512 copies in all": partial(training_speed, **A2C, nprocesses=2),
+                "one process, 512 environments": partial(training_speed, **A2C),
+                "two processes, 512 environments each": partial(training_speed, **A2C, nprocesses=2, num_envs=1024),
+                "two processes, 512 environments in all": partial(training_speed, **A2C, nprocesses=2),
                 "two separate runs": partial(together, [first, second]),
             }
             speeds = alternate(measures)

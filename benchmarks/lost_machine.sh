@@ -39,7 +39,7 @@ node 1
 wait $first
 "$python" - "$scratch/run" <<'PYTHON'
 import pathlib, sys
-from hetnet.runs.folder import read_metrics
+from hetnet.storage.folder import read_metrics
 lines = read_metrics(pathlib.Path(sys.argv[1]))
 assert [line["epoch"] for line in lines] == list(range(1, len(lines) + 1))
 print(f"recovered: {len(lines)} epochs with no gap, {len(lines[-1]['cpu_peak_mb'])} workers")

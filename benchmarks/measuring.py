@@ -28,14 +28,14 @@ def gflops(seconds: float = 1.0) -> float:
     return per_second(lambda: (matrix @ matrix).numel() * 2 * 2048 / 1e9, seconds)
 
 
-def task_speed(name: str, copies: int, options: Mapping[str, object]) -> float:
-    """Of a built-in task alone, in plain torch, with restarts. Training replays the same operations as kernels."""
-    env = hetnet_envs.make(name, copies, options=options)
+def task_speed(name: str, num_envs: int, options: Mapping[str, object]) -> float:
+    """Steps a second of a built-in task alone, in plain torch, with restarts. Training runs it as kernels."""
+    env = hetnet_envs.make(name, num_envs, options=options)
     env.reset(0)
 
     def step() -> int:
-        env.step([torch.randint(kind.action_space.n, (copies, len(kind.agents), 1)) for kind in env.team.classes])
-        return copies
+        env.step([torch.randint(kind.action_space.n, (num_envs, len(kind.agents), 1)) for kind in env.team.classes])
+        return num_envs
 
     return per_second(step, 1)
 

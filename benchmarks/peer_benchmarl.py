@@ -13,8 +13,8 @@ import tempfile
 import time
 
 EPISODE, SECONDS, LRATE, GAMMA = 25, 30, 1e-3, 0.9
-COPIES, MINIBATCH, EPOCHS, LAMBDA = 400, 2500, 4, 0.9  # of MAPPO
-REPLAY_COPIES, SAMPLE, STEPS_FOR_AN_UPDATE, CAPACITY = 24, 128, 6, 100_000  # the middle two are BenchMARL's defaults
+NUM_ENVS, MINIBATCH, EPOCHS, LAMBDA = 400, 2500, 4, 0.9  # of MAPPO
+REPLAY_ENVS, SAMPLE, STEPS_FOR_AN_UPDATE, CAPACITY = 24, 128, 6, 100_000  # the middle two are BenchMARL's defaults
 
 
 def benchmarl_readings(algo: str, width: int) -> list[tuple[float, int]]:
@@ -40,11 +40,11 @@ def benchmarl_readings(algo: str, width: int) -> list[tuple[float, int]]:
     torch.set_num_threads(1)
     config, task = ExperimentConfig.get_from_yaml(), VmasTask.SIMPLE_SPREAD.get_from_yaml()
     task.config["max_steps"] = EPISODE
-    config.on_policy_collected_frames_per_batch, config.on_policy_n_envs_per_worker = COPIES * EPISODE, COPIES
+    config.on_policy_collected_frames_per_batch, config.on_policy_n_envs_per_worker = NUM_ENVS * EPISODE, NUM_ENVS
     config.on_policy_n_minibatch_iters, config.on_policy_minibatch_size = EPOCHS, MINIBATCH
-    config.off_policy_collected_frames_per_batch = frames = REPLAY_COPIES * EPISODE
+    config.off_policy_collected_frames_per_batch = frames = REPLAY_ENVS * EPISODE
     config.off_policy_n_envs_per_worker, config.off_policy_n_optimizer_steps = (
-        REPLAY_COPIES,
+        REPLAY_ENVS,
         frames // STEPS_FOR_AN_UPDATE,
     )
     config.off_policy_train_batch_size, config.off_policy_memory_size = SAMPLE, CAPACITY
@@ -72,11 +72,11 @@ def own_readings(algo: str, width: int) -> list[tuple[float, int]]:
     settings |= {"algo": algo, "last_action": False, "lrate": LRATE, "lr_schedule": "constant", "gamma": GAMMA}
     settings |= {"total_steps": 10**9, "max_minutes": SECONDS / 60, "eval_every": 0, "save_every": 0, "nprocesses": 1}
     if algo == "mappo":
-        settings |= {"num_envs": COPIES, "rollout_steps": EPISODE, "minibatches": COPIES * EPISODE // MINIBATCH}
+        settings |= {"num_envs": NUM_ENVS, "rollout_steps": EPISODE, "minibatches": NUM_ENVS * EPISODE // MINIBATCH}
         settings |= {"ppo_epochs": EPOCHS, "gae_lambda": LAMBDA, "entr": 0, "epoch_size": 5}
     else:  # single steps, drawn one by one, as there
-        settings |= {"num_envs": REPLAY_COPIES, "rollout_steps": 1, "epoch_size": 4 * EPISODE, "replay_steps": CAPACITY}
-        settings |= {"replay_batch": SAMPLE, "replay_updates": REPLAY_COPIES // STEPS_FOR_AN_UPDATE}
+        settings |= {"num_envs": REPLAY_ENVS, "rollout_steps": 1, "epoch_size": 4 * EPISODE, "replay_steps": CAPACITY}
+        settings |= {"replay_batch": SAMPLE, "replay_updates": REPLAY_ENVS // STEPS_FOR_AN_UPDATE}
         settings |= {"algo_args": {"hypernet_size": 0} if algo == "qmix" else {}}
     options = {"max_steps": EPISODE, "continuous_actions": algo != "qmix"}
     with tempfile.TemporaryDirectory() as folder:

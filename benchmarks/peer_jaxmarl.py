@@ -17,7 +17,7 @@ EPOCHS, MINIBATCHES, BATCHES = 4, 4, 10
 GAMMA, LAMBDA, CLIP = 0.99, 0.95, 0.2
 
 
-def serve_jax(copies: int, steps: int) -> None:
+def serve_jax(num_envs: int, steps: int) -> None:
     """For each line of input, trains for some batches and prints the steps a second and the mean reward."""
     import jax
     import jax.numpy as jnp
@@ -46,8 +46,8 @@ def serve_jax(copies: int, steps: int) -> None:
         (seen, world), (for_actions, for_env) = carry, jax.random.split(key)
         log_probs, value = outputs(params, seen)
         action = jax.random.categorical(for_actions, log_probs)
-        actions = dict(zip(env.agents, action.reshape(-1, copies), strict=True))
-        after, world, reward, done, _ = jax.vmap(env.step)(jax.random.split(for_env, copies), world, actions)
+        actions = dict(zip(env.agents, action.reshape(-1, num_envs), strict=True))
+        after, world, reward, done, _ = jax.vmap(env.step)(jax.random.split(for_env, num_envs), world, actions)
         return (rows(after), world), (seen, action, chosen(log_probs, action), value, rows(reward), rows(done))
 
     def look_back(carry, step):
@@ -70,7 +70,7 @@ def serve_jax(copies: int, steps: int) -> None:
 
     def epoch(batch, learner, key):
         order = jax.random.permutation(key, len(batch[0])).reshape(MINIBATCHES, -1)
-        return jax.lax.scan(update, learner, [it[order] for it in batch])
+        return jax.lax.scan(update, learner, [array[order] for array in batch])
 
     def train_batch(carry, key):
         (learner, situation), keys = carry, jax.random.split(key, steps + EPOCHS)
@@ -78,39 +78,41 @@ def serve_jax(copies: int, steps: int) -> None:
         seen, action, log_prob, value, reward, done = played
         last = outputs(learner[0], situation[0])[1]
         _, advantage = jax.lax.scan(look_back, (0 * last, last), (value, reward, done), reverse=True)
-        batch = [it.reshape(-1, *it.shape[2:]) for it in (seen, action, log_prob, advantage, advantage + value)]
+        batch = [
+            array.reshape(-1, *array.shape[2:]) for array in (seen, action, log_prob, advantage, advantage + value)
+        ]
         learner, _ = jax.lax.scan(partial(epoch, batch), learner, keys[steps:])
         return (learner, situation), reward.mean()
 
     train = jax.jit(lambda carry, key: jax.lax.scan(train_batch, carry, jax.random.split(key, BATCHES)))
-    seen, world = jax.vmap(env.reset)(jax.random.split(jax.random.key(0), copies))
+    seen, world = jax.vmap(env.reset)(jax.random.split(jax.random.key(0), num_envs))
     params = actor.init(jax.random.key(1), rows(seen)), critic.init(jax.random.key(2), rows(seen))
     carry = (params, optimizer.init(params)), (rows(seen), world)
     for turn, _ in enumerate(sys.stdin):
         began = time.perf_counter()
         carry, rewards = jax.block_until_ready(train(carry, jax.random.key(3 + turn)))
-        print("figures", BATCHES * copies * steps / (time.perf_counter() - began), rewards.mean(), flush=True)
+        print("metrics", BATCHES * num_envs * steps / (time.perf_counter() - began), rewards.mean(), flush=True)
 
 
-def compare(python: str, copies: int, steps: int) -> None:
+def compare(python: str, num_envs: int, steps: int) -> None:
     from measuring import alternate, speed_of, training
     from rate import IPPO
 
     pipes, rewards = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}, []
     with (
-        subprocess.Popen([python, __file__, str(copies), str(steps)], **pipes) as peer,
-        training(**IPPO, num_envs=copies, rollout_steps=steps) as trainer,
+        subprocess.Popen([python, __file__, str(num_envs), str(steps)], **pipes) as peer,
+        training(**IPPO, num_envs=num_envs, rollout_steps=steps) as trainer,
     ):
 
         def peers_speed() -> float:
             print(file=peer.stdin, flush=True)
-            speed, reward = next(line for line in peer.stdout if line.startswith("figures")).split()[1:]
+            speed, reward = next(line for line in peer.stdout if line.startswith("metrics")).split()[1:]
             rewards.append(float(reward))
             return float(speed)
 
         peers_speed(), peers_speed()  # it compiles
         theirs, ours = alternate({"peer": peers_speed, "own": partial(speed_of, trainer, 2)}, 7).values()
-    print(f"{copies} x {steps}: JAX {theirs:,.0f} steps/s, hetnet {ours:,.0f}, {ours / theirs:.2f} times")
+    print(f"{num_envs} x {steps}: JAX {theirs:,.0f} steps/s, hetnet {ours:,.0f}, {ours / theirs:.2f} times")
     print(f"  meanwhile the peer's mean reward went from {rewards[0]:.2f} to {rewards[-1]:.2f}")
 
 

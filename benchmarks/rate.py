@@ -30,7 +30,7 @@ CASES = {
 
 
 def flops_per_step(settings: dict[str, object]) -> float:
-    """Of the matrix products, counted on the twins."""
+    """Floating-point operations in matrix products, counted on the kernels' reference implementations."""
     with ops.using("off"), training(**settings) as trainer, FlopCounterMode(display=False) as counter:
         steps = trainer.train_batch(0)[0]["num_steps"]
     return counter.get_total_flops() / steps
@@ -40,7 +40,9 @@ if __name__ == "__main__":
     cases = {name: case for name, case in CASES.items() if all(word in name for word in sys.argv[1:])}
     with ExitStack() as stack:
         trainers = {name: stack.enter_context(training(**case)) for name, case in cases.items()}
-        speeds = alternate({"core": gflops} | {name: partial(speed_of, it, 1) for name, it in trainers.items()}, 7)
+        speeds = alternate(
+            {"core": gflops} | {name: partial(speed_of, trainer, 1) for name, trainer in trainers.items()}, 7
+        )
     core, library = speeds.pop("core"), ops.loaded()
     print(f"core: {core:.1f} GFLOP/s; kernels: {library and library.name}")
     for name, speed in speeds.items():

@@ -49,7 +49,12 @@ class ForagingPair:
         food, actions = np.argwhere(real.field)[0], []
         for player in real.players:
             down, right = food - player.position
-            eager = 5 if abs(down) + abs(right) == 1 else 1 + (down > 0) if abs(down) > abs(right) else 3 + (right > 0)
+            if abs(down) + abs(right) == 1:
+                eager = 5  # load
+            elif abs(down) > abs(right):
+                eager = 2 if down > 0 else 1
+            else:
+                eager = 4 if right > 0 else 3
             actions.append(int(eager if rng.random() < 0.5 else rng.integers(6)))
         return actions
 
@@ -147,9 +152,9 @@ def step_own(pair, worlds, actions, expected, elapsed):
     own.steps += elapsed
     if pair.task == "rware":
         draws = torch.zeros(2, *own.world.requested.shape, dtype=torch.bool)
-        for copy, step in enumerate(expected):
+        for env_index, step in enumerate(expected):
             for goal, shelf in step.requests:
-                draws[goal, copy, shelf] = True
+                draws[goal, env_index, shelf] = True
         by_goal = iter(draws)
         own.next_request = lambda requested: next(by_goal)
     outcome, solved, out_of_time = own.play(torch.tensor(actions))
@@ -165,7 +170,10 @@ def agrees_in_another_order(pair, world, actions, expected, elapsed, rng):
     def reordered(world, order):
         return *([part[robot] for robot in order] for part in world[:3]), *world[3:]
 
-    worlds, chosen = [reordered(world, order) for order in orders], [np.take(actions, it).tolist() for it in orders]
+    worlds, chosen = (
+        [reordered(world, order) for order in orders],
+        [np.take(actions, order).tolist() for order in orders],
+    )
     found = step_own(pair, worlds, chosen, [expected] * len(orders), elapsed)
     return any(
         step.agrees(
@@ -236,8 +244,12 @@ if __name__ == "__main__":
             print(pair.name, dict(compare(pair, 1000 if pair in STANDARD else 10)), flush=True)
     else:
         for pair in STANDARD:
-            measures = {copies: partial(task_speed, pair.task, copies, pair.options) for copies in (256, 1024, 4096)}
+            measures = {
+                num_envs: partial(task_speed, pair.task, num_envs, pair.options) for num_envs in (256, 1024, 4096)
+            }
             speeds = alternate(measures | {"real": partial(real_speed, pair)})
             real = speeds.pop("real")
-            ratios = ", ".join(f"{copies} copies {speed / real:.0f} times" for copies, speed in speeds.items())
+            ratios = ", ".join(
+                f"{num_envs} environments {speed / real:.0f} times" for num_envs, speed in speeds.items()
+            )
             print(f"{pair.name}: {real:,.0f} steps/s; {ratios}")

@@ -5,12 +5,12 @@ import time
 from measuring import A2C, training
 
 CASES = {
-    "default: 512 copies, 5 x 5, 3 agents": {},
-    "5,120 copies": {"num_envs": 5120},
+    "default: 512 environments, 5 x 5, 3 agents": {},
+    "5,120 environments": {"num_envs": 5120},
     "20 x 20": {"dim": 20},
-    "20 x 20, 10 agents, 160 copies": {"dim": 20, "nfriendly_P": 7, "nfriendly_A": 3, "num_envs": 160},
-    "20 x 20, 30 agents, 53 copies": {"dim": 20, "nfriendly_P": 20, "nfriendly_A": 10, "num_envs": 53},
-    "20 x 20, 100 agents, 16 copies": {"dim": 20, "nfriendly_P": 67, "nfriendly_A": 33, "num_envs": 16},
+    "20 x 20, 10 agents, 160 environments": {"dim": 20, "nfriendly_P": 7, "nfriendly_A": 3, "num_envs": 160},
+    "20 x 20, 30 agents, 53 environments": {"dim": 20, "nfriendly_P": 20, "nfriendly_A": 10, "num_envs": 53},
+    "20 x 20, 100 agents, 16 environments": {"dim": 20, "nfriendly_P": 67, "nfriendly_A": 33, "num_envs": 16},
 }
 
 

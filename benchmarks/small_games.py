@@ -77,9 +77,9 @@ if __name__ == "__main__":
                 settings = {"epsilon_final": 1, "td_lambda": 0, "gamma": 0.99}
                 settings |= {"model": "independent", "total_steps": 100_000}
                 scores = [
-                    score(TwoStep, algo=algo, replay_steps=replay_steps, seed=int(it), **settings) for it in seeds
+                    score(TwoStep, algo=algo, replay_steps=replay_steps, seed=int(seed), **settings) for seed in seeds
                 ]
-                print(algo, "on replay" if replay_steps else "on fresh rollouts", scores, flush=True)
+                print(algo, "from a replay buffer" if replay_steps else "on fresh rollouts", scores, flush=True)
     else:
         for algo in ("iql", "vdn", "qmix", "masac", "maddpg"):
             box = algo.startswith("ma")
@@ -88,6 +88,6 @@ if __name__ == "__main__":
                 print(
                     algo,
                     model,
-                    [score(Cue, algo=algo, model=model, seed=int(it), **settings) for it in seeds],
+                    [score(Cue, algo=algo, model=model, seed=int(seed), **settings) for seed in seeds],
                     flush=True,
                 )

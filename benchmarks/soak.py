@@ -28,7 +28,7 @@ import torch
 from hetnet.storage.checkpoints import checkpoint_folder, find_checkpoint, numbered_checkpoints
 from hetnet.storage.folder import read_metrics
 
-# By how often each is drawn. Those that end a launch are rare, since a launch takes seconds.
+# Each fault with its weight in the draw. Those that end a launch are rare, since a launch takes seconds.
 HARMLESS = {"fork server killed": 1, "job suspended": 30, "output lost": 1, "no room for a checkpoint": 30}
 ENDING = {"SIGINT": 1, "SIGTERM": 1, "SIGHUP": 1, "SIGUSR1": 1, "master killed": 1, "master killed while saving": 1}
 ENDING |= {"disk full": 1, "checkpoint damaged": 1, "stray copy": 1}
@@ -55,7 +55,7 @@ def require(condition: object, otherwise: str) -> None:
         raise RuntimeError(otherwise)
 
 
-class Victim:
+class FaultedRun:
     """One run, through all its launches."""
 
     def __init__(self, folder: Path, flags: str, rng: random.Random) -> None:
@@ -83,16 +83,18 @@ class Victim:
     def _log(self, output, reading: threading.Event) -> None:
         with output, (self.folder / "log").open("ab") as log:
             while reading.is_set() and (line := output.readline()):
-                log.write(line * (not line.startswith((b"epoch", b"a new episode"))))
+                if not line.startswith((b"epoch", b"a new episode")):
+                    log.write(line)
 
     def family(self) -> list[psutil.Process]:
         members = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                members += [process] * (process.environ().get(MARK) == str(self.folder))
+                if process.environ().get(MARK) == str(self.folder):
+                    members.append(process)
         return members
 
-    def helpers(self) -> tuple[list[psutil.Process], list[psutil.Process]]:
+    def servers_and_workers(self) -> tuple[list[psutil.Process], list[psutil.Process]]:
         """The fork server, if it lives, and the workers. Only workers have the shared memory."""
         servers, workers = [], []
         for process in self.family():
@@ -100,13 +102,14 @@ class Victim:
                 if "forkserver" in " ".join(process.cmdline()):
                     trains = "memfd:hetnet" in Path(f"/proc/{process.pid}/maps").read_text()
                     (workers if trains else servers).append(process)
-        return [process for process in servers if process.pid in {it.pid for it in self.children()}], workers
+        child_pids = {child.pid for child in self.children()}
+        return [process for process in servers if process.pid in child_pids], workers
 
     def children(self) -> list[psutil.Process]:
         return psutil.Process(self.master.pid).children()
 
     def await_checkpoints(self, count: int = 2) -> None:
-        """The first may be older than the fault."""
+        """Wait for `count` new checkpoints. Two by default, since the first may have been begun before the fault."""
         for _ in range(count):
             before = numbered_checkpoints(self.run)[:1]
             wait_until(
@@ -121,7 +124,8 @@ class Victim:
 
     def signal_all(self, number: int) -> None:
         """As Slurm does, but the master first."""
-        for process in [psutil.Process(self.master.pid), *(it for it in self.family() if it.pid != self.master.pid)]:
+        others = [process for process in self.family() if process.pid != self.master.pid]
+        for process in [psutil.Process(self.master.pid), *others]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
 
@@ -144,9 +148,11 @@ class Victim:
             self._end(fault)
             return
         if fault.startswith("worker"):
-            self.rng.choice(self.helpers()[1]).send_signal(signal.SIGKILL if "killed" in fault else signal.SIGSTOP)
+            self.rng.choice(self.servers_and_workers()[1]).send_signal(
+                signal.SIGKILL if "killed" in fault else signal.SIGSTOP
+            )
         elif fault == "fork server killed":
-            self.helpers()[0][0].kill()
+            self.servers_and_workers()[0][0].kill()
         elif fault == "job suspended":
             self.signal_all(signal.SIGSTOP)
             time.sleep(self.rng.random() / 10)
@@ -155,7 +161,8 @@ class Victim:
             self.reading.clear()
         else:
             self.order(fault)
-        self.spent |= {fault} & {"fork server killed", "output lost"}
+        if fault in ("fork server killed", "output lost"):
+            self.spent.add(fault)
         self.await_checkpoints()
 
     def _end(self, fault: str) -> None:
@@ -171,7 +178,7 @@ class Victim:
             self.ended(-signal.SIGKILL)
         else:
             if "replacement" in fault:
-                self.helpers()[1][0].kill()
+                self.servers_and_workers()[1][0].kill()
                 self.order("slow restart")
             number = getattr(signal, fault.split()[0], signal.SIGTERM)
             self.signal_all(number)
@@ -198,27 +205,29 @@ class Victim:
 def soak(folder: Path, exact: bool, faults: Sequence[str], worker_timeout: float = 300) -> Counter[str]:
     """Raises if the run is lost, a status is wrong, anything is left behind, or an exact run differs."""
     flags, shared_memory = f"{FLAGS} {EXACT if exact else ROUGH}", set(Path("/dev/shm").glob("torch*"))
-    victim = Victim(folder, f"{flags} --worker_timeout {worker_timeout}", random.Random(0))
+    faulted = FaultedRun(folder, f"{flags} --worker_timeout {worker_timeout}", random.Random(0))
     try:
         for index, fault in enumerate(faults):
             print(index, fault, file=sys.stderr)
-            victim.inject(fault)
-        total_steps = victim.finish()
+            faulted.inject(fault)
+        total_steps = faulted.finish()
     finally:
-        if victim.master:
-            victim.master.kill()
+        if faulted.master:
+            faulted.master.kill()
     require(set(Path("/dev/shm").glob("torch*")) <= shared_memory, "shared memory is left")
     if exact:
-        unbroken = Victim(folder / "unbroken", f"{flags} --save_every 0", random.Random(0))
+        unbroken = FaultedRun(folder / "unbroken", f"{flags} --save_every 0", random.Random(0))
         unbroken.finish(total_steps)
-        torch.testing.assert_close(*(find_checkpoint(it.run).weights for it in (victim, unbroken)), atol=0, rtol=0)
-        losses = [[line["policy_loss"] for line in read_metrics(it.run)] for it in (victim, unbroken)]
+        torch.testing.assert_close(
+            *(find_checkpoint(subject.run).weights for subject in (faulted, unbroken)), atol=0, rtol=0
+        )
+        losses = [[line["policy_loss"] for line in read_metrics(subject.run)] for subject in (faulted, unbroken)]
         require(losses[0] == losses[1], "the metrics differ from an unbroken run's")
     return Counter(faults)
 
 
 def draw(weights: dict[str, int], count: int) -> list[str]:
-    """Each kind at least once."""
+    """`count` faults in random order, drawn by their weights, with each kind at least once."""
     rng = random.Random(0)
     faults = [*weights, *rng.choices(list(weights), list(weights.values()), k=max(0, count - len(weights)))]
     return rng.sample(faults, len(faults))

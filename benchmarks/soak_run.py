@@ -1,4 +1,4 @@
-"""The run that `soak.py` tortures. A file named for a fault, in the folder `orders`, sets that fault off once."""
+"""The run that `soak.py` injects faults into. A file in the folder `orders` sets off the fault of its name once."""
 
 import errno
 import os

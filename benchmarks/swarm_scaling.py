@@ -1,6 +1,6 @@
 """Time and memory for each agent and step of the preset `swarm`, with 100, 1,000 and 10,000 agents at equal density.
 
-Each case has 10,000 agents over all its copies, and runs in a process of its own. Acting includes the task's step.
+Each case has 10,000 agents over all environments, and runs in its own process. Acting includes the task's step.
 """
 
 import statistics

@@ -1,4 +1,4 @@
-"""Training speed on a simulator that waits 50 ms a step, with 64 copies in turn and side by side."""
+"""Training speed on a simulator that waits 50 ms a step, with 64 environments stepped in turn or in threads."""
 
 import tempfile
 import time

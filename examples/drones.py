@@ -59,13 +59,15 @@ class Drones(ParallelEnv):
         distance = np.linalg.norm(self.fires[:, None] - self.position[1:], axis=-1).min(1)  # to the nearest tanker
         burning = distance > REACH
         self.fires, reward = self.fires[burning], (~burning).sum() - 0.1 * distance[burning].sum()
-        team, won, late = self.agents, not burning.any(), self.time == STEPS
-        self.agents = [] if won or late else team
+        team, won, out_of_time = self.agents, not burning.any(), self.time == STEPS
+        self.agents = [] if won or out_of_time else team
         infos = {
             agent: {"fuel": float(np.abs(push).sum()), "fires_left": len(self.fires), "success": won}
             for agent, push in zip(team, thrust, strict=True)
         }
-        return self.observe(), *(dict.fromkeys(team, it) for it in (reward, won, late and not won)), infos
+        rewards = dict.fromkeys(team, reward)
+        terminations, truncations = dict.fromkeys(team, won), dict.fromkeys(team, out_of_time and not won)
+        return self.observe(), rewards, terminations, truncations, infos
 
     def render(self):
         picture = np.full((PIXELS, PIXELS, 3), 245, np.uint8)

@@ -31,7 +31,8 @@ class Corridor(gymnasium.Env):
         time.sleep(self.wait)
         right = bool(action == self.doors.pop())
         out = right and not self.doors
-        return self.doors[-1] if self.doors else np.int64(0), float(out), out or not right, False, {"success": out}
+        observation = self.doors[-1] if self.doors else np.int64(0)
+        return observation, float(out), out or not right, False, {"success": out}
 
 
 class Lengthen(hetnet.Callback):

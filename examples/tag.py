@@ -1,4 +1,4 @@
-"""Chasers and a runner learn from each other by self-play, and then meet their early selves. It needs mpe2.
+"""Chasers and a runner learn from each other by self-play, and then play an early checkpoint. It needs mpe2.
 
 python examples/tag.py [RUN_DIR] [STEPS]
 """

@@ -1,4 +1,4 @@
-"""Environments as people write them train rightly, or get one line with the cause and the way out."""
+"""Environments as people write them train correctly, or get a one-line error with the cause and the fix."""
 
 import enum
 import json
@@ -127,7 +127,7 @@ def test_a_policy_that_was_trained_with_masks_asks_for_them(env, agent, takes_ba
     assert agent in policy.act({agent: 0}, {agent: {} if takes_bare_infos else {"action_mask": None}})
 
 
-def test_truth_values_say_which_switches_may_be_on():
+def test_a_boolean_mask_says_which_switches_may_be_on():
     space, mask = spaces.MultiBinary(3), [True, True, False]
     expected = [True, True, True, True, True, False]
     assert ActionLayout(space).flatten_mask(mask).tolist() == expected
@@ -268,7 +268,7 @@ def test_a_reward_after_an_agents_end_is_learned_from(algo, wait):
     assert returns(trained.policy, partial(Legacy, wait), 4) == 1
 
 
-def test_the_dead_neither_hear_nor_are_heard_while_they_wait_for_a_reward():
+def test_terminated_agents_neither_send_nor_receive_while_they_wait_for_a_reward():
     env = hetnet_envs.make(Legacy)
     env.credit_late_rewards()
     env.reset(0)
@@ -332,7 +332,7 @@ class NeverEmpty(Legacy):
         (object, "wrap one agent in a gymnasium.Env"),
     ],
 )
-def test_another_interface_gets_one_line_with_the_way_out(env, message):
+def test_an_unsupported_interface_gets_an_error_that_says_how_to_convert_it(env, message):
     with pytest.raises(hetnet.BadInputError, match=message):
         hetnet.fit(env=env, **BRIEF)
 
@@ -371,7 +371,7 @@ class Mission(spaces.Space):
 
 
 @pytest.mark.parametrize("text", [Mission(), spaces.Text(5)], ids=["minigrid", "text"])
-def test_text_in_a_dict_is_left_out_with_a_word(text, caplog):
+def test_text_in_a_dict_is_left_out_with_a_warning(text, caplog):
     env = partial(AnySpaces, spaces.Dict(image=spaces.Box(0, 9, (7, 7, 3)), mission=text), spaces.Discrete(2))
     policy = hetnet.load_policy(hetnet.fit(env=env, **BRIEF).dir)
     assert caplog.messages == ["warning: training without the text in the observations: mission"]
@@ -379,7 +379,9 @@ def test_text_in_a_dict_is_left_out_with_a_word(text, caplog):
 
 
 def test_a_parallel_environment_need_not_inherit():
-    duck = type("Duck", (), {name: it for name, it in vars(Legacy).items() if not name.startswith("__")} | {"wait": 2})
+    duck = type(
+        "Duck", (), {name: member for name, member in vars(Legacy).items() if not name.startswith("__")} | {"wait": 2}
+    )
     finished = hetnet.fit(env=duck, **BRIEF | {"eval_every": 1, "eval_episodes": 2, "video_frames": 5})
     assert finished.metrics[-1]["eval"]["episode_steps"] == 3
 

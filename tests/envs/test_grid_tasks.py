@@ -44,15 +44,16 @@ def test_observations_and_state_lie_in_their_spaces_and_the_task_draws_itself(ta
     env = hetnet_envs.parallel_env(task, render_mode="rgb_array")
     env.reset(seed=1)
     before = env.render()
+    move = 0 if task == "traffic_junction" else 1
     for _ in range(4):
-        observations, *_ = env.step(dict.fromkeys(env.agents, 1 - (task == "traffic_junction")))
+        observations, *_ = env.step(dict.fromkeys(env.agents, move))
     assert all(env.observation_space(agent).contains(own) for agent, own in observations.items())
     assert env.state_space.contains(env.state())
     assert before.dtype == np.uint8 and before.shape[2] == 3 and (env.render() != before).any()
 
 
 @pytest.mark.parametrize("task", TASK_OPTIONS)
-def test_copies_do_not_affect_each_other(task):
+def test_parallel_environments_do_not_affect_each_other(task):
     envs = [hetnet_envs.make(task, 6, options={"max_steps": 15}) for _ in range(2)]
     for env in envs:
         env.reset(3)

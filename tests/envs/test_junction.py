@@ -35,7 +35,9 @@ def test_hard_routes_by_their_corners():
     ("difficulty", "success", "success_error", "team_return", "return_error"),
     [("easy", 0.29, 0.01, -23.3, 0.4), ("medium", 0.038, 0.008, -202, 6), ("hard", 0.087, 0.011, -247, 8)],
 )
-def test_always_gas_gives_the_measured_figures(difficulty, success, success_error, team_return, return_error):
+def test_always_gas_gives_the_measured_success_and_return(
+    difficulty, success, success_error, team_return, return_error
+):
     env = hetnet_envs.make("traffic_junction", 3000, options={"difficulty": difficulty, "vision": 0})
     env.reset(0)
     total = 0

@@ -93,12 +93,12 @@ def test_a_mask_in_the_observation_binds_policy_act():
     assert {policy.act(observed)["agent_0"] for _ in range(30)} == {2}
 
 
-def test_no_two_copies_share_a_seed_and_workers_agree_on_statistics(tmp_path):
+def test_no_two_environments_share_a_seed_and_workers_agree_on_statistics(tmp_path):
     log = str(tmp_path / "seeds")
     config = hetnet.Config(**TINY | {"nprocesses": 3}, total_steps=96, worker_max_batches=2)
     run = hetnet.fit(config, env=lambda: Constant(seed_log=log))
     seeds = Path(log).read_text().split()
-    # The 8 copies of two generations of workers, the check's second copy, and the master's 2 idle ones.
+    # The 8 environments of two generations of workers, the check's second one, and the master's 2 idle ones.
     assert len(set(seeds)) == 2 * 8 + 1
     assert run.policy._weights["actor.encoders.[agent].encoder.normalizer.sums"][0].item() == 96
 
@@ -131,7 +131,7 @@ def test_classes_can_be_set_by_hand():
 
 
 def test_the_critic_reads_the_state_where_there_is_one():
-    critics = [hetnet.Trainer(hetnet.Config(**SMALL), env).network.critic for env in ("mpe/simple_spread-v4", Relay)]
+    critics = [hetnet.Trainer(hetnet.Config(**SMALL), env).algorithm.critic for env in ("mpe/simple_spread-v4", Relay)]
     assert critics[0].state.layers[0].in_features == 54 and critics[1].state is None
 
 

@@ -16,7 +16,7 @@ SEEN = {"scout_0": BOX, "scout_1": BOX, "medic": spaces.Dict(a=BOX, b=spaces.Dis
 TEAM = Team(find_classes({agent: (space, spaces.Discrete(2)) for agent, space in SEEN.items()}, None), BOX)
 
 
-def random_glimpses(count):
+def random_observations(count):
     rng = np.random.default_rng(0)
     for step in range(count):
         present = [agent for agent in rng.permutation(list(SEEN)).tolist() if rng.random() < 0.7]
@@ -26,23 +26,23 @@ def random_glimpses(count):
         yield EnvObservation({agent: SEEN[agent].sample() for agent in present}, infos, new_lives, step, state)
 
 
-def test_each_value_lands_in_its_own_copy_and_agent():
-    observed_envs = list(random_glimpses(30))
+def test_each_value_lands_in_its_own_environment_and_agent():
+    observed_envs = list(random_observations(30))
     packed = Packer(TEAM, torch.device("cpu")).pack(observed_envs, wants_state=True)
     features, masks = (
         [row for own in part for row in own.unbind(1)] for part in (packed.features, packed.action_masks)
     )
-    for copy, (observations, infos, new_lives, _, state, _) in enumerate(observed_envs):
-        assert packed.state[copy].tolist() == ([0] * 6 if state is None else state.ravel().tolist())
+    for env_index, (observations, infos, new_lives, _, state, _) in enumerate(observed_envs):
+        assert packed.state[env_index].tolist() == ([0] * 6 if state is None else state.ravel().tolist())
         for index, agent in enumerate(TEAM.agents):
-            assert packed.active[copy, index] == (agent in observations)
-            assert packed.new_life[copy, index] == (agent in new_lives)
+            assert packed.active[env_index, index] == (agent in observations)
+            assert packed.new_life[env_index, index] == (agent in new_lives)
             if agent in observations:
-                assert features[index][copy].tolist() == spaces.flatten(SEEN[agent], observations[agent]).tolist()
-                assert masks[index][copy].tolist() == infos[agent]["action_mask"].tolist()
-                assert packed.positions[copy, index].tolist() == pytest.approx([*infos[agent]["position"], 0])
+                assert features[index][env_index].tolist() == spaces.flatten(SEEN[agent], observations[agent]).tolist()
+                assert masks[index][env_index].tolist() == infos[agent]["action_mask"].tolist()
+                assert packed.positions[env_index, index].tolist() == pytest.approx([*infos[agent]["position"], 0])
             else:
-                assert not features[index][copy].any() and packed.positions[copy, index].isnan().all()
+                assert not features[index][env_index].any() and packed.positions[env_index, index].isnan().all()
 
 
 @pytest.mark.parametrize(
@@ -55,9 +55,9 @@ def test_each_value_lands_in_its_own_copy_and_agent():
     ],
 )
 @pytest.mark.parametrize("first_wrong", [0, 3])
-def test_the_first_wrong_value_among_the_copies_is_named(wrong, reason, first_wrong):
+def test_the_first_wrong_value_among_the_environments_is_named(wrong, reason, first_wrong):
     packer = Packer(TEAM, torch.device("cpu"))
-    values = [BOX.sample() if copy < first_wrong else wrong for copy in range(5)]
+    values = [BOX.sample() if env_index < first_wrong else wrong for env_index in range(5)]
     with pytest.raises(EnvironmentFault, match=f"scout_1 at step {10 + first_wrong} .* {reason}"):
         packer.pack([EnvObservation({"scout_1": value}, {}, set(), step) for step, value in enumerate(values, 10)])
     with pytest.raises(EnvironmentFault, match=rf"state\(\).* at step {10 + first_wrong} .* {reason}"):

@@ -36,7 +36,7 @@ def test_a_simulator_that_allows_one_instance_trains_evaluates_and_is_closed(mor
 @pytest.mark.parametrize(
     "more", [{"num_envs": 2}, {"comm_range": {"nobody": 1}}, {"env_args": {"fail": "raise"}, "worker_max_batches": 9}]
 )
-def test_every_copy_is_closed_after_a_failure(more):
+def test_every_environment_is_closed_after_a_failure(more):
     with pytest.raises((AssertionError, hetnet.BadInputError, hetnet.TrainingError)):
         hetnet.fit(env=Exclusive, **SMALL | {"num_envs": 1} | more, max_restarts=0)
     assert events()["open"] == events()["close"] > 0

@@ -32,28 +32,29 @@ def test_the_rules_equal_a_plain_loop():
     for _ in range(20):
         before, actions = task.world, torch.randint(5, (8, 5))
         step = task.step(actions[..., None].split([2, 3], 1))
-        for copy in range(8):
-            moves = [[(-1, 0), (0, 1), (1, 0), (0, -1), (0, 0)][action] for action in actions[copy]]
+        for env_index in range(8):
+            moves = [[(-1, 0), (0, 1), (1, 0), (0, -1), (0, 0)][action] for action in actions[env_index]]
             cells = [
                 np.add(at, move).clip(0, 3).tolist()
-                for at, move in zip(before.agents[copy].tolist(), moves, strict=True)
+                for at, move in zip(before.agents[env_index].tolist(), moves, strict=True)
             ]
-            old, new = before.targets[copy].tolist(), task.world.targets[copy].tolist()
+            old, new = before.targets[env_index].tolist(), task.world.targets[env_index].tolist()
             rescued = [target for target in old if target in cells[2:]]
-            rewards = [sum(np.abs(np.subtract(it, cell)).max() <= 1 for it in rescued) for cell in cells[:2]]
+            rewards = [sum(np.abs(np.subtract(target, cell)).max() <= 1 for target in rescued) for cell in cells[:2]]
             rewards += [rescued.count(cell) / cells[2:].count(cell) for cell in cells[2:]]
-            assert step.reward[copy].tolist() == pytest.approx(rewards)
-            assert step.counts[copy].tolist() == pytest.approx([len(rescued) * 2 / 3])
+            assert step.reward[env_index].tolist() == pytest.approx(rewards)
+            assert step.counts[env_index].tolist() == pytest.approx([len(rescued) * 2 / 3])
             assert all(was in rescued or now == was for was, now in zip(old, new, strict=True))
-            for seen, (row, column) in zip(step.observation.features[0][copy], cells, strict=False):
+            for seen, (row, column) in zip(step.observation.features[0][env_index], cells, strict=False):
                 view = [[row + down, column + right] for down, right in product((-1, 0, 1), repeat=2)]
-                assert seen.tolist() == [it in new for it in view] + [not 0 <= min(it) <= max(it) < 4 for it in view]
-            for seen, (row, column) in zip(step.observation.features[1][copy], cells[2:], strict=True):
+                off_grid = [not 0 <= min(cell) <= max(cell) < 4 for cell in view]
+                assert seen.tolist() == [cell in new for cell in view] + off_grid
+            for seen, (row, column) in zip(step.observation.features[1][env_index], cells[2:], strict=True):
                 assert seen.tolist() == [row == 0, column == 3, row == 3, column == 0]
 
 
 @pytest.mark.parametrize(("script", "published"), [("random", 0.60), ("roaming", 0.94), ("told", 5.41)])
-def test_the_scripts_get_their_known_figures(script, published):
+def test_the_scripts_get_their_known_rescue_rates(script, published):
     mean, error = runpy.run_path(str(ROOT / "benchmarks/swarm_scripts.py"))["rescues"](script, 1500)
     assert mean == pytest.approx(published, abs=3 * error + 0.02)
 
@@ -67,11 +68,11 @@ def run(tmp_path_factory):
 def test_flags_alone_move_a_policy_to_a_larger_team_and_map(run, capsys):
     flags = [word for name, value in LARGE.items() for word in (f"--{name}", str(value))]
     assert dispatch(["evaluate", str(run), "--episodes", "2", "--json", "--dump", "out.npz", *flags]) == 0
-    figures, dump = json.loads(capsys.readouterr().out), np.load("out.npz")
+    metrics, dump = json.loads(capsys.readouterr().out), np.load("out.npz")
     assert dump["links"].shape == dump["neighbors"].shape == (10, 120, 6) and dump["attention"].shape[2:4] == (120, 6)
-    assert figures["link_share"] == pytest.approx(dump["links"].sum() / 10 / 120 / 119)
+    assert metrics["link_share"] == pytest.approx(dump["links"].sum() / 10 / 120 / 119)
     policy, env = hetnet.load_policy(run, **LARGE), hetnet_envs.parallel_env("swarm_rescue", **SMALL | LARGE)
-    assert hetnet.evaluate_policy(policy, 2) == figures
+    assert hetnet.evaluate_policy(policy, 2) == metrics
     assert len(policy.act(*env.reset(seed=0))) == len(hetnet.load_policy(run).act(*env.reset(seed=0))) == 120
 
 

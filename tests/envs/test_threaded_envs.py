@@ -13,7 +13,7 @@ from processes import TINY
 SHORT = TINY | {"total_steps": 96, "threaded_envs": True}
 
 
-def test_copies_step_side_by_side_each_in_its_own_thread():
+def test_environments_step_concurrently_each_in_its_own_thread():
     closed = []
     env = hetnet_envs.make(partial(Meeting, threading.Barrier(5), closed=closed), 5, threaded=True)
     env.reset(0)
@@ -29,14 +29,14 @@ def test_threads_change_nothing_that_is_learned():
 
 
 @pytest.mark.parametrize(
-    ("fault", "error", "told"),
+    ("fault", "error", "message"),
     [
         ("raise", Exception, "division by zero"),
         ("exit", hetnet.TrainingError, r"called sys.exit\(3\)"),
         ("hang", hetnet.TrainingError, r"(?s)stalled.*in hang"),
     ],
 )
-def test_a_fault_in_a_thread_is_told_and_the_run_is_saved(fault, error, told):
+def test_a_fault_in_a_thread_is_reported_and_the_run_is_saved(fault, error, message):
     class Hastened(Meeting):
         """A short worker_timeout would also catch a machine that is merely busy."""
 
@@ -46,7 +46,7 @@ def test_a_fault_in_a_thread_is_told_and_the_run_is_saved(fault, error, told):
             release.wait()
 
     release, closed = threading.Event(), []
-    with pytest.raises(error, match=told):
+    with pytest.raises(error, match=message):
         hetnet.fit(
             env=lambda: Hastened(fault=fault, closed=closed), run_dir="run", **SHORT | {"num_envs": 2, "minibatches": 1}
         )

@@ -1,4 +1,4 @@
-"""Environments with figures, options, sides and waits whose right answers are known."""
+"""Environments with metrics, options, sides and waits whose right answers are known."""
 
 import os
 import threading
@@ -31,8 +31,10 @@ class Toy(ParallelEnv):
 
 
 class Ledger(Toy):
-    """`short` dies on step 3, but stays in the infos. `long` lives 7 steps. Both tell x = -|t - 2| - 1, times 10 for
-    `short`, and the whole team is told the time."""
+    """Reports known metrics. `short` terminates on step 3, but stays in the infos, and `long` on step 7.
+
+    Both report x = -|t - 2| - 1, times 10 for `short`. The common info holds the time.
+    """
 
     possible_agents = ("long", "short")
 
@@ -104,11 +106,11 @@ class Roles(Toy):
 
     def step(self, actions):
         team, self.agents, apart = self.agents, [], len(set(actions.values())) == 3
-        return tuple(dict.fromkeys(team, it) for it in (0, float(apart), True, False, {"success": apart}))
+        return tuple(dict.fromkeys(team, value) for value in (0, float(apart), True, False, {"success": apart}))
 
 
 class Meeting(gymnasium.Env):
-    """All its calls must come from one thread. With a barrier, no step returns until every copy's has begun."""
+    """All its calls must come from one thread. With a barrier, no step returns until every environment's has begun."""
 
     observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
 

@@ -32,7 +32,7 @@ def misbehave(how):
 
 
 class Troubled(Constant):
-    """Misbehaves in the method `where`: in the copies that this process opens from `from_copy` on."""
+    """Misbehaves in the method `where`, in this process's instances from number `from_copy` to before `to_copy`."""
 
     opened = 0
 
