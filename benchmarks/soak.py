@@ -148,9 +148,8 @@ class FaultedRun:
             self._end(fault)
             return
         if fault.startswith("worker"):
-            self.rng.choice(self.servers_and_workers()[1]).send_signal(
-                signal.SIGKILL if "killed" in fault else signal.SIGSTOP
-            )
+            worker = self.rng.choice(self.servers_and_workers()[1])
+            worker.send_signal(signal.SIGKILL if "killed" in fault else signal.SIGSTOP)
         elif fault == "fork server killed":
             self.servers_and_workers()[0][0].kill()
         elif fault == "job suspended":
@@ -218,9 +217,8 @@ def soak(folder: Path, exact: bool, faults: Sequence[str], worker_timeout: float
     if exact:
         unbroken = FaultedRun(folder / "unbroken", f"{flags} --save_every 0", random.Random(0))
         unbroken.finish(total_steps)
-        torch.testing.assert_close(
-            *(find_checkpoint(subject.run).weights for subject in (faulted, unbroken)), atol=0, rtol=0
-        )
+        weights = [find_checkpoint(subject.run).weights for subject in (faulted, unbroken)]
+        torch.testing.assert_close(*weights, atol=0, rtol=0)
         losses = [[line["policy_loss"] for line in read_metrics(subject.run)] for subject in (faulted, unbroken)]
         require(losses[0] == losses[1], "the metrics differ from an unbroken run's")
     return Counter(faults)

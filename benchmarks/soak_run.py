@@ -12,6 +12,7 @@ import numpy as np
 
 import hetnet
 from hetnet.__main__ import main
+from hetnet.runs.evaluating import Evaluator
 
 ORDERS = Path(os.environ["SOAK_FOLDER"], "orders")
 
@@ -54,7 +55,8 @@ class Simulator(gymnasium.Env):
     def misbehave(self, *ways: str) -> None:
         frame, role = sys._getframe(), self.role
         while frame := frame.f_back:
-            role = "evaluation" if frame.f_code.co_name == "_evaluate" else role
+            if frame.f_code is Evaluator.evaluate.__code__:
+                role = "evaluation"
         for way in ways:
             if role and ordered(f"{role} {way}"):
                 if way == "exits":
