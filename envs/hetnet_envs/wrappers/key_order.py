@@ -31,7 +31,7 @@ def ordered_like(space: Space, like: Space | None) -> Space:
     return space
 
 
-def _parts_by_key(space: spaces.Dict | spaces.Tuple) -> dict[Any, Space]:
+def _parts_by_key(space: "spaces.Dict | spaces.Tuple[Any]") -> dict[Any, Space]:
     return dict(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
 
 
