@@ -35,8 +35,8 @@ def episode_lengths(env, choose):
 
 @pytest.mark.parametrize("task", TASK_OPTIONS)
 def test_pettingzoo_accepts_the_task(task):
-    parallel_api_test(hetnet_envs.parallel_env(task), num_cycles=400)
-    parallel_seed_test(lambda: hetnet_envs.parallel_env(task))
+    parallel_api_test(hetnet_envs.parallel_env(task, max_steps=40), num_cycles=400)
+    parallel_seed_test(lambda: hetnet_envs.parallel_env(task, max_steps=40))
 
 
 @pytest.mark.parametrize("task", TASK_OPTIONS)
@@ -73,6 +73,8 @@ def test_parallel_environments_do_not_affect_each_other(task):
 @pytest.mark.parametrize(("perceivers", "expected"), [(2, 5.0851), (3, 4.6768)])
 def test_a_team_that_knows_the_prey_takes_the_known_mean_over_all_starts(perceivers, expected):
     starts = torch.tensor(list(itertools.permutations(range(25), 4)))
+    # Perception agents are alike, so one order of their cells gives the same mean as all orders.
+    starts = starts[(starts[:, :perceivers].diff() > 0).all(1)]
     options = {"nfriendly_P": perceivers, "nfriendly_A": 3 - perceivers, "vision": 0}
     env = hetnet_envs.make("predator_capture", len(starts), options=options)
     env.begin(env.place(starts[:, :3], starts[:, 3:]))

@@ -40,10 +40,10 @@ def test_always_gas_gives_the_measured_success_and_return(
 ):
     env = hetnet_envs.make("traffic_junction", 3000, options={"difficulty": difficulty, "vision": 0})
     env.reset(0)
-    total = 0
-    for _ in range(env.max_steps):
-        transition = env.step([torch.zeros(3000, len(env.team.agents), 1, dtype=torch.long)])
-        total += (transition.reward + transition.arrival_reward).sum(1).mean().item()
+    gas = torch.zeros(3000, len(env.team.agents), dtype=torch.long)
+    outcomes = [env.play(gas)[0] for _ in range(env.max_steps - 1)]  # unlike step, it builds no observations
+    transition = env.step([gas[..., None]])
+    total = sum((step.reward + step.arrival_reward).sum(1).mean().item() for step in (*outcomes, transition))
     assert transition.done.all()
     assert transition.success.float().mean().item() == pytest.approx(success, abs=2 * success_error)
     assert total == pytest.approx(team_return, abs=2 * return_error)

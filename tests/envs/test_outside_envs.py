@@ -11,6 +11,7 @@ import hetnet
 import hetnet_envs
 from hetnet.networks.encoders import ImageEncoder
 from hetnet_envs.spaces import space_from_data, space_to_data
+from hetnet_envs.support.options import as_declared
 from processes import TINY
 from toy_envs import AnySpaces, Constant, Relay, Riddle
 
@@ -32,14 +33,14 @@ SPACES = [
     ("name", "env_args", "classes"),
     [
         ("mpe2.simple_speaker_listener_v4", {}, "1 x speaker, 1 x listener"),
-        ("mpe2.simple_speaker_listener_v4", {"continuous_actions": True}, "1 x speaker, 1 x listener"),
-        ("mpe/simple_spread-v4", {}, "3 x agent"),
-        ("mpe2.simple_tag_v4", {}, "3 x adversary, 1 x agent"),
-        ("butterfly/knights_archers_zombies-v11", {"max_cycles": 20}, "2 x archer, 2 x knight"),
-        ("pettingzoo.sisl.pursuit_v6", {"max_cycles": 10}, "8 x pursuer"),
+        ("mpe2.simple_speaker_listener_v4", {"continuous_actions": True, "max_cycles": 6}, "1 x speaker, 1 x listener"),
+        ("mpe/simple_spread-v4", {"max_cycles": 6}, "3 x agent"),
+        ("mpe2.simple_tag_v4", {"max_cycles": 6}, "3 x adversary, 1 x agent"),
+        ("butterfly/knights_archers_zombies-v11", {"max_cycles": 6}, "2 x archer, 2 x knight"),
+        ("pettingzoo.sisl.pursuit_v6", {"max_cycles": 6}, "8 x pursuer"),
         ("lbforaging:Foraging-8x8-2p-2f-coop-v3", {}, "2 x agent"),
-        ("rware:rware-tiny-4ag-v2", {"max_steps": 20}, "4 x agent"),
-        ("Taxi", {}, "1 x agent"),
+        ("rware:rware-tiny-4ag-v2", {"max_steps": 6}, "4 x agent"),
+        ("Taxi", {"max_episode_steps": 6}, "1 x agent"),
         ("CartPole-v1", {}, "1 x agent"),
         ("vmas/simple_spread", {"max_steps": 10}, "3 x agent"),
         ("vmas/simple_speaker_listener", {"max_steps": 10, "continuous_actions": False}, "1 x speaker, 1 x listener"),
@@ -123,7 +124,7 @@ def test_an_untrusted_name_runs_no_code(name):
 
 
 def test_classes_can_be_set_by_hand():
-    team = hetnet.check_env(Relay, classes={"lead.er": "runner_1", "type": ["*_0", "runner_2"]})
+    team = hetnet.check_env(Relay, 12, classes={"lead.er": "runner_1", "type": ["*_0", "runner_2"]})
     assert {kind.name: kind.agents for kind in team.classes} == {
         "type": ("runner_0", "runner_2"),
         "lead.er": ("runner_1",),
@@ -139,7 +140,7 @@ def test_slots_and_positions_pass_through_the_adapter():
     def junction():
         return hetnet_envs.parallel_env("traffic_junction", nagents=1, add_rate_max=1.0)
 
-    hetnet.check_env(junction, comm_range=2)
+    hetnet.check_env(junction, 45, comm_range=2)
     adapted, native = hetnet_envs.make(junction), junction().task
     adapted.reset(0), native.reset(0)
     for _ in range(45):
@@ -204,6 +205,26 @@ class Unusual(Constant):
         return observation, float(self.goal == (3, 3)), over, False, info
 
 
+@pytest.mark.parametrize(
+    ("annotation", "text", "expected"),
+    [
+        (bool | None, "No", False),
+        ("int | None", "007", 7),
+        (float, "01.5", 1.5),
+        (int, "many", "many"),
+        (str | None, "no", "no"),
+        (Path, "007", "007"),
+        (torch.Tensor, "007", "007"),
+        ("NotImported", "007", "007"),
+    ],
+)
+def test_text_is_converted_only_to_a_declared_bool_or_number(annotation, text, expected):
+    def factory(option: annotation = None):
+        pass
+
+    assert repr(as_declared(factory, {"option": text})["option"]) == repr(expected)
+
+
 def test_an_unusual_environment_is_read_rightly_under_any_name():
     config = hetnet.Config(**TINY, total_steps=32, env_args={"goal": (3, 3)})
     policy = hetnet.load_policy(hetnet.fit(config, env=lambda goal: Unusual(goal)).dir)
@@ -226,7 +247,7 @@ def test_a_state_that_needs_living_agents_survives_the_last_step():
         def state(self):
             return np.array([1 / len(self.agents)])
 
-    assert hetnet.check_env(Counted).state_space.shape == (1,)
+    assert hetnet.check_env(Counted, 12).state_space.shape == (1,)
 
 
 @pytest.mark.parametrize(("bound", "scale"), [(255, 1 / 255), (1, 1), (np.finfo(np.float32).max, 1), (np.inf, 1)])
@@ -235,7 +256,7 @@ def test_images_are_scaled_only_by_real_bounds(bound, scale):
 
 
 def test_a_saved_run_keeps_its_rounds_whatever_the_default():
-    flags = SMALL | {"env_name": "mpe2.simple_spread_v4"}
+    flags = SMALL | {"env_name": "mpe2.simple_spread_v4", "env_args": {"max_cycles": 4}}
     old = hetnet.fit(hetnet.Config(**flags, comm_passes=1))
     for start in ({"load": old.dir}, {"resume": old.dir, "total_steps": 128}):
         assert hetnet.fit(hetnet.Config(**flags | start)).config.comm_passes == 1

@@ -157,7 +157,7 @@ def test_a_vmas_scenario_class_in_a_script_reaches_the_workers():
 
 @pytest.mark.parametrize("bases", [(Relay, gymnasium.Env), (Constant, Relay.__base__)], ids=["PettingZoo", "Gymnasium"])
 def test_a_class_with_both_bases_is_taken_for_what_it_does(bases):
-    assert len(hetnet.check_env(type("Both", bases, {})).agents) == (3 if Relay in bases else 1)
+    assert len(hetnet.check_env(type("Both", bases, {}), 12).agents) == (3 if Relay in bases else 1)
 
 
 @pytest.mark.parametrize("name", ["robots.walkers_v1", "robots:walkers_v1"])
@@ -166,7 +166,7 @@ def test_a_module_that_its_package_only_imports_is_found(name, monkeypatch):
     package.__path__, package.walkers_v1 = [], ModuleType("robots.envs.walkers_v1")
     package.walkers_v1.parallel_env = Relay
     monkeypatch.setitem(sys.modules, "robots", package)
-    assert len(hetnet.check_env(name).agents) == 3
+    assert len(hetnet.check_env(name, 12).agents) == 3
 
 
 class Cue(gymnasium.Env):

@@ -55,7 +55,7 @@ def test_a_new_request_is_any_shelf_that_is_not_requested():
 
 @pytest.mark.parametrize("pair", [PAIRS[0], PAIRS[4]], ids=lambda pair: pair.name)
 def test_a_policy_from_the_built_in_task_plays_on_the_package(pair):
-    config = hetnet.Config(**TINY, env_name=pair.task, **pair.options, critic_state=True, total_steps=64)
+    config = hetnet.Config(**TINY, env_name=pair.task, **pair.options, critic_state=True, comm_passes=1, total_steps=64)
     result = hetnet.evaluate_policy(hetnet.fit(config).policy, 1, env=pair.name)
     assert result["episode_steps"] == {"lbf": 50, "rware": 500}[pair.task]
 
