@@ -1,13 +1,18 @@
-"""Reading settings as people type them."""
+"""Settings as YAML 1.2, in files and on the command line."""
 
+import io
 import re
 from collections.abc import Sequence
 from importlib.resources import files
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml.scanner import ScannerError
 
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.errors import suggest
@@ -16,24 +21,20 @@ MAX_FILE_BYTES = 2**20
 MAX_VALUES = 100_000
 PRESETS = Path(str(files("hetnet.presets")))
 _TAG = "tag:yaml.org,2002:"
-_DIGITS = r"(\d{1,3}(_\d{3})+|\d+)"
-_INTEGER = re.compile(rf"[-+]?{_DIGITS}$")
-_NUMBER = re.compile(rf"[-+]?(?!0\d)({_DIGITS}\.?\d*|\.\d+)([eE][-+]?\d+)?$")
-_TRUTH = re.compile("(true|True|TRUE|false|False|FALSE)$")
-_MISREAD = ("int", "float", "timestamp", "bool", "value")
+_DECIMAL = re.compile(r"[-+]?(?!0\d)((\d{1,3}(_\d{3})+|\d+)\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER_WITH_COMMAS = re.compile(r"[-+]?\d+(,\d+([eE][-+]?\d+)?|(,\d{3})+)")
+# ruamel.yaml raises these for a huge number, endless nesting, a nested key, a wrong tag and an unknown version.
+_OTHER_ERRORS = (ValueError, RecursionError, TypeError, LookupError, AssertionError)
 
 
-_ONE_NUMBER = re.compile(r"[-+]?\d+(,\d+([eE][-+]?\d+)?|(,\d{3})+)")  # if commas may stand inside one
-
-
-class CommaInNumber(yaml.MarkedYAMLError):
+class CommaInNumber(MarkedYAMLError):
     pass
 
 
 def comma_in_number(words: Sequence[str]) -> str | None:
-    """What to say if a list such as `0,01 0,05` may hold decimal commas. `words` are its parts between spaces."""
+    """An error message if a list such as `0,01 0,05` may hold decimal commas. `words` are its parts between spaces."""
     joined = [word for word in words if "," in word]
-    if not joined or not all(map(_ONE_NUMBER.fullmatch, joined)):
+    if not joined or not all(map(_NUMBER_WITH_COMMAS.fullmatch, joined)):
         return None
     if len(words) == 1 and not re.match(r"[-+]?(0|[1-9]\d*),0\d", words[0]):
         return None
@@ -43,10 +44,10 @@ def comma_in_number(words: Sequence[str]) -> str | None:
     )
 
 
-def _refuse_commas_in_numbers(items: Sequence[yaml.Node]) -> None:
+def _refuse_commas_in_numbers(items: Sequence[Node]) -> None:
     words: list[str] = []
     for before, item in zip([None, *items], items, strict=False):
-        text = item.value if isinstance(item, yaml.ScalarNode) and not item.style else "other"
+        text = item.value if isinstance(item, ScalarNode) and not item.style else "other"
         if before and item.start_mark.index == before.end_mark.index + 1:
             words[-1] += f",{text}"
         else:
@@ -55,85 +56,66 @@ def _refuse_commas_in_numbers(items: Sequence[yaml.Node]) -> None:
         raise CommaInNumber(problem=problem, problem_mark=items[0].start_mark)
 
 
-class _Loader(yaml.SafeLoader):
-    """Only plain decimal numbers, true and false. In YAML 1.1, `1e-4` is text, `010` is 8, and `NO` is false.
-
-    A setting that needs a number or a truth value still reads `010` and `no` as one.
-    """
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, rule) for tag, rule in rules if tag.removeprefix(_TAG) not in _MISREAD]
-        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def __init__(self, text: str | bytes) -> None:
-        super().__init__(text)
-        self._most_values = max(MAX_VALUES, len(text))  # only aliases can make more values than there are letters
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        # Aliases of aliases can make a small file stand for an endless one.
-        pending = [node]
-        for _ in range(self._most_values):
-            if not pending:
-                return super().construct_document(node)
-            if isinstance(inner := pending.pop(), yaml.CollectionNode):
-                pending += [item[1] if isinstance(item, tuple) else item for item in inner.value]
-            if len(pending) > self._most_values:
-                break
-        raise yaml.MarkedYAMLError(problem=f"it holds more than the limit of {self._most_values:,} values")
-
-    def construct_sequence(self, node: yaml.SequenceNode, deep: bool = False) -> list[Any]:
-        if isinstance(node, yaml.SequenceNode) and node.flow_style:
-            _refuse_commas_in_numbers(node.value)
-        return super().construct_sequence(node, deep)
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        for (name, value), (key, rest) in pairwise(node.value):
-            if rest.value == "":  # {x: 0,5} would give x the value 0, and 5 none
-                _refuse_commas_in_numbers([name, value, key])
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if (key.tag, key.value) in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-                seen.add((key.tag, key.value))
-        return super().construct_mapping(node, deep)
+def _check_nodes(pending: list[Node], limit: int) -> None:
+    """Refuse decimal commas, repeated keys, and aliases that make a small file stand for more than `limit` values."""
+    for node in pending:  # it grows as the loop runs
+        if len(pending) > limit:
+            raise MarkedYAMLError(problem=f"it holds more than the limit of {limit:,} values")
+        if isinstance(node, SequenceNode):
+            pending += node.value
+            _refuse_commas_in_numbers(node.value if node.flow_style else [])
+        elif isinstance(node, MappingNode):
+            pending += chain.from_iterable(node.value)
+            for (name, value), (key, rest) in pairwise(node.value):
+                if rest.value == "":  # {x: 0,5} would give x the value 0, and 5 none
+                    _refuse_commas_in_numbers([name, value, key])
+            seen: dict[object, Node] = {}
+            for key, _ in node.value:  # ruamel.yaml does not check a mapping that has a merge key
+                if isinstance(key, ScalarNode) and seen.setdefault((key.tag, key.value), key) is not key:
+                    raise MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
 
 
-def _construct_number(loader: _Loader, node: yaml.ScalarNode) -> float:
-    if _INTEGER.match(node.value):
-        return int(node.value)
-    if not _NUMBER.match(node.value):
-        return loader.construct_yaml_float(node)
-    number = float(node.value)
-    # 1e3 is how people write a count, and an outside environment may insist on an int.
-    return int(number) if "." not in node.value and number.is_integer() else number
+class _Constructor(SafeConstructor):
+    def construct_number(self, node: ScalarNode) -> float | str:
+        """`007`, `0x1F` and `1_2` may be names, so they stay text. A setting that needs a number converts them."""
+        if not (_DECIMAL.fullmatch(node.value) or node.value.lower().endswith((".inf", ".nan"))):
+            return str(node.value)
+        number = int(node.value) if node.tag == _TAG + "int" else self.construct_yaml_float(node)
+        # 1e3 is how people write a count, and an outside environment may insist on an int.
+        return int(number) if "." not in node.value and number % 1 == 0 else number
 
 
-def _construct_tuple(loader: _Loader, node: yaml.SequenceNode) -> tuple[Any, ...]:
-    return tuple(loader.construct_sequence(node, deep=True))
+class _Representer(SafeRepresenter):
+    def represent_text(self, text: str) -> ScalarNode:
+        """ruamel.yaml would leave `+.5` unquoted."""
+        return self.represent_scalar(_TAG + "str", text, "'" if _DECIMAL.fullmatch(text) else None)
 
 
-class _Dumper(yaml.SafeDumper):
-    """Quotes the text that `_Loader` would take for a number, and keeps a tuple apart from a list."""
+_Constructor.add_constructor(_TAG + "int", _Constructor.construct_number)
+_Constructor.add_constructor(_TAG + "float", _Constructor.construct_number)
+_Constructor.add_constructor(_TAG + "timestamp", _Constructor.construct_scalar)  # a date stays text
+_Constructor.add_constructor(_TAG + "value", _Constructor.construct_scalar)  # and so does `=`
+_Constructor.add_constructor(_TAG + "python/tuple", lambda self, node: tuple(self.construct_sequence(node, deep=True)))
+_Representer.add_representer(str, _Representer.represent_text)
+_Representer.add_representer(tuple, lambda self, items: self.represent_sequence(_TAG + "python/tuple", items))
 
 
-for _dialect in (_Loader, _Dumper):
-    _dialect.add_implicit_resolver(_TAG + "float", _NUMBER, list("-+.0123456789"))
-_Loader.add_implicit_resolver(_TAG + "float", re.compile(r"[-+]?\.(inf|nan)$"), list("-+."))
-_Loader.add_constructor(_TAG + "float", _construct_number)
-_Loader.add_implicit_resolver(_TAG + "bool", _TRUTH, list("tTfF"))
-_Loader.add_constructor(_TAG + "python/tuple", _construct_tuple)
-_Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence(_TAG + "python/tuple", items))
+def _load(text: str | bytes) -> Any:
+    yaml = YAML(typ="safe", pure=True)  # the optional C parser reads YAML 1.1
+    yaml.Constructor, yaml.composer.warn_double_anchors = _Constructor, False
+    if (root := yaml.compose(text)) is None:
+        return None
+    _check_nodes([root], max(MAX_VALUES, 2 * len(text)))  # only aliases can make more values than that
+    return yaml.constructor.construct_document(root)
 
 
 def parse_value(text: str) -> Any:
     """A value typed on the command line: a number, true, null or a [list], and otherwise the text itself."""
     try:
-        value = yaml.load(text, _Loader)
+        value = _load(text)
     except CommaInNumber as error:
         raise BadInputError(f"in {text}, {error.problem}") from None
-    except (yaml.YAMLError, ValueError):
+    except (YAMLError, *_OTHER_ERRORS):
         return text
     if text in ("None", "null"):
         return None
@@ -147,20 +129,20 @@ def parse_number(text: str) -> Any:
 
 
 def read_mapping(path: Path, any_size: bool = False) -> dict[str, Any]:
-    """`any_size` is for a file that a run has written."""
+    """The `name: value` pairs of a file. `any_size` lifts the size limit, for a file that a run has written."""
     if not any_size and path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
         raise BadInputError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes for a settings file")
     try:
-        content = yaml.load(path.read_bytes(), _Loader)
+        content = _load(path.read_bytes())
     except OSError as error:
         raise BadInputError(f"cannot read {path}: {error.strerror}") from None
-    except yaml.MarkedYAMLError as error:
+    except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = "; indent and separate with plain spaces" if isinstance(error, yaml.scanner.ScannerError) else ""
+        hint = "; indent and separate with plain spaces" if isinstance(error, ScannerError) else ""
         raise BadInputError(f"{path}{line}: {error.problem}{hint}") from None
-    except (ValueError, RecursionError) as error:  # a number with thousands of digits, or endless nesting
+    except _OTHER_ERRORS as error:
         raise BadInputError(f"{path} cannot be read: {error}") from None
-    except yaml.YAMLError as error:
+    except YAMLError as error:
         raise BadInputError(f"{path} is not UTF-8 text: {str(error).splitlines()[0]}") from None
     if content is not None and not isinstance(content, dict):
         raise BadInputError(f"{path} must hold lines of the form `name: value`, with a space after the colon")
@@ -168,7 +150,14 @@ def read_mapping(path: Path, any_size: bool = False) -> dict[str, Any]:
 
 
 def to_yaml(mapping: dict[str, Any]) -> str:
-    return yaml.dump(mapping, Dumper=_Dumper, sort_keys=False)
+    """Written by the rules of YAML 1.1, which quote `no` and `1:2`, so that readers of either version agree."""
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer, yaml.version = _Representer, (1, 1)
+    yaml.default_flow_style = yaml.allow_unicode = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.width = 2**31  # ruamel.yaml can change text that it folds
+    yaml.dump(mapping, text)
+    return text.getvalue().removeprefix("%YAML 1.1\n---").lstrip()
 
 
 def find_file(name: str | Path, presets: Path = PRESETS, beside: Path = Path()) -> Path:
