@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tabulate import tabulate
+
+import hetnet
 from hetnet.evaluation.intervals import describe_infos, describe_intervals
 from hetnet.settings.flags import Parser
 from hetnet.settings.groups import RunSettings, WorkerSettings
@@ -21,12 +24,8 @@ from hetnet.system.output import output_to_stderr
 
 def make_parser() -> Parser:
     parser = Parser("evaluate", __doc__, "%(prog)s RUN [RUN ...] [--flag value ...]")
-    parser.add_argument(
-        "runs",
-        nargs="+",
-        metavar="RUN",
-        help="a run folder (its newest checkpoint) or a .pt file; among several, also random or module:function",
-    )
+    players = "a run folder (its newest checkpoint) or a .pt file; among several, also random or module:function"
+    parser.add_argument("runs", nargs="+", metavar="RUN", help=players)
     parser.add_argument("--episodes", type=parse_number, default=1000, metavar="N", help="episodes to play [1000]")
     parser.add_argument("--seed", type=parse_number, default=0, metavar="N", help="seed of the episodes [0]")
     parser.add_argument("--greedy", action="store_true", help="take the likeliest actions instead of sampling")
@@ -45,6 +44,13 @@ def _require_output(flag: str, path: Path | None, suffix: str) -> None:
         raise BadInputError(f"{flag} is {path}, but must be a {suffix} file in a folder that exists")
 
 
+def _load(run: str, given: dict[str, Any]) -> "hetnet.Policy":
+    import torch
+
+    torch.set_num_threads(1)
+    return hetnet.load_policy(run, device=given.pop("device"), **take_loading(given))
+
+
 def _evaluate(given: dict[str, Any]) -> dict[str, Any]:
     """Takes its own flags out of `given`; the rest are changed settings."""
     video, dump, seed, greedy = (given.pop(name) for name in ("video", "dump", "seed", "greedy"))
@@ -52,13 +58,9 @@ def _evaluate(given: dict[str, Any]) -> dict[str, Any]:
     _require_output("dump", dump, ".npz")
     video, dump = (path and path.absolute() for path in (video, dump))  # an environment may change the current folder
 
-    # Only now, since they load torch.
-    import torch
+    from hetnet.evaluation import dumping, episodes, filming  # only now, since they load torch
 
-    from hetnet.evaluation import dumping, episodes, filming, policy
-
-    torch.set_num_threads(1)
-    team = policy.load_policy(given.pop("runs")[0], device=given.pop("device"), **take_loading(given))
+    team = _load(given.pop("runs")[0], given)
     env, count, filmed = given.pop("env_name", None), given.pop("episodes"), given.pop("video_episodes")
     if video:
         write_whole(video, filming.film(team, filmed, env, given, seed, greedy))
@@ -76,29 +78,24 @@ def _play_each_other(given: dict[str, Any]) -> list[dict[str, Any]]:
     if not (runs := [word for word in players if word != RANDOM and not is_script(word)]):
         raise BadInputError("one of the players must be a run, whose environment they play in")
 
-    import torch
-
-    from hetnet.evaluation import policy, tournament
+    from hetnet.evaluation.tournament import play_matches
     from hetnet.storage.checkpoints import BEST, checkpoint_folder
 
-    torch.set_num_threads(1)
     if given["best"]:
         players |= {run: str(checkpoint_folder(Path(players[run])) / BEST) for run in runs if Path(run).is_dir()}
-    host = policy.load_policy(runs[0], device=given.pop("device"), **take_loading(given))
+    host = _load(runs[0], given)
     env, count, seed, _ = (given.pop(name, None) for name in ("env_name", "episodes", "seed", "video_episodes"))
-    if not (matches := list(tournament.play_matches(host, players, count, env, given, seed=seed))):
+    if not (matches := list(play_matches(host, players, count, env, given, seed))):
         raise BadInputError("no match can be played, since there is a side that none of these runs has trained")
     return matches
 
 
-def _print_figures(summary: dict[str, Any]) -> None:
+def _print_metrics(summary: dict[str, Any]) -> None:
     by_class = {f"class_return of {name}": value for name, value in summary.pop("class_return").items()}
-    figures = {name: value for name, value in (flat_metrics(summary) | by_class).items() if value is not None}
-    for name, value in figures.items():
-        print(f"{name:<{max(27, *map(len, figures))}} {value:.6g}")
-    if (episodes := summary["episodes"]) > 1:
-        parts = describe_intervals(summary, episodes), describe_infos(summary, episodes)
-        print(f"95% intervals: {', '.join(filter(None, parts))}")
+    rows = [(name, f"{value:.6g}") for name, value in (flat_metrics(summary) | by_class).items() if value is not None]
+    print(tabulate(rows, tablefmt="plain", disable_numparse=True))
+    if intervals := describe_intervals(summary):
+        print(", ".join(filter(None, (intervals, describe_infos(summary)))))
 
 
 def main(words: Sequence[str]) -> int:
@@ -114,7 +111,7 @@ def main(words: Sequence[str]) -> int:
 
         print(tables(result["matches"], players))
     else:
-        _print_figures(result)
+        _print_metrics(result)
     return 0
 
 

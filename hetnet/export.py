@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from textwrap import shorten
-from typing import Any
 
 from hetnet.evaluation.intervals import describe_infos, describe_intervals
 from hetnet.runs.terminal import describe
@@ -60,19 +59,15 @@ def main(words: Sequence[str]) -> int:
     if episodes != 0:
         greedy |= any("exploration" not in kind["arrays"] for kind in manifest["classes"])
         try:
-            _print_score(score_folder(folder, policy, split, env, given, episodes, greedy), greedy)
+            summary = score_folder(folder, policy, split, env, given, episodes, greedy)
         except BadInputError as error:  # the files serve without the environment
             print(f"The files have not been scored: {error}")
+        else:
+            played = f"{summary['episodes']} fresh episodes{' of greedy play' if greedy else ''}"
+            print(f"The files score, over {played}: {describe(summary)}")
+            for detail in filter(None, (describe_intervals(summary), describe_infos(summary))):
+                print(f"  {detail}")
     return 0
-
-
-def _print_score(summary: dict[str, Any], greedy: bool) -> None:
-    episodes = summary["episodes"]
-    print(f"The files score, over {episodes} fresh episodes{' of greedy play' * greedy}: {describe(summary)}")
-    if episodes > 1:
-        print(f"  95% intervals: {describe_intervals(summary, episodes)}")
-    if told := describe_infos(summary, episodes):
-        print(f"  {told}")
 
 
 if __name__ == "__main__":

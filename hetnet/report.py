@@ -5,7 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hetnet.experiments.collecting import compare, find_runs
+from hetnet.experiments import across_tasks, tables
+from hetnet.experiments.collecting import compare, find_runs, headline_metric
 from hetnet.settings.best_metric import KNOWN_DIRECTIONS
 from hetnet.settings.flags import Parser
 from hetnet.system.commands import make_out_folder, run_command
@@ -18,21 +19,17 @@ def main(words: Sequence[str]) -> int:
     parser = Parser("report", __doc__)
     parser.add_argument("runs", nargs="+", metavar="DIR_OR_RUN", help="run folders, or folders that hold them")
     parser.add_argument("--out", type=Path, default=Path("report"), metavar="DIR", help="where to write [report]")
-    parser.add_argument(
-        "--metric",
-        metavar="NAME",
-        help=f"what the figures show: {', '.join(METRICS)}, info/NAME or sides/SIDE/NAME [the task's own measure]",
-    )
+    names = f"{', '.join(METRICS)}, info/NAME or sides/SIDE/NAME"
+    parser.add_argument("--metric", metavar="NAME", help=f"what the figures show: {names} [the task's own metric]")
     parser.add_argument("--lower_is_better", action="store_true", help="for a --metric of your own, across tasks")
     given = parser.read(words)
     runs, unfinished = find_runs(given.runs)
     comparisons, repeats = compare(runs)
-    left_out = unfinished + repeats
-    for folder, reason in left_out:
+    left_out = unfinished | repeats
+    for folder, reason in left_out.items():
         logging.getLogger("hetnet").warning("warning: leaving out %s, which %s", folder, reason)
 
-    # Only now, since SciPy and Matplotlib are slow to load.
-    from hetnet.experiments import across_tasks, plots, statistics, tables
+    from hetnet.experiments import plots  # only now, since Matplotlib is slow to load
 
     if (chosen := given.metric) not in (None, *METRICS):
         known = [name for comparison in comparisons for name in tables.metrics_of(comparison)]
@@ -41,13 +38,13 @@ def main(words: Sequence[str]) -> int:
     make_out_folder(given.out)
     metrics = []
     for comparison in comparisons:
-        evaluations = [run.figures for group in comparison.groups for run in group.runs]
-        metrics.append(chosen or statistics.headline_metric(comparison.groups[0].runs[0].config.env_name, evaluations))
+        evaluations = [run.metrics for group in comparison.groups for run in group.runs]
+        metrics.append(chosen or headline_metric(comparison.groups[0].runs[0].config.env_name, evaluations))
     lower = [given.lower_is_better or KNOWN_DIRECTIONS.get(name.rpartition("/")[2]) == "min" for name in metrics]
     overall = across_tasks.overall(comparisons, metrics, lower)
     text = tables.write_tables(comparisons, overall, left_out, given.out)
     for index, (comparison, metric) in enumerate(zip(comparisons, metrics, strict=True)):
-        plots.write_plots(comparison, metric, given.out / plots.file_stem(index, comparison))
+        plots.write_plots(comparison, metric, given.out, index + 1)
     if overall:
         plots.write_overall(overall, given.out / "across_tasks")
     print(f"{text}\nTables and figures are in {given.out}")

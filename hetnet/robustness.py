@@ -2,9 +2,12 @@
 
 import sys
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+from hetnet.evaluation.intervals import Estimate, describe_bounds, episode_estimate
+from hetnet.settings.config import Config
 from hetnet.settings.flags import Parser
 from hetnet.settings.groups import ChannelSettings
 from hetnet.settings.saved_run_flags import add_saved_run_flags, take_loading
@@ -13,17 +16,15 @@ from hetnet.system.commands import make_out_folder, run_command
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.errors import refuse_unknown
 
-METRICS = ("episode_steps", "success_rate", "agent_return", "team_return")
+METRICS = ("episode_steps", "agent_return", "team_return", "success_rate")
 
 
 def make_parser() -> Parser:
     parser = Parser("robustness", __doc__, "%(prog)s RUN [RUN ...] --vary SETTING VALUE [VALUE ...] [--flag value ...]")
     parser.add_argument("runs", nargs="+", metavar="RUN", help="run folders or .pt files, one curve for each")
     parser.add_argument("--vary", nargs="+", required=True, metavar="WORD", help="as in: comm_drop 0 0.3 0.6")
-    parser.add_argument(
-        "--out", type=Path, default=Path("robustness"), metavar="DIR", help="where to write [robustness]"
-    )
-    parser.add_argument("--metric", choices=METRICS, help="what the figure shows; by default the task's own measure")
+    parser.add_argument("--out", type=Path, default="robustness", metavar="DIR", help="where to write [robustness]")
+    parser.add_argument("--metric", choices=METRICS, help="what the figure shows; by default the task's own metric")
     parser.add_argument("--episodes", type=parse_number, default=1000, metavar="N", help="for each point [1000]")
     parser.add_argument("--seed", type=parse_number, default=0, metavar="N", help="seed of the episodes [0]")
     parser.add_argument("--greedy", action="store_true", help="take the likeliest actions instead of sampling")
@@ -32,7 +33,7 @@ def make_parser() -> Parser:
 
 
 def _read_vary(words: list[str]) -> tuple[str, dict[str, Any]]:
-    """The setting, and its values by their text."""
+    """The setting's name, and its values keyed by the text that was typed."""
     name, _, first = words[0].partition("=")
     refuse_unknown([setting := name.replace("-", "_")], ChannelSettings.model_fields, "setting to vary")
     if problem := comma_in_number([word.strip(",") for word in (first, *words[1:]) if word]):
@@ -40,7 +41,8 @@ def _read_vary(words: list[str]) -> tuple[str, dict[str, Any]]:
     values: dict[str, Any] = {}
     for word in (first, *words[1:]):
         if "=" in word:  # one value, by class
-            values[word] = {key: parse_value(text) for key, _, text in (it.partition("=") for it in word.split(","))}
+            pairs = (pair.partition("=") for pair in word.split(","))
+            values[word] = {key: parse_value(text) for key, _, text in pairs}
         else:
             values |= {text: parse_value(text) for text in ([word] if word[:1] == "[" else word.split(",")) if text}
     if not values:
@@ -54,31 +56,39 @@ def main(words: Sequence[str]) -> int:
     if setting in given:
         raise BadInputError(f"{setting} is given twice, as a flag and in --vary")
 
-    # Only now, since they load torch, SciPy and Matplotlib.
+    # Only now, since they load torch and Matplotlib.
     import torch
 
+    from hetnet.evaluation.episodes import evaluate_policy
     from hetnet.evaluation.policy import load_policy
-    from hetnet.experiments import plots, robustness, spreadsheets, statistics
+    from hetnet.experiments import collecting, plots, spreadsheets
 
     torch.set_num_threads(1)
     loading, out, metric = take_loading(given), given.pop("out"), given.pop("metric")
     policies, folder = {run: load_policy(run, **loading) for run in given.pop("runs")}, out.absolute()
-    playing = [given.pop(name, None) for name in ("episodes", "seed", "greedy", "env_name")]
-    trial = robustness.Trial._make([*playing, given])
-    task, *others = {trial.env or policy.config.env_name for policy in policies.values()}
+    env, playing = given.pop("env_name", None), {name: given.pop(name) for name in ("episodes", "seed", "greedy")}
+    task, *others = {env or policy.config.env_name for policy in policies.values()}
     if others:
         raise BadInputError(f"the runs are on {task} and {others[0]}, but one figure shows one environment")
-    pending = robustness.measure(policies, setting, values, trial)
+    for policy, value in product(policies.values(), values.values()):  # refuse a bad value before any episode
+        Config(**policy.config.saved()).naming(env).replace(**given, **{setting: value})
     make_out_folder(folder)
-    points = list(pending)
-    metric = metric or statistics.headline_metric(task, [point.estimates for point in points])
-    if any(metric not in point.estimates for point in points):
+    rows = []
+    for run, (text, value) in product(policies, values.items()):  # all have one seed, and so the same starts
+        summary = evaluate_policy(policies[run], env=env, **playing, **given, **{setting: value})
+        row = {"run": run, setting: value if type(value) in (int, float) else text}
+        for name in [name for name in METRICS if summary[name] is not None]:
+            mean, low, high = episode_estimate(summary, name, summary["episodes"])
+            row |= {name: mean, f"{name}_low": low, f"{name}_high": high}
+        rows.append(row)
+    metric = metric or collecting.headline_metric(task, rows)
+    if any(metric not in row for row in rows):
         raise BadInputError(f"metric is {metric}, but the environment does not report it")
-    spreadsheets.write_csv(folder / f"{setting}.csv", [point.row(setting) for point in points])
-    plots.write_robustness(points, setting, metric, task, folder / setting)
-    for run, value, estimates in points:
-        mean, low, high = estimates[metric]
-        print(f"{run}  {setting} {value}: {metric} {mean:.4g}" + ("" if low is None else f" ({low:.4g} to {high:.4g})"))
+    spreadsheets.write_csv(folder / f"{setting}.csv", rows)
+    plots.write_robustness(rows, setting, metric, task, folder / setting)
+    for row in rows:
+        bounds = describe_bounds(Estimate(row[metric], row[f"{metric}_low"], row[f"{metric}_high"]), " ({} to {})")
+        print(f"{row['run']}  {setting} {row[setting]}: {metric} {row[metric]:.4g}{bounds}")
     print(f"The table and the figure are in {out}")
     return 0
 

@@ -1,4 +1,4 @@
-"""Run a grid of settings and seeds, tuned if asked. The same command again carries on where it was cut short."""
+"""Run a grid of settings and seeds, tuned if asked. The same command again carries on where it was interrupted."""
 
 import sys
 from collections.abc import Sequence

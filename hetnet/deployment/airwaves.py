@@ -10,14 +10,14 @@ from hetnet.deployment.onboard.agent import BaseAgent
 
 
 class Airwaves:
-    """For one episode."""
+    """The packets in flight during one episode."""
 
     def __init__(self, agents: Sequence[BaseAgent], max_age: int) -> None:
         self.agents, self.max_age = agents, max_age
         self.sent: deque[list[list[bytes]]] = deque(maxlen=max_age + 1)  # by age, round and sender
 
     def trade(self, arrivals: NDArray[np.bool_]) -> None:
-        """One step's rounds. `arrivals` is `[receivers, senders, rounds]`, or with late messages `[..., ages]`."""
+        """Sends one step's packets. `arrivals` is `[receivers, senders, rounds]`, or `[..., ages]` with a delay."""
         for age, by_round in enumerate(list(self.sent)[: self.max_age], 1):
             for packets in by_round:
                 self._deliver(packets, arrivals[..., age])

@@ -1,4 +1,4 @@
-"""Agents that pass only bytes, beside the batched actor on the same observations and the same radio."""
+"""Checking that agents which exchange only packets act as the batched actor does, on the same inputs."""
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -37,28 +37,26 @@ class SideBySide:
 
     @torch.no_grad()
     def step(self, observations: Mapping[str, Any], infos: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
-        """Each one's action from the batched actor, and from the agent. `decision` then holds the rest."""
+        """The actions of the batched actor, and those of the agents. `self.decision` keeps the actor's full output."""
         names = [agent.name for agent in self.agents]
         present = {name: observations[name] for name in names if infos[name].get("active", True)}
-        new_lives = {name for name in present if not self.steps or infos[name].get("new_life")}
-        observation = self.packer.pack([EnvObservation(present, infos, new_lives, self.steps)])
+        starting = {name for name in present if not self.steps or infos[name].get("new_life")}
+        observation = self.packer.pack([EnvObservation(present, infos, starting, self.steps)])
         self.decision = decision = self.actor.act(observation, self.memory, greedy=True, noiseless=True)
         self.memory, self.steps = decision.memory, self.steps + 1
         links = self.actor.rules(decision.inputs.observation)
         in_range = self._among_agents(links.open[..., None], links.senders)[..., 0]
         for agent, near in zip(self.agents, in_range, strict=True):
-            told = {"teammates_in_range": np.array(names)[near]} if self.has_oracle else {}
-            agent.observe(observations[agent.name], {**infos[agent.name], **told})
-            for gone in new_lives.union(names - present.keys()) if self.has_oracle else ():
+            oracle = {"teammates_in_range": np.array(names)[near]} if self.has_oracle else {}
+            agent.observe(observations[agent.name], {**infos[agent.name], **oracle})
+            for gone in starting.union(names - present.keys()) if self.has_oracle else ():
                 agent.forget(gone)
-        arrivals, read = (
-            decision.inputs.arrivals,
-            links.senders if decision.inputs.held is None else decision.inputs.held,
-        )
-        if decision.inputs.held is not None:  # so that both read the same senders, where a silent one holds a place
-            for agent, places in zip(self.agents, decision.inputs.held[0, 0, self.slots].tolist(), strict=True):
+        arrivals, held = decision.inputs.arrivals, decision.inputs.held
+        if held is not None:  # so that both read the same senders, where a silent one holds a place
+            for agent, places in zip(self.agents, held[0, 0, self.slots].tolist(), strict=True):
                 for name in {*names} - {self.packer.team.agents[slot] for slot in places}:
                     agent.forget(name)
+        read = links.senders if held is None else held
         every_round = np.repeat(in_range[..., None], self.actor.method.rounds, -1)
         self.airwaves.trade(every_round if arrivals is None else self._among_agents(arrivals, read))
         batched = self.packer.unpack(decision.actions, [names])[0]
@@ -73,14 +71,13 @@ class SideBySide:
 
 
 def agents_to_check(policy: SplitPolicy) -> list[str]:
-    """The stages of an agent that hears only its nearest are the same in a team of any size."""
-    return [
-        name for kind in policy.team.classes for name in kind.agents[: MOST_CHECKED if policy.config.sparse else None]
-    ]
+    """With `comm_neighbors`, a few of each class will do, since their networks do not depend on the team's size."""
+    most = MOST_CHECKED if policy.config.sparse else None
+    return [name for kind in policy.team.classes for name in kind.agents[:most]]
 
 
 def require_agreement(policy: SplitPolicy, agents: Sequence[BaseAgent]) -> None:
-    """On made-up observations, masks and links."""
+    """Raises TrainingError if the agents differ from the batched actor on random observations, masks and links."""
     with PrivateStreams():
         torch.default_generator.manual_seed(0)
         faults = [fault for seed in range(EPISODES) if (fault := _first_difference(policy, agents, seed))]
@@ -92,17 +89,13 @@ def require_agreement(policy: SplitPolicy, agents: Sequence[BaseAgent]) -> None:
 
 
 def _first_difference(policy: SplitPolicy, agents: Sequence[BaseAgent], seed: int) -> str | None:
-    team, walled, random = (
-        policy.team.only([agent.name for agent in agents]),
-        seed % 2 == 0,
-        np.random.default_rng(seed),
-    )
-    play = SideBySide(policy, agents)
+    team, play = policy.team.only([agent.name for agent in agents]), SideBySide(policy, agents)
+    random, walled = np.random.default_rng(seed), seed % 2 == 0  # walls block some of the links
     kinds = {name: kind for kind in team.classes for name in kind.agents}
     scale = float(policy.actor.rules.reach.nan_to_num(posinf=1).min()) / 2
     for step in range(policy.config.delays[1] + EXTRA_STEPS):
         observations = {name: _sample(kind.observation_space, random) for name, kind in kinds.items()}
-        infos = {name: _made_up_info(kind.action_space, team, walled, random) for name, kind in kinds.items()}
+        infos = {name: _random_info(kind.action_space, team, walled, random) for name, kind in kinds.items()}
         for info in infos.values() if policy.config.sparse else ():
             info |= {"position": random.uniform(-1, 1, 2) * scale, "heard_by": None}
         actions = play.step(observations, infos)
@@ -130,7 +123,7 @@ def _sample(space: Space, random: np.random.Generator) -> Any:
     return space.sample()
 
 
-def _made_up_info(action_space: Space, team: Team, walled: bool, random: np.random.Generator) -> dict[str, Any]:
+def _random_info(action_space: Space, team: Team, walled: bool, random: np.random.Generator) -> dict[str, Any]:
     choices = ActionLayout(action_space).choices
     allowed = [(random.random(options) < 0.7) | (np.arange(options) == random.integers(options)) for options in choices]
     return {

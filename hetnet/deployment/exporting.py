@@ -49,11 +49,11 @@ def export(policy: SplitPolicy, folder: Path) -> dict[str, Any]:
             described["stages"].append(entry)
     # JSON has no infinity, so a Box's missing bounds become the text "Infinity" and "-Infinity".
     contents[MANIFEST] = json.dumps(json.loads(json.dumps(manifest), parse_constant=str), indent=1).encode()
-    with tempfile.TemporaryDirectory() as trial:
+    with tempfile.TemporaryDirectory() as scratch:
         for name, content in contents.items():
-            Path(trial, name).write_bytes(content)
-        agent_class = runpy.run_path(str(Path(trial, RUNTIME)))["Agent"]
-        require_agreement(policy, [agent_class(trial, name, noisy=False) for name in agents_to_check(policy)])
+            Path(scratch, name).write_bytes(content)
+        agent_class = runpy.run_path(str(Path(scratch, RUNTIME)))["Agent"]
+        require_agreement(policy, [agent_class(scratch, name, noisy=False) for name in agents_to_check(policy)])
     make_out_folder(folder)
     for name, content in contents.items():
         write_whole(folder / name, content)
@@ -73,7 +73,7 @@ def _require_room(folder: Path) -> None:
 
 
 def runtime_source() -> str:
-    """The modules of `onboard` as one."""
+    """The text of `hetnet_agent.py`: the modules of `onboard`, joined into one."""
     imports, bodies = dict[str, None](), []
     for name in ONBOARD:
         source = files("hetnet.deployment.onboard").joinpath(f"{name}.py").read_text()

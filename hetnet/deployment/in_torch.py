@@ -41,9 +41,9 @@ def load_agent(
     env_args: dict[str, Any] | None = None,
     **loading: Any,
 ) -> BaseAgent:
-    """With the methods and the packets of an exported agent. `loading` is as for `load_policy`.
+    """One agent of a saved run, with the same methods and packets as an exported one.
 
-    `env_args` give a team of another size.
+    `env_args` can give a team of another size. `loading` is passed to `load_policy`.
     """
     policy = load_policy(path, **loading)
     if policy.device.type != "cpu":

@@ -28,7 +28,7 @@ SECONDS = 20.0
 
 
 class TeamOnBoard:
-    """Like a real radio, this one carries a packet to all in range, and each agent picks whom it reads."""
+    """Separate agents in the actor's place. As on a real radio, all in range get a packet and pick whom they read."""
 
     def __init__(self, policy: SplitPolicy, agents: Sequence[BaseAgent], whole: Team, greedy: bool) -> None:
         self.team, self.agents, self.whole, self.greedy = policy.team, agents, whole, greedy
@@ -36,7 +36,7 @@ class TeamOnBoard:
         to_all = Config(**policy.config.saved()).replace(comm_neighbors=None, comm_offsets=False, split_rewards=False)
         self.rules, self.radio = DenseRules(self.team, to_all), Radio(to_all, max(1, policy.actor.method.rounds))
         # A packet with one flipped bit fails its checksum.
-        self.chances = max((it.bits() if it.binary else 1 for it in policy.steps[0].messages), default=1)
+        self.fragile_bits = max((form.bits() if form.binary else 1 for form in policy.steps[0].messages), default=1)
 
     def reset(self) -> None:
         self.airwaves = Airwaves(self.agents, self.settings.max_age)
@@ -48,9 +48,10 @@ class TeamOnBoard:
         own = self.view.observation(observation)
         links = self.rules(map_tensors(lambda now: now[None], own))
         if links.loss is not None:
-            links = links._replace(open=links.open & (torch.rand_like(links.loss) < (1 - links.loss) ** self.chances))
-        goes_on = ~own.new_life if own.active is None else ~own.new_life & own.active
-        fate, self.state = self.radio.step(self.state, links, goes_on)
+            intact = torch.rand_like(links.loss) < (1 - links.loss) ** self.fragile_bits
+            links = links._replace(open=links.open & intact)
+        continuing = ~own.new_life if own.active is None else ~own.new_life & own.active
+        fate, self.state = self.radio.step(self.state, links, continuing)
 
         def choose(_: int, sights: list[Sight]) -> list[Any]:
             present = {name: (seen, info) for name, seen, info in sights}

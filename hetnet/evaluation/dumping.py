@@ -1,4 +1,4 @@
-"""Episodes written down: as arrays for study."""
+"""`--dump`: every step of an evaluation, saved as arrays."""
 
 import io
 from collections import defaultdict
@@ -30,7 +30,7 @@ def dump_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path
     columns: dict[str, list[Tensor]] = defaultdict(list)
 
     def watch(now: EvalStep) -> None:
-        decision, copies = now.decision, now.counted.nonzero().flatten()
+        decision, counted = now.decision, now.counted.nonzero().flatten()
         observation, account = decision.inputs.observation, decision.account
         shape = observation.new_life.shape
         taken = env.joint_actions(decision.actions) if isinstance(env, Wrapper) else decision.actions
@@ -49,9 +49,9 @@ def dump_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path
                 step["messages"] = step["messages"].masked_fill(opposed, 0)
         for name, values in step.items():
             if values is not None:
-                columns[name].append(values[0, copies].cpu())
-        columns["episode"].append(now.first_episode + copies.cpu())
-        columns["step"].append(torch.full(copies.shape, now.step))
+                columns[name].append(values[0, counted].cpu())
+        columns["episode"].append(now.first_episode + counted.cpu())
+        columns["step"].append(torch.full(counted.shape, now.step))
 
     result = play_episodes(setup, episodes, seed, greedy, watch)
     order = torch.cat(columns["episode"]).argsort(stable=True)

@@ -37,11 +37,11 @@ MAX_EPISODES = 10**7
 
 
 class EvalStep(NamedTuple):
-    """One step of all copies, just before it is taken."""
+    """One step of all environments, just before it is taken."""
 
-    first_episode: int  # the number of the episode in copy 0
+    first_episode: int  # the number of the episode in environment 0
     step: int
-    counted: Tensor  # [envs] bool: the copy is still in an episode that counts
+    counted: Tensor  # [envs] bool: the environment is still in an episode that counts
     decision: Decision
 
 
@@ -54,7 +54,7 @@ class StandIn(Protocol):
 
 
 class EvalSetup(NamedTuple):
-    """A policy set down in an environment."""
+    """A policy's actor, with the environment that it is to be evaluated in."""
 
     env: TeamEnv
     actor: Actor
@@ -65,15 +65,15 @@ class EvalSetup(NamedTuple):
 
 
 class Wave(NamedTuple):
-    rows: Tensor  # of `EpisodeStatistics.add`, one for each episode
+    rows: Tensor  # of `EpisodeStatistics.add`, for one episode in each of the parallel environments
     traffic: Tensor
-    cut_off: int
+    truncated: int
 
 
 class EvalResult(NamedTuple):
     summary: dict[str, Any]
-    episodes: dict[str, Tensor]  # each episode's figures, [episodes]
-    info_names: set[str]  # those that have appeared
+    episodes: dict[str, Tensor]  # each episode's metrics, [episodes]
+    info_names: set[str]  # the keys that the environment's infos have had
 
 
 @contextmanager
@@ -88,15 +88,13 @@ def open_evaluation(
     named = env or policy.trusted_env
     config: Config = Config(**policy.config.saved()).naming(named).replace(**changes)
     config = config.replace(opponents=config.fixed_opponents) if config.opponents else config
-    copies = min(episodes, max_envs, envs_that_fit(config, policy.team))
+    num_envs = min(episodes, max_envs, envs_that_fit(config, policy.team))
     source, lineup = named or config.env_name, policy._lineup
     if "opponents" in changes:
         lineup = lineup._replace(scripts=given_scripts(changes["opponents"]))
     options, trained = policy.reset_options(config), (policy.team, policy.wrapper_statistics)
-    with (
-        naming_lack_of_memory(),
-        opened("the evaluation", config, source, copies, bool(named), options, lineup, policy.device, *trained) as made,
-    ):
+    opening = opened("the evaluation", config, source, num_envs, bool(named), options, lineup, policy.device, *trained)
+    with naming_lack_of_memory(), opening as made:
         _require_trained(policy.team, made.team)
         with naming_changes(policy.trained_options, config):
             actor = policy.actor_for(made.team, config)
@@ -104,10 +102,10 @@ def open_evaluation(
 
 
 def _require_trained(trained: Team, team: Team) -> None:
-    untrained = {it.name for it in trained.classes} - {it.name for it in trained.only(trained.own_agents).classes}
-    if trained.opponents and (
-        classes := [it.name for it in team.only(team.own_agents).classes if it.name in untrained]
-    ):
+    learners = {kind.name for kind in trained.only(trained.own_agents).classes}
+    untrained = {kind.name for kind in trained.classes} - learners
+    classes = [kind.name for kind in team.only(team.own_agents).classes if kind.name in untrained]
+    if trained.opponents and classes:
         raise BadInputError(f"the run has not trained {', '.join(classes)}; name a player for its side in opponents")
 
 
@@ -126,7 +124,7 @@ def play_episodes(
     watch: Callable[[EvalStep], None] | None = None,
     seconds: float = 0.0,
 ) -> EvalResult:
-    """Each copy plays one episode to its end, wave after wave. Taking the first to finish would favour short ones.
+    """Each environment plays one whole episode, wave after wave. Taking the first to end would favour short ones.
 
     For up to `seconds`, it plays more than `episodes`, until the intervals are tight.
     """
@@ -138,28 +136,28 @@ def play_episodes(
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(for_actions)
     env.wants_infos = wanted_infos(env, setup.info_metrics)
-    tally, waves, played = EpisodeStatistics(env, device, setup.info_metrics), list[Wave](), 0
+    statistics, waves, played = EpisodeStatistics(env, device, setup.info_metrics), list[Wave](), 0
 
     def wants_more() -> bool:
         after_next_wave = (time.monotonic() - began) * (1 + 1 / len(waves))
-        return after_next_wave < seconds and not hurried() and not is_tight(_result(tally, waves).summary)
+        return after_next_wave < seconds and not hurried() and not is_tight(_result(statistics, waves).summary)
 
     while played < episodes or wants_more():
         count = env.num_envs if seconds else min(env.num_envs, episodes - played)
-        waves.append(_play_wave(setup, tally, range(played, played + count), for_envs // 2, greedy, watch))
+        waves.append(_play_wave(setup, statistics, range(played, played + count), for_envs // 2, greedy, watch))
         played += count
-    if cut_off := sum(wave.cut_off for wave in waves):
+    if truncated := sum(wave.truncated for wave in waves):
         logging.getLogger("hetnet").warning(
             "warning: %d episodes had not ended after %d steps (eval_max_steps) and count as they stood",
-            cut_off,
+            truncated,
             setup.max_steps,
         )
-    return _result(tally, waves)
+    return _result(statistics, waves)
 
 
 def _play_wave(
     setup: EvalSetup,
-    tally: EpisodeStatistics,
+    statistics: EpisodeStatistics,
     numbers: range,
     seed: int,
     greedy: bool,
@@ -170,7 +168,7 @@ def _play_wave(
     counted = torch.arange(env.num_envs, device=device) < len(numbers)
     traffic = torch.zeros(len(TRAFFIC), dtype=torch.float64, device=device)
     rows = traffic.new_zeros(())
-    tally.clear()
+    statistics.clear()
     if setup.stand_in:
         setup.stand_in.reset()
     for step in range(setup.max_steps):
@@ -184,34 +182,36 @@ def _play_wave(
             traffic = traffic + counted.double() @ step_traffic(decision.account.traffic, observation)
         transition = env.step(actions)
         pulse()
-        rows = torch.where(counted[:, None], tally.add(transition), rows)
+        rows = torch.where(counted[:, None], statistics.add(transition), rows)
         observation, counted = transition.observation, counted & ~transition.done
         if not counted.any():
             break
     return Wave(rows[: len(numbers)].cpu(), traffic.cpu(), int(counted.sum()))
 
 
-def _result(tally: EpisodeStatistics, waves: list[Wave]) -> EvalResult:
+def _result(statistics: EpisodeStatistics, waves: list[Wave]) -> EvalResult:
     rows, traffic = torch.cat([wave.rows for wave in waves]), torch.stack([wave.traffic for wave in waves]).sum(0)
-    each, summary = tally.named(rows), results(tally.sums(rows.sum(0), traffic))
+    per_episode, summary = statistics.named(rows), results(statistics.sums(rows.sum(0), traffic))
 
-    def with_errors(figures: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-        """Each mean's standard error follows it."""
+    def with_errors(metrics: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+        """The metrics, with each mean followed by its standard error."""
         extended = {}
-        for name, value in figures.items():
+        for name, value in metrics.items():
             extended[name] = value
             if name in ("episode_steps", "team_return", "agent_return"):
-                extended[f"{name}_sem"] = _standard_error(each[prefix + name])
-            elif name in tally.count_names:
-                extended[f"{name}_sem"] = _standard_error(each[f"count/{name}"])
+                extended[f"{name}_sem"] = _standard_error(per_episode[prefix + name])
+            elif name in statistics.count_names:
+                extended[f"{name}_sem"] = _standard_error(per_episode[f"count/{name}"])
             elif name == "info":
-                told = {it: each[f"total:{prefix}info/{it}"][each[f"given:{prefix}info/{it}"] > 0] for it in value}
-                extended["info_sem"] = {it: None if value[it] is None else _standard_error(told[it]) for it in value}
+                extended["info_sem"] = {}
+                for key in value:
+                    totals, counts = (per_episode[f"{kind}:{prefix}info/{key}"] for kind in ("total", "given"))
+                    extended["info_sem"][key] = None if value[key] is None else _standard_error(totals[counts > 0])
         return extended
 
     if sides := summary.get("sides"):
-        summary["sides"] = {side: with_errors(figures, f"sides/{side}/") for side, figures in sides.items()}
-    return EvalResult(with_errors(summary), each, tally.infos.seen)
+        summary["sides"] = {side: with_errors(metrics, f"sides/{side}/") for side, metrics in sides.items()}
+    return EvalResult(with_errors(summary), per_episode, statistics.infos.seen)
 
 
 def _standard_error(values: Tensor) -> float | None:
@@ -234,7 +234,7 @@ def evaluate_policy(
     greedy: bool = False,
     **changes: Any,
 ) -> dict[str, Any]:
-    """Play fresh episodes and return their mean figures.
+    """Play fresh episodes and return their mean metrics.
 
     `changes` are `env_args`, `opponents`, `info_metrics`, the channel's settings and the like.
     """

@@ -34,7 +34,7 @@ def film(
     max_frames: int = MAX_FRAMES,
     max_side: int | None = None,
 ) -> bytes:
-    """An outside environment that can draw itself, but was not made to, is made again with a `render_mode`."""
+    """The GIF's bytes. An outside environment that can render, but was not asked to, is made again with a mode."""
     frames: list[Image.Image] = []
     durations: list[int] = []
 
@@ -44,10 +44,6 @@ def film(
         frames.append(image.quantize(method=Image.Quantize.FASTOCTREE))
         durations.append(milliseconds)
 
-    def require_room() -> None:
-        if len(frames) >= max_frames:
-            raise _Full
-
     def add_ending() -> None:
         if isinstance(world, Task) and 0 < len(frames) < max_frames:
             add(world.render_before_restart(), ENDING_MS)
@@ -55,7 +51,8 @@ def film(
     def watch(now: EvalStep) -> None:
         if now.step == 0:
             add_ending()
-        require_room()
+        if len(frames) >= max_frames:
+            raise _Full
         links = None if isinstance(world, PettingZooBatch) else now.decision.account.traffic.table(0)
         add(world.render(links if links is None or isinstance(world, Task) else links.to_dense()), _frame_ms(world))
 

@@ -18,7 +18,7 @@ from hetnet_envs.team import Team
 
 
 def one_env_per_process(config: Config) -> bool:
-    """With one copy for each worker, the simulator may allow no more, so no process may ever hold two."""
+    """With one environment for each worker, the simulator may allow no more, so no process may ever hold two."""
     return config.num_envs <= config.nprocesses * machine_count()
 
 
@@ -27,7 +27,7 @@ def opened(
     what: str,
     config: Config,
     source: Factory | str,
-    copies: int,
+    num_envs: int,
     trusted: bool,
     reset_options: Mapping[str, Any],
     lineup: Lineup,
@@ -35,14 +35,14 @@ def opened(
     like: Team | None = None,
     statistics: Sequence[Any] = (),
 ) -> Iterator[TeamEnv]:
-    """All that happens inside is watched, and leaves the caller's random streams and current folder as they were.
+    """The block runs under `worker_timeout`, and leaves the caller's random streams and current folder unchanged.
 
     `like` is the team that a policy was trained on, and `statistics` what the environment's wrappers had learned.
     """
     with PrivateStreams(), ExitStack() as stack, user_code(what, config.worker_timeout, starting=True):
         load(source, trusted)  # a module that changes the folder as it is imported will not do so again
         stack.enter_context(keeping_folder())
-        env = make_environment(config, source, copies, torch.device(device), reset_options, lineup, like, trusted)
+        env = make_environment(config, source, num_envs, torch.device(device), reset_options, lineup, like, trusted)
         stack.callback(close_quietly, env.close, config.worker_timeout)
         if statistics and wrapper_statistics(env).fits(statistics):
             wrapper_statistics(env).write(statistics, frozen=True)

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
+from tabulate import tabulate
+
 from hetnet.evaluation.episodes import evaluate_policy, team_under
 from hetnet.evaluation.intervals import margin, wilson
 from hetnet.evaluation.policy import Policy
@@ -12,13 +14,13 @@ from hetnet.settings.groups import ChannelSettings
 from hetnet.settings.scenario import RANDOM
 from hetnet.system.errors import BadInputError
 
-Match = dict[str, Any]  # a side, its player, who played against it, and that side's figures
+Match = dict[str, Any]  # a side, its player, who played against it, and that side's metrics
 
 
 def play_matches(
-    host: Policy, players: Mapping[str, str], episodes: int, env: str | None, changes: dict[str, Any], **playing: Any
+    host: Policy, players: Mapping[str, str], episodes: int, env: str | None, changes: dict[str, Any], seed: int
 ) -> Iterator[Match]:
-    """In the `host`'s environment, with the same seed for every match. `players` are by their labels."""
+    """In the `host`'s environment, with the same seed for every match. `players` maps a label to a player."""
     if "opponents" in changes:
         raise BadInputError("opponents is for one run; among several, list random or module:function beside the runs")
     if channel := [name for name in changes if name in ChannelSettings.model_fields]:
@@ -27,13 +29,13 @@ def play_matches(
         )
     if len(sides := list(changes.get("sides") or host.team.sides)) < 2:
         raise BadInputError("runs play each other only in a game of two sides or more; give --sides")
-    team_under(host, env, changes | {"opponents": dict.fromkeys(sides, RANDOM)})  # a bad setting is no forfeit
-    # With two sides, one match gives a figure for both.
+    team_under(host, env, changes | {"opponents": dict.fromkeys(sides, RANDOM)})  # refuses a bad setting
+    # With two sides, one match scores both.
     for side, player, against in product(sides[:1] if len(sides) == 2 else sides, players, players):
         lineup = dict.fromkeys(sides, against) | {side: player}
         try:
             opponents = {name: players[label] for name, label in lineup.items()}
-            summary = evaluate_policy(host, episodes, env, **playing, **changes, opponents=opponents)
+            summary = evaluate_policy(host, episodes, env, seed=seed, **changes, opponents=opponents)
         except NotTrainedFor:
             continue
         for name in sides if len(sides) == 2 else [side]:
@@ -45,22 +47,23 @@ def tables(matches: Sequence[Match], players: Sequence[str]) -> str:
     """One for each side. Players are numbered, since their names are paths."""
     lines = [f"{number}: {player}" for number, player in enumerate(players, 1)]
     for side in dict.fromkeys(match["side"] for match in matches):
-        cells = {(it["player"], it["against"]): _cell(it) for it in matches if it["side"] == side}
-        rows = [["", *(f"against {number}" for number in range(1, len(players) + 1))]]
-        for number, player in enumerate(players, 1):
-            rows.append([f"{side} {number}", *(cells.get((player, against), "-") for against in players)])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines += ["", *("   ".join(map(str.rjust, row, widths)) for row in rows)]
-    note = (
-        f"The side's return per agent and any success rate, with 95% intervals over {matches[0]['episodes']} episodes."
-    )
-    gaps = ["- marks a match in which a run would play a side that it has not trained."]
-    return "\n".join([*lines, "", note, *(gaps if any("-" in line.split() for line in lines) else [])])
+        cells = {(match["player"], match["against"]): _cell(match) for match in matches if match["side"] == side}
+        rows = [
+            [f"{side} {number}", *(cells.get((player, against), "-") for against in players)]
+            for number, player in enumerate(players, 1)
+        ]
+        head = ["", *(f"against {number}" for number in range(1, len(players) + 1))]
+        lines += ["", tabulate(rows, head, "plain", stralign="right", disable_numparse=True)]
+    episodes, has_gaps = matches[0]["episodes"], any("-" in line.split() for line in lines)
+    lines += ["", f"The side's return per agent and any success rate, with 95% intervals over {episodes} episodes."]
+    if has_gaps:
+        lines.append("- marks a match in which a run would play a side that it has not trained.")
+    return "\n".join(lines)
 
 
 def _cell(match: Match) -> str:
     sem, episodes, success = match["agent_return_sem"], match["episodes"], match["success_rate"]
     text = f"{match['agent_return']:.2f}" + ("" if sem is None else f" +/- {margin(sem, episodes):.2f}")
-    return (
-        text if success is None else "{}, {:.0%} ({:.0%} to {:.0%})".format(text, success, *wilson(success, episodes))
-    )
+    if success is None:
+        return text
+    return "{}, {:.0%} ({:.0%} to {:.0%})".format(text, success, *wilson(success, episodes))

@@ -1,7 +1,8 @@
 """Finding finished runs, and grouping them by task and by method so that only seeds are ever pooled."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,16 +17,19 @@ from hetnet.storage.folder import CONFIG, METRICS, Line, latest_with_episodes, r
 from hetnet.storage.metrics import flat_metrics
 from hetnet.storage.provenance import read_source
 from hetnet.system.errors import BadInputError
+from hetnet_envs.tasks import TASK_OPTIONS
+
+LeftOut = dict[Path, str]  # the reason for each folder
 
 
 class FinishedRun(NamedTuple):
     folder: Path
     config: Config
     lines: list[Line]
-    figures: dict[str, Any]
-    evaluated: bool  # if not, the figures are those of its last training epoch
+    metrics: dict[str, Any]
+    evaluated: bool  # if not, the metrics are those of its last training epoch
     experiment: Experiment
-    options: Settings  # the reset options behind its figures
+    options: Settings  # the reset options behind its metrics
     label: str | None = None  # the user's, in a sweep
     tuning: Settings | None = None  # a search's `trials` and `steps_each`, and the names in its `best`
 
@@ -37,7 +41,7 @@ class Group(NamedTuple):
     runs: list[FinishedRun]
 
     def values(self, metric: str) -> list[float]:
-        return [run.figures[metric] for run in self.runs if run.figures.get(metric) is not None]
+        return [run.metrics[metric] for run in self.runs if run.metrics.get(metric) is not None]
 
 
 class Comparison(NamedTuple):
@@ -47,12 +51,14 @@ class Comparison(NamedTuple):
     groups: list[Group]
 
 
-class LeftOut(NamedTuple):
-    folder: Path
-    reason: str
+def headline_metric(env_name: str, evaluations: Sequence[Mapping[str, Any]]) -> str:
+    """The task's own, or else the success rate where there is one, or else the return."""
+    if env_name in TASK_OPTIONS and (declared := TASK_OPTIONS[env_name].headline):
+        return declared
+    return "agent_return" if any(result.get("success_rate") is None for result in evaluations) else "success_rate"
 
 
-def find_runs(sources: Iterable[str | Path]) -> tuple[list[FinishedRun], list[LeftOut]]:
+def find_runs(sources: Iterable[str | Path]) -> tuple[list[FinishedRun], LeftOut]:
     folders: dict[Path, Path] = {}
     for source in map(Path, sources):
         found = {path.parent for path in source.rglob(METRICS) if path.with_name(CONFIG).exists()}
@@ -61,34 +67,29 @@ def find_runs(sources: Iterable[str | Path]) -> tuple[list[FinishedRun], list[Le
             raise BadInputError(f"{source} is not a run folder, and holds none")
         found = {folder for folder in found if folder == source or "point" not in read_outcome(folder)}  # not tuning
         folders |= {folder.resolve(): folder for folder in sorted(found)}
-    read = [_read(folder) for folder in folders.values()]
-    runs = [run for run in read if isinstance(run, FinishedRun)]
+    read = {folder: _read(folder) for folder in folders.values()}
+    runs = [run for run in read.values() if isinstance(run, FinishedRun)]
     if not runs:
         raise BadInputError("none of these runs has finished")
-    # A search that has been extended may have found other settings, and has run those.
-    searches = {run.folder: (run.folder.parent, run.tuning.get("search")) for run in runs if run.tuning}
-    longest = {searches[it.folder]: it.tuning["trials"] for it in sorted(runs, key=_tuning_trials) if it.tuning}
-    stale = {
-        it.folder
-        for it in runs
-        if it.tuning and it.tuning.get("search") and it.tuning["trials"] < longest[searches[it.folder]]
-    }
-    left_out = [run for run in read if isinstance(run, LeftOut)]
-    left_out += [
-        LeftOut(folder, "has the best settings of a search before it was extended") for folder in sorted(stale)
-    ]
-    return [run for run in runs if run.folder not in stale], left_out
+    left_out = {folder: reason for folder, reason in read.items() if isinstance(reason, str)}
+    left_out |= dict.fromkeys(_superseded(runs), "has the best settings of a search before it was extended")
+    return [run for run in runs if run.folder not in left_out], left_out
 
 
-def _tuning_trials(run: FinishedRun) -> int:
-    return int(run.tuning["trials"]) if run.tuning else 0
+def _superseded(runs: Sequence[FinishedRun]) -> list[Path]:
+    """The final runs of a search that has since been extended, and may have found other settings."""
+    tunings = {run.folder: run.tuning for run in runs if run.tuning and run.tuning.get("search")}
+    by_length = sorted(tunings, key=lambda folder: tunings[folder]["trials"])
+    longest = {(folder.parent, tunings[folder]["search"]): tunings[folder]["trials"] for folder in by_length}
+    return sorted(path for path, tuning in tunings.items() if tuning["trials"] < longest[path.parent, tuning["search"]])
 
 
-def _read(folder: Path) -> FinishedRun | LeftOut:
+def _read(folder: Path) -> FinishedRun | str:
+    """The run, or the reason to leave it out."""
     lines, outcome = read_metrics(folder), read_outcome(folder)
-    unfinished = LeftOut(folder, f"has failed ({outcome['cause']})" if outcome.get("cause") else "has not finished")
+    unfinished = f"has failed ({outcome['cause']})" if outcome.get("cause") else "has not finished"
     if outcome.get("replaced"):
-        return LeftOut(folder, "was run again, with other code, defaults or measures")
+        return "was run again, with other code, defaults or measures"
     if not (folder / CONFIG).exists():
         return unfinished
     try:
@@ -101,15 +102,15 @@ def _read(folder: Path) -> FinishedRun | LeftOut:
     if not (evaluation or ended):
         return unfinished
     evaluation = evaluation or lines[-1].get("eval")
-    figures = flat_metrics(evaluation or latest_with_episodes(lines))
+    metrics = flat_metrics(evaluation or latest_with_episodes(lines))
     source = read_source(folder)
     options = config.evaluation_options(_set_by_callbacks(folder, config, lines, is_earlier_format=source is None))
     described = Experiment.of(config, source or Source(), options), options, outcome.get("label"), outcome.get("tuning")
-    return FinishedRun(folder, config, lines, figures, bool(evaluation), *described)
+    return FinishedRun(folder, config, lines, metrics, bool(evaluation), *described)
 
 
 def _set_by_callbacks(folder: Path, config: Config, lines: list[Line], is_earlier_format: bool) -> Settings:
-    if config.callbacks and is_earlier_format:  # whose lines do not tell
+    if config.callbacks and is_earlier_format:  # its metrics do not record the options
         from hetnet.storage.checkpoints import find_checkpoint  # late, since it loads torch
 
         with suppress(BadInputError):
@@ -117,16 +118,16 @@ def _set_by_callbacks(folder: Path, config: Config, lines: list[Line], is_earlie
     return dict(lines[-1].get("options", {})) if config.callbacks and lines else {}
 
 
-def _partition(runs: Sequence[FinishedRun], keys: Sequence[Settings]) -> list[tuple[Settings, list[FinishedRun]]]:
-    parts: dict[str, tuple[Settings, list[FinishedRun]]] = {}
-    for run, key in zip(runs, keys, strict=True):
-        parts.setdefault(fingerprint(key), (key, []))[1].append(run)
+def _partition(runs: Sequence[FinishedRun], key: Callable[[FinishedRun], Settings]) -> list[list[FinishedRun]]:
+    parts: dict[str, list[FinishedRun]] = {}
+    for run in runs:
+        parts.setdefault(fingerprint(key(run)), []).append(run)
     return list(parts.values())
 
 
-def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], list[LeftOut]]:
+def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], LeftOut]:
     comparisons = []
-    tasks = [members for _, members in _partition(runs, [run.experiment.task for run in runs])]
+    tasks = _partition(runs, lambda run: run.experiment.task)
     titles = [_title(members[0]) for members in tasks]
     for title, members in zip(titles, tasks, strict=True):
         config, source = members[0].config, members[0].experiment.task["source"]
@@ -134,15 +135,15 @@ def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], list[LeftOut
         reductions = {pair for run in members for pair in run.config.info_metrics.items()}
         if len(reductions) > len(dict(reductions)):
             listing = ", ".join(sorted(map("=".join, reductions)))
-            raise BadInputError(f"the runs on {task} reduce a figure in unlike ways ({listing}); report them apart")
-        varied = _varied_on_purpose(members)
-        methods = _partition(members, [_method(run, varied) for run in members])
-        labels = _labels(methods, config.env_name)
-        groups = [Group(label, _one_for_each_seed(seeds)) for label, (_, seeds) in zip(labels, methods, strict=True)]
+            raise BadInputError(f"the runs on {task} reduce a metric in unlike ways ({listing}); report them apart")
+        method = partial(_method, more=_varied_on_purpose(members))
+        rows = _partition(members, method)
+        labels = _labels(rows, [method(seeds[0]) for seeds in rows], config.env_name)
+        groups = list(map(Group, labels, map(_one_for_each_seed, rows)))
         comparisons.append(Comparison(task, sorted(groups, key=lambda group: _order(group.runs[0].config))))
     kept = {run.folder for comparison in comparisons for group in comparison.groups for run in group.runs}
     repeats = [run for run in runs if run.folder not in kept]
-    return comparisons, [LeftOut(run.folder, f"repeats the seed {run.config.seed} of a like run") for run in repeats]
+    return comparisons, {run.folder: f"repeats the seed {run.config.seed} of a like run" for run in repeats}
 
 
 def _title(run: FinishedRun) -> str:
@@ -157,18 +158,14 @@ def _title(run: FinishedRun) -> str:
 
 
 def _varied_on_purpose(runs: Sequence[FinishedRun]) -> set[str]:
-    """The settings that are otherwise passed over, but alone tell two runs of one seed apart.
+    """Settings that a report normally ignores, but which are the only difference between two runs of one seed.
 
-    Outside a sweep, another number of workers or another device is only another try.
+    Outside a sweep, another number of workers or another device is only a repeat.
     """
     varied = set()
-    for _, alike in _partition(runs, [_method(run, {"seed"}) for run in runs]):
-        names = {*OPERATIONAL, "eval_episodes", "batch_size", "num_epochs"} - {
-            "run_dir",
-            "resume",
-            "trust_code",
-            "closing_seconds",
-        }
+    for alike in _partition(runs, partial(_method, more={"seed"})):
+        names = {*OPERATIONAL, "eval_episodes", "batch_size", "num_epochs"}
+        names -= {"run_dir", "resume", "trust_code", "closing_seconds"}
         names -= set() if all(is_trial(run.folder) for run in alike) else {"nprocesses", "device"}
         varied |= {name for name in names if len({repr(getattr(run.config, name)) for run in alike}) > 1}
     return varied
@@ -183,14 +180,11 @@ def _order(config: Config) -> tuple[Any, ...]:
     return built_in.index(config.model), config.model, config.use_binary, config.msg_dim
 
 
-def _labels(methods: list[tuple[Settings, list[FinishedRun]]], env_name: str) -> list[str]:
-    """The user's, or else what sets a row apart beside its tuning. Where two would be alike, all that does."""
-    tuned = {name.partition(".")[0] for _, runs in methods for name in (runs[0].tuning or {}).get("best", ())}
-    every = [settings for settings, _ in methods]
-    untuned = [
-        settings | {name: every[0][name] for name in tuned - {"model"} if name in settings} for settings in every
-    ]
-    given = [next((run.label for run in runs if run.label), None) for _, runs in methods]
+def _labels(rows: list[list[FinishedRun]], every: list[Settings], env_name: str) -> list[str]:
+    """Each row's own label, or else its distinguishing settings. Tuned ones are shown only if labels would clash."""
+    tuned = {name.partition(".")[0] for runs in rows for name in (runs[0].tuning or {}).get("best", ())}
+    untuned = [row | {name: every[0][name] for name in tuned - {"model"} if name in row} for row in every]
+    given = [next((run.label for run in runs if run.label), None) for runs in rows]
     short = [label or _label(settings, untuned, env_name) for label, settings in zip(given, untuned, strict=True)]
     return [
         brief if short.count(brief) == 1 else (f"{label}: " if label else "") + _label(settings, every, env_name)
@@ -205,21 +199,20 @@ def _label(settings: Settings, every: list[Settings], env_name: str) -> str:
         for name, value in settings.items()
         if name != "model" and (name != "nprocesses" or value) and any(other[name] != value for other in every)
     }
-    if "source" in apart:  # the classes' names say as much, unless they are the same
-        named = [
-            other for other in every if all(other[name] == settings[name] for name in (*KINDS, "callbacks", "load"))
-        ]
+    if "source" in apart:  # the hash is shown only where classes of the same name differ in their code
+        plugins = (*KINDS, "callbacks", "load")
+        named = [other for other in every if all(other[name] == settings[name] for name in plugins)]
         apart["source"] = settings["source"][:6] or "unknown"
         if all(other["source"] == settings["source"] for other in named):
             del apart["source"]
-    if "algo" in apart:  # what only follows from it goes without saying
+    if "algo" in apart:  # leave out the algorithm's own defaults
         usual = Config(env_name=env_name, algo=settings["algo"])
         alike = [other for other in every if other["algo"] == settings["algo"]]
         tuned = {name for other in every for name in tuned_names(other["algo"])}
         for name in tuned.intersection(apart):
             if all(other[name] == getattr(usual, name) for other in alike):
                 del apart[name]
-    if settings["age_input"] == bool(settings["comm_delay"] or settings["comm_max_age"]):  # it only follows those
+    if settings["age_input"] == bool(settings["comm_delay"] or settings["comm_max_age"]):  # that is its default
         apart.pop("age_input", None)
     # Beside binary messages, real-valued ones are the plain case.
     if not settings["use_binary"]:

@@ -29,7 +29,7 @@ class Trial(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Of what the file asks for, however it is ordered or extended. It ends the name of the trial's folder."""
+        """A hash of its settings, whatever their order in the file. The name of the trial's folder ends with it."""
         varied = {name.replace("-", "_") for name in self.varied}
         left_out = {*OPERATIONAL} - varied
         asked = {name: value for name, value in self.config.given().items() if name not in left_out}
@@ -47,7 +47,7 @@ class Trial(NamedTuple):
 
     @property
     def words(self) -> str:
-        """For a file's name."""
+        """Its title or label, made safe for a file name."""
         return re.sub(r"[^\w.=]+", "_", self.title or self.label, flags=re.ASCII)[:100].strip("._") or "row"
 
 
@@ -58,17 +58,15 @@ class Cell(NamedTuple):
     settings: Settings
     seeds: list[Any]
     title: str | None
-    space: Any  # its own, in the place of the search's
+    space: Any  # its own search space, which replaces the sweep's
 
     def trial(self, seed: Any, changes: Settings | None = None) -> Trial:
-        changed = read_layer(changes or {}).settings
-        config = _config(overlay(self.settings, changed), seed)
-        return Trial(self.varied, config, self.title)
-
-
-class Sweep(NamedTuple):
-    cells: list[Cell]
-    search: Any  # as the file has it
+        settings = overlay(self.settings, read_layer(changes or {}).settings)
+        if reserved := [name for name in _SET_BY_SWEEP if settings.get(name) is not None]:
+            raise BadInputError(f"{reserved[0]} is set by the sweep; give the sweep's folder with --run_dir")
+        if seed == -1:
+            raise BadInputError("seed is -1, but a sweep needs fixed seeds to know its trials again")
+        return Trial(self.varied, Config(**settings | {"seed": seed}), self.title)
 
 
 def describe_settings(settings: Mapping[str, Any]) -> str:
@@ -83,7 +81,7 @@ def as_text(value: Any) -> str:
 
 
 def read_trials(sweep: str | Path | Mapping[str, Any]) -> list[Trial]:
-    return trials_of(read_sweep(sweep).cells)
+    return trials_of(read_sweep(sweep)[0])
 
 
 def trials_of(cells: list[Cell]) -> list[Trial]:
@@ -98,14 +96,15 @@ def trials_of(cells: list[Cell]) -> list[Trial]:
 
 @contextmanager
 def blamed_on(varied: Settings) -> Iterator[None]:
+    """Names the trial in any BadInputError."""
     try:
         yield
     except BadInputError as error:
         raise BadInputError(f"in the trial {describe_settings(varied) or 'base'}: {error}") from None
 
 
-def read_sweep(sweep: str | Path | Mapping[str, Any]) -> Sweep:
-    """Every combination of `grid`, then each of `trials`, on top of `base`."""
+def read_sweep(sweep: str | Path | Mapping[str, Any]) -> tuple[list[Cell], Any]:
+    """The cells (every combination of `grid`, then each of `trials`, on top of `base`), and any `search` block."""
     path = None if isinstance(sweep, Mapping) else find_file(sweep, SWEEP_PRESETS).resolve()
     content = read_mapping(path) if path else dict(sweep)  # type: ignore[arg-type]
     if path and not content:
@@ -118,12 +117,11 @@ def read_sweep(sweep: str | Path | Mapping[str, Any]) -> Sweep:
     combinations = math.prod(map(len, axes.values())) if axes or not singles else 0
     if (count := (combinations + len(singles)) * len(seeds)) > MAX_TRIALS:
         raise BadInputError(f"the sweep has {count:,} trials, but the limit is {MAX_TRIALS:,}")
-    combined = (
-        [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())] if combinations else []
-    )
+    products = itertools.product(*axes.values()) if combinations else ()
+    combined = [dict(zip(axes, values, strict=True)) for values in products]
 
     def split(settings: Settings) -> tuple[Layer, Layer]:
-        """What its `config` says, and what it says itself."""
+        """The layer of the file or preset that `config` names, and the layer of the other settings."""
         parents = (path,) if path else ()
         preset = {name: value for name, value in settings.items() if name == "config"}
         rest = {name: value for name, value in settings.items() if name != "config"}
@@ -144,7 +142,7 @@ def read_sweep(sweep: str | Path | Mapping[str, Any]) -> Sweep:
             title = _title(row.get("label", content.get("label")), base | varied, given)
         own_seeds = [varied.pop("seed")] if "seed" in varied else seeds
         cells.append(Cell(varied, {"nprocesses": 1} | given, own_seeds, title, row.get("space")))
-    return Sweep(cells, content["search"] or {} if "search" in content else None)
+    return cells, (content["search"] or {}) if "search" in content else None
 
 
 def _title(label: Any, spelled: Settings, given: Settings) -> str | None:
@@ -154,21 +152,10 @@ def _title(label: Any, spelled: Settings, given: Settings) -> str | None:
     if isinstance(label, Mapping | list):
         raise BadInputError(f"label is {label!r}, but must be text; put quotes around one that starts with a bracket")
     config = Config(**given)
-    options = {
-        f"{name}.{key}": it
-        for name in ("env_args", "model_args", "algo_args")
-        for key, it in given.get(name, {}).items()
-    }
+    groups = ("env_args", "model_args", "algo_args")
+    options = {f"{group}.{key}": value for group in groups for key, value in given.get(group, {}).items()}
     values = config.all_env_args() | config.model_dump() | options | spelled
     return re.sub(r"\{([\w.]+)\}", lambda found: as_text(values.get(found[1], found[0])), as_text(label))
-
-
-def _config(settings: Settings, seed: Any) -> Config:
-    if reserved := [name for name in _SET_BY_SWEEP if settings.get(name) is not None]:
-        raise BadInputError(f"{reserved[0]} is set by the sweep; give the sweep's folder with --run_dir")
-    if seed == -1:
-        raise BadInputError("seed is -1, but a sweep needs fixed seeds to know its trials again")
-    return Config(**settings | {"seed": seed})
 
 
 def _mapping(value: Any, what: str) -> Settings:

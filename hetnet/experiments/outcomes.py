@@ -7,7 +7,7 @@ from typing import Any
 
 from hetnet.storage.files import write_whole
 
-ORDER = "trial.yaml"  # the settings that the trial is to run
+SETTINGS = "trial.yaml"  # the settings that the trial is to run
 OUTCOME = "result.json"  # status, slot, device, seconds, and the evaluation or the cause of failure
 LOG = "log.txt"
 

@@ -3,10 +3,10 @@
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -14,14 +14,11 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hetnet.experiments.across_tasks import Overall, estimate, has_seeds, interquartile_mean, interval, profile
+from hetnet.evaluation.intervals import bootstrap, interquartile_mean, mean_estimate, sample_margin
+from hetnet.experiments.across_tasks import Overall, estimate, has_seeds, profile
 from hetnet.experiments.collecting import Comparison, FinishedRun, Group
-from hetnet.experiments.statistics import mean_estimate, t_margin
 from hetnet.experiments.tables import TITLES, title_of
 from hetnet.storage.metrics import flat_metrics
-
-if TYPE_CHECKING:  # a report does not load torch
-    from hetnet.experiments.robustness import Point
 
 # Okabe and Ito's palette, with dashes and markers so that the lines survive printing in grey.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -50,11 +47,19 @@ MOST_BANDS = 3  # more would hide each other, so each gets a panel of its own
 WIDEST_LINEAR = 16  # the ratio of bits past which their axis is logarithmic
 
 
-def write_plots(comparison: Comparison, metric: str, stem: Path) -> None:
-    crowded = sum(len(group.runs) > 1 for group in comparison.groups) > MOST_BANDS
+def _style(index: int) -> tuple[str, str, str]:
+    """The colour, dashes and marker of a figure's line."""
+    return COLOURS[index % len(COLOURS)], DASHES[index % len(DASHES)], MARKERS[index % len(MARKERS)]
+
+
+def write_plots(comparison: Comparison, metric: str, folder: Path, number: int) -> None:
+    """One task's figures, whose file names start with `number`."""
+    stem = folder / (f"{number}_" + re.sub(r"\W+", "_", comparison.task, flags=re.ASCII)[:80].strip("_"))
+    bands = sum(len(group.runs) > 1 for group in comparison.groups)
+    crowded, note = bands > MOST_BANDS, "Mean and 95% interval over seeds" if bands else None
+    figure = partial(_figure, comparison.task, metric, list(map(_legend, comparison.groups)))
     for name, (key, title) in AXES.items():
-        note = "Mean over seeds" if crowded else None
-        with _report_figure(comparison, metric, title, f"{stem}_{name}", note) as axes:
+        with figure(title, "Mean over seeds" if crowded else note, f"{stem}_{name}") as axes:
             means = [_curve(axes, *numbered, key, metric, not crowded) for numbered in enumerate(comparison.groups)]
             _fit_curves(axes, metric, np.concatenate(means))
             axes.set_ylabel(f"{title_of(metric)}, in training")
@@ -62,12 +67,12 @@ def write_plots(comparison: Comparison, metric: str, stem: Path) -> None:
         _write_panels(comparison, metric, f"{stem}_panels")
     bits = [float(np.mean(group.values("bits_per_agent_step") or [0])) for group in comparison.groups]
     if len(set(bits)) > 1:
-        with _report_figure(comparison, metric, TITLES["bits_per_agent_step"], f"{stem}_bits") as axes:
+        with figure(TITLES["bits_per_agent_step"], note, f"{stem}_bits") as axes:
             for index, (group, sent) in enumerate(zip(comparison.groups, bits, strict=True)):
                 if values := group.values(metric):
                     mean = mean_estimate(values)
                     margin = None if mean.high is None else mean.high - mean.value
-                    marker, colour = MARKERS[index % len(MARKERS)], COLOURS[index % len(COLOURS)]
+                    colour, _, marker = _style(index)
                     axes.errorbar(sent, mean.value, margin, fmt=marker, color=colour, capsize=3, label=_legend(group))
             if max(bits) > WIDEST_LINEAR * min(filter(None, bits)):
                 axes.set_xscale("symlog", base=4, linthresh=4)
@@ -98,67 +103,51 @@ def _write_panels(comparison: Comparison, metric: str, path: str) -> None:
 
 def write_overall(overall: Overall, stem: Path) -> None:
     """The interquartile means, and the performance profiles."""
-    title, labels = f"Across {len(overall.tasks)} tasks", [textwrap.fill(label, 40) for label in overall.scores]
+    title, labels = f"Across {overall.tasks} tasks", [textwrap.fill(label, 40) for label in overall.scores]
     with _saved((5.5, 1.1 + 0.3 * len(labels)), f"{stem}_iqm") as figure:
         axes = figure.subplots()
         for index, scores in enumerate(overall.scores.values()):
             mean, low, high = estimate(interquartile_mean, scores)
-            axes.plot(
-                np.array([low, high], float),
-                [index] * 2,
-                color=COLOURS[index % len(COLOURS)],
-                linewidth=5,
-                alpha=0.4,
-                solid_capstyle="butt",
-            )
-            axes.plot(mean, index, MARKERS[index % len(MARKERS)], color=COLOURS[index % len(COLOURS)])
+            colour, _, marker = _style(index)
+            bounds = np.array([low, high], float)
+            axes.plot(bounds, [index] * 2, color=colour, linewidth=5, alpha=0.4, solid_capstyle="butt")
+            axes.plot(mean, index, marker, color=colour)
         axes.set_yticks(range(len(labels)), labels)
         axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel="Interquartile mean of the scaled scores, with 95% interval")
         axes.set_title(title, fontsize=9)
     thresholds = np.linspace(0, 1, 101)
-    banded = len(labels) <= MOST_BANDS and has_seeds(*overall.scores.values())
+    banded = len(labels) <= MOST_BANDS and all(map(has_seeds, overall.scores.values()))
     note = "With 95% stratified bootstrap intervals" if banded else None
-    with _figure(title, "Scaled score", "Share of runs above that score", labels, note, f"{stem}_profile") as axes:
+    with _figure(title, "Share of runs above that score", labels, "Scaled score", note, f"{stem}_profile") as axes:
         for index, (label, scores) in enumerate(zip(labels, overall.scores.values(), strict=True)):
-            colour, dashes = COLOURS[index % len(COLOURS)], DASHES[index % len(DASHES)]
+            colour, dashes, _ = _style(index)
             axes.step(thresholds, profile(scores, thresholds), dashes, color=colour, where="post", label=f" {label}")
             if banded:
-                low, high = interval(partial(profile, thresholds=thresholds), scores, resamples=2000)
+                low, high = bootstrap(partial(profile, thresholds=thresholds), scores, resamples=2000)
                 axes.fill_between(thresholds, low, high, step="post", color=colour, alpha=0.18, linewidth=0)
 
 
-def file_stem(index: int, comparison: Comparison) -> str:
-    return f"{index + 1}_" + re.sub(r"\W+", "_", comparison.task, flags=re.ASCII)[:80].strip("_")
-
-
-def write_robustness(points: Sequence["Point"], setting: str, metric: str, task: str, stem: Path) -> None:
-    values, runs = (list(dict.fromkeys(column)) for column in zip(*((it.value, it.run) for it in points), strict=True))
+def write_robustness(rows: Sequence[dict[str, Any]], setting: str, metric: str, task: str, stem: Path) -> None:
+    """A curve for each run. `rows` are those of the CSV file."""
+    values, runs = (list(dict.fromkeys(row[name] for row in rows)) for name in (setting, "run"))
     on_scale = all(not isinstance(value, str) and value >= 0 for value in values)  # unlike 1:2, or -1 for no limit
     labels = [" " + textwrap.fill(run, 80) for run in runs]  # Matplotlib hides a label that starts with _
-    title = SETTING_TITLES.get(setting, setting)
-    with _figure(task, title, metric, labels, "Mean and 95% interval over episodes", str(stem)) as axes:
+    title, columns = SETTING_TITLES.get(setting, setting), (metric, f"{metric}_low", f"{metric}_high")
+    with _figure(task, metric, labels, title, "Mean and 95% interval over episodes", str(stem)) as axes:
         for index, run in enumerate(runs):
-            estimates = {it.value: it.estimates[metric] for it in points if it.run == run}
+            by_value = {row[setting]: row for row in rows if row["run"] == run}
             order = sorted(values) if on_scale else values
-            mean, low, high = np.array([estimates[value] for value in order], float).T
-            x, colour = order if on_scale else list(map(str, order)), COLOURS[index % len(COLOURS)]
-            style = MARKERS[index % len(MARKERS)] + DASHES[index % len(DASHES)]
-            margins = np.abs([mean - low, high - mean])
+            mean, low, high = np.array([[by_value[value][key] for value in order] for key in columns], float)
+            x, margins = order if on_scale else list(map(str, order)), np.abs([mean - low, high - mean])
+            colour, dashes, marker = _style(index)
+            style = marker + dashes
             axes.errorbar(x, mean, margins, fmt=style, color=colour, markersize=3, capsize=3, label=labels[index])
         if on_scale and all(type(value) is int for value in values):
             axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
 
 
-def _report_figure(
-    comparison: Comparison, metric: str, x_title: str, path: str, note: str | None = None
-) -> AbstractContextManager[Axes]:
-    several = any(len(group.runs) > 1 for group in comparison.groups)
-    note = note or ("Mean and 95% interval over seeds" if several else None)
-    return _figure(comparison.task, x_title, metric, list(map(_legend, comparison.groups)), note, path)
-
-
 @contextmanager
-def _figure(task: str, x_title: str, metric: str, labels: list[str], note: str | None, path: str) -> Iterator[Axes]:
+def _figure(task: str, metric: str, labels: list[str], x_title: str, note: str | None, path: str) -> Iterator[Axes]:
     columns = 1 if max(map(len, labels)) > 36 else 2
     with _saved((5.5, 3.4 + 0.18 * len(labels) / columns), path) as figure:
         axes = figure.subplots()
@@ -183,14 +172,14 @@ def _legend(group: Group) -> str:
 
 
 def _points(run: FinishedRun, key: str, metric: str) -> list[tuple[float, float]]:
-    """Format 1 counted episodes as they ended, so its first figures are those of the short ones alone."""
+    """Format 1 counted episodes as they ended, so its first metrics are of short episodes alone, and are skipped."""
     lines = [line for line in map(flat_metrics, run.lines) if line.get(metric) is not None]
     settled = run.config.num_envs * (run.config.all_env_args().get("max_steps") or 0)
     return [(line[key], line[metric]) for line in [line for line in lines if line["env_steps"] > settled] or lines]
 
 
 def _curve(axes: Axes, index: int, group: Group, key: str, metric: str, band: bool) -> Any:
-    """Drawn over the stretch that every seed covers. Returns the mean."""
+    """Draws a group's mean over the range of x that every seed covers, and returns it."""
     points = [_points(run, key, metric) for run in group.runs]
     curves = [np.array(series, dtype=float).T for series in points if series]
     if not curves:
@@ -198,11 +187,11 @@ def _curve(axes: Axes, index: int, group: Group, key: str, metric: str, band: bo
     first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
     grid = np.linspace(first, max(first, last), POINTS)
     values = np.array([np.interp(grid, x, y) for x, y in curves])
-    mean, colour = values.mean(0), COLOURS[index % len(COLOURS)]
-    dashes, marker = DASHES[index % len(DASHES)], "o" if last <= first else ""
+    mean, marker = values.mean(0), "o" if last <= first else ""
+    colour, dashes, _ = _style(index)
     axes.plot(grid, mean, color=colour, linestyle=dashes, marker=marker, linewidth=1.4, label=_legend(group))
     if band and len(curves) > 1:
-        margin = t_margin(values)
+        margin = sample_margin(values)
         axes.fill_between(grid, mean - margin, mean + margin, color=colour, alpha=0.18, linewidth=0)
     return mean
 

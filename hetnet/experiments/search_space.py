@@ -26,7 +26,7 @@ Dimension = Range | list[Any]
 
 
 class Search(NamedTuple):
-    """One cell's."""
+    """The search for one cell of the sweep."""
 
     cell: Cell
     trials: int
@@ -36,7 +36,7 @@ class Search(NamedTuple):
     prune: bool
 
     def probes(self) -> list[Trial]:
-        """Trials of the base and of each dotted name's ends, which only the environment or a class can refuse."""
+        """Trials to check beforehand: the base, and the ends of each option that only the user's code can refuse."""
         dotted = {name: dimension for name, dimension in self.space.items() if "." in name}
         points = [{name: value} for name, dimension in dotted.items() for value in _ends(dimension)]
         points += [{}] if self.base else []
@@ -49,9 +49,8 @@ def read_searches(block: Any, cells: list[Cell]) -> list[Search]:
     refuse_unknown(block, ("trials", "space", "metric", "base", "prune"), "key of search")
     trials, base, prune = block.get("trials"), block.get("base") or {}, block.get("prune", True)
     if type(trials) is not int or not 1 <= trials * len(cells) <= MAX_TRIALS:
-        raise BadInputError(
-            f"search has trials: {trials!r}, but needs a whole number from 1 to {MAX_TRIALS // len(cells):,}"
-        )
+        most = MAX_TRIALS // len(cells)
+        raise BadInputError(f"search has trials: {trials!r}, but needs a whole number from 1 to {most:,}")
     if not isinstance(base, Mapping) or not isinstance(prune, bool):
         raise BadInputError("in search, base must hold `name: value` pairs, and prune must be true or false")
     for name in base.keys() & _OWN_ROWS:
@@ -73,7 +72,7 @@ def read_searches(block: Any, cells: list[Cell]) -> list[Search]:
 
 
 def value_in(config: Config, name: str) -> Any:
-    """Of a setting, an option of the task, or a dotted name. None if it is not set."""
+    """The value of a setting, an option of the task, or a dotted name. None if it is not set."""
     [(setting, given)] = read_layer({name: 0}).settings.items()
     if not isinstance(given, dict):
         return getattr(config, setting)
@@ -92,12 +91,11 @@ def _read_space(given: Any, cell: Cell, base: Mapping[str, Any]) -> dict[str, Di
         if name in _OWN_ROWS:
             raise BadInputError(f"{name} brings defaults of its own, so list it in the grid and not in the search")
         if name in cell.varied or name in base:
-            raise BadInputError(
-                f"{name} is both searched and {'set for this row' if name in cell.varied else 'in its base'}"
-            )
+            where = "set for this row" if name in cell.varied else "in its base"
+            raise BadInputError(f"{name} is both searched and {where}")
         try:
             space[name] = dimension = _read_dimension(name, form, cell)
-            if len({cell.trial(FIRST_SEED, {**base, name: it}).config.total_steps for it in _ends(dimension)}) > 1:
+            if len({cell.trial(FIRST_SEED, {**base, name: end}).config.total_steps for end in _ends(dimension)}) > 1:
                 raise BadInputError("with num_epochs, it would give the trials unlike budgets; set total_steps")
         except BadInputError as error:
             raise BadInputError(f"in the search's space for {name}: {error}") from None
@@ -120,7 +118,7 @@ def _read_dimension(name: str, form: Any, cell: Cell) -> Dimension:
         raise BadInputError(f"low is {low}, but a log scale cannot reach or pass through zero")
     # The setting's own type decides, so that `gamma: {low: 0, high: 1}` is not a choice of two.
     resolved = [value_in(cell.trial(FIRST_SEED, {name: bound}).config, name) for bound in (low, high)]
-    return Range(low, high, log, whole=all(type(it) is int for it in resolved))
+    return Range(low, high, log, whole=all(type(bound) is int for bound in resolved))
 
 
 def _ends(dimension: Dimension) -> list[Any]:

@@ -7,7 +7,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState, create_trial
 
-from hetnet.experiments.search_space import Dimension, Search
+from hetnet.experiments.search_space import Search
 
 RANDOM_TRIALS = 5  # before the sampler relies on its model
 UNPRUNED_TRIALS = 3  # that must be done before any is stopped
@@ -49,24 +49,25 @@ def _study(search: Search, outcomes: Iterable[Outcome], sampler: optuna.samplers
     optuna.logging.set_verbosity(verbosity)
     study.add_trials(
         create_trial(
-            state=STATES[it["status"]],
-            value=it.get("score"),
-            params=it["point"],
+            state=STATES[outcome["status"]],
+            value=outcome.get("score"),
+            params=outcome["point"],
             distributions=_distributions(search),
-            intermediate_values=dict(it.get("curve", ())),
+            intermediate_values=dict(outcome.get("curve", ())),
         )
-        for it in outcomes
-        if it["status"] in STATES
+        for outcome in outcomes
+        if outcome["status"] in STATES
     )
     return study
 
 
 def _distributions(search: Search) -> dict[str, BaseDistribution]:
-    return {name: _distribution(dimension) for name, dimension in search.space.items()}
-
-
-def _distribution(dimension: Dimension) -> BaseDistribution:
-    if isinstance(dimension, list):
-        return CategoricalDistribution(range(len(dimension)))
-    low, high, log, whole = dimension
-    return IntDistribution(int(low), int(high), log) if whole else FloatDistribution(low, high, log)
+    distributions: dict[str, BaseDistribution] = {}
+    for name, dimension in search.space.items():
+        if isinstance(dimension, list):
+            distributions[name] = CategoricalDistribution(range(len(dimension)))
+        elif dimension.whole:
+            distributions[name] = IntDistribution(int(dimension.low), int(dimension.high), dimension.log)
+        else:
+            distributions[name] = FloatDistribution(dimension.low, dimension.high, dimension.log)
+    return distributions

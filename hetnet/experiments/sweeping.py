@@ -1,25 +1,24 @@
 """`run_sweep`: check every trial, tune each cell if there is a search, and run the final trials."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
-from rich.console import Console
 
-from hetnet.experiments.grid import Trial, read_sweep, trials_of
+from hetnet.experiments.grid import Trial, blamed_on, read_sweep, trials_of
 from hetnet.experiments.outcomes import read_outcome
-from hetnet.experiments.scheduling import schedule
+from hetnet.experiments.scheduling import Slots, schedule
 from hetnet.experiments.search_space import FIRST_SEED, Search, read_searches
-from hetnet.experiments.slots import Slots
-from hetnet.experiments.sweep_results import Finals, Row, SweepResults
+from hetnet.experiments.sweep_results import FinalTrials, Row
 from hetnet.experiments.trial_folders import TrialFolders
+from hetnet.experiments.tuning import CellTuning, Tuning, distinct_tunings
 from hetnet.runs.assembly import find_plugins
 from hetnet.runs.checks.environment import check_run
 from hetnet.runs.metric_names import require_metric
-from hetnet.runs.resume import Plan, plan_new
+from hetnet.runs.resume import plan_new
 from hetnet.runs.stopping import StopRequest
 from hetnet.settings.plugins import find_plugin, require_keywords, users_own
 from hetnet.storage.folder import holds_run, lock_folder
@@ -31,9 +30,6 @@ from hetnet.system.resources import usable_cpus
 from hetnet.system.user_code import keeping_folder, user_code
 from hetnet_envs.registry import load, names_code
 from hetnet_envs.team import Team
-
-if TYPE_CHECKING:
-    from hetnet.experiments.tuning import CellTuning
 
 
 @forgiving_output()
@@ -54,7 +50,7 @@ def run_sweep(
         raise BadInputError(f"per_gpu is {per_gpu!r}, but must be a whole number, at least 1")
     if run_dir is None and not dry_run:
         raise BadInputError("a sweep needs --run_dir, the folder for its trials")
-    index, shards = _parse_shard(shard)
+    share = _parse_shard(shard)
     sweep_dir = Path(run_dir or ".").expanduser()
     if run_dir is not None and holds_run(sweep_dir):
         raise BadInputError(f"run_dir is {sweep_dir}, which holds a single run; give the sweep a folder of its own")
@@ -72,30 +68,32 @@ def run_sweep(
     if searches and not find_spec("optuna"):
         raise BadInputError("a search needs Optuna: pip install optuna")
     if dry_run:
-        return _list(folders, listed, searches, slice(index, None, shards))
+        return _list(folders, listed, searches, share)
 
-    lock = lock_folder(sweep_dir, f".lock_{index}_of_{shards}")
+    def all_finals() -> FinalTrials:
+        """Of all shards. With a search, those of the cells that have been tuned so far."""
+        tuned = [trial for tuning in distinct_tunings(searches, folders) for trial in tuning.final_trials()]
+        return FinalTrials(folders, tuned if searches else listed)
+
+    lock = lock_folder(sweep_dir, f".lock_{share.start}_of_{share.step}")
     try:
         with StopRequest() as stop:
             slots = Slots(usable_cpus(), torch.cuda.device_count(), per_gpu)
-            every: Callable[[], list[Trial]] = listed.copy
-            chosen, tunings = listed[index::shards], list["CellTuning"]()
-            if searches:
-                every, tunings = _tune(searches, folders, slice(index, None, shards), slots, stop)
-                chosen = [trial for tuning in tunings for trial in tuning.final_trials()]
-            results, keys = _results(folders, every()), {trial.key for trial in chosen}
-            mine = [folder for folder, trial in results.trials.items() if trial.key in keys]
+            tunings = _tune(searches, folders, share, slots, stop) if searches else []
+            chosen = [trial for tuning in tunings for trial in tuning.final_trials()] if searches else listed[share]
+            finals, keys = all_finals(), {trial.key for trial in chosen}
+            mine = [folder for folder, trial in finals.trials.items() if trial.key in keys]
             try:
-                finals = Finals(results, mine)
-                print(f"{len(mine)} trials, {len(finals.folders)} to run", flush=True)
+                finals.begin(mine)
+                print(f"{len(mine)} trials, {len(finals.to_run)} to run", flush=True)
                 schedule(finals, slots, stop)
             finally:
-                results = _results(folders, every())  # other shards may have tuned more cells by now
-                rows = results.write_table()
-                folders.settle(results.trials, [name for tuning in tunings for name in tuning.earlier_searches])
+                finals = all_finals()  # other shards may have tuned more cells by now
+                rows = finals.rows()
+                folders.settle(finals.trials, [name for tuning in tunings for name in tuning.earlier_searches])
     finally:
         lock.release()
-    Console().print(results.closing_table(rows))
+    print(finals.closing_table(rows))
     print(f"Results: {sweep_dir / 'results.csv'}")
     print(f"Report:  {program_word('python')} -m hetnet.report {path_word(sweep_dir)} --out report")
     if stop.signal:
@@ -103,82 +101,59 @@ def run_sweep(
         raise RunStopped(stop.signal)
     if untuned := [tuning.dir for tuning in tunings if tuning.best() is None]:
         raise TrainingError(f"every tuning trial failed in {', '.join(map(str, untuned))}; delete that to try again")
-    return [row for folder, row in zip(results.trials, rows, strict=True) if results.trials[folder].key in keys]
-
-
-def _results(folders: TrialFolders, trials: list[Trial]) -> SweepResults:
-    return SweepResults(folders.dir, {folders.of(trial): trial for trial in trials})
+    return [row for trial, row in zip(finals.trials.values(), rows, strict=True) if trial.key in keys]
 
 
 def _list(folders: TrialFolders, trials: list[Trial], searches: list[Search], shard: slice) -> list[Row]:
     """With a search, the rows show the final trials as they would be with no tuning."""
-    results = _results(folders, trials)
+    finals = FinalTrials(folders, trials)
     for search in searches[shard]:
         plain = search.cell.trial(FIRST_SEED)
         print(f"{plain.title or plain.label}: {search.trials} tuning trials of {', '.join(search.space)}")
-    for folder, trial in [] if searches else list(results.trials.items())[shard]:
+    for folder, trial in [] if searches else list(finals.trials.items())[shard]:
         print(f"{trial.title or trial.label}, seed={trial.config.seed}: {read_outcome(folder)['status']}")
-    rows = results.rows()[shard]
+    rows = finals.read_rows()[shard]
     if searches:
-        rows = _results(folders, trials_of([search.cell for search in searches[shard]])).rows()
+        rows = FinalTrials(folders, trials_of([search.cell for search in searches[shard]])).read_rows()
     print(f"{len(rows)} trials{' after the search' * bool(searches)}")
     return rows
 
 
 def _tune(
     searches: list[Search], folders: TrialFolders, shard: slice, slots: Slots, stop: StopRequest
-) -> tuple[Callable[[], list[Trial]], list["CellTuning"]]:
-    """What lists the final trials of all cells tuned so far, and this shard's searches."""
-    from hetnet.experiments.tuning import CellTuning, Tuning  # it needs Optuna
-
-    by_key: dict[str, Search] = {}
-    for search in searches:  # rows that differ only in their seeds are tuned once
-        key = CellTuning(search, folders).key
-        seeds = [*(by_key[key].cell.seeds if key in by_key else ()), *search.cell.seeds]
-        by_key[key] = search._replace(cell=search.cell._replace(seeds=seeds))
-
-    def distinct() -> list[CellTuning]:
-        return [CellTuning(search, folders) for search in by_key.values()]
-
-    def tuned() -> list[Trial]:
-        return [trial for cell in distinct() for trial in cell.final_trials()]
-
-    cells = distinct()
+) -> list[CellTuning]:
+    """Runs this shard's searches, and returns them."""
+    cells = distinct_tunings(searches, folders)
     tuning = Tuning(cells[shard])
     print(f"Tuning: {len(tuning.rows())} trials, {len(tuning.folders)} to run", flush=True)
     schedule(tuning, slots, stop)
     for cell in cells[shard]:
         cell.write_best(folders.dir / ("best.yaml" if len(cells) == 1 else f"best_{cell.dir.name}.yaml"))
-    return tuned, cells[shard]
+    return cells[shard]
 
 
-def _parse_shard(shard: str | None) -> tuple[int, int]:
+def _parse_shard(shard: str | None) -> slice:
     """I is taken modulo N, so job arrays may count from 0 or from 1."""
     match = re.fullmatch(r"(\d{1,9})/([1-9]\d{0,8})", "0/1" if shard is None else str(shard))
     if not match or int(match[1]) > int(match[2]):
         raise BadInputError(f"shard is {shard!r}, but must be I/N, with I from 0 to N - 1 or from 1 to N")
-    return int(match[1]) % int(match[2]), int(match[2])
+    return slice(int(match[1]) % int(match[2]), None, int(match[2]))
 
 
 def _check(trial: Trial) -> Team | None:
-    try:
-        with keeping_folder(), user_code("checking a trial", trial.config.worker_timeout, starting=True):
-            return _check_plan(plan_new(trial.config))
-    except BadInputError as error:
-        raise BadInputError(f"in the trial {trial.label}: {error}") from None
-
-
-def _check_plan(plan: Plan) -> Team | None:
-    """A user's own code is imported but not run, so it gives no team: a crash in it must cost only its trial."""
-    config = plan.config
-    if not (users_own(config) or names_code(config.env_name) or config.opponents):  # which may be another trial
-        return check_run(plan, None, {}).team
-    require_device(config.device)
-    config.all_env_args()  # checks a built-in task's options
-    for setting, plugin in find_plugins(config, plan.untrusted)._asdict().items():
-        require_keywords(setting, plugin, config)
-    for callback in config.callbacks:
-        find_plugin("callbacks", callback)
-    if names_code(config.env_name) and "env_name" not in plan.untrusted:
-        load(config.env_name)
+    """Returns the team, or None with a user's own code. That is only imported, so that a crash costs just one trial."""
+    timeout = trial.config.worker_timeout
+    with blamed_on(trial.varied), keeping_folder(), user_code("checking a trial", timeout, starting=True):
+        plan = plan_new(trial.config)
+        config = plan.config
+        if not (users_own(config) or names_code(config.env_name) or config.opponents):  # an opponent may be a trial
+            return check_run(plan, None, {}).team
+        require_device(config.device)
+        config.all_env_args()  # checks a built-in task's options
+        for setting, plugin in find_plugins(config, plan.untrusted)._asdict().items():
+            require_keywords(setting, plugin, config)
+        for callback in config.callbacks:
+            find_plugin("callbacks", callback)
+        if names_code(config.env_name) and "env_name" not in plan.untrusted:
+            load(config.env_name)
     return None

@@ -1,15 +1,19 @@
 """A report's table, in Markdown, LaTeX and CSV."""
 
 import re
+import statistics
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hetnet.experiments.across_tasks import Overall, chance_of_beating, estimate, interquartile_mean
-from hetnet.experiments.budgets import budget_of, differences
+from tabulate import LATEX_ESCAPE_RULES, tabulate
+
+from hetnet.evaluation import intervals
+from hetnet.evaluation.intervals import Estimate, describe_bounds, interquartile_estimate, mean_estimate
+from hetnet.experiments.across_tasks import Overall, chance_of_beating, estimate
 from hetnet.experiments.collecting import Comparison, Group, LeftOut
 from hetnet.experiments.spreadsheets import write_csv
-from hetnet.experiments.statistics import IQM_SEEDS, Estimate, interquartile_estimate, mean_estimate
 
 TITLES = {
     "episode_steps": "Steps per episode",
@@ -20,8 +24,25 @@ TITLES = {
     "rescues": "Rescues per medic",
     "bits_per_agent_step": "Bits per agent and step",
 }
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-_LATEX |= {sign: f"${sign}$" for sign in "<>|"} | {sign: f"\\{sign}" for sign in "&%$#_{}"} | {"[": "{[}", "]": "{]}"}
+SAME_STEPS = 1.05  # a run ends with a whole batch, so it may go a little past its total
+# What tabulate leaves unescaped. At the start of a row, [ and * would be read as part of the \\ before it.
+_MORE_LATEX = str.maketrans({"±": r"$\pm$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}"})
+
+
+class Table(NamedTuple):
+    title: str
+    cells: list[list[str]]  # the first row is the header
+    notes: list[str]
+
+
+class Budget(NamedTuple):
+    """What one row of a report was given."""
+
+    tuning_trials: int
+    tuning_steps: int  # for each of those
+    steps: int
+    parameters: int | None  # of the actor; None for a run that did not record it
+    rounds: int | None
 
 
 def title_of(metric: str) -> str:
@@ -32,8 +53,8 @@ def title_of(metric: str) -> str:
 
 
 def metrics_of(comparison: Comparison) -> list[str]:
-    """Those that some run has a value for."""
-    names = dict.fromkeys(name for group in comparison.groups for run in group.runs for name in run.figures)
+    """The metrics that some run has a value for."""
+    names = dict.fromkeys(name for group in comparison.groups for run in group.runs for name in run.metrics)
     own = [name for name in names if re.fullmatch(r"(sides/.*/)?info/.*|sides/.*/(agent_return|success_rate)", name)]
     return [name for name in (*TITLES, *own) if any(group.values(name) for group in comparison.groups)]
 
@@ -45,7 +66,7 @@ def _cell(values: list[float]) -> str:
     digits = ".0f" if abs(mean.value) >= 1000 else ".3f" if abs(mean.value) <= 1 else ".2f"
     text = f"{mean.value:{digits}}" + ("" if mean.high is None else f" ± {mean.high - mean.value:{digits}}")
     if robust:
-        text += f"; IQM {robust.value:{digits}} [{robust.low:{digits}}, {robust.high:{digits}}]"
+        text += f"; IQM {robust.value:{digits}} {describe_bounds(robust, '[{}, {}]', digits)}"
     return text
 
 
@@ -54,18 +75,34 @@ def _seeds(group: Group) -> str:
     return count if all(run.evaluated for run in group.runs) else f"{count} (from training episodes)"
 
 
-class Table(NamedTuple):
-    title: str
-    cells: list[list[str]]  # the first row is the head
-    notes: list[str]
+def _budget(group: Group) -> Budget:
+    last_lines = [run.lines[-1] if run.lines else {} for run in group.runs]
+    tuning, policy = group.runs[0].tuning or {}, last_lines[0].get("policy", {})
+    steps = round(statistics.mean(line.get("env_steps", 0) for line in last_lines))
+    trials, steps_each = tuning.get("trials", 0), tuning.get("steps_each", 0)
+    return Budget(trials, steps_each, steps, policy.get("parameters"), policy.get("rounds"))
 
 
 def _budget_cells(group: Group) -> list[str]:
-    budget = budget_of(group)
+    budget = _budget(group)
     tuning = f"{budget.tuning_trials} of {budget.tuning_steps:,} steps" if budget.tuning_trials else "0"
-    episodes = min(group.values("episodes"), default=None)
-    counts = budget.steps, budget.parameters, budget.rounds, episodes
-    return [tuning, *("-" if it is None else f"{it:,}" for it in counts)]
+    counts = budget.steps, budget.parameters, budget.rounds, min(group.values("episodes"), default=None)
+    return [tuning, *("-" if count is None else f"{count:,}" for count in counts)]
+
+
+def _unequal_budgets(groups: Sequence[Group]) -> Iterator[str]:
+    """A sentence for each way in which the rows are not on equal terms."""
+    budgets = {group.label: _budget(group) for group in groups}
+    tuned = {label: budget for label, budget in budgets.items() if budget.tuning_trials}
+    for what, amounts, tolerance in [
+        ("tuning trials", {label: budget.tuning_trials for label, budget in budgets.items()}, 1),
+        ("steps of a tuning trial", {label: budget.tuning_steps for label, budget in tuned.items()}, SAME_STEPS),
+        ("training steps", {label: budget.steps for label, budget in budgets.items()}, SAME_STEPS),
+        ("seeds", {group.label: len(group.runs) for group in groups}, 1),
+    ]:
+        if amounts and max(amounts.values()) > tolerance * min(amounts.values()):
+            listing = ", ".join(f"{label} has {amount:,}" for label, amount in amounts.items())
+            yield f"The rows differ in {what}: {listing}."
 
 
 def _task_table(comparison: Comparison) -> Table:
@@ -77,25 +114,24 @@ def _task_table(comparison: Comparison) -> Table:
         for group in comparison.groups
     ]
     note = "Mean ± 95% interval over seeds (Student's t). One seed gives no interval."
-    note += " Episodes are the fewest behind a seed's figures."
-    if any(len(group.runs) >= IQM_SEEDS for group in comparison.groups):
+    note += " Episodes are the fewest behind a seed's metrics."
+    if any(len(group.runs) >= intervals.IQM_SEEDS for group in comparison.groups):
         note += " IQM is the interquartile mean, with a 95% bootstrap interval."
-    return Table(comparison.task, [head, *rows], [note, *differences(comparison)])
+    return Table(comparison.task, [head, *rows], [note, *_unequal_budgets(comparison.groups)])
 
 
 def _overall_estimates(overall: Overall) -> Iterator[tuple[str, str, Estimate | None]]:
     """For each method: its IQM, then its chance against each."""
     for label, scores in overall.scores.items():
-        yield label, "IQM", estimate(interquartile_mean, scores)
+        yield label, "IQM", estimate(intervals.interquartile_mean, scores)
         for other, others in overall.scores.items():
-            yield label, f"Beats {other}", None if other == label else estimate(chance_of_beating, scores, others)
+            yield label, f"Beats {other}", None if other == label else estimate(chance_of_beating, scores + others)
 
 
 def _overall_table(overall: Overall) -> Table:
     rows: dict[str, dict[str, str]] = {label: {"Method": label} for label in overall.scores}
-    for label, column, it in _overall_estimates(overall):
-        bounds = "" if it is None or it.low is None else f" [{it.low:.2f}, {it.high:.2f}]"
-        rows[label][column] = "-" if it is None else f"{it.value:.2f}{bounds}"
+    for label, column, result in _overall_estimates(overall):
+        rows[label][column] = f"{result.value:.2f}{describe_bounds(result, ' [{}, {}]', '.2f')}" if result else "-"
     note = (
         "Each task's scores run from 0 for its worst run to 1 for its best. IQM is their interquartile mean, and the "
         "other columns give the chance that a run beats one of that method. Brackets hold 95% stratified bootstrap "
@@ -103,63 +139,58 @@ def _overall_table(overall: Overall) -> Table:
     )
     missing = [f"Left out, since they lack a task: {', '.join(overall.left_out)}."] if overall.left_out else []
     cells = [list(next(iter(rows.values()))), *(list(row.values()) for row in rows.values())]
-    return Table(f"Across {len(overall.tasks)} tasks", cells, [note, *missing])
+    return Table(f"Across {overall.tasks} tasks", cells, [note, *missing])
 
 
-def markdown(tables: Sequence[Table], left_out: Sequence[LeftOut]) -> str:
-    def plain(text: str) -> str:
-        return re.sub(r"[\\`*<>|&$~]|\](?=[(\[])|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
 
-    lines = []
-    for table in tables:
-        head, *rows = ([plain(cell) for cell in row] for row in table.cells)
-        lines += [f"### {plain(table.title)}", ""]
-        lines += [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)] + [""]
-        lines += [line for note in table.notes for line in (plain(note), "")]
+
+def _escape_markdown(text: str) -> str:
+    return re.sub(r"[\\`*<>|&$~]|\](?=[(\[])|(?<!\w)_|_(?!\w)", r"\\\g<0>", _one_line(text))
+
+
+def _markdown(tables: Sequence[Table], left_out: LeftOut) -> str:
+    blocks = []
+    for title, cells, notes in tables:
+        rows = [list(map(_escape_markdown, row)) for row in cells]
+        # Unpadded, since the table is also printed, and padding would make more of its rows wrap.
+        body = tabulate(rows, "firstrow", "github", stralign=None, disable_numparse=True)
+        blocks += [f"### {_escape_markdown(title)}", body, *map(_escape_markdown, notes)]
     if left_out:
-        lines += ["### Left out", "", *(f"- {plain(f'{folder} {reason}')}" for folder, reason in left_out), ""]
-    return "\n".join(lines)
+        items = [f"- {_escape_markdown(f'{folder} {reason}')}" for folder, reason in left_out.items()]
+        blocks += ["### Left out", "\n".join(items)]
+    return "\n\n".join(blocks) + "\n"
 
 
-def latex(tables: Sequence[Table]) -> str:
-    def plain(text: str) -> str:
-        return "".join(_LATEX.get(sign, sign) for sign in " ".join(text.split()))
-
+def _latex(tables: Sequence[Table]) -> str:
     lines = [r"% Needs \usepackage{booktabs}."]
-    for table in tables:
-        head, *rows = (" & ".join(map(plain, row)) + r" \\" for row in table.cells)
-        caption = plain(" ".join([f"{table.title}.", *table.notes]))
-        lines += [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
-        lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.cells[0]) - 1)}}}", r"\toprule", head, r"\midrule", *rows]
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
-    return "\n".join(lines)
+    for title, cells, notes in tables:
+        rows, alignment = [list(map(_one_line, row)) for row in cells], ["left"] + ["right"] * (len(cells[0]) - 1)
+        body = tabulate(rows, "firstrow", "latex_booktabs", colalign=alignment, disable_numparse=True)
+        caption = _one_line(" ".join([f"{title}.", *notes])).translate(str.maketrans(LATEX_ESCAPE_RULES))
+        lines += [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", body, r"\end{table}", ""]
+    return "\n".join(lines).translate(_MORE_LATEX)
 
 
-def _csv_rows(comparisons: Sequence[Comparison]) -> list[dict[str, Any]]:
-    rows = []
+def _csv_rows(comparisons: Sequence[Comparison]) -> Iterator[dict[str, Any]]:
+    names = ("mean", "low", "high", "iqm", "iqm_low", "iqm_high")
     for comparison in comparisons:
-        for group in comparison.groups:
-            given = {name: it for name, it in budget_of(group)._asdict().items() if name != "seeds"}
-            for metric in metrics_of(comparison):
-                if values := group.values(metric):
-                    robust: Estimate | tuple[None, ...] = interquartile_estimate(values) or (None,) * 3
-                    names = ("mean", "low", "high", "iqm", "iqm_low", "iqm_high")
-                    row = {"task": comparison.task, "method": group.label, "metric": metric, "seeds": len(values)}
-                    rows.append(row | dict(zip(names, (*mean_estimate(values), *robust), strict=True)) | given)
-    return rows
+        for group, metric in product(comparison.groups, metrics_of(comparison)):
+            if values := group.values(metric):
+                numbers = *mean_estimate(values), *(interquartile_estimate(values) or (None, None, None))
+                row = {"task": comparison.task, "method": group.label, "metric": metric, "seeds": len(values)}
+                yield row | dict(zip(names, numbers, strict=True)) | _budget(group)._asdict()
 
 
-def write_tables(
-    comparisons: Sequence[Comparison], overall: Overall | None, left_out: Sequence[LeftOut], out: Path
-) -> str:
+def write_tables(comparisons: Sequence[Comparison], overall: Overall | None, left_out: LeftOut, out: Path) -> str:
     """Returns the Markdown."""
     tables = [*map(_task_table, comparisons), *([_overall_table(overall)] if overall else [])]
-    (out / "table.md").write_text(text := markdown(tables, left_out), encoding="utf-8")
-    (out / "table.tex").write_text(latex(tables), encoding="utf-8")
-    write_csv(out / "table.csv", _csv_rows(comparisons))
+    (out / "table.md").write_text(text := _markdown(tables, left_out), encoding="utf-8")
+    (out / "table.tex").write_text(_latex(tables), encoding="utf-8")
+    write_csv(out / "table.csv", list(_csv_rows(comparisons)))
     if overall:
-        rows = [
-            {"method": label, "figure": name, **it._asdict()} for label, name, it in _overall_estimates(overall) if it
-        ]
+        results = _overall_estimates(overall)
+        rows = [{"method": label, "figure": name, **result._asdict()} for label, name, result in results if result]
         write_csv(out / "across_tasks.csv", rows)
     return text

@@ -1,8 +1,7 @@
-"""Which folder of a sweep holds which trial. A folder is taken up again only if it holds the same experiment."""
+"""Which folder of a sweep holds which trial. A folder is reused only if it holds the same experiment."""
 
 import logging
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from hetnet.experiments.grid import Trial
@@ -36,11 +35,11 @@ class TrialFolders:
         return self._chosen[trial.key]
 
     def _named_like(self, trial: Trial) -> list[Path]:
-        """Formats 1 and 2 made other keys of reference flags and of saved settings files."""
+        """Folders from formats 1 and 2, which hashed reference flags and saved settings files into other keys."""
         if not trial.config.given().keys() & {"reference", "recurrent", "saved"}:
             return []
-        alike = sorted(self.dir.glob(f"{trial.words}_seed{trial.config.seed}_*/{CONFIG}"))
-        return [it.parent for it in alike if read_source(it.parent) is None and it.parent not in self._chosen.values()]
+        alike = sorted(path.parent for path in self.dir.glob(f"{trial.words}_seed{trial.config.seed}_*/{CONFIG}"))
+        return [folder for folder in alike if read_source(folder) is None and folder not in self._chosen.values()]
 
     def provenance(self, config: Config) -> Provenance:
         named = fingerprint(config.model_dump(include={"env_name", "opponents", "callbacks", "load", *KINDS}))
@@ -53,26 +52,24 @@ class TrialFolders:
         return Experiment.of(config, self.provenance(config).source)
 
     def holds(self, folder: Path, trial: Trial) -> bool:
-        """One in which no training has begun can hold any."""
+        """Whether the folder can serve this trial: it holds the same experiment, or no training has begun in it."""
         if not (folder / CONFIG).exists():
             return True
-        held = self._held(folder)
-        return held is not None and held.trial_key() == self.experiment(trial).trial_key()
-
-    def _held(self, folder: Path) -> Experiment | None:
-        with suppress(BadInputError):
+        try:
             config = Config(**read_settings(folder))
-            return Experiment.of(config, read_source(folder) or self._dated_source(folder, config))
-        return None
+            held = Experiment.of(config, read_source(folder) or self._dated_source(folder, config))
+        except BadInputError:
+            return False
+        return held.trial_key() == self.experiment(trial).trial_key()
 
     def _dated_source(self, folder: Path, config: Config) -> Source:
-        """Formats 1 and 2 have no hash. Code that is older than the trial is taken for that which it ran."""
+        """Formats 1 and 2 have no hash. If the code is older than the trial, assume that the trial ran it."""
         present = self.provenance(config)
         unchanged = max(present.task.changed_at, present.learner.changed_at) <= (folder / CONFIG).stat().st_mtime
         return present.source if unchanged else Source()
 
     def settle(self, trials: Mapping[Path, Trial], earlier_searches: Collection[str]) -> None:
-        """Mark for reports the folders that these trials have replaced."""
+        """Mark the folders that these trials have replaced, so that reports leave them out."""
         for folder, trial in trials.items():
             if (folder / CONFIG).exists() and not self.holds(folder, trial):
                 logging.getLogger("hetnet").warning(

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hetnet.experiments import studies
 from hetnet.experiments.grid import Trial, describe_settings
 from hetnet.experiments.outcomes import read_outcome, update_outcome
 from hetnet.experiments.scheduling import Work
@@ -24,6 +23,7 @@ from hetnet.storage.metrics import flat_metrics
 from hetnet.system.errors import BadInputError
 
 PARTS, FIRST_JUDGED = 10, 4  # a trial is compared with the others at each tenth of its steps, from the fourth
+ENDED = ("done", "pruned", "failed")
 SPARE = "spare"  # the status of a trial for which the space has no point left
 
 
@@ -41,7 +41,7 @@ class CellTuning:
         self.dir = found or home / f"{self.plain.words}{version}_{self.key}"
         self.earlier_searches = [_name_of(folder) for folder in earlier if folder != self.dir]
         self.folders = [self.dir / f"trial_{number:03d}" for number in range(search.trials)]
-        self.ended = {folder: it for folder in self.folders if _has_ended(it := read_outcome(folder))}
+        self.ended = {folder: outcome for folder in self.folders if _has_ended(outcome := read_outcome(folder))}
 
     def _is_held_in(self, search_dir: Path, folders: TrialFolders) -> bool:
         """Judged by the first of its trials that began to train."""
@@ -51,7 +51,7 @@ class CellTuning:
         return True
 
     def trial(self, folder: Path) -> Trial | None:
-        """With the point that it had, if it was cut short. None if every point has been tried."""
+        """The folder's trial, at a new point unless it was interrupted. None if every point has been tried."""
         number = self.folders.index(folder)
         if (point := read_outcome(folder).get("point")) is None:
             point = self._new_point(number)
@@ -66,6 +66,8 @@ class CellTuning:
         return self.search.cell.trial(FIRST_SEED + number, self.search.base | self._settings(point))
 
     def _new_point(self, number: int) -> dict[str, Any] | None:
+        from hetnet.experiments import studies  # late, since Optuna is optional
+
         if any(outcome["status"] == SPARE for outcome in self.ended.values()):
             return None
         outcomes = [self.ended.get(folder) or read_outcome(folder) for folder in self.folders]
@@ -79,30 +81,29 @@ class CellTuning:
         curve: dict[int, float] = {}
         for line in read_metrics(folder):
             with suppress(KeyError):
-                figure = find_metric(line, self.search.metric.figure)
-                if figure is not None and FIRST_JUDGED <= (part := PARTS * line["env_steps"] // total_steps) < PARTS:
-                    curve.setdefault(part, self.search.metric.sign * figure)
+                value = find_metric(line, self.search.metric.figure)
+                if value is not None and FIRST_JUDGED <= (part := PARTS * line["env_steps"] // total_steps) < PARTS:
+                    curve.setdefault(part, self.search.metric.sign * value)
         return curve
 
     def conclude(self, folder: Path) -> None:
         """Score a trial whose process has ended."""
         outcome, lines, fields = read_outcome(folder), read_metrics(folder), dict[str, Any]()
-        if outcome["status"] not in studies.STATES:
+        if outcome["status"] not in ENDED:
             return
         if outcome["status"] == "done":
-            figure = self._figure(outcome["evaluation"], lines[-1] if lines else {})
+            value = self._final_value(outcome["evaluation"], lines[-1] if lines else {})
             missing = {"status": "failed", "cause": f"it has no value for {self.search.metric.figure}"}
-            fields = missing if figure is None else {"score": self.search.metric.sign * figure}
+            fields = missing if value is None else {"score": self.search.metric.sign * value}
         if lines and (trial := self.trial(folder)):
             fields["curve"] = list(self.curve(folder, trial.config.total_steps).items())
         self.ended[folder] = update_outcome(folder, **fields, tuning_steps=lines[-1]["env_steps"] if lines else 0)
-        write_csv(
-            self.dir / "trials.csv", [self._row(it) for it in self.folders if self.ended.get(it, {}).get("point")]
-        )
+        tried = [other for other in self.folders if self.ended.get(other, {}).get("point")]
+        write_csv(self.dir / "trials.csv", list(map(self._row, tried)))
 
     def best(self) -> Settings | None:
-        """Once all its trials have ended, and unless all have failed."""
-        scored = [it for folder in self.folders if "score" in (it := self.ended.get(folder, {}))]
+        """The best trial's settings. None until all trials have ended, or if all have failed."""
+        scored = [outcome for folder in self.folders if "score" in (outcome := self.ended.get(folder, {}))]
         if len(self.ended) < len(self.folders) or not scored:
             return None
         return self._settings(max(scored, key=lambda outcome: outcome["score"])["point"])
@@ -146,8 +147,8 @@ class CellTuning:
             settings[name] = value
         return settings
 
-    def _figure(self, evaluation: Line, last_line: Line) -> float | None:
-        """The closing evaluation's, or else the last epoch's."""
+    def _final_value(self, evaluation: Line, last_line: Line) -> float | None:
+        """The search's metric in the closing evaluation, or else in the last epoch."""
         name, evaluated = self.search.metric.figure, flat_metrics(evaluation)
         for tag, value in evaluated.items():
             if f"eval/{tag}".endswith(f"/{name}") or name == f"eval/{tag}":
@@ -156,13 +157,23 @@ class CellTuning:
             return find_metric(last_line, name)
         except KeyError:
             known = ", ".join(dict.fromkeys([*evaluated, *tagged(last_line)]))
-            raise BadInputError(f"the search's metric is {name}, but a trial's figures are {known}") from None
+            raise BadInputError(f"the search's metric is {name}, but a trial's metrics are {known}") from None
 
     def _row(self, folder: Path) -> dict[str, Any]:
-        outcome, (figure, sign) = self.ended[folder], self.search.metric
+        outcome, (metric, sign) = self.ended[folder], self.search.metric
         row = {"trial": folder.name, **self._settings(outcome["point"])}
-        row[figure] = sign * outcome["score"] if "score" in outcome else None
+        row[metric] = sign * outcome["score"] if "score" in outcome else None
         return row | {name: outcome.get(name) for name in ("status", "tuning_steps", "seconds", "cause")}
+
+
+def distinct_tunings(searches: list[Search], folders: TrialFolders) -> list[CellTuning]:
+    """Read afresh from the folders. Rows that differ only in their seeds are tuned once."""
+    by_key: dict[str, Search] = {}
+    for search in searches:
+        key = CellTuning(search, folders).key
+        seeds = [*(by_key[key].cell.seeds if key in by_key else ()), *search.cell.seeds]
+        by_key[key] = search._replace(cell=search.cell._replace(seeds=seeds))
+    return [CellTuning(search, folders) for search in by_key.values()]
 
 
 def _name_of(search_dir: Path) -> str:
@@ -172,8 +183,8 @@ def _name_of(search_dir: Path) -> str:
 
 
 def _has_ended(outcome: dict[str, Any]) -> bool:
-    """One whose sweep was killed between its end and its score starts again, and finds its training done."""
-    return outcome["status"] in (*studies.STATES, SPARE) and "tuning_steps" in outcome
+    """False until it has been scored too. A trial that was not starts again, and finds its training done."""
+    return outcome["status"] in (*ENDED, SPARE) and "tuning_steps" in outcome
 
 
 class Tuning(Work):
@@ -194,9 +205,12 @@ class Tuning(Work):
                 self.ended(folder)
                 print(f"failed: {self.name(folder)} ({error})", flush=True)
             else:
-                yield from [(folder, trial)] if trial else []
+                if trial:
+                    yield folder, trial
 
     def is_hopeless(self, folder: Path, trial: Trial) -> bool:
+        from hetnet.experiments import studies
+
         cell = self._cells[folder]
         curve = cell.curve(folder, trial.config.total_steps) if cell.search.prune else {}
         if len(curve) == self._judged.get(folder, 0):
@@ -211,6 +225,5 @@ class Tuning(Work):
         return f"{folder.parent.name}/{folder.name}"
 
     def rows(self) -> list[dict[str, Any]]:
-        return [
-            {"trial": self.name(it), "status": "waiting"} | cell.ended.get(it, {}) for it, cell in self._cells.items()
-        ]
+        outcomes = {folder: cell.ended.get(folder, {"status": "waiting"}) for folder, cell in self._cells.items()}
+        return [{"trial": self.name(folder)} | outcome for folder, outcome in outcomes.items()]

@@ -1,4 +1,4 @@
-"""What a run prints at its start and its end. Each command can be pasted."""
+"""What a run prints at its start and its end. The commands that it prints can be pasted into a shell."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +19,7 @@ from hetnet_envs.registry import names_code
 
 class Announcer:
     def __init__(self, config: Config, run_dir: Path) -> None:
-        """Made before an environment has had the chance to change the current folder."""
+        """Make it before any environment, which may change the current folder."""
         self.config, self.run_dir, self._folder = config, run_dir, path_word(run_dir)
         runs_code = names_code(config.env_name) or users_own(config) or any(map(is_script, config.opponents.values()))
         self._trust = " --trust_code" if runs_code else ""
@@ -34,7 +34,7 @@ class Announcer:
             print(f"Side {side}: {strategy.trainer.env.team.only(members)}{player}")
         if whole := [name for name, course in config.curriculum.items() if counts(course)]:
             print(f"Curriculum: {', '.join(whole)} in whole numbers; for fractions, write the stops as in 2.0:6.0")
-        print(_arithmetic(strategy.trainer), flush=True)
+        print(_describe_compute(strategy.trainer), flush=True)
 
     def end(self, metrics: list[Line], finished: bool, steps: int = 0) -> None:
         if metrics:
@@ -43,7 +43,7 @@ class Announcer:
             if (then := (metrics[-1] if "eval" in metrics[-1] else result)["env_steps"]) < steps:
                 source += f" at step {then:,}, before the saved policy's {steps:,}"
             print(f"Result over {source}: {describe(result)}")
-            for detail in _details(result):
+            for detail in filter(None, _details(result)):
                 print(f"  {detail}")
         evaluate = f"{program_word('python')} -m hetnet.evaluate {self._folder}{self._trust}"
         if self._made_in_script():
@@ -66,21 +66,18 @@ class Announcer:
 
 
 def _details(result: Line) -> Iterator[str]:
-    """Only an evaluation has standard errors."""
-    episodes, has_intervals = result["episodes"], result.get("agent_return_sem") is not None
-    if has_intervals:
-        yield f"95% intervals: {describe_intervals(result, episodes)}"
+    """The lines under the result, some of them empty."""
+    yield describe_intervals(result)
     if "sides" not in result and result.get("team_return") not in (None, result.get("agent_return")):
         yield f"That return is an agent's. The team's is {result['team_return']:.3f}"
-    for side, figures in result.get("sides", {}).items():
-        if figures["agent_return"] is not None:
-            intervals = f" (95% intervals: {describe_intervals(figures, episodes)})" if has_intervals else ""
-            yield f"{side}: {describe_outcome(figures)}{intervals}"
-    if told := describe_infos(result, episodes):
-        yield told
+    for side, metrics in result.get("sides", {}).items():
+        if metrics["agent_return"] is not None:
+            intervals = describe_intervals(result, side)
+            yield f"{side}: {describe_outcome(metrics)}" + (f" ({intervals})" if intervals else "")
+    yield describe_infos(result)
 
 
-def _arithmetic(trainer: Trainer) -> str:
+def _describe_compute(trainer: Trainer) -> str:
     kernels, precision = trainer.compute["kernels"], trainer.precision
     if precision == "bf16" and not has_fast_bfloat16(trainer.device):
         precision += ", which is emulated here and slower than fp32"

@@ -9,17 +9,17 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 
 def describe(results: Mapping[str, Any]) -> str:
-    """The headline figures of a metrics line or an evaluation."""
+    """The episode length, success rate and return of an epoch or an evaluation."""
     if results["episode_steps"] is None:
         return "no episodes to report yet"
-    sides = {side: figures["agent_return"] for side, figures in results.get("sides", {}).items()}
+    sides = {side: metrics["agent_return"] for side, metrics in results.get("sides", {}).items()}
     by_side = f" ({', '.join(f'{side} {_number(value)}' for side, value in sides.items())})" if sides else ""
     return f"{results['episode_steps']:.2f} steps, {describe_outcome(results)}{by_side}"
 
 
-def describe_outcome(figures: Mapping[str, Any]) -> str:
-    success = "" if figures["success_rate"] is None else f"success {figures['success_rate']:.1%}, "
-    return f"{success}return {_number(figures['agent_return'])}"
+def describe_outcome(metrics: Mapping[str, Any]) -> str:
+    success = "" if metrics["success_rate"] is None else f"success {metrics['success_rate']:.1%}, "
+    return f"{success}return {_number(metrics['agent_return'])}"
 
 
 def _number(value: float | None) -> str:

@@ -59,7 +59,7 @@ def test_agents_that_come_and_go_give_the_batched_outputs(variant, radio):
                 name: {"active": now, "new_life": not then or rng.random() < 0.1, "position": rng.random(2)}
                 for name, now, then in zip(TEAM.agents, active, before, strict=True)
             }
-            actions, before = side_by_side.step({it.name: seen_by(it, step) for it in agents}, infos), active
+            actions, before = side_by_side.step({agent.name: seen_by(agent, step) for agent in agents}, infos), active
             logits = [row for by_class in side_by_side.decision.outputs.distributions for row in by_class[0, 0]]
             for slot in np.flatnonzero(active):
                 assert agents[slot].distribution == pytest.approx(logits[slot].numpy(), abs=1e-3)
@@ -78,7 +78,10 @@ def test_the_plain_loop_acts_as_the_policy_does_and_sends_the_bits_that_are_logg
         rows = [torch.tensor(seen_by(agent, step), dtype=torch.float32) for agent in agents]
         now = hetnet_envs.Observation((torch.stack(rows[:2])[None], rows[2][None, None]), torch.zeros(1, 3) > 0)
         decision = split.actor.act(now, memory, greedy=True, noiseless=True)
-        memory, expected = decision.memory, [row for it in decision.outputs.distributions for row in it[0, 0].tolist()]
+        memory, expected = (
+            decision.memory,
+            [row for by_class in decision.outputs.distributions for row in by_class[0, 0].tolist()],
+        )
         torch.testing.assert_close(logits, expected, atol=1e-3, rtol=0)
         assert sum(8 * len(packet[16:]) for packet in sent) == decision.account.traffic.bits.sum()
         chosen = policy.act({agent.name: seen_by(agent, step) for agent in agents}, greedy=True)
@@ -102,8 +105,8 @@ def test_silence_means_the_same_apart_as_in_training(settings):
     (split, agents), reference = team_of(**settings), team_of(**settings)[1]
     side_by_side = SideBySide(split, reference)
     for step in range(3):
-        side_by_side.step({it.name: seen_by(it, step) for it in agents}, {name: {} for name in TEAM.agents})
-        expected = [row for it in side_by_side.decision.outputs.distributions for row in it[0, 0].tolist()]
+        side_by_side.step({agent.name: seen_by(agent, step) for agent in agents}, {name: {} for name in TEAM.agents})
+        expected = [row for by_class in side_by_side.decision.outputs.distributions for row in by_class[0, 0].tolist()]
         torch.testing.assert_close(play(agents, step)[1], expected, atol=1e-3, rtol=0)
 
 

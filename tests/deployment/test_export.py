@@ -60,13 +60,10 @@ def test_an_exported_agent_and_one_on_torch_form_a_team(settings):
 def test_squashed_actions_are_sampled_on_board_as_by_the_policy(algo):
     team = Team([AgentClass("arm", ["arm"], spaces.Box(-1, 1, (2,)), spaces.Box(1, 5, (1,)))])
     _, agent_class = exported(team, algo=algo, model="independent")
-    agent, policy, sight = (
-        agent_class("team", "arm", seed=0),
-        make_policy(team, algo=algo, model="independent"),
-        np.ones(2, np.float32),
-    )
-    on_board = [agent.observe(sight) or agent.act() for _ in range(2000)]
-    in_torch = [policy.act({"arm": sight})["arm"] for _ in range(2000)]
+    agent, policy = agent_class("team", "arm", seed=0), make_policy(team, algo=algo, model="independent")
+    sight, draws = np.ones(2, np.float32), 2000 if algo == "masac" else 50  # MADDPG's policy is deterministic
+    on_board = [agent.observe(sight) or agent.act() for _ in range(draws)]
+    in_torch = [policy.act({"arm": sight})["arm"] for _ in range(draws)]
     quartiles = [np.quantile(actions, [0.25, 0.5, 0.75]) for actions in (on_board, in_torch)]
     assert quartiles[0] == pytest.approx(quartiles[1], abs=0.2 if algo == "masac" else 1e-4)
     assert (np.std(on_board) > 0.05) == (algo == "masac")

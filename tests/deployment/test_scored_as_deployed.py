@@ -1,5 +1,6 @@
 """An exported agent with its defaults, a loaded policy and `evaluate` are one policy."""
 
+import json
 import re
 from pathlib import Path
 
@@ -55,7 +56,7 @@ class FollowTheCoin(hetnet.Callback):
         head.bias.copy_(torch.tensor([50.0, 0.0]))
 
 
-def test_evaluate_act_agents_and_the_exported_files_all_toss_the_same_coin(capsys):
+def test_evaluate_act_agents_and_the_exported_files_all_toss_the_same_coin(capsys, monkeypatch):
     names = {"env_name": "test_scored_as_deployed:Toss", "model": "test_scored_as_deployed:Coin", "memory": "none"}
     hetnet.fit(**TINY, **names, callbacks=[FollowTheCoin], total_steps=32, run_dir="run")
     policy, seen = hetnet.load_policy("run", trust_code=True), dict.fromkeys(Toss.possible_agents, 0)
@@ -65,9 +66,14 @@ def test_evaluate_act_agents_and_the_exported_files_all_toss_the_same_coin(capsy
     for greedy in (False, True):
         scores.append(hetnet.evaluate_policy(policy, 600, greedy=greedy)["agent_return"])
         scores.append(np.mean([sum(policy.act(seen, greedy=greedy).values()) == 1 for _ in range(600)]))
-        scores.append(np.mean([sum(it.observe(0) or it.act(greedy) for it in agents) == 1 for _ in range(600)]))
+        scores.append(
+            np.mean([sum(agent.observe(0) or agent.act(greedy) for agent in agents) == 1 for _ in range(600)])
+        )
     assert scores == pytest.approx([2 * 0.3 * 0.7] * 7, abs=0.07)
 
+    stages = json.loads(Path("team/manifest.json").read_text())["classes"][0]["stages"]
+    converted = iter([(Path("team", stage["file"]).read_bytes(), stage["inputs"]) for stage in stages])
+    monkeypatch.setattr("hetnet.deployment.exporting.to_onnx", lambda _: next(converted))  # slow, and the same again
     assert dispatch(["export", "run", "--out", "untrusted", "--model", names["model"]]) == 0
     assert "not been scored" in capsys.readouterr().out and Path("untrusted/manifest.json").exists()
 
@@ -86,7 +92,7 @@ def test_the_team_that_export_scores_plays_the_episodes_of_evaluate(settings):
     agents = [TorchAgent(split, name) for name in split.team.agents]
     with open_evaluation(policy, 1, None, {}) as setup:
         on_board = setup._replace(stand_in=TeamOnBoard(split, agents, setup.env.team, greedy=True))
-        batched, apart = (play_episodes(it, 6, 0, greedy=True).episodes["team_return"] for it in (setup, on_board))
+        batched, apart = (play_episodes(way, 6, 0, greedy=True).episodes["team_return"] for way in (setup, on_board))
     assert batched.tolist() == apart.tolist()
 
 

@@ -18,9 +18,9 @@ from toy_envs import Constant
 from toy_networks import scramble
 
 
-@pytest.fixture
-def run():
-    return hetnet.fit(hetnet.Config(**TINY, total_steps=64, dim=3, max_steps=12))
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return hetnet.fit(**TINY, total_steps=64, dim=3, max_steps=12, run_dir=tmp_path_factory.mktemp("run"))
 
 
 def command(capsys, *words):
@@ -50,7 +50,7 @@ def test_every_episode_that_starts_counts():
     lengths = []
 
     class Uneven(Constant):
-        """Half of the copies have episodes of 1 step, and half of 9."""
+        """Half of the environments have episodes of 1 step, and half of 9."""
 
         def reset(self, seed=None, options=None):
             if seed is not None:
@@ -167,5 +167,7 @@ class Brightening(Constant):
 def test_an_outside_recording_shows_each_ending_at_the_declared_speed(frames):
     policy = hetnet.fit(env=Brightening, **TINY, total_steps=32).policy
     with Image.open(io.BytesIO(film(policy, 2, None, {}, 0, max_frames=frames))) as video:
-        seen = [(it.convert("L").getpixel((0, 0)), it.info["duration"]) for it in ImageSequence.Iterator(video)]
+        seen = [
+            (frame.convert("L").getpixel((0, 0)), frame.info["duration"]) for frame in ImageSequence.Iterator(video)
+        ]
     assert seen == ([(50 * time, 200 if time < 5 else 1200) for time in range(6)] * 2)[:frames]

@@ -10,11 +10,11 @@ from scipy import stats
 
 import hetnet
 from hetnet import report
-from hetnet.experiments.across_tasks import chance_of_beating, estimate, interquartile_mean, profile
+from hetnet.evaluation.intervals import interquartile_estimate, interquartile_mean, mean_estimate
+from hetnet.experiments.across_tasks import chance_of_beating, estimate, profile
 from hetnet.experiments.collecting import find_runs
 from hetnet.experiments.outcomes import update_outcome
 from hetnet.experiments.spreadsheets import write_csv
-from hetnet.experiments.statistics import interquartile_estimate, mean_estimate
 from hetnet.settings.yaml_files import to_yaml
 
 
@@ -46,7 +46,7 @@ def test_a_report_pools_seeds_and_nothing_else(caplog):
     for seed, steps in enumerate([8, 10, 12]):
         made_up_run(f"a{seed}", steps, 4096, seed=seed, vision=0, nprocesses=seed + 1, **({"dim": 5} if seed else {}))
     made_up_run("again", 99, 4096, seed=0, vision=0, nprocesses=8)
-    made_up_run("cut", 99, 4096, finished=False, seed=7, vision=0)
+    made_up_run("unfinished", 99, 4096, finished=False, seed=7, vision=0)
     made_up_run("silent", 20, vision=0, model="independent")
     made_up_run("easier", 5, 4096, vision=2)
     assert report.main(["runs", "runs/a0", "--out", "out"]) == 0
@@ -68,10 +68,16 @@ def test_a_report_pools_seeds_and_nothing_else(caplog):
 
 
 def test_users_text_stays_text():
-    made_up_run("odd", 5, env_name="my:env", env_args={"name": r"$\bad{ a|b <i> 5% ../x"})
+    for name, (label, lrate) in {"odd": ("*a|b &\n[1]", 0.1), "number": ("007", 0.2)}.items():
+        made_up_run(name, 5, lrate=lrate, env_name="my:env", env_args={"name": r"$\bad{ a|b <i> 5% ../x"})
+        update_outcome(Path("runs", name), label=label)
     report.main(["runs", "--out", "out"])
     assert r"\$\\bad{ a\|b \<i\> 5%" in Path("out/table.md").read_text()
-    assert r"\$\textbackslash{}bad\{ a$|$b $<$i$>$ 5\%" in Path("out/table.tex").read_text()
+    assert r"\$\textbackslash{}bad\{ a$|$b \ensuremath{<}i\ensuremath{>} 5\%" in Path("out/table.tex").read_text()
+    for row in (r"| \*a\|b \& [1] |", "| 007 |"):
+        assert row in Path("out/table.md").read_text()
+    for row in (r"{*}a$|$b \& {[}1{]} ", "007 "):
+        assert f"\n {row}" in Path("out/table.tex").read_text()
     write_csv(Path("cells.csv"), [{"@a": "=1+1", "b": -1.5, "c": "-x", "d": None}])
     assert Path("cells.csv").read_text() == "'@a,b,c,d\n'=1+1,-1.5,'-x,\n"
 
@@ -110,7 +116,7 @@ def test_the_statistics_across_tasks_equal_scipys_and_plain_loops():
     ]:
         samples = [task for scores in methods for task in scores]  # SciPy resamples each by itself
         expected = stats.bootstrap(samples, theirs, n_resamples=4000, method="percentile", rng=rng).confidence_interval
-        value, *bounds = estimate(ours, *methods)
+        value, *bounds = estimate(ours, samples)
         assert value == pytest.approx(theirs(*samples)) and bounds == pytest.approx(expected, abs=0.03)
     shares = [np.mean([sum(score > level for score in task) / len(task) for task in first]) for level in (0, 1.5)]
     assert profile(first, np.array([0, 1.5])) == pytest.approx(shares)
@@ -141,4 +147,4 @@ def test_an_extended_search_replaces_its_earlier_final_runs():
         tuning = {"trials": trials, "steps_each": 9, "best": ["lrate"], "search": "one"}
         update_outcome(Path("runs", f"after{trials}"), tuning=tuning)
     [run], [stale] = find_runs(["runs"])
-    assert (run.folder.name, stale.folder.name) == ("after8", "after4")
+    assert (run.folder.name, stale.name) == ("after8", "after4")

@@ -1,4 +1,4 @@
-"""The best checkpoint, sweeps, reports and replay never take one experiment for another."""
+"""The best checkpoint, sweeps, reports and the replay buffer never take one experiment for another."""
 
 import hashlib
 import json
@@ -22,12 +22,13 @@ from hetnet.experiments.trial_folders import TrialFolders
 from hetnet.experiments.tuning import CellTuning, Tuning
 from hetnet.runs.metric_names import require_metric
 from hetnet.runs.resume import plan_new
-from hetnet.settings.yaml_files import parse_value
+from hetnet.settings.yaml_files import parse_value, read_mapping, to_yaml
 from hetnet.storage.board import tagged
 from hetnet.storage.checkpoints import find_checkpoint
 from hetnet.storage.folder import read_metrics
 from hetnet.storage.provenance import Provenance
 from processes import TINY, run
+from quick_trials import fork_trials
 from test_search import pretend
 
 QUIET = TINY | {"model": "independent", "epoch_size": 1, "total_steps": 160}
@@ -79,7 +80,7 @@ def test_the_best_checkpoint_is_the_best_at_the_present_level(actions, best_step
     assert hetnet.evaluate_policy(hetnet.load_policy("run", best=True), 4, Levels)["team_return"] == 1
 
 
-def test_without_evaluations_an_easy_levels_figure_sets_no_bar():
+def test_without_evaluations_an_easy_levels_score_sets_no_bar():
     hetnet.fit(env=Levels, callbacks=[Staged()], run_dir="run", **QUIET)
     assert find_checkpoint("run", best=True).progress["score"] == 1
 
@@ -128,7 +129,7 @@ def fills(finished):
     [({"lrate": 0.1}, 6), ({"step_cost": 1}, 1), ({"comm_drop": 0.5}, 1), ({"curriculum": {"level": 2}}, 1)],
     ids=str,
 )
-def test_replay_is_kept_only_for_the_same_task_radio_and_rewards(change, after):
+def test_the_replay_buffer_is_kept_only_for_the_same_task_radio_and_rewards(change, after):
     hetnet.fit(env=Levels, run_dir="run", algo="iql", replay_steps=640, **QUIET)
     assert fills(hetnet.fit(env=Levels, resume="run", total_steps=192, **change)) == [1, 2, 3, 4, 5, after]
 
@@ -138,7 +139,7 @@ class Advance(hetnet.Callback):
         run.set_options(level=1 + (line["epoch"] >= 2))
 
 
-def test_replay_starts_anew_when_a_callback_changes_the_task():
+def test_the_replay_buffer_starts_anew_when_a_callback_changes_the_task():
     settings = QUIET | {"algo": "iql", "replay_steps": 640, "run_dir": "run"}
     assert fills(hetnet.fit(env=Levels, callbacks=[Advance], **settings)) == [1, 1, 1, 2, 3]
     assert fills(hetnet.fit(env=Levels, callbacks=[Advance], resume="run", total_steps=192))[-1] == 4
@@ -169,7 +170,9 @@ def tank(monkeypatch, tmp_path):
         sys.modules.pop(name, None)
 
 
-def test_a_sweep_runs_a_trial_again_after_an_edit_or_for_another_measure(tank, capsys):
+def test_a_sweep_runs_a_trial_again_after_an_edit_or_for_another_metric(tank, capsys, monkeypatch):
+    fork_trials(monkeypatch)
+
     def sweep(reduction, **options):
         base = QUIET | {"env_name": "tank:Tank", "eval_episodes": 2, "info_metrics": {"fuel": reduction}}
         return hetnet.run_sweep({"base": base}, "out", **options)[0]
@@ -203,8 +206,8 @@ def test_a_plug_ins_file_and_an_opponents_weights_count_too(tank):
     Path("parts/valve.py").write_text("FUEL = 3")
     hetnet.fit(resume="rival", total_steps=192)
     changed = [
-        [new != old for new, old in zip(source(**it), then, strict=True)]
-        for it, then in zip(named, before, strict=True)
+        [new != old for new, old in zip(source(**settings), then, strict=True)]
+        for settings, then in zip(named, before, strict=True)
     ]
     assert changed == [[False, True], [False, True], [True, False], [True, False]]
 
@@ -269,6 +272,7 @@ def test_what_was_typed_for_a_saved_run_stays_and_an_algorithms_own_defaults_go(
 @pytest.mark.parametrize("epoch_size", [1, 3])
 def test_a_timed_run_ends_with_an_evaluation_of_the_saved_policy(epoch_size, capsys):
     settings = QUIET | {"eval_every": 50, "epoch_size": epoch_size, "info_metrics": {"level": "last"}}
+    settings |= {"num_envs": 32, "rollout_steps": 1}  # the evaluation plays more episodes at once
     [line] = hetnet.fit(env=Levels, run_dir="run", max_minutes=1e-9, closing_seconds=1e6, **settings).metrics
     assert line["env_steps"] == find_checkpoint("run").training["steps"] == 32 and line["eval"]["episodes"] >= 100
     said = capsys.readouterr().out
@@ -279,7 +283,8 @@ def test_a_timed_run_ends_with_an_evaluation_of_the_saved_policy(epoch_size, cap
     assert [line["env_steps"] for line in read_metrics(Path("run"))] == expected
 
 
-def test_a_timed_trial_closes_with_enough_episodes():
+def test_a_timed_trial_closes_with_enough_episodes(monkeypatch):
+    fork_trials(monkeypatch)
     base = {"env_name": "test_same_experiment:Levels", "max_minutes": 1e-9, "hid_size": 8, "video_frames": 0}
     [row] = hetnet.run_sweep({"base": base | {"closing_seconds": 1e6}}, "out")
     assert row["episodes"] >= 100 and row["agent_return_sem"] > 0
@@ -342,7 +347,7 @@ def test_a_mistyped_search_metric_is_refused_before_any_trial(base, metric, hint
     ],
     ids=str,
 )
-def test_every_figure_of_a_run_may_be_searched_for(settings):
+def test_every_metric_of_a_run_may_be_searched_for(settings):
     finished = hetnet.fit(**EVALUATED | {"total_steps": 32} | settings)
     for tag in tagged(finished.metrics[-1]):
         require_metric(tag, finished.config, finished.policy.team, [])
@@ -363,3 +368,20 @@ def test_commas_between_numbers_are_not():
     assert [len(parse_value(text)) for text in lists] == [3, 2, 3, 2, 6, 2, 2]
     with pytest.raises(hetnet.BadInputError, match="one number or several"):
         robustness.main(["run", "--vary", "comm_range", "1,5", "2,5"])
+
+
+def test_what_is_written_reads_back_the_same():
+    texts = ["no", "1:2", "1e3", "+.5", "007", "0o7", "null", "", "<<", "=", "2026-01-02", "é\x85", "two  words " * 30]
+    settings = {"texts": texts, "numbers": (1e16, 1e-5, 1.0, 10**30, float("inf")), "keys": {(1, "a"): None, 1: True}}
+    Path("saved.yaml").write_text(text := to_yaml(settings))
+    assert repr(read_mapping(Path("saved.yaml"))) == repr(settings)
+    assert text.startswith("texts:\n- 'no'\n- '1:2'\n") and "1.0e-05" in text  # as readers of YAML 1.1 need them
+
+
+@pytest.mark.parametrize(
+    "text", ["%YAML 1.3\n---\na: 1", "a: {[[1]]: 2}", "a: !!bool x", "a: {<<: {x: 1}, y: 2, y: 3}"]
+)
+def test_odd_yaml_gets_an_error_that_names_the_file(text):
+    Path("odd.yaml").write_text(text)
+    with pytest.raises(hetnet.BadInputError, match=r"^odd\.yaml"):
+        read_mapping(Path("odd.yaml"))

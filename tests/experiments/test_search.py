@@ -8,7 +8,6 @@ import gymnasium
 import numpy as np
 import psutil
 import pytest
-import yaml
 from gymnasium import spaces
 from PIL import Image
 
@@ -19,7 +18,9 @@ from hetnet.experiments.outcomes import read_outcome, update_outcome
 from hetnet.experiments.search_space import Range, read_searches
 from hetnet.experiments.trial_folders import TrialFolders
 from hetnet.experiments.tuning import CellTuning, Tuning
+from hetnet.settings.yaml_files import to_yaml
 from processes import TINY, finish, gone, launch, wait_for
+from quick_trials import fork_trials
 
 SPACE = {"lrate": {"low": 1e-4, "high": 1e-1, "log": True}, "comm_passes": [1, 2, 3]}
 
@@ -49,8 +50,8 @@ def test_the_search_finds_a_known_best_setting_past_failures():
             pretend(folder, trial, np.log10(config.lrate / 4e-4) ** 2 + abs(config.comm_passes - 3))
         work.ended(folder)
     assert cell.best() == {"lrate": pytest.approx(4e-4, rel=0.25), "comm_passes": 3}
-    assert (tried[0].lrate, tried[0].comm_passes) == (3e-3, 2) and len({it.seed for it in tried}) == 40
-    assert sum(it.comm_passes == 3 and it.lrate < 2e-3 for it in tried[20:]) > 8  # chance would give 3
+    assert (tried[0].lrate, tried[0].comm_passes) == (3e-3, 2) and len({config.seed for config in tried}) == 40
+    assert sum(config.comm_passes == 3 and config.lrate < 2e-3 for config in tried[20:]) > 8  # chance would give 3
     assert {trial.config.seed for trial in cell.final_trials()} == {0}
 
 
@@ -67,14 +68,14 @@ def test_only_a_trial_far_behind_is_hopeless_and_not_at_once():
 
 def test_a_stop_and_a_new_label_lose_nothing():
     work = Tuning([tuning_of(trials=2)])
-    (first, trial), (second, cut_short) = work.waiting()
+    (first, trial), (second, interrupted) = work.waiting()
     pretend(first, trial, 10)
-    pretend(second, cut_short, 9, epochs=5)
+    pretend(second, interrupted, 9, epochs=5)
     work.ended(first), work.ended(second)
-    pretend(second, cut_short, 9)  # it is resumed, and the sweep is killed just as it ends
+    pretend(second, interrupted, 9)  # it is resumed, and the sweep is killed just as it ends
     cells, block = read_sweep({"label": "new", "search": {"space": SPACE, "metric": "episode_steps", "trials": 2}})
     again = Tuning([CellTuning(read_searches(block, cells)[0], TrialFolders(Path("out")))])
-    assert [(folder, it.config) for folder, it in again.waiting()] == [(second, cut_short.config)]
+    assert [(folder, trial.config) for folder, trial in again.waiting()] == [(second, interrupted.config)]
 
 
 class Dial(gymnasium.Env):
@@ -92,7 +93,18 @@ class Dial(gymnasium.Env):
         return 0, -abs(self.x - 3) * (self.x / self.x), True, False, {}
 
 
-def test_from_the_file_to_the_figure_through_a_kill(capsys):
+SWEEP_IN_ONE_SLOT = f"""
+import sys
+sys.path.append({str(Path(__file__).parent)!r})
+import hetnet, pytest, quick_trials
+quick_trials.fork_trials(patch := pytest.MonkeyPatch())
+patch.setattr("hetnet.experiments.sweeping.usable_cpus", lambda: 1)
+hetnet.run_sweep("sweep.yaml", "out")
+"""
+
+
+def test_from_the_file_to_the_figure_through_a_kill(capsys, monkeypatch):
+    fork_trials(monkeypatch)
     base = TINY | {"env_name": "test_search:Dial", "total_steps": 64, "eval_episodes": 2, "model": "independent"}
     search = {"trials": 4, "space": {"env_args.x": {"low": 0, "high": 3}}}
     content = {
@@ -101,8 +113,8 @@ def test_from_the_file_to_the_figure_through_a_kill(capsys):
         "label": "=my {model}",
         "grid": {"seed": [0, 1]},
     }
-    Path("sweep.yaml").write_text(yaml.safe_dump(content))
-    process = launch("-m", "hetnet.sweep", "sweep.yaml", "--run_dir", "out")
+    Path("sweep.yaml").write_text(to_yaml(content))
+    process = launch("-c", SWEEP_IN_ONE_SLOT)
     wait_for(lambda: list(Path("out").glob("search/*/trial_002/log.txt")))
     family = psutil.Process(process.pid).children(recursive=True)
     process.kill()
@@ -174,7 +186,11 @@ def test_a_range_is_whole_where_its_setting_is():
 def test_dotted_keys_and_labels_in_a_grid():
     content = {"base": {"env_args": {"vision": 1}}, "grid": {"env_args.dim": [4, 6]}, "trials": [{"label": 2026}]}
     trials = read_trials(content | {"label": "side {env_args.dim} {0.__class__}"})
-    assert [it.config.env_args for it in trials] == [{"vision": 1, "dim": 4}, {"vision": 1, "dim": 6}, {"vision": 1}]
-    assert [it.title for it in trials] == ["side 4 {0.__class__}", "side 6 {0.__class__}", "2026"]
+    assert [trial.config.env_args for trial in trials] == [
+        {"vision": 1, "dim": 4},
+        {"vision": 1, "dim": 6},
+        {"vision": 1},
+    ]
+    assert [trial.title for trial in trials] == ["side 4 {0.__class__}", "side 6 {0.__class__}", "2026"]
     assert read_trials({"base": {"config": "pcp"}, "label": "{model} at {vision}"})[0].title == "hetnet at 0"
-    assert [it.key for it in trials] == [it.key for it in read_trials(content)]
+    assert [trial.key for trial in trials] == [trial.key for trial in read_trials(content)]

@@ -1,24 +1,36 @@
 import csv
+import os
 import signal
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
-import yaml
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
 import hetnet
 from hetnet import report, sweep
 from hetnet.experiments.grid import SWEEP_PRESETS, read_trials
-from hetnet.experiments.slots import Slots
+from hetnet.experiments.scheduling import Slots
+from hetnet.settings.yaml_files import to_yaml
 from processes import TINY, finish, gone, launch, wait_for
+from quick_trials import fork_trials
 
 BASE = TINY | {"total_steps": 640, "save_every": 1, "eval_episodes": 5, "max_steps": 30}
+# As `sitecustomize`, it holds a trial just before its third checkpoint, so that a kill always finds it unfinished.
+HOLD = """
+import pathlib, sys, threading
+def hold(event, arguments):
+    if event == "os.rename" and str(arguments[1]).endswith("192.pt"):
+        pathlib.Path("held").touch()
+        threading.Event().wait()
+sys.addaudithook(hold)
+"""
 
 
 def write_sweep(**content):
-    Path("sweep.yaml").write_text(yaml.safe_dump(content))
+    Path("sweep.yaml").write_text(to_yaml(content))
     return "sweep.yaml"
 
 
@@ -27,10 +39,17 @@ def table(folder, without=()):
         return [{name: cell for name, cell in row.items() if name not in without} for row in csv.DictReader(file)]
 
 
-def test_a_sweep_that_is_killed_and_started_again_gives_the_same_figures():
-    file = write_sweep(base=BASE, grid={"model": ["hetnet", "commnet"]}, seeds=[0, 1])
-    process = launch("-m", "hetnet.sweep", file, "--run_dir", "killed")
-    wait_for(lambda: list(Path("killed").glob("*commnet*/checkpoints/step_*.pt")))
+def test_a_sweep_that_is_killed_and_started_again_gives_the_same_metrics(monkeypatch):
+    fork_trials(monkeypatch)
+    base = BASE | {"total_steps": 320, "comm_passes": 1}
+    file = write_sweep(base=base, grid={"model": ["hetnet", "commnet"]}, seeds=[0, 1])
+    assert sweep.main([file, "--run_dir", "killed", "--shard", "0/2"]) == 0
+    Path("hook").mkdir()
+    Path("hook/sitecustomize.py").write_text(HOLD)
+    path = os.pathsep.join([str(Path("hook").absolute()), *sys.path])
+    process = launch("-m", "hetnet.sweep", file, "--run_dir", "killed", "--shard", "1/4", env={"PYTHONPATH": path})
+    wait_for(Path("held").exists)
+    assert list(Path("killed").glob("*hetnet_seed1*/checkpoints/step_*.pt"))
     family = psutil.Process(process.pid).children(recursive=True)
     process.kill()
     finish(process)
@@ -40,13 +59,12 @@ def test_a_sweep_that_is_killed_and_started_again_gives_the_same_figures():
     assert logs and all(log.read_text() == text for log, text in logs.items())  # a finished trial is not run again
 
     rows = table("killed")
+    assert len(list(Path("killed").glob("*/log.txt"))) == 4
     assert [row["status"] for row in rows] == ["done"] * 4 and len({row["team_return"] for row in rows}) > 2
     for row, trial in zip(rows, read_trials(file), strict=True):
         alone = hetnet.evaluate_policy(hetnet.fit(trial.config).policy, 5, seed=trial.config.seed)
-        assert (float(row["episode_steps"]), float(row["team_return"])) == (
-            alone["episode_steps"],
-            alone["team_return"],
-        )
+        for metric in ("episode_steps", "team_return"):
+            assert float(row[metric]) == alone[metric]
 
     events = EventAccumulator(str(Path("killed", rows[3]["trial"])))
     events.Reload()
@@ -54,8 +72,9 @@ def test_a_sweep_that_is_killed_and_started_again_gives_the_same_figures():
     assert metadata.parse_session_start_info_plugin_data(content).hparams["model"].string_value == "commnet"
 
 
-def test_a_crash_and_a_kill_cost_only_their_own_trials():
-    base = TINY | {"env_name": "toy_envs:Constant", "total_steps": 320, "eval_episodes": 1}
+def test_a_crash_and_a_kill_cost_only_their_own_trials(monkeypatch):
+    fork_trials(monkeypatch)
+    base = TINY | {"env_name": "toy_envs:Constant", "total_steps": 320, "eval_episodes": 1, "model": "independent"}
     file = write_sweep(base=base, trials=[{"env_args": {"fail": how}} for how in ("raise", "kill", "=1+1")])
     assert sweep.main([file, "--run_dir", "out"]) == 1
     crashed, killed, fine = table("out")
@@ -69,7 +88,7 @@ def test_a_crash_and_a_kill_cost_only_their_own_trials():
 
 
 def test_ctrl_c_saves_every_trial():
-    file = write_sweep(base=BASE | {"total_steps": 10**9, "save_every": 0}, seeds=[0])
+    file = write_sweep(base=BASE | {"total_steps": 10**9, "save_every": 0, "model": "independent"}, seeds=[0])
     process = launch("-m", "hetnet.sweep", file, "--run_dir", "out")
     wait_for(lambda: any(path.stat().st_size for path in Path("out").glob("*/metrics.jsonl")))
     process.send_signal(signal.SIGINT)

@@ -40,7 +40,7 @@ class BaseAgent:
         self.rounds = 0 if self._muted else min(self._passes, 1) if self._bundles else self._passes
         self.counts = Counter[str]()
         self._choices = choices(self._kind["action_space"])
-        # Teammates that are given one seed must still draw unlike numbers.
+        # Teammates that are given one seed must still draw different numbers.
         self._noisy, self._random = noisy, np.random.default_rng(None if seed is None else [seed, self._slot])
         self._is_told_range = manifest.get("told_who_is_in_range", True)
         self._arrays = {
@@ -73,7 +73,7 @@ class BaseAgent:
         else:
             self._in_range = self._others_among([self._slot_of(teammate) for teammate in in_range])
         if active:
-            self._take(observation, info, has_info)
+            self._store_inputs(observation, info, has_info)
         if self._nearest and self._passes:
             try:
                 self._nearest.begin_step(info.get("position") if active else 0)
@@ -81,9 +81,9 @@ class BaseAgent:
                 raise ValueError(
                     f'{self.name} hears its nearest senders, so it needs info["position"]: {error}'
                 ) from None
-        new_life = bool(info.get("new_life")) or not (active and self._active)
-        self._mailbox.begin_step(new_life)
-        for name in self._memory if new_life else ():
+        starts_episode = bool(info.get("new_life")) or not (active and self._active)
+        self._mailbox.begin_step(starts_episode)
+        for name in self._memory if starts_episode else ():
             arrays[name].fill(0)
         for name in self._noise if self._noisy else ():
             draw: Any = self._random.random if name.startswith("uniform") else self._random.standard_normal
@@ -102,17 +102,12 @@ class BaseAgent:
             for round in rounds
             if self._active and self._arrays[f"send_{round}"].item()
         }
-        packet = Packet(
-            self._slot,
-            self._mailbox.episode,
-            self._mailbox.step,
-            bodies,
-            self._nearest.position if self._nearest else b"",
-        )
+        position = self._nearest.position if self._nearest else b""
+        packet = Packet(self._slot, self._mailbox.episode, self._mailbox.step, bodies, position)
         return self._format.pack(packet) if bodies else b""
 
     def receive(self, packets: Iterable[bytes]) -> None:
-        """Any packets, in any order and at any time. What cannot be used is counted and passed over."""
+        """Any packets, in any order and at any time. What cannot be used is counted and ignored."""
         if isinstance(packets, bytes | bytearray | memoryview):
             packets = [bytes(packets)]
         rounds_behind = max(self._sends - 1, 0) if self._observed else self._passes
@@ -161,7 +156,7 @@ class BaseAgent:
         flags &= self._allies
         return flags
 
-    def _take(self, observation: Any, info: Mapping[str, Any], has_info: bool) -> None:
+    def _store_inputs(self, observation: Any, info: Mapping[str, Any], has_info: bool) -> None:
         holder = observation if isinstance(observation, dict) and "action_mask" in observation else info
         if (source := self._kind.get("masks")) and "action_mask" not in holder and not (source == "infos" and has_info):
             raise ValueError(
@@ -209,9 +204,8 @@ class BaseAgent:
             np.logical_or(self._in_range, heard, out=in_range)
             return
         listed = self._nearest.senders  # the places that are left go to those who are in range but unheard
-        slots = [*listed, *(it for it in np.flatnonzero(self._in_range)[: len(heard)] if it not in listed)][
-            : len(heard)
-        ]
+        unheard = [slot for slot in np.flatnonzero(self._in_range)[: len(heard)] if slot not in listed]
+        slots = [*listed, *unheard][: len(heard)]
         in_range[:] = heard
         in_range[: len(slots)] |= self._in_range[slots]
         self._arrays[f"classes_{round}"][0, 0, : len(slots)] = self._classes[slots]

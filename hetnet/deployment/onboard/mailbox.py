@@ -7,6 +7,7 @@ from hetnet.deployment.onboard.packets import EPISODES, STEPS, BadPacket, Packet
 
 
 def _lead(theirs: int, mine: int, wrap: int) -> int:
+    """How far their counter is ahead, where both wrap around."""
     return (theirs - mine + wrap // 2) % wrap - wrap // 2
 
 
@@ -20,7 +21,7 @@ class Behind(NamedTuple):
 
     counters: tuple[int, int]  # its episode and step
     came_at: int
-    is_running: bool  # they have been seen to advance, so these are no late copies of old packets
+    is_running: bool  # they have been seen to advance, so these are not late duplicates of old packets
 
 
 class Mailbox:
@@ -32,7 +33,7 @@ class Mailbox:
     def __init__(self, least_delay: int, max_age: int) -> None:
         self.least_delay, self.max_age = least_delay, max_age
         self.episode, self.step = 0, -1
-        self._now = self._born = 0
+        self._now = self._began = 0
         self._held: dict[tuple[int, ...], Held] = {}
         self._newest: dict[int, tuple[int, int]] = {}  # each sender's counters, when they last agreed with ours
         self._behind: dict[int, Behind] = {}
@@ -41,16 +42,17 @@ class Mailbox:
         if self.step >= 0:
             self.episode, self.step, self._held = self.episode + 1, -1, {}
 
-    def begin_step(self, new_life: bool) -> None:
+    def begin_step(self, starts_episode: bool) -> None:
         self.step, self._now = self.step + 1, self._now + 1
-        if new_life:
-            self._born = self._now
-        self._held = {key: held for key, held in self._held.items() if self._is_live(held.sent_at)}
+        if starts_episode:
+            self._began = self._now
+        self._held = {key: held for key, held in self._held.items() if self._is_readable(held.sent_at)}
 
     def put(self, packet: Packet, rounds_behind: int, has_read: bool) -> None:
-        """The agent is done with `rounds_behind` of this step's rounds, so their next packets are no step ahead.
+        """Keeps a packet, or raises BadPacket.
 
-        If it `has_read` this step's packets, this one will be a step older by the time that it is read.
+        The agent has finished `rounds_behind` rounds of this step, so a packet of the next step for one of those does
+        not mean that its clock lags. If it `has_read` this step's packets, this one is read a step later.
         """
         episodes_ahead, first_round = _lead(packet.episode, self.episode, EPISODES), min(packet.bodies)
         their_present = packet.step - (first_round < rounds_behind)
@@ -64,7 +66,7 @@ class Mailbox:
             sent_at = self._now + (first_round < rounds_behind) - self.least_delay
         else:
             raise BadPacket("stale")
-        if not self._is_live(sent_at):
+        if not self._is_readable(sent_at):
             raise BadPacket("stale")
         if (key := (packet.sender, packet.episode, packet.step, first_round)) in self._held:
             raise BadPacket("repeated")
@@ -100,5 +102,5 @@ class Mailbox:
     def forget(self, sender: int) -> None:
         self._held = {key: held for key, held in self._held.items() if held.packet.sender != sender}
 
-    def _is_live(self, sent_at: int) -> bool:
-        return sent_at >= max(self._born, self._now - self.max_age)
+    def _is_readable(self, sent_at: int) -> bool:
+        return sent_at >= max(self._began, self._now - self.max_age)

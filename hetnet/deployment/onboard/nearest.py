@@ -31,11 +31,8 @@ class Nearest:
         def rank(entry: tuple[int, Packet]) -> tuple[int, float, int]:
             age, packet = entry
             then = self._trail[min(age, len(self._trail) - 1)]
-            return (
-                age,
-                math.fsum((a - b) ** 2 for a, b in zip(then, POSITION.unpack(packet.position), strict=True)),
-                packet.sender,
-            )
+            offsets = (own - theirs for own, theirs in zip(then, POSITION.unpack(packet.position), strict=True))
+            return age, math.fsum(offset**2 for offset in offsets), packet.sender
 
         ranked = sorted(held, key=rank)
         for _, packet in ranked:

@@ -17,7 +17,7 @@ MOST_ROUNDS = 16
 POSITION = struct.Struct("<3f")
 FLOAT = np.dtype("<f4")
 # The last byte of each float32 that is finite and under 2^21 in size. A larger one could outweigh an action mask.
-MODEST = bytes(byte for byte in range(256) if byte & 0x7F < 0x4A)
+IN_BOUNDS = bytes(byte for byte in range(256) if byte & 0x7F < 0x4A)
 
 
 class BadPacket(Exception):
@@ -44,7 +44,7 @@ class PacketFormat:
         if self.rounds[round]["binary"]:
             return np.packbits(message > 0.5).tobytes()
         body = np.asarray(message, FLOAT).tobytes()
-        if not _is_modest(body):
+        if not _is_in_bounds(body):
             warnings.warn("a message holds NaN or a number of 2^21 or more, so nobody will read it", stacklevel=1)
         return body
 
@@ -78,15 +78,15 @@ class PacketFormat:
         if start != len(body):
             raise BadPacket("damaged")
         for round, numbers in bodies.items():
-            if not self.rounds[round]["binary"] and not _is_modest(numbers):
+            if not self.rounds[round]["binary"] and not _is_in_bounds(numbers):
                 raise BadPacket("not_finite")
         if position and not all(map(math.isfinite, POSITION.unpack(position))):
             raise BadPacket("not_finite")
         return Packet(sender, episode, step, bodies, position)
 
 
-def _is_modest(floats: bytes) -> bool:
-    return not floats[3::4].translate(None, MODEST)
+def _is_in_bounds(floats: bytes) -> bool:
+    return not floats[3::4].translate(None, IN_BOUNDS)
 
 
 def _checksum(header: bytes, body: bytes) -> int:

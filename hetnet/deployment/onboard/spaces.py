@@ -19,8 +19,8 @@ def _members(space: SpaceData) -> list[tuple[Any, SpaceData]] | None:
     return list(enumerate(space["spaces"]) if space["type"] == "Tuple" else space["spaces"])
 
 
-def _under(key: Any, value: Any) -> Any:
-    """A manifest knows the members of an Enum by their names."""
+def _lookup(key: Any, value: Any) -> Any:
+    """`value[key]`, where the key may be the name of an Enum member, as it is in a manifest."""
     try:
         return value[key]
     except KeyError:
@@ -36,7 +36,7 @@ def _by_name(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 class DictAction(dict[Any, Any]):
-    """It is keyed by names, and answers to the members too."""
+    """A Dict action. Its keys are names, but an Enum member finds its entry too."""
 
     def __getitem__(self, key: Any) -> Any:
         return super().__getitem__(_name(key))
@@ -66,7 +66,7 @@ def choices(space: SpaceData) -> list[int]:
 def flatten(space: SpaceData, value: Any) -> NDArray[Any]:
     """As `gymnasium.spaces.flatten`, but a value that does not fit is an error."""
     if (members := _members(space)) is not None:
-        return np.concatenate([flatten(member, _under(key, value)) for key, member in members])
+        return np.concatenate([flatten(member, _lookup(key, value)) for key, member in members])
     if space["type"] == "Sequence":
         return _padded(space, _unstacked(space["item"], value) if space["stack"] else list(value))
     numbers, shape = np.asarray(value, np.float64), _shape(space)
@@ -86,7 +86,7 @@ def flatten(space: SpaceData, value: Any) -> NDArray[Any]:
 def _unstacked(item: SpaceData, stacked: Any) -> list[Any]:
     if (members := _members(item)) is None:
         return list(stacked)
-    columns = [_unstacked(member, _under(key, stacked)) for key, member in members]
+    columns = [_unstacked(member, _lookup(key, stacked)) for key, member in members]
     return [dict(zip(dict(members), row, strict=True)) for row in zip(*columns, strict=True)]
 
 
