@@ -5,6 +5,8 @@ from .algorithms.happo import HAPPO as HAPPO
 from .algorithms.iql import IQL as IQL
 from .algorithms.maddpg import MADDPG as MADDPG
 from .algorithms.masac import MASAC as MASAC
+from .algorithms.ppo import IPPO as IPPO
+from .algorithms.ppo import MAPPO as MAPPO
 from .algorithms.ppo import PPO as PPO
 from .algorithms.qmix import QMIX as QMIX
 from .algorithms.updates import Update as Update
@@ -15,7 +17,6 @@ from .communication.messages import Message as Message
 from .communication.methods.hetnet import HetNet as HetNet
 from .communication.methods.method import Context as Context
 from .communication.methods.method import Method as Method
-from .communication.released import Channel as Channel
 from .deployment.in_torch import load_agent as load_agent
 from .distributed.process import MultiProcessWorker as MultiProcessWorker
 from .distributed.strategies.downpour import DownpourTrainer as DownpourTrainer
@@ -30,6 +31,7 @@ from .layers.by_class import ByClass as ByClass
 from .networks.critics.critic import Critic as Critic
 from .networks.encoders import Encoder as Encoder
 from .networks.heads import ActionHead as ActionHead
+from .rollouts.reward_terms import RewardTerm as RewardTerm
 from .runs.callbacks import Callback as Callback
 from .runs.checks.environment import check_env as check_env
 from .runs.fit import Run as Run

@@ -8,7 +8,6 @@ from hetnet.algorithms.losses import policy_gradient_loss
 
 class A2C(ActorCritic):
     keeps_graph = True  # the weights have not changed since acting, so nothing need be computed again
-    recordable = True
 
     def policy_loss(self, batch: Batch, scores: Scores) -> Tensor:
         return policy_gradient_loss(scores.log_prob, batch.advantage)

@@ -21,8 +21,8 @@ from hetnet.compiler import on_host
 from hetnet.layers.by_class import by_agent, split
 from hetnet.layers.normalizer import Measured
 from hetnet.networks.actor import Inputs, Outputs
-from hetnet.rollouts.collector import Rollout, Situation
 from hetnet.rollouts.rewards import mean_reward, within_sides
+from hetnet.rollouts.rollout import Rollout, Situation
 from hetnet.settings.config import Config
 from hetnet_envs.support.records import concatenate, map_tensors
 from hetnet_envs.team import Team
@@ -64,7 +64,7 @@ class ActorCritic(Algorithm):
         self.reads_state = self.critic.reads_state
         team = self.actor.team
         self.value_scale = ValueScale(team, shared=self.critic.value_of == "team" and len(team.sides) < 2)
-        self._earned, self._entropy_weight = torch.zeros(()), self._annealed_entropy_weight()
+        self._earned = torch.zeros(())
 
     @classmethod
     def refusal(cls, team: Team, settings: Config) -> str | None:
@@ -96,11 +96,10 @@ class ActorCritic(Algorithm):
     def update(self, batch: Batch) -> Update:
         scores = self.score(batch)
         drift = (scores.log_prob - batch.scores.log_prob).detach().square() / 2
-        weights: dict[str, Any] = {"value_loss": self.settings.value_coeff, "entropy": self._entropy_weight}
+        weights = {"value_loss": self.scalars["value_coeff"], "entropy": -self.scalars["entr"]}
         return Update(self.losses(batch, scores), batch.active, weights, {"approx_kl": drift})
 
     def prepare(self, rollout: Rollout) -> Batch:
-        self._entropy_weight = on_host(self._annealed_entropy_weight)
         scores = self._scores(rollout.outputs, rollout)
         with torch.no_grad():
             reward, team = rollout.reward.clone(), self.actor.team
@@ -109,7 +108,7 @@ class ActorCritic(Algorithm):
                 reward[..., group] = within_sides(mean_reward, *shared)
             advantage, returns = self._advantages(rollout, reward, scores.value)
             new_life = rollout.inputs.observation.new_life
-            earned = discounted_so_far(reward, new_life, self._earned.to(reward), self.settings.gamma)
+            earned = discounted_so_far(reward, new_life, self._earned.to(reward), self.scalars["gamma"])
             self._earned = earned[-1].nan_to_num(0, 0, 0)
             if self.settings.gamma == 1:
                 advantage = advantage - time_baseline(advantage, rollout.active, rollout.elapsed)
@@ -150,10 +149,6 @@ class ActorCritic(Algorithm):
     def load_worker_state(self, state: dict[str, Any]) -> None:
         self._earned = state["earned"]
 
-    def _annealed_entropy_weight(self) -> Tensor:
-        first, last = self.settings.entr, self.settings.entr_final
-        return torch.tensor(-first if last is None else -first - self.progress * (last - first))
-
     def _scores(self, outputs: Outputs, steps: Rollout | Batch) -> Scores:
         value = self.critic(outputs.features, steps.inputs.observation, steps.elapsed)
         return Scores(*self.actor.score(outputs, steps.samples), value, outputs.extras.losses)
@@ -177,8 +172,8 @@ class ActorCritic(Algorithm):
             next_value,
             rollout.terminated,
             rollout.truncated,
-            self.settings.gamma,
-            self.settings.gae_lambda,
+            self.scalars["gamma"],
+            self.scalars["gae_lambda"],
         )
         returns = advantage + value
         if not (rollout.chose_within_step and self.critic.reads_features):

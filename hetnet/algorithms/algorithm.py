@@ -1,44 +1,51 @@
 """The base of all algorithms. The trainer collects a rollout, and an algorithm turns it into updates."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from hetnet.algorithms.updates import Update
+from hetnet.communication.messages import NOTHING
 from hetnet.layers.normalizer import Measured
+from hetnet.layers.scalars import Plugin
 from hetnet.networks.actor import Actor
 from hetnet.networks.critics.critic import Critic
 from hetnet.networks.heads import ActionHead
-from hetnet.rollouts.collector import Rollout
 from hetnet.rollouts.replay_buffer import ReplayBuffer
+from hetnet.rollouts.reward_terms import RewardTerms
+from hetnet.rollouts.rollout import Rollout
 from hetnet.settings.config import Config
+from hetnet.settings.defaults import Tuning
 from hetnet.system.errors import BadInputError
 from hetnet_envs.interface import Observation
 from hetnet_envs.team import Team
 
 
-class Algorithm(nn.Module):
+class Algorithm(Plugin):
     """It holds the actor and whatever else it trains. All its parameters are optimized, shared and saved.
 
     For each rollout, a worker calls `prepare`, `statistics`, `standardize` and then `updates`.
     """
 
+    defaults: Mapping[str, Any] | Tuning = NOTHING  # of settings; a subclass's are laid over its parent's
     head: type[ActionHead] = ActionHead  # what the actor ends in, for each class
     keeps_graph = False  # the rollout's outputs keep their graph, which serves one update
     reads_state = False  # it needs `observation.state`
     updates_per_batch = 1  # how many `updates` yields; workers in lockstep must agree on it
     update_period: int | None = None  # if updates this far apart run the same code, they share a recording
     segment_buffer: ReplayBuffer | None = None  # the trainer saves it, and keeps it where it outlasts the worker
+    reward_terms: RewardTerms  # set once it is built, so that their weights are trained and saved with its own
 
     def __init__(self, actor: Actor, make_critic: Callable[[], Critic], settings: Config) -> None:
         super().__init__()
         self.actor, self.make_critic, self.settings = actor, make_critic, settings
+        actor.scalars.attach(self)
 
     @property
-    def progress(self) -> float:
-        """The share of the run's steps that is done."""
-        return self.actor.progress
+    def progress(self) -> Tensor | float:
+        """The share of the run's steps that is done; a tensor if the class is recordable."""
+        return self.scalars.progress_for(self)
 
     @classmethod
     def refusal(cls, team: Team, settings: Config) -> str | None:
@@ -46,7 +53,7 @@ class Algorithm(nn.Module):
         return None
 
     def before_rollout(self) -> None:
-        """The place to anneal something."""
+        """Called in each worker, and never recorded."""
 
     def after_load(self) -> None:
         """`--load` has set those weights that the checkpoint has."""

@@ -19,12 +19,14 @@ from hetnet.algorithms.updates import Update, minibatches, sitting_out
 from hetnet.layers.by_class import ByClass, by_agent
 from hetnet.networks.critics.team_view import side_members, side_sums
 from hetnet.settings.config import Config
+from hetnet.settings.defaults import BY_ALGORITHM
 from hetnet.system.errors import BadInputError
 from hetnet_envs.team import Team
 
 
 class HAPPO(PPO):
-    """It is not recordable, since its order changes with every batch."""
+    defaults = BY_ALGORITHM["happo"]
+    recordable = False  # its order changes with every batch
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
@@ -46,7 +48,8 @@ class HAPPO(PPO):
 
     def order(self) -> list[int]:
         """Of the classes. Every worker draws the same."""
-        generator = np.random.default_rng([self.settings.seed, round(self.progress * self.settings.total_steps)])
+        steps = round(self.scalars.number("progress") * self.settings.total_steps)
+        generator = np.random.default_rng([self.settings.seed, steps])
         return [int(index) for index in generator.permutation(len(self.actor.team.classes))]
 
     def updates(self, batch: Batch) -> Iterator[Update]:

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from hetnet.algorithms.q_learning import QLearning
+from hetnet.settings.defaults import BY_ALGORITHM
 from hetnet_envs.interface import Observation
 
 
@@ -12,7 +13,7 @@ class Unmixed(nn.Module):
 
 
 class IQL(QLearning):
-    recordable = True
+    defaults = BY_ALGORITHM["iql"]
 
     def make_mixer(self) -> nn.Module:
         return Unmixed()

@@ -20,14 +20,15 @@ from hetnet.algorithms.updates import Update, sitting_out
 from hetnet.layers.by_class import join
 from hetnet.networks.actor import Outputs
 from hetnet.networks.off_policy_heads import DeterministicHead
+from hetnet.settings.defaults import BY_ALGORITHM
 
 NOISE_LIMIT = 2.5  # deviations
 SATURATION_WEIGHT = 1e-3  # a tanh that is far out passes no gradient, and would stay there
 
 
 class MADDPG(TwinCritic):
+    defaults = BY_ALGORITHM["maddpg"]
     head = DeterministicHead
-    recordable = True
 
     def __init__(self, *parts: Any, policy_delay: int = 2, target_noise: float = 0.2) -> None:
         require_within("policy_delay", policy_delay, 1, 100)
@@ -64,5 +65,5 @@ class MADDPG(TwinCritic):
 class IDDPG(MADDPG):
     """Each agent's critic reads only its own observation and action, and learns from its own reward."""
 
+    defaults = BY_ALGORITHM["iddpg"]
     value_of = "agent"
-    recordable = True

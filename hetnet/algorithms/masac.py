@@ -21,12 +21,13 @@ from hetnet.layers.by_class import ByClass, by_agent, join
 from hetnet.networks.actor import Outputs
 from hetnet.networks.critics.team_view import presence, side_sums
 from hetnet.networks.off_policy_heads import SquashedGaussianHead
+from hetnet.settings.defaults import BY_ALGORITHM
 from hetnet_envs.interface import Observation
 
 
 class MASAC(TwinCritic):
+    defaults = BY_ALGORITHM["masac"]
     head = SquashedGaussianHead
-    recordable = True
     target_entropy: Tensor
 
     def __init__(self, *parts: Any, temperature: float = 0.003, entropy_per_number: float = -1.0) -> None:
@@ -76,5 +77,5 @@ class MASAC(TwinCritic):
 class ISAC(MASAC):
     """Each agent's critic reads only its own observation and action, and learns from its own reward."""
 
+    defaults = BY_ALGORITHM["isac"]
     value_of = "agent"
-    recordable = True

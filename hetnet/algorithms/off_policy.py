@@ -15,11 +15,11 @@ from hetnet.algorithms.targets import Target
 from hetnet.algorithms.updates import Update, minibatches, sitting_out
 from hetnet.compiler import on_host
 from hetnet.layers.normalizer import Measured, Normalizer
-from hetnet.networks.actor import Actor, Outputs
+from hetnet.networks.actor import Outputs
 from hetnet.networks.critics.team_view import presence, side_members, side_sums
 from hetnet.networks.off_policy_heads import ExploringHead
-from hetnet.rollouts.collector import Rollout
 from hetnet.rollouts.replay_buffer import ReplayBuffer
+from hetnet.rollouts.rollout import Rollout
 from hetnet.system.identity import worker_info
 
 
@@ -28,14 +28,13 @@ class OffPolicy(Algorithm):
 
     value_of = "agent"  # or "team": the agents of one side learn one value, from their mean reward
     members: Tensor
-    epsilon: Tensor
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         settings, worker = self.settings, worker_info()
         self.register_buffer("members", side_members(self.actor.team), persistent=False)
-        self.register_buffer("epsilon", torch.zeros(()), persistent=False)
-        self.return_scale, self._earned, self._chose_within_step = Normalizer([True]), torch.zeros(()), False
+        self.return_scale, self._earned = Normalizer([True]), torch.zeros(())
+        self._chooses_within_step = self.actor.chooses_within_step()
         self.updates_per_batch = settings.ppo_epochs * settings.minibatches
         if settings.replay_steps:
             self.segment_buffer = ReplayBuffer(math.ceil(settings.replay_steps / settings.rollout_steps / worker.count))
@@ -56,7 +55,7 @@ class OffPolicy(Algorithm):
         values = self.frame_values(segment, outputs)
         if self.value_of == "team":  # with nobody there, a value is never trained
             values = torch.where(side_sums(presence(segment.frames()[0]), self.members) > 0, values, 0)
-        return segment.returns(values, self.unit, self.settings.gamma, self.settings.td_lambda)
+        return segment.returns(values, self.unit, self.scalars["gamma"], self.scalars["td_lambda"])
 
     def method_losses(self, segment: Segment, outputs: Outputs, value: Tensor, target: Tensor) -> dict[str, Tensor]:
         """A method's own choices, such as silence, have no values. They learn by PPO's loss, from the TD error."""
@@ -64,47 +63,35 @@ class OffPolicy(Algorithm):
         if log_prob is None or segment.choice_log_prob is None:
             return losses
         with torch.no_grad():
-            if self._chose_within_step:  # a value that has seen the choice would cancel the credit for it
+            if self._chooses_within_step:  # a value that has seen the choice would cancel the credit for it
                 value = self.frame_values(segment._replace(inputs=segment.inputs._replace(draws=None)))[: len(target)]
             advantage = target - value
-        choice_loss = clipped_surrogate_loss(log_prob, segment.choice_log_prob, advantage, self.settings.clip_ratio)
+        choice_loss = clipped_surrogate_loss(log_prob, segment.choice_log_prob, advantage, self.scalars["clip_ratio"])
         return losses | {"choice_loss": choice_loss}
 
     def figures(self, value: Tensor, target: Tensor) -> dict[str, Tensor]:
         figures = {"q_value": self.unit * value.detach(), "td_error": self.unit * (target - value.detach()).abs()}
         if issubclass(self.head, ExploringHead):
-            figures["epsilon"] = self.epsilon
+            figures["epsilon"] = self.scalars["epsilon"]
         if self.segment_buffer:
             figures["replay_fill"] = self.segment_buffer.size().float() / self.segment_buffer.capacity
         return figures
-
-    def before_rollout(self) -> None:
-        settings = self.settings
-        share = min(1.0, self.progress / settings.epsilon_share)
-        self.epsilon.fill_(settings.epsilon + share * (settings.epsilon_final - settings.epsilon))
-        for head in self.actor.heads:
-            if isinstance(head, ExploringHead):
-                head.epsilon.copy_(self.epsilon)
-        for target in self._targets():
-            if isinstance(target.network, Actor):
-                target.network.progress = self.progress
 
     def prepare(self, rollout: Rollout) -> Segment:
         new_life = rollout.inputs.observation.new_life
         if self.value_of == "team":
             rollout, new_life = as_team(rollout, self.members), (rollout.elapsed == 0)[..., None].expand_as(new_life)
-        self._returns = discounted_so_far(
-            rollout.reward, new_life, self._earned.to(rollout.reward), self.settings.gamma
-        )
-        self._earned, self._chose_within_step = self._returns[-1].nan_to_num(0, 0, 0), rollout.chose_within_step
+        earned = discounted_so_far(rollout.reward, new_life, self._earned.to(rollout.reward), self.scalars["gamma"])
+        self._earned = earned[-1].nan_to_num(0, 0, 0)
         segment = segment_of(rollout, self.actor)
         if self.segment_buffer is None:
-            return segment._replace(target=self.targets(segment, rollout.outputs))
+            return segment._replace(target=self.targets(segment, rollout.outputs), earned=earned)
         on_host(self.segment_buffer.add, segment, segment.finite())
-        return segment
+        return segment._replace(earned=earned)
 
     def measure(self, batch: Segment) -> Iterator[Measured]:
-        yield self.return_scale, self.return_scale.measure(self._returns[..., None], batch.active)
+        assert batch.earned is not None
+        yield self.return_scale, self.return_scale.measure(batch.earned[..., None], batch.active)
 
     def samples(self, batch: Segment) -> Iterator[Segment | None]:
         """This worker's share of each update's segments."""
@@ -112,7 +99,7 @@ class OffPolicy(Algorithm):
             yield from minibatches(batch, self.settings)
             return
         for _ in range(self.updates_per_batch):
-            yield self.segment_buffer.sample(self._sample_size, batch)
+            yield self.segment_buffer.sample(self._sample_size, like=batch._replace(earned=None))
 
     def updates(self, batch: Segment) -> Iterator[Update]:
         for segment in self.samples(batch):
@@ -124,7 +111,7 @@ class OffPolicy(Algorithm):
 
     def after_step(self) -> None:
         for target in self._targets():
-            target.follow(self.settings.target_rate)
+            target.follow(self.scalars.number("target_rate"))
 
     def _targets(self) -> list[Target[Any]]:
         return [child for child in self.children() if isinstance(child, Target)]

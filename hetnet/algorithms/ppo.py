@@ -8,18 +8,31 @@ from torch import Tensor
 from hetnet.algorithms.actor_critic import ActorCritic, Batch, Scores
 from hetnet.algorithms.losses import clipped_surrogate_loss
 from hetnet.algorithms.updates import Update, minibatches, sitting_out
+from hetnet.settings.defaults import BY_ALGORITHM
 
 
 class PPO(ActorCritic):
-    recordable = True
-
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         self.updates_per_batch = self.settings.ppo_epochs * self.settings.minibatches
 
     def policy_loss(self, batch: Batch, scores: Scores) -> Tensor:
-        return clipped_surrogate_loss(scores.log_prob, batch.scores.log_prob, batch.advantage, self.settings.clip_ratio)
+        return clipped_surrogate_loss(
+            scores.log_prob, batch.scores.log_prob, batch.advantage, self.scalars["clip_ratio"]
+        )
 
     def updates(self, batch: Batch) -> Iterator[Update]:
         for minibatch in minibatches(batch, self.settings):
             yield self.update(minibatch) if minibatch else sitting_out(batch.active)
+
+
+class MAPPO(PPO):
+    """PPO with no messages, whose critic reads the global state (Yu et al., 2022)."""
+
+    defaults = BY_ALGORITHM["mappo"]
+
+
+class IPPO(PPO):
+    """PPO with no messages and no global state (de Witt et al., 2020)."""
+
+    defaults = BY_ALGORITHM["ippo"]

@@ -14,6 +14,7 @@ from hetnet.layers.by_class import Layers, join
 from hetnet.layers.normalizer import Measured
 from hetnet.networks.critics.team_view import MLP, TeamView, presence, to_agents
 from hetnet.settings.config import Config
+from hetnet.settings.defaults import BY_ALGORITHM
 from hetnet.settings.groups import MAX_WIDTH
 from hetnet_envs.interface import Observation
 
@@ -50,8 +51,8 @@ class Mixer(nn.Module):
 
 
 class QMIX(QLearning):
+    defaults = BY_ALGORITHM["qmix"]
     value_of = "team"
-    recordable = True
     mixer: Mixer
 
     def __init__(self, *parts: Any, mixer_size: int = 32, hypernet_size: int = 64) -> None:

@@ -12,8 +12,8 @@ def generalized_advantages(
     next_value: Tensor,
     terminated: Tensor,
     truncated: Tensor,
-    gamma: float,
-    gae_lambda: float,
+    gamma: Tensor,
+    gae_lambda: Tensor,
 ) -> Tensor:
     """Generalized advantage estimation (Schulman et al., 2016).
 
@@ -27,7 +27,7 @@ def generalized_advantages(
 
 
 def lambda_returns(
-    reward: Tensor, next_value: Tensor, terminated: Tensor, goes_on: Tensor, gamma: float, td_lambda: float
+    reward: Tensor, next_value: Tensor, terminated: Tensor, goes_on: Tensor, gamma: Tensor, td_lambda: Tensor
 ) -> Tensor:
     """Peng and Williams (1996): G_t = r_t + gamma [(1 - lambda) V_t+1 + lambda G_t+1].
 
@@ -59,7 +59,7 @@ def time_baseline(advantage: Tensor, active: Tensor, elapsed: Tensor, prior: flo
     return (total / (count + prior)).view_as(advantage)
 
 
-def discounted_so_far(reward: Tensor, new_life: Tensor, before: Tensor, gamma: float) -> Tensor:
+def discounted_so_far(reward: Tensor, new_life: Tensor, before: Tensor, gamma: Tensor) -> Tensor:
     """G_t = r_t + gamma G_t-1 within each life, where `before` is G of the step before the first.
 
     Value targets are normalized by the statistics of G. Their own would feed back, since a target holds the critic's

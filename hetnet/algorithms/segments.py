@@ -12,7 +12,7 @@ from torch import Tensor
 from hetnet.algorithms.returns import lambda_returns
 from hetnet.networks.actor import Actor, Inputs, Outputs
 from hetnet.networks.critics.team_view import side_sums
-from hetnet.rollouts.collector import Rollout, Situation
+from hetnet.rollouts.rollout import Rollout, Situation
 from hetnet_envs.interface import Observation
 from hetnet_envs.support.records import concatenate, map_tensors, tensors_of
 
@@ -32,6 +32,7 @@ class Segment(NamedTuple):
     ends: Situation  # [1 or 2, envs, ...]
     choice_log_prob: Tensor | None  # of the method's own choices, when they were made
     target: Tensor | None = None  # if it is known before the update
+    earned: Tensor | None = None  # the discounted reward of each episode so far; the replay buffer does not keep it
 
     def select(self, copies: Tensor) -> "Segment":
         return map_tensors(lambda whole: whole.index_select(1, copies), self)
@@ -47,7 +48,7 @@ class Segment(NamedTuple):
         sums = [it.sum([0, *range(2, it.dim())]) for it in numbers if it.is_floating_point() and it.numel()]
         return torch.stack(sums).sum(0).abs() < torch.inf
 
-    def returns(self, values: Tensor, reward_unit: Tensor, gamma: float, td_lambda: float) -> Tensor:
+    def returns(self, values: Tensor, reward_unit: Tensor, gamma: Tensor, td_lambda: Tensor) -> Tensor:
         """Each step's target, from each frame's value."""
         next_value = torch.where(self.first_truncation, values[-1], values[1 : len(self.reward) + 1])
         return lambda_returns(self.reward / reward_unit, next_value, self.terminated, self.goes_on, gamma, td_lambda)

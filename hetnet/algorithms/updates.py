@@ -8,10 +8,8 @@ import torch
 from torch import Tensor
 
 from hetnet.communication.messages import NOTHING
-from hetnet.distributed.protocol import Gradient, Stat
+from hetnet.distributed.protocol import Gradient
 from hetnet.settings.groups import LearningSettings
-
-HEADLINE_TERMS = ("policy_loss", "value_loss", "entropy", "approx_kl")  # these have keys of their own in the metrics
 
 
 class Update(NamedTuple):
@@ -65,12 +63,11 @@ class Totals(NamedTuple):
         if not self.steps:
             return Gradient(0, {}, finite=True)
         *totals, count, loss = self.sums.tolist()
-        stat: Stat = {"scored_actions": count, "losses": {}, "figures": {}}
-        for index, (name, total) in enumerate(zip(self.losses + self.figures, totals, strict=True)):
-            if name in HEADLINE_TERMS:
-                stat[name] = total
-            else:
-                stat["losses" if index < len(self.losses) else "figures"][name] = {"sum": total, "count": count}
+        means = ({"sum": total, "count": count} for total in totals)
+        stat = {
+            "losses": dict(zip(self.losses, means, strict=False)),
+            "figures": dict(zip(self.figures, means, strict=True)),
+        }
         return Gradient(self.steps, stat, math.isfinite(loss))
 
 

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from hetnet.algorithms.q_learning import QLearning
 from hetnet.networks.critics.team_view import presence, side_sums
+from hetnet.settings.defaults import BY_ALGORITHM
 from hetnet_envs.interface import Observation
 
 
@@ -19,8 +20,8 @@ class Sum(nn.Module):
 
 
 class VDN(QLearning):
+    defaults = BY_ALGORITHM["vdn"]
     value_of = "team"
-    recordable = True
 
     def make_mixer(self) -> nn.Module:
         return Sum(self.members)

@@ -19,7 +19,6 @@ from hetnet.settings.groups import ActorSettings
 from hetnet.system.errors import BadInputError
 from hetnet.system.resources import usable_memory
 from hetnet_envs.interface import COORDINATES, Observation
-from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team
 
 PAIR_BYTES = 100  # about what a step of acting takes for each place in an inbox
@@ -36,10 +35,6 @@ class Links(NamedTuple):
     # If messages can be late there, the lists that are read, which `loss` and `arrivals` then follow.
     held: Tensor | None = None
     positions: Tensor | None = None  # [time, envs, agents, COORDINATES], with `--comm_offsets`
-
-    def at(self, time: int) -> "Links":
-        """Those of one step, with a time axis of 1."""
-        return map_tensors(lambda links: links[time : time + 1] if len(links) > 1 else links, self)
 
 
 def loss_chance(distance: Tensor, reach: Tensor, least: float, at_range: float) -> Tensor:

@@ -51,11 +51,11 @@ class Noise:
         """Standard normal, in the shape of `like`."""
         return torch.zeros_like(like) if self._noiseless else self._tape.draw(lambda: self._normal(like))
 
-    def binarize(self, logits: Tensor, noisy: bool = True, temperature: float = 1.0) -> Tensor:
+    def binarize(self, logits: Tensor, noisy: bool = True, temperature: Tensor | float | None = None) -> Tensor:
         """0 or 1, with a sigmoid's gradient: the straight-through Gumbel-softmax over two values, or a threshold."""
         if noisy and not self._noiseless:
             logits = logits + self._tape.draw(lambda: self._uniform(logits).logit(1e-6))  # two Gumbels' difference
-        soft = (logits if temperature == 1 else logits / temperature).sigmoid()
+        soft = (logits if temperature is None else logits / temperature).sigmoid()
         return (logits > 0) + (soft - soft.detach())
 
     def choose(self, logits: Tensor, delayed: bool = False) -> Tensor:

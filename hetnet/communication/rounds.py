@@ -12,13 +12,13 @@ from hetnet.communication.extras import Extras, gather_extras
 from hetnet.communication.history import Delayed, Sent
 from hetnet.communication.links import LinkRules, Links
 from hetnet.communication.messages import Absorbed, Message
-from hetnet.communication.methods.method import Context, Method, uses_channel
+from hetnet.communication.methods.method import Context, Method
 from hetnet.communication.noise import Noise, Tape
-from hetnet.communication.released import Channel
 from hetnet.communication.sparse import SparseTransport
 from hetnet.communication.tracing import RoundTrace, trace_round
 from hetnet.communication.traffic import Traffic, count_traffic
 from hetnet.layers.by_class import join, split
+from hetnet.layers.scalars import Scalars
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.records import concatenate, map_tensors, refill, tensors_of
 
@@ -36,7 +36,7 @@ class Steps(NamedTuple):
 class Mode(NamedTuple):
     rules: LinkRules
     complete: bool  # everyone is sure to hear everyone else
-    progress: float
+    scalars: Scalars
     acting: bool = False  # one step, whose noise is kept and whose traffic is counted
     noiseless: bool = False  # the method's noise is its median
     tracing: bool = False
@@ -67,8 +67,6 @@ class _Rounds(NamedTuple):
 
 def communicate(method: Method, coding: Coding, steps: Steps, hidden: Any, mode: Mode) -> Communicated:
     """`hidden` is the method's memory, alone or in `Delayed`."""
-    if uses_channel(type(method)):
-        return _through_channel(method, steps, hidden, mode)
     if method.shared_calls:
         steps = steps._replace(observations=[None], encoded=[join(steps.encoded)])
     run = _step_by_step if method.feeds_memory else _all_at_once
@@ -122,8 +120,9 @@ def _rounds(
     tape = Tape(len(steps.keep), steps.draws)
     kind = DenseTransport if steps.links.senders is None else SparseTransport
     transport = kind(mode.rules, _groups(method), steps.links, tape, mode.complete, mode.tracing)
+    progress = mode.scalars.progress_for(method)
     contexts = [
-        Context(0, index, observation, encoded, mode.progress, Noise(tape, mode.noiseless))
+        Context(0, index, observation, encoded, progress, Noise(tape, mode.noiseless), mode.scalars)
         for index, (observation, encoded) in enumerate(zip(steps.observations, steps.encoded, strict=True))
     ]
     features = list(map(method.begin, features, contexts))
@@ -178,13 +177,3 @@ def _fault(message: Message, first: Message, shape: torch.Size, groups: int) -> 
 def _read_out(method: Method, features: list[Any]) -> list[Tensor]:
     outputs = [method.read_out(group) for group in features]
     return split(outputs[0], method.team, 1) if method.shared_calls else outputs
-
-
-def _through_channel(method: Method, steps: Steps, memory: Tensor, mode: Mode) -> Communicated:
-    shape = steps.keep.shape[:3]
-    tape = Tape(shape[0] * shape[1], map_tensors(_merge_time, steps.draws))
-    channel = Channel(steps.links, shape, mode.complete, tape, mode.noiseless, mode.tracing)
-    features, memory = method(list(steps.encoded), memory, steps.keep, channel)
-    extras = gather_extras([], [channel._noise.choices], [slice(0, shape[2])], steps.keep.flatten(0, 1)[..., 0])
-    account = Account(tape.draws, channel._traffic, channel._trace, False) if mode.acting else None
-    return Communicated(features, memory, map_tensors(lambda flat: flat.view(shape), extras), account)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hetnet.communication.links import Links
 from hetnet.communication.messages import Message
 from hetnet.communication.transport import Transport
 
@@ -18,9 +17,6 @@ class Traffic(NamedTuple):
     used: Tensor  # [envs, receivers, places] bool: a message went over this link in some round, lost or not
     senders: Tensor | None  # as in `Links`
 
-    def plus(self, bits: Tensor, offered: Tensor) -> "Traffic":
-        return Traffic(self.bits + bits, self.used | offered, self.senders)
-
     def table(self, copy: int) -> Tensor:
         """One copy's `used` as a sparse `[receivers, senders]` tensor."""
         used = self.used[copy % len(self.used)]
@@ -31,17 +27,14 @@ class Traffic(NamedTuple):
             return torch.sparse_coo_tensor(pairs, used[used], (len(used), len(used))).coalesce()
 
 
-def no_traffic(links: Links) -> Traffic:
-    used = links.open.new_zeros(1, *links.open.shape[1:])
-    return Traffic(used[..., 0].float(), used, links.senders)
-
-
 def count_traffic(rounds: Sequence[Sequence[Message]], transport: Transport) -> Traffic:
     """A broadcast counts once, if anyone can hear it. So does each class's part of a message, if that class can."""
-    traffic = no_traffic(transport.links)
+    links = transport.links
+    used = links.open.new_zeros(1, *links.open.shape[1:])
+    bits = used[..., 0].float()
     for messages in rounds:
         offered, first = transport.offered(messages), messages[0]
         audiences = [slice(None)] if len(first.parts()) == 1 else transport.team.slices
         parts_heard = torch.stack([transport.reached(offered, receivers) for receivers in audiences]).sum(0)
-        traffic = traffic.plus(first.bits() * parts_heard, offered)
-    return traffic
+        bits, used = bits + first.bits() * parts_heard, used | offered
+    return Traffic(bits, used, links.senders)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 
-from hetnet.ops.library import END, Library
+from hetnet.ops.library import END, Library, Table
 from hetnet_envs.support.pulse import pulse
 from hetnet_envs.support.records import tensors_of
 
@@ -27,6 +27,7 @@ class Block:
     last: int
     storage: UntypedStorage | None = None  # its own, if it is older than the recording or has outlived it
     start: int = 0  # otherwise, where it lies in the workspace
+    is_constant: bool = False  # it was made from Python numbers
 
 
 @dataclass(slots=True)
@@ -95,7 +96,11 @@ class Program:
         workspace.lay_out(self._passing)
         self._calls: list[Callable[[], None]] | None = None
 
-    def replay(self) -> None:
+    def listing(self) -> list[str]:
+        """Its steps as text, with every constant. Programs that compute the same function have equal listings."""
+        return [repr(tree_map(_without_address, list(step))) for step in self.steps]
+
+    def run(self) -> None:
         if self._calls is None:  # only now, when the workspace has heard from all its programs
             self._calls = self._link()
         for run in self._calls:
@@ -116,6 +121,14 @@ class Program:
                 bound = partial(function, *arguments, **keywords)
                 calls.append(partial(_run_into, results, bound) if results else bound)
         return calls
+
+
+def _without_address(argument: Any) -> Any:
+    if isinstance(argument, Place):
+        return argument.tensor().tolist() if argument.block.is_constant else (argument.offset, argument.shape)
+    if isinstance(argument, Table):
+        return hash(argument.array.tobytes())
+    return argument
 
 
 def _run_into(results: list[Tensor], function: Callable[[], Any]) -> None:

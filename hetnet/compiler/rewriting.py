@@ -54,9 +54,10 @@ def _select_backward(grad: Tensor, shape: Sequence[int], dim: int, index: int) -
     return whole
 
 
-def _lerp(start: Tensor, end: Tensor, weight: Tensor | float) -> Tensor | None:
+def _lerp(start: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
     if isinstance(weight, Tensor):
-        return None
+        gap = end - start
+        return torch.where(weight < 0.5, start + weight * gap, end + (weight - 1) * gap)
     return start.add(end - start, alpha=weight) if weight < 0.5 else end.add(end - start, alpha=weight - 1)
 
 

@@ -1,6 +1,6 @@
-"""Recording a function's tensor operations, as a CUDA graph does on a GPU.
+"""Recording a function's tensor operations as a program, as a CUDA graph does on a GPU.
 
-A replay runs none of the function's Python. So the function must not read a tensor's values, no shape may depend on
+A program runs none of the function's Python. So the function must not read a tensor's values, no shape may depend on
 them, and whatever changes between calls must be a tensor. What cannot keep to that goes through `on_host`.
 """
 
@@ -49,15 +49,20 @@ def _describe(operation: Any) -> tuple[str, Kind]:
     if operation.is_view or name == "_unsafe_view" or torch.Tag.inplace_view in operation.tags:
         return name, Kind.VIEW
     if READS_VALUES.intersection(operation.tags) and name not in REWRITES:
-        raise RuntimeError(f"{operation} reads a tensor's values, so it cannot be recorded; use on_host")
+        raise RuntimeError(f"{operation} reads a tensor's values, so it cannot be recorded")
     if not operation._schema.is_mutable:
         return name, Kind.PURE
     return name if name.endswith("_") else str(operation), Kind.IN_PLACE  # with `out=`, it has no rule
 
 
-def is_recordable(part: Any) -> bool:
-    """Whether its class says that it keeps the rules above. A subclass has to say so again."""
-    return "recordable" in vars(type(part)) and bool(part.recordable)
+def is_built_in(part: object) -> bool:
+    return type(part).__module__.partition(".")[0] in ("hetnet", "hetnet_envs")
+
+
+def is_recordable(part: object) -> bool:
+    """Built-in classes keep the rules above, unless they say otherwise. Each class of a user's has to say so itself."""
+    asked = is_built_in(part) or "recordable" in vars(type(part))
+    return asked and bool(getattr(part, "recordable", True))
 
 
 class Tracer(TorchDispatchMode):
@@ -101,6 +106,8 @@ class Tracer(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         (name, kind), keywords = _describe(operation), keywords or {}
+        if name == "lift_fresh":
+            self._place(arguments[0]).block.is_constant = True
         if name in REWRITES:
             with self:
                 if (rewritten := REWRITES[name](*arguments, **keywords)) is not None:
@@ -147,7 +154,7 @@ class _NoReading(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__) and _tracer.get():
-            raise RuntimeError(f"{function.__name__} reads a tensor's values, so it cannot be recorded; use on_host")
+            raise RuntimeError(f"{function.__name__} reads a tensor's values, so it cannot be recorded")
         return function(*arguments, **keywords or {})
 
 
@@ -211,7 +218,7 @@ class Programs(dict[Hashable, _Recorded]):
         with torch.no_grad():
             if recorded.inputs:
                 copy_into(recorded.inputs, tensors_of(inputs))
-            recorded.program.replay()
+            recorded.program.run()
         return recorded.result  # type: ignore[no-any-return]
 
     def __reduce__(self) -> tuple[type, tuple[()]]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from hetnet.communication.links import SparseRules
-from hetnet.communication.methods.method import Method, uses_channel
+from hetnet.communication.methods.method import Method
 from hetnet.deployment.onboard.packets import MOST_ROUNDS
 from hetnet.deployment.stages import AgentStep
 from hetnet.evaluation.policy import Policy
@@ -27,11 +27,7 @@ class SplitPolicy:
         self.config, self.team, self.wrapper_statistics = policy.config, team, policy.wrapper_statistics
         # Agents have no use for simulated bit errors, which would only spoil a comparison with them.
         self.actor = policy.actor_for(team, policy.config.replace(lossy_comm=False))
-        if uses_channel(method := type(self.actor.method)):
-            raise BadInputError(
-                f"{method.__name__} reads the whole team's tensors, so no agent can run by itself; write it as emit "
-                "and absorb"
-            )
+        method = type(self.actor.method)
         if method.remember is not Method.remember:
             raise BadInputError(f"{method.__name__} overrides remember, which sees the whole team; use begin")
         if self.actor.method.rounds > MOST_ROUNDS:

@@ -83,8 +83,9 @@ class AgentStep:
             outputs["encoded"] = encoded = self._encode(observation, read)
         else:
             encoded = read("encoded", torch.zeros(1, 1, method.hid_size))
+        scalars = self.actor.scalars
         kind, seen = (0, None) if method.shared_calls else (self.kind, observation.float())
-        context = Context(max(index - 1, 0), kind, seen, encoded, self.actor.progress, noise)
+        context = Context(max(index - 1, 0), kind, seen, encoded, scalars.progress_for(method), noise, scalars)
         if index == 0:
             features = _read_record(read, "memory", self._memory)
             if not method.feeds_memory:

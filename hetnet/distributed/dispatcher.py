@@ -11,9 +11,9 @@ from torch import Tensor
 from hetnet.distributed.job import Job, ShouldStop, TrainResult
 from hetnet.distributed.pool import TICK
 from hetnet.distributed.protocol import MOMENTS, SharedState, Stat, add_stats
-from hetnet.distributed.schedules import Clock
 from hetnet.distributed.worker import Command, Worker
 from hetnet.distributed.worker_main import Failure
+from hetnet.settings.schedules import Clock
 
 EXCHANGE_PERIOD = 0.02  # seconds between two exchanges of several machines
 

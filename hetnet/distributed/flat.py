@@ -1,11 +1,14 @@
 """A list of parameters as one flat vector."""
 
+from collections.abc import Callable, Mapping
 from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
 
 from hetnet.ops.clipping import clip_gradient
+
+GradientHooks = Mapping[int, Callable[[Tensor], Tensor | None]]  # as `Tensor.register_hook` keeps them
 
 
 class FlatParameters:
@@ -42,6 +45,14 @@ class FlatParameters:
             part.zero_() if param.grad is None else part.copy_(param.grad.to_dense())
         self.row[self.size :] = torch.tensor([param.grad is not None for param in self.params])
         self.clear_gradients()
+
+    def apply_hooks(self, param: Tensor, hooks: GradientHooks, steps: float) -> None:
+        """Pass a parameter's part of the row through hooks, which see the mean over the steps."""
+        part = next(part for known, part in zip(self.params, self._gradients, strict=True) if known is param)
+        mean = part / steps
+        for hook in list(hooks.values()):
+            mean = mean if (changed := hook(mean)) is None else changed
+        part.copy_(mean * steps)
 
     def set_gradients(self, steps: float, max_norm: float) -> float:
         """Divide the row by `steps`, clip it, and make it the parameters' gradients. Returns the unclipped norm."""

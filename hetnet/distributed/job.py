@@ -7,18 +7,18 @@ import socket
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 
 from hetnet.distributed.launching import fork_server
 from hetnet.distributed.machines import Machines
 from hetnet.distributed.pool import LocalWorker, WorkerPool
-from hetnet.distributed.protocol import MOMENTS, SharedState, Stat
-from hetnet.distributed.schedules import Clock
+from hetnet.distributed.protocol import MOMENTS, SharedState, Stat, Steering
 from hetnet.distributed.shared_memory import Buffers, Layout
 from hetnet.distributed.worker import SaveState, Worker, WorkerSpec
 from hetnet.settings.config import Config
+from hetnet.settings.schedules import Clock
 from hetnet.system.devices import one_thread
 from hetnet.system.errors import BadInputError, TrainingError
 from hetnet.system.identity import WorkerInfo
@@ -53,7 +53,7 @@ class Job:
         """`layout` gives the shared buffers that the strategy needs beside the parameters."""
         self.config = config
         self.steps = self.updates = self.bad_batches = 0
-        self.options: dict[str, Any] = {}  # as in `SharedState`
+        self.steering = Steering()
         self.version = 0  # of the shared parameters
         self.save_command = SaveState(with_optimizer=workers_step)
         self.closed = False
@@ -113,7 +113,7 @@ class Job:
         return Clock(self.updates, min(1.0, self.steps / self.config.total_steps))
 
     def shared_state(self, epoch: int) -> SharedState:
-        return SharedState(epoch, self.clock().progress, self.sums, self.options)
+        return SharedState(epoch, self.clock(), self.sums, self.steering)
 
     def add_moments(self, stat: Stat) -> None:
         """Move a batch's running sums from its stat into the job's."""

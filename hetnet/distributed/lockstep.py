@@ -64,7 +64,10 @@ def train_in_lockstep(job: Job, epoch: int, batches: int, should_stop: ShouldSto
 
 def _batch(job: Job, epoch: int) -> tuple[Stat, Stat]:
     pool = job.pool
-    collected = pool.ask_all(Collect(job.version, job.shared_state(epoch)))
+    shared_state = job.shared_state(epoch)
+    if not pool.local:  # it collects nothing, but its optimizer's step reads scalars
+        job.master.learner.adopt(shared_state)
+    collected = pool.ask_all(Collect(job.version, shared_state))
     pooled = add_stats(job.machines.gather(add_stats(collected.values())))
     pooled.pop(MOMENTS, None)
     stats, all_counts = [], [{"batches": 1}]

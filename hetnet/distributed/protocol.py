@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from hetnet.distributed.flat import FlatParameters
 from hetnet.distributed.shared_memory import Allocate
+from hetnet.settings.schedules import Clock
 from hetnet.system.errors import BadInputError
 
 Stat = dict[str, Any]
@@ -20,13 +21,26 @@ Moments = NDArray[np.float64]
 MOMENTS = "running_sums"  # the key under which a batch's stat carries additions to `Learner.sums`
 
 
+class Steering(NamedTuple):
+    """What callbacks in the master have set, for every worker."""
+
+    options: Mapping[str, Any] = {}  # of the environments' `reset`
+    scalars: Mapping[str, float] = {}
+    trainable: tuple[bool, ...] = ()  # each parameter's `requires_grad`, once a callback has changed any
+
+    @classmethod
+    def of(cls, state: Mapping[str, Any]) -> "Steering":
+        """From a strategy's `state_dict`."""
+        return cls(**{name: state[name] for name in cls._fields if name in state})
+
+
 class SharedState(NamedTuple):
     """What every worker is told before a batch."""
 
     epoch: int
-    progress: float  # the share of the run's steps that is done
+    clock: Clock
     sums: Moments
-    options: Mapping[str, Any] = MappingProxyType({})  # what the master has set for the workers' environments
+    steering: Steering
 
 
 class Gradient(NamedTuple):
@@ -37,21 +51,23 @@ class Gradient(NamedTuple):
     finite: bool  # whether its losses were
 
 
-class Collected(NamedTuple):
-    """A batch that is yet to be learned from."""
-
-    stat: Stat
-    gradients: Callable[[Stat], Iterator[Gradient]]  # of the pooled stat; it leaves each in the flat gradient row
-
-
 class Learner(ABC):
     """One process's share of the work. The defaults give the plain rule: sum, divide by the steps, step."""
 
     params: list[Tensor]
     optimizer: torch.optim.Optimizer
     updates_per_batch = 1
-    max_grad_norm = 0.0  # 0 is no clipping
     default_schedule: str | None = None  # None leaves the optimizer's rate alone
+    lrate: float | None = None  # wins over that schedule
+
+    @cached_property
+    def flat(self) -> FlatParameters:
+        return FlatParameters(self.params)
+
+    @property
+    def max_grad_norm(self) -> float:
+        """0 is no clipping."""
+        return 0.0
 
     @abstractmethod
     def run_batch(self, epoch: int) -> tuple[Any, Stat]:
@@ -59,23 +75,10 @@ class Learner(ABC):
 
     @abstractmethod
     def gradients(self, batch: Any, pooled: Stat) -> Iterator[Gradient]:
-        """Call `backward()` for each of the batch's updates in turn. The parameters are stepped between two of them.
+        """Leave each update's gradient in `flat.row`, in turn. The parameters are stepped between two of them.
 
         `pooled` is the stat of `run_batch`, summed over the workers that learn in lockstep.
         """
-
-    def collect(self, epoch: int, flat: FlatParameters) -> Collected:
-        """What a worker calls. Nobody else sees this batch, so a learner may take a faster way to the same end."""
-        batch, stat = self.run_batch(epoch)
-
-        def gathered(pooled: Stat) -> Iterator[Gradient]:
-            flat.clear_gradients()
-            for gradient in self.gradients(batch, pooled):
-                flat.gather_gradients()
-                yield gradient
-                flat.clear_gradients()
-
-        return Collected(stat, gathered)
 
     def sums(self) -> Moments:
         """Running statistics as sums, so that workers agree on them by adding."""
@@ -98,8 +101,11 @@ class Learner(ABC):
     def inherit(self, inheritance: Any) -> None:  # noqa: B027
         """Take a part of `share_out`."""
 
-    def use_lasting_memory(self, allocate: Allocate) -> None:  # noqa: B027
-        """A worker that replaces this one, and asks `allocate` for the same layout, finds what this one left there."""
+    def join_worker(self, allocate: Allocate) -> None:  # noqa: B027
+        """A worker drives it from now on. One that replaces it finds the memory from `allocate` as it was left."""
+
+    def notice_changes(self) -> None:  # noqa: B027
+        """The caller has had its hands on the master's learner since the last batch."""
 
     def after_step(self) -> None:  # noqa: B027
         """The optimizer has stepped. Changes to the parameters made here are shared along with its own."""
@@ -137,7 +143,9 @@ class UserLearner(Learner):
 
     def gradients(self, batch: Any, pooled: Stat) -> Iterator[Gradient]:
         users_batch, steps = batch
+        self.flat.clear_gradients()
         stat = _plain(self.trainer.compute_grad(users_batch) or {})
+        self.flat.gather_gradients()
         stat.pop("num_steps", None)  # run_batch has counted them
         # The protocol has no other way to say which stats are losses.
         losses = [value for name, value in stat.items() if "loss" in str(name) and isinstance(value, float)]

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hetnet.distributed.flat import FlatParameters
+from hetnet.distributed.flat import GradientHooks
 from hetnet.distributed.memory_peaks import MemoryUse, take_memory_use
-from hetnet.distributed.protocol import Collected, Gradient, SharedState, Stat, as_learner
-from hetnet.distributed.schedules import SCHEDULES, Clock
+from hetnet.distributed.protocol import Gradient, SharedState, Stat, as_learner
 from hetnet.distributed.shared_memory import map_buffers
+from hetnet.settings.schedules import SCHEDULES, Clock
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import WorkerInfo
 from hetnet.system.randomness import random_state, seed_worker, set_random_state
@@ -49,21 +49,22 @@ class Worker:
         self.seed, self.info = spec.seed, info
         self.trainer = spec.maker()
         self.learner = as_learner(self.trainer)
-        self.flat = FlatParameters(self.learner.params)
+        self.flat = self.learner.flat
         self.schedule = spec.schedule or self.learner.default_schedule
         self.first_rates = (
             [float(group["lr"]) for group in self.learner.optimizer.param_groups] if self.schedule else []
         )
         self.version: int | None = None  # of the shared parameters that it last copied
         self.unpushed: Tensor | None = None  # the change that it has made and the server does not have
-        self._collected: Collected | None = None
+        self.gradient_hooks: list[tuple[Tensor, GradientHooks]] = []  # that callbacks have added, in the master
+        self._collected: tuple[Any, Stat] | None = None
         self._gradients: Iterator[Gradient] | None = None
 
     def attach(self, buffers: dict[str, Tensor], slot: int, slot_file: int) -> None:
         if (expected := len(buffers["parameters"])) != self.flat.size:
             raise BadInputError(f"trainer_maker made {self.flat.size} parameters here, but {expected} in the master")
         self.buffers, self.slot = buffers, slot
-        self.learner.use_lasting_memory(partial(map_buffers, file=slot_file))
+        self.learner.join_worker(partial(map_buffers, file=slot_file))
 
     def execute(self, command: Command) -> Reply:
         value = command.run(self)
@@ -71,14 +72,15 @@ class Worker:
 
     def collect(self, shared_state: SharedState) -> Stat:
         self.learner.adopt(shared_state)
-        self._collected = self.learner.collect(shared_state.epoch, self.flat)
-        return dict(self._collected.stat)
+        self._collected = self.learner.run_batch(shared_state.epoch)
+        return dict(self._collected[1])
 
     def differentiate(self, index: int, pooled: Stat | None) -> Gradient:
         """Leave the gradient of the batch's `index`-th update in the flat row."""
         if index == 0:
             assert self._collected is not None
-            self._gradients, self._collected = self._collected.gradients(pooled or self._collected.stat), None
+            (batch, stat), self._collected = self._collected, None
+            self._gradients = self.learner.gradients(batch, pooled or stat)
         assert self._gradients is not None
         gradient = next(self._gradients)
         if index == self.learner.updates_per_batch - 1:
@@ -88,11 +90,14 @@ class Worker:
 
     def step(self, steps: float, clock: Clock) -> float:
         """One optimizer step on the summed gradient in the flat row, unless it is not finite. Returns its norm."""
+        for param, hooks in self.gradient_hooks:
+            self.flat.apply_hooks(param, hooks, steps)
         norm = self.flat.set_gradients(steps, self.learner.max_grad_norm)
         if math.isfinite(norm):
             if self.schedule:
                 for group, rate in zip(self.learner.optimizer.param_groups, self.first_rates, strict=True):
-                    group["lr"] = rate * SCHEDULES[self.schedule](clock)
+                    scheduled = rate * SCHEDULES[self.schedule](clock)
+                    group["lr"] = scheduled if self.learner.lrate is None else self.learner.lrate
             if isinstance(self.learner.optimizer, torch.optim.SparseAdam):  # rows travel dense
                 for param in self.learner.params:
                     param.grad = None if param.grad is None else param.grad.to_sparse(1)

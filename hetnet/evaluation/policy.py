@@ -22,7 +22,7 @@ from hetnet.settings.config import Config, read_layer, still_decides
 from hetnet.settings.groups import ChannelSettings
 from hetnet.settings.scenario import curriculum_at
 from hetnet.storage.checkpoints import find_checkpoint
-from hetnet.storage.saved_actors import TrainedActor, saved_parts, saved_progress
+from hetnet.storage.saved_actors import TrainedActor, saved_parts
 from hetnet.system.devices import worker_device
 from hetnet.system.errors import BadInputError
 from hetnet_envs.adapters.normalizing_wrappers import WrapperStatistics
@@ -45,7 +45,7 @@ class Policy:
         parts: ActorParts,
         device: str = "cpu",
         trusted_env: Factory | str | None = None,
-        progress: float = 1.0,
+        scalars: Mapping[str, float] = NOTHING,
         lineup: Lineup | None = None,
         options: Mapping[str, Any] = NOTHING,
         wrapper_statistics: Sequence[Any] = (),
@@ -57,12 +57,12 @@ class Policy:
         self.trained_options = config.env_name, config.env_args
         self.wrapper_statistics = wrapper_statistics
         self._has_warned, self._needs_wrappers = False, bool(wrapper_statistics)
-        self._weights, self._parts, self._progress = weights, parts, progress
+        self._weights, self._parts, self._scalars = weights, parts, scalars
         self._acting_for(team)
 
     def actor_for(self, team: Team, config: Config) -> Actor:
         """The trained actor, for a team of any size and under the channel of `config`."""
-        trained = TrainedActor(config, self.team, self._weights, self._parts, self._progress)
+        trained = TrainedActor(config, self.team, self._weights, self._parts, self._scalars)
         return trained.actor_for(team, self.device)
 
     def reset_options(self, config: Config) -> dict[str, Any]:
@@ -235,7 +235,7 @@ def load_policy(
     config = checkpoint.config(device=device, **channel)
     parts = saved_parts(checkpoint, config, trust_code, model=model, encoder=encoder, algo=algo)
     trusted_env, lineup = config.env_name if trust_code else None, Lineup(parts, {}, trust_code)
-    played = trusted_env, saved_progress(checkpoint), lineup, checkpoint.options, checkpoint.wrapper_statistics
+    played = trusted_env, checkpoint.scalars, lineup, checkpoint.options, checkpoint.wrapper_statistics
     policy = Policy(config, checkpoint.team, checkpoint.weights, parts, device, *played)
     if env_args:
         policy._move_to(config.replace(env_args=env_args))

@@ -1,7 +1,7 @@
 """The actor: encoders, memory, a communication method and action heads. It needs no critic."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -15,12 +15,15 @@ from hetnet.communication.coding import Coding
 from hetnet.communication.extras import Extras
 from hetnet.communication.history import Delayed, Sent
 from hetnet.communication.links import DenseRules, LinkRules, Links, NoLinks, SparseRules
-from hetnet.communication.methods.method import Method, reads_memory, uses_channel
+from hetnet.communication.messages import NOTHING
+from hetnet.communication.methods.method import Method, reads_memory
 from hetnet.communication.offsets import OffsetReader
 from hetnet.communication.radio import Radio, RadioState, SparseRadio
 from hetnet.communication.rounds import Account, Communicated, Mode, Steps, communicate
+from hetnet.compiler.python_state import has_hooks
 from hetnet.layers.by_class import ByClass, Layers, join, split
 from hetnet.layers.normalizer import Measured
+from hetnet.layers.scalars import Plugin, Scalars
 from hetnet.networks.encoders import Embedding, Encoder
 from hetnet.networks.heads import ActionHead
 from hetnet.settings.groups import ActorSettings
@@ -74,11 +77,13 @@ class Decision(NamedTuple):
 
 
 class Actor(nn.Module):
-    progress = 0.0  # the share of the run that is done, for methods that anneal something
     detach_gap: int | None = None  # as the setting
 
-    def __init__(self, team: Team, parts: ActorParts, settings: ActorSettings) -> None:
+    def __init__(
+        self, team: Team, parts: ActorParts, settings: ActorSettings, scalars: Mapping[str, float] = NOTHING
+    ) -> None:
         super().__init__()
+        self.scalars = Scalars(scalars)
         self.team, self.parts, self.last_action = team, parts, settings.last_action
         self.make_encoder: Callable[[Space], Encoder] = lambda space: build(
             "encoder", parts.encoder, settings, space, settings
@@ -96,20 +101,14 @@ class Actor(nn.Module):
         self.heads = ByClass(team, lambda kind: parts.head(kind.action_space, self.method.output_size, settings.random))
         self.radio: Radio | None = None
         self.coding = Coding({}, [])
+        self.scalars.attach(self)
         self._build_channel(settings)
 
     def _build_channel(self, settings: ActorSettings) -> None:
-        method, whole_team = self.method, uses_channel(type(self.method))
-        needs = {"use_binary": settings.use_binary, "comm_delay": settings.max_age}
-        needs |= {"comm_neighbors": settings.comm_neighbors or 0, "comm_offsets": settings.comm_offsets}
-        for name, wanted in needs.items():
-            if wanted and whole_team:
-                raise BadInputError(
-                    f"{name} needs a method with emit and absorb, but {type(method).__name__} uses a channel"
-                )
+        method = self.method
         rules = SparseRules if settings.sparse else DenseRules if self.communicates else NoLinks
         self.rules: LinkRules = rules(self.team, settings)
-        reads_age = settings.age_input and method.adds_age and not whole_team
+        reads_age = settings.age_input and method.adds_age
         reads_offset = settings.comm_offsets and method.adds_offset
         emitted = self.trial_messages() if settings.use_binary or reads_age or reads_offset else []
         real = {round: sent.shape[-1] for round, sent in enumerate(emitted) if sent.dtype != torch.bool}
@@ -120,16 +119,15 @@ class Actor(nn.Module):
         self.coding = Coding(codecs, self.age_vectors, self.offset_readers)  # type: ignore[arg-type]
         self._forms = [sent.shape[2:] for sent in self.trial_messages()] if settings.max_age else []
         if self.communicates and (settings.comm_drop or settings.max_age):
-            self.radio = (SparseRadio if settings.sparse else Radio)(settings, 1 if whole_team else method.rounds)
+            self.radio = (SparseRadio if settings.sparse else Radio)(settings, method.rounds)
 
     @property
     def communicates(self) -> bool:
-        return uses_channel(type(self.method)) or self.method.rounds > 0
+        return self.method.rounds > 0
 
     def initial_memory(self, num_envs: int) -> Memory:
         zeros, method, agents = self.rules.reach.new_zeros, self.method, len(self.team.agents)
-        hidden = zeros(num_envs, agents, method.memory_size)
-        hidden = hidden if uses_channel(type(method)) else method.initial_memory(hidden)
+        hidden = method.initial_memory(zeros(num_envs, agents, method.memory_size))
         sizes = [head.size if self.last_action else 0 for head in self.heads]
         last_actions = [zeros(num_envs, count, size) for count, size in zip(self.team.counts, sizes, strict=True)]
         if self.radio is None:
@@ -227,7 +225,7 @@ class Actor(nn.Module):
             last_actions = [last * kept for last, kept in zip(inputs.last_actions, split(keep, self.team), strict=True)]
         encoded = self.encoders(observation.exact(), last_actions)
         steps = Steps(observation.features, encoded, keep, links._replace(arrivals=inputs.arrivals), inputs.draws)
-        how = Mode(self.rules, self.rules.complete(observation), self.progress, **mode)
+        how = Mode(self.rules, self.rules.complete(observation), self.scalars, **mode)
         return communicate(self.method, self.coding, steps, hidden, how)
 
     def _outputs(self, result: Communicated, inputs: Inputs) -> Outputs:
@@ -241,9 +239,18 @@ class Actor(nn.Module):
         masks = inputs.observation.action_masks or [None] * len(result.features)
         return Outputs(result.features, self.heads(result.features, masks), result.extras)
 
-    @torch.no_grad()
     def trial_messages(self) -> list[Tensor]:
-        """Each round's, as in `RoundTrace`, on a blank observation."""
+        """Each round's, as in `RoundTrace`."""
+        return [sent for sent, _ in self._trial_step().trace]
+
+    def chooses_within_step(self) -> bool:
+        """Whether choices of the method's own, such as silence, shape the features of the step that makes them."""
+        with torch.random.fork_rng(devices=[]):  # the weights that are made after this must not depend on it
+            return self._trial_step().chose_within_step
+
+    @torch.no_grad()
+    def _trial_step(self) -> Account:
+        """On a blank observation."""
         sizes = [(len(kind.agents), spaces.flatdim(kind.observation_space)) for kind in self.team.classes]
         new_life = torch.ones(1, len(self.team.agents), dtype=torch.bool)
         blank = Observation(
@@ -253,13 +260,13 @@ class Actor(nn.Module):
             blank = blank._replace(
                 neighbors=torch.arange(len(self.team.agents))[None, :, None].expand(1, -1, self.rules.places)
             )
-        return [sent for sent, _ in self.act(blank, self.initial_memory(1), tracing=True).account.trace]
+        with self.scalars.standing_in():
+            return self.act(blank, self.initial_memory(1), tracing=True).account
 
 
-def can_record(network: nn.Module, *other_kinds: type) -> bool:
-    """Whether the kernels serve it, no hook would be passed over, and each part that a user may replace allows it."""
-    modules, kinds = list(network.modules()), (Method, Encoder, ActionHead, *other_kinds)
-    if any(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks for module in modules):
+def can_record(network: nn.Module) -> bool:
+    """Whether the kernels serve it, it has no hooks, which a program would skip, and each of its plug-ins allows it."""
+    modules, parameters = list(network.modules()), list(network.parameters())
+    if any(map(has_hooks, modules)) or any(map(has_hooks, parameters)) or not ops.serves(*parameters):
         return False
-    replaceable = [module for module in modules if isinstance(module, kinds)]
-    return ops.serves(*network.parameters()) and all(map(compiler.is_recordable, replaceable))
+    return all(compiler.is_recordable(module) for module in modules if isinstance(module, Plugin))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from hetnet.layers.by_class import Layers, join
 from hetnet.layers.normalizer import Measured, Normalizer, box_columns
+from hetnet.layers.scalars import Plugin
 from hetnet.networks.set_encoder import SetEncoder
 from hetnet.ops import Activation, Linear
 from hetnet.settings.groups import ActorSettings, ModelSettings
@@ -82,7 +83,7 @@ class ImageEncoder(nn.Module):
         return flat.reshape(-1, *self.shape).permute(0, *(1 + axis for axis in self.axes)).flatten(3)
 
 
-class Encoder(nn.Module):
+class Encoder(Plugin):
     """From one agent's flat observation, `[..., numbers]`, to `[..., output_size]`. Each class has its own."""
 
     output_size: int

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from hetnet.layers.by_class import join
+from hetnet.layers.scalars import Plugin
 from hetnet.ops import Linear, draw, score_categorical, score_gaussian
 from hetnet_envs.spaces import ActionLayout, Space
 from hetnet_envs.support.records import one_hot
@@ -15,8 +16,7 @@ FORBIDDEN = -1e9  # finite, so that a mask of all zeros gives a uniform choice a
 HUGE = 1e30  # a bound beyond this stands for no bound
 
 
-class ActionHead(nn.Module):
-    recordable = True
+class ActionHead(Plugin):
     low: Tensor
     high: Tensor
     centre: Tensor

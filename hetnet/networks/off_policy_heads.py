@@ -15,20 +15,15 @@ LOG_DEVIATIONS = -5.0, 2.0  # the least and the most
 
 
 class ExploringHead(ActionHead):
-    """It explores only where an algorithm has set `epsilon`, so a trained policy does not."""
-
-    epsilon: Tensor
+    """It explores as much as the scalar `epsilon` says, which is 0 in a saved policy."""
 
     def __init__(self, space: Space, feature_size: int, uniform: bool = False) -> None:
         super().__init__(space, feature_size, uniform)
         self.log_deviation = None
-        self.register_buffer("epsilon", torch.zeros(()), persistent=False)
 
 
 class QHead(ExploringHead):
     """A value for each option of each choice. An action's value is the sum over its choices (Tavakoli et al., 2018)."""
-
-    recordable = True
 
     def forward(self, features: Tensor, mask: Tensor | None) -> Tensor:
         return super().forward(nn.functional.layer_norm(features, features.shape[-1:]), mask)
@@ -49,17 +44,15 @@ class QHead(ExploringHead):
             return self.greedy(outputs)
         allowed = self._parts(torch.where(outputs > FORBIDDEN, 0, outputs))[0]
         at_random = join([draw(logits)[..., None] for logits in allowed], -1)
-        explores = torch.rand(at_random.shape, device=outputs.device) < self.epsilon
+        explores = torch.rand(at_random.shape, device=outputs.device) < self.scalars["epsilon"]
         return at_random if self.uniform else torch.where(explores, at_random, self.greedy(outputs))
 
     def sample_with(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        return self.greedy(outputs + self.epsilon * noise)  # epsilon is 0 after training
+        return self.greedy(outputs + self.scalars["epsilon"] * noise)
 
 
 class DeterministicHead(ExploringHead):
     """a = tanh(output), and while exploring, normal noise of the deviation `epsilon`."""
-
-    recordable = True
 
     @torch.no_grad()
     def sample(self, outputs: Tensor, greedy: bool) -> Tensor:
@@ -68,13 +61,11 @@ class DeterministicHead(ExploringHead):
         return outputs.tanh() if greedy else self.sample_with(outputs, torch.randn_like(outputs))
 
     def sample_with(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        return (outputs.tanh() + self.epsilon * noise).clamp(-1, 1)
+        return (outputs.tanh() + self.scalars["epsilon"] * noise).clamp(-1, 1)
 
 
 class SquashedGaussianHead(ActionHead):
     """a = tanh(u), with u ~ N(mean, deviation). Its outputs are the means, then what sets the deviations."""
-
-    recordable = True
 
     def __init__(self, space: Space, feature_size: int, uniform: bool = False) -> None:
         super().__init__(space, feature_size, uniform)

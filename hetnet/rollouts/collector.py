@@ -1,7 +1,6 @@
 """Playing a fixed number of steps in every copy. Episodes and memory carry on from one rollout to the next."""
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -9,43 +8,18 @@ from torch import Tensor
 
 from hetnet.compiler import is_recordable, on_host
 from hetnet.distributed.protocol import Stat
-from hetnet.networks.actor import Actor, Inputs, Memory, Outputs
+from hetnet.networks.actor import Actor
 from hetnet.rollouts.episode_statistics import EpisodeStatistics, PendingEpisodes, step_traffic
 from hetnet.rollouts.info_metrics import wanted_infos
-from hetnet.rollouts.rewards import mix_rewards, split_rewards, within_sides
+from hetnet.rollouts.reward_terms import RewardTerms
+from hetnet.rollouts.rollout import Rollout, Situation
 from hetnet.settings.config import Config
-from hetnet_envs.interface import Observation, TeamEnv, Transition, require_new_life_flags
+from hetnet_envs.interface import TeamEnv, Transition, require_new_life_flags
 from hetnet_envs.support.pulse import pulse
 from hetnet_envs.support.records import concatenate, map_tensors, refill, tensors_of
 from hetnet_envs.tasks.task import Task
 
 INFO_NAMES = "info_names"  # the key under which a stat has the names that have appeared in the infos
-
-
-class Situation(NamedTuple):
-    """Where the copies stand, ahead of a step."""
-
-    observation: Observation
-    memory: Memory
-    elapsed: Tensor  # [envs]: the steps that the episode has had
-
-
-class Rollout(NamedTuple):
-    """Tensors are `[time, envs, agents, ...]` unless noted."""
-
-    inputs: Inputs
-    first_hidden: Any  # [envs, agents, memory_size]
-    outputs: Outputs
-    samples: list[Tensor]  # each class's actions
-    elapsed: Tensor  # [time, envs]
-    active: Tensor  # 1 where an agent acted
-    reward: Tensor  # to learn from: less the cost of messages, and mixed within the team
-    terminated: Tensor
-    truncated: Tensor
-    finals: list[Situation]  # for each step, where it led before any restart
-    max_truncations: int | None
-    after: Situation  # where the next rollout starts
-    chose_within_step: bool  # choices of the method's own have shaped the features of their step
 
 
 class Counts(NamedTuple):
@@ -57,17 +31,12 @@ class Counts(NamedTuple):
 
 
 class Collector:
-    def __init__(self, env: TeamEnv, actor: Actor, device: torch.device, settings: Config) -> None:
-        self.env, self.actor, self.device, self.settings = env, actor, device, settings
+    def __init__(self, env: TeamEnv, actor: Actor, terms: RewardTerms, device: torch.device, settings: Config) -> None:
+        self.env, self.actor, self.terms, self.device, self.settings = env, actor, terms, device, settings
         self.task = env if isinstance(env, Task) and is_recordable(env) else None
         actor.rules.checks_positions = self.task is None
         env.wants_infos = wanted_infos(env, settings.info_metrics)
-        self.worst_ratio = torch.zeros((), device=device)  # a recording reads it
         self._has_restarted = False
-
-    def before_rollout(self) -> None:
-        if self.settings.worst_warmup:
-            self.worst_ratio.fill_(self.settings.worst_ratio * min(1, self.actor.progress / self.settings.worst_warmup))
 
     def reset(self, seed: int) -> None:
         self.observation = self.env.reset(seed)
@@ -86,14 +55,10 @@ class Collector:
             actions, account = decision.actions, decision.account
             transition, row = self._step(actions) if self.task else on_host(self._step_outside, actions)
             pulse()
-            reward, neighbors = transition.reward, decision.inputs.observation.neighbors
-            if settings.split_rewards and neighbors is not None:
-                reward = split_rewards(reward[None], neighbors, self.env.team)[0]
-            if settings.step_cost:
-                reward = reward - settings.step_cost
-            if settings.comm_cost:
-                reward = reward - settings.comm_cost * account.traffic.bits
-            outcome = [now[None] for now in (elapsed, reward, transition.terminated, transition.truncated)]
+            bits = account.traffic.bits.expand_as(transition.reward)
+            outcome = [
+                now[None] for now in (elapsed, transition.reward, transition.terminated, transition.truncated, bits)
+            ]
             records.append((decision.inputs, decision.outputs, decision.samples, outcome))
             finals.append(Situation(transition.final or transition.observation, decision.memory, elapsed + 1))
             ended.append(self.tally.add_step(row, transition.done).masked_fill(~transition.done[:, None], 0))
@@ -102,11 +67,8 @@ class Collector:
             self.observation, self.memory = transition.observation, decision.memory
         # Without nan_to_num one bad step would stay in the memory for good: clearing it multiplies by 0.
         self.memory = map_tensors(lambda part: part.detach().nan_to_num(0, 0, 0), self.memory)
-        inputs, outputs, samples, (elapsed, reward, terminated, truncated) = concatenate(records)
+        inputs, outputs, samples, (elapsed, reward, terminated, truncated, bits) = concatenate(records)
         active = torch.ones_like(reward) if inputs.observation.active is None else inputs.observation.active.float()
-        worst_ratio = self.worst_ratio if settings.worst_warmup else settings.worst_ratio
-        mix = partial(mix_rewards, mean_ratio=settings.mean_ratio, worst_ratio=worst_ratio)
-        reward = within_sides(mix, reward, active, self.env.team.side_numbers)
         max_truncations = math.ceil(steps / self.task.max_steps) if self.task else None
         if settings.ends_at_time_limit:
             terminated, truncated, max_truncations = terminated | truncated, torch.zeros_like(truncated), 0
@@ -120,6 +82,7 @@ class Collector:
             reward,
             terminated,
             truncated,
+            bits,
             finals,
             max_truncations,
             Situation(self.observation, self.memory, self.tally.elapsed()),
@@ -129,6 +92,10 @@ class Collector:
             name: (torch.stack([total, outputs.extras.metric_counts[name]]) * active).sum((1, 2, 3))
             for name, total in outputs.extras.figures.items()
         }
+        with torch.no_grad():
+            rollout, added = self.terms(rollout)
+        for name, change in added.items():
+            figures[f"reward_from_{name}"] = torch.stack([(change * active).sum(), active.sum()])
         return rollout, Counts(torch.stack(ended), torch.cat(traffic).sum(0), figures)
 
     def count(self, counts: Counts) -> Stat:

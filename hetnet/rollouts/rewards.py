@@ -20,14 +20,16 @@ def worst_reward(reward: Tensor, active: Tensor) -> Tensor:
     return reward.masked_fill(active == 0, torch.inf).amin(-1, keepdim=True).nan_to_num(torch.nan, posinf=0)
 
 
-def mix_rewards(reward: Tensor, active: Tensor, mean_ratio: float, worst_ratio: Tensor | float = 0.0) -> Tensor:
+def mix_rewards(
+    reward: Tensor, active: Tensor, mean_ratio: Tensor | float, worst_ratio: Tensor | float = 0.0
+) -> Tensor:
     """An agent's own reward, moved mean_ratio of the way to the team's mean, then worst_ratio of it to the lowest.
 
-    A team that is done when its last member is, as in a hunt, needs the lowest: the mean lets agents drift apart.
+    A team that is done when its last member is, as in predator-prey, needs the lowest: under the mean, agents drift
+    apart.
     """
     mixed = torch.lerp(reward, mean_reward(reward, active), mean_ratio)
-    unused = not isinstance(worst_ratio, Tensor) and worst_ratio == 0
-    return mixed if unused else torch.lerp(mixed, worst_reward(reward, active), worst_ratio)
+    return torch.lerp(mixed, worst_reward(reward, active), worst_ratio)
 
 
 def split_rewards(reward: Tensor, neighbors: Tensor, team: Team) -> Tensor:

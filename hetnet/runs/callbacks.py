@@ -6,7 +6,11 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
+from hetnet.runs.steering import sharing_changes
+from hetnet.settings.config import check_scalar
+from hetnet.settings.groups import TUNABLE
 from hetnet.settings.plugins import find_plugin
+from hetnet.settings.schedules import scalars_at
 from hetnet.storage.folder import Line
 from hetnet.storage.plain_data import from_plain, to_plain
 from hetnet.system.errors import BadInputError
@@ -36,24 +40,49 @@ class RunControl:
 
     def log(self, name: str, value: SupportsFloat) -> None:
         """Add a figure to this epoch's metrics line and to TensorBoard."""
-        self._figures[str(name)] = float(value.detach() if hasattr(value, "detach") else value)
+        self._figures[str(name)] = _number(value)
 
     @property
     def options(self) -> dict[str, Any]:
         """What the environment's `reset` gets now, from the curriculum and from `set_options`."""
-        return self.config.reset_options(self.progress, self._strategy.job.options)
+        return self.config.reset_options(self.progress, self._strategy.job.steering.options)
 
     def set_options(self, **options: Any) -> None:
         """For every copy's episodes from the next batch on, in the place of the curriculum's. None unsets one."""
         job = self._strategy.job
-        merged = job.options | from_plain(to_plain(options, "the options"))
+        merged = dict(job.steering.options) | from_plain(to_plain(options, "the options"))
         if merged := {name: value for name, value in merged.items() if value is not None}:
             self.trainer.env.set_options(self.config.reset_options(self.progress, merged))  # a bad one is never saved
-        job.options = merged
+        job.steering = job.steering._replace(options=merged)
+
+    @property
+    def scalars(self) -> dict[str, float]:
+        """The named scalars as the next batch will get them."""
+        return scalars_at(self.config, self._strategy.job.clock(), self._strategy.job.steering.scalars)
+
+    def set(self, **scalars: SupportsFloat | None) -> None:
+        """Give named scalars these values in every worker, from the next batch on. None goes back to the schedule."""
+        job = self._strategy.job
+        values = dict(job.steering.scalars)
+        for name, value in scalars.items():
+            if name in self.config.curriculum:
+                self.set_options(**{name: value})
+            if value is not None:
+                values[name] = _number(value)
+                check_scalar(self.config, name, values[name])
+            elif name in (*TUNABLE, *self.config.schedule, *self.config.curriculum):
+                values.pop(name, None)
+            else:
+                raise BadInputError(f"run.set({name}=None) would leave it with no value, since it has no schedule")
+        job.steering = job.steering._replace(scalars=values)
 
     def stop(self) -> None:
         """Evaluate, save and end the run after this epoch, with status 0."""
         self._stop_wanted = True
+
+
+def _number(value: SupportsFloat) -> float:
+    return float(value.detach() if hasattr(value, "detach") else value)
 
 
 class Callback:
@@ -107,7 +136,7 @@ class Callbacks:
 
     def start(self, states: dict[str, Any]) -> None:
         for key, callback in self._by_key.items():
-            with self._calling(callback, starting=True):
+            with self._calling(callback, starting=True), self._sharing(callback):
                 if states.get(key):
                     callback.load_state_dict(states[key])
                 callback.on_start(self._run)
@@ -116,7 +145,7 @@ class Callbacks:
     def epoch(self, line: Line) -> None:
         """Adds their figures to the line."""
         for callback in self._by_key.values():
-            with self._calling(callback):
+            with self._calling(callback), self._sharing(callback):
                 callback.on_epoch(self._run, line)
             if self._run._figures:
                 line["figures"], self._run._figures = line.get("figures", {}) | self._run._figures, {}
@@ -136,6 +165,10 @@ class Callbacks:
             except Exception as error:
                 logging.getLogger("hetnet").warning("warning: %s", describe_failure(f"{key}'s state_dict", error))
         return states
+
+    def _sharing(self, callback: Callback) -> AbstractContextManager[None]:
+        run = self._run
+        return sharing_changes(type(callback).__name__, run._strategy, run.scalars["lrate"], run.set)
 
     def _calling(self, callback: Callback, starting: bool = False) -> AbstractContextManager[None]:
         return user_code(f"the callback {type(callback).__name__}", self._run.config.worker_timeout, starting)

@@ -19,7 +19,6 @@ from hetnet.evaluation.opening import one_env_per_process
 from hetnet.evaluation.policy import Policy
 from hetnet.runs.trainer import Trainer
 from hetnet.storage.checkpoints import Checkpoint
-from hetnet.storage.saved_actors import saved_progress
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import derive_seeds
 from hetnet.system.user_code import describe_failure
@@ -41,13 +40,13 @@ def policy_maker(
 ) -> Callable[[], Policy]:
     """Of a copy of the master's policy, or of one that the run has `saved`, at the task as it now stands."""
     trainer: Trainer = strategy.trainer
-    actor, options = trainer.actor, dict(strategy.job.options)
+    actor, options = trainer.actor, dict(strategy.job.steering.options)
     if saved:
-        weights, progress, statistics = saved.weights, saved_progress(saved), saved.wrapper_statistics
+        weights, scalars, statistics = saved.weights, saved.scalars, saved.wrapper_statistics
     else:
-        weights, progress = snapshot(trainer.algorithm.state_dict()), actor.progress
+        weights, scalars = snapshot(trainer.algorithm.state_dict()), dict(actor.scalars.numbers)
         statistics = trainer.wrapper_statistics.read()
-    played = env or trainer.config.env_name, progress, trainer.lineup, options, statistics
+    played = env or trainer.config.env_name, scalars, trainer.lineup, options, statistics
     return partial(Policy, strategy.config, actor.team, weights, actor.parts, str(trainer.device), *played)
 
 
@@ -62,7 +61,7 @@ class Evaluator:
         seconds = self.config.closing_seconds * closing
         if seconds:
             print(f"Evaluating, for up to about {seconds:g} s", flush=True)
-        self.options = self.config.evaluation_options(self.strategy.job.options)
+        self.options = self.config.evaluation_options(self.strategy.job.steering.options)
         figures = self._play(epoch, seconds)
         self.failed = not figures
         return figures

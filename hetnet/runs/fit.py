@@ -23,6 +23,7 @@ from hetnet.networks.critics.critic import Critic
 from hetnet.networks.encoders import Encoder
 from hetnet.networks.transfer import load_matching
 from hetnet.rollouts.opponents.players import given_scripts
+from hetnet.rollouts.reward_terms import RewardTerm
 from hetnet.runs.announcing import Announcer
 from hetnet.runs.callbacks import Callback, Callbacks, RunControl, make_callbacks
 from hetnet.runs.checks.environment import check_run
@@ -64,24 +65,26 @@ def fit(
     config: Config | str | Path | None = None,
     env: Factory | str | None = None,
     model: type[Method] | str | None = None,
-    on_epoch: Callable[[Line], object] | None = None,
     *,
     algo: type[Algorithm] | str | None = None,
     critic: type[Critic] | str | None = None,
     encoder: type[Encoder] | str | None = None,
+    reward_terms: Sequence[type[RewardTerm] | str] | None = None,
     callbacks: Sequence[Callback | type[Callback] | str] | None = None,
     _seconds_spent: float = 0.0,  # of `max_minutes`, by earlier launches of a sweep's trial
     **settings: Any,
 ) -> Run:
-    """Train, and write the run folder. `env` makes an environment, and `on_epoch` gets each metrics line.
+    """Train, and write the run folder. `env` makes an environment.
 
     `config` may also name a preset or a YAML file. `settings` are those of `Config`, and win over it.
     Raises `BadInputError` before anything has started, and `TrainingError` or `RunStopped` after saving.
     """
     launched = time.monotonic() - _seconds_spent
     classes: dict[str, Any] = {"model": model, "algo": algo, "critic": critic, "encoder": encoder}
-    if callbacks is not None and not isinstance(callbacks, list | tuple):
-        raise BadInputError(f"callbacks is {callbacks!r}, but must be a list")
+    classes["reward_terms"] = reward_terms
+    for name, listed in {"callbacks": callbacks, "reward_terms": reward_terms}.items():
+        if listed is not None and not isinstance(listed, list | tuple):
+            raise BadInputError(f"{name} is {listed!r}, but must be a list")
     if not isinstance(config, Config):
         config = Config() if config is None else Config(config=config)
     asked = config.naming(env, callbacks=callbacks, **classes)
@@ -106,15 +109,18 @@ def fit(
                 with user_code("making the callbacks", plan.config.worker_timeout, starting=True):
                     watchers.extend(make_callbacks(wanted, "callbacks" not in plan.untrusted))
             plan = check_run(plan, env, scripts, **classes)
-            objects: dict[str, list[Any]] = {name: [it] for name, it in {"env_name": env, **classes}.items()}
+            objects: dict[str, list[Any]] = {name: [thing] for name, thing in {"env_name": env, **classes}.items()}
+            objects |= {
+                "opponents": [*scripts.values()],
+                "callbacks": watchers,
+                "reward_terms": [*(reward_terms or ())],
+            }
             with chdir(home):
-                provenance = Provenance(
-                    plan.config, objects | {"opponents": [*scripts.values()], "callbacks": watchers}
-                )
+                provenance = Provenance(plan.config, objects)
             drop_other_replay(plan, provenance.source)
             return plan
 
-        plan, run_dir = machines.from_leader(lambda: _prepare(asked, check, claim))
+        plan, run_dir = machines.from_leader(lambda: _prepare(asked, algo, check, claim))
         config = plan.config
         with chdir(home):
             announcer = Announcer(config, run_dir)
@@ -131,7 +137,7 @@ def fit(
             folder.begin(config, provenance, progress.epoch)
             hooks = Callbacks(watchers, RunControl(strategy, folder.path))
             evaluator = Evaluator(strategy, env)
-            logger = EpochLogger(folder, strategy.trainer, progress, evaluator, on_epoch, hooks, provenance.source)
+            logger = EpochLogger(folder, strategy.trainer, progress, evaluator, hooks, provenance.source)
             _lead(strategy, logger, stop, announcer)
         else:
             train_epochs(strategy, progress, stop)
@@ -170,12 +176,16 @@ def _failing_as_stopped(stop: StopRequest) -> Iterator[None]:
         raise RunStopped(stop.signal) from error
 
 
-def _prepare(config: Config, check: Callable[[Plan], Plan], claim: Callable[[Path], None]) -> tuple[Plan, Path]:
+def _prepare(
+    config: Config, algo: type | str | None, check: Callable[[Plan], Plan], claim: Callable[[Path], None]
+) -> tuple[Plan, Path]:
     """Check everything, and only then make the folder."""
     if run_dir := folder_to_resume(config):
         claim(run_dir)
         return check(plan_resume(config, run_dir)), run_dir
     home = Path.cwd()
+    with user_code("importing the run's classes", config.worker_timeout, starting=True):
+        config = config.with_class_defaults(algo)
     plan = check(plan_new(config))
     with chdir(home):  # importing the environment may have changed the current folder
         run_dir = Path(config.run_dir) if config.run_dir else new_run_dir(plan.config)

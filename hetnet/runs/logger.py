@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import time
 from collections.abc import Callable
 from copy import deepcopy
@@ -10,11 +9,8 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
-from hetnet.algorithms.updates import HEADLINE_TERMS
-from hetnet.communication.methods.method import uses_channel
 from hetnet.distributed.job import TrainResult
 from hetnet.distributed.protocol import Stat, add_stats
-from hetnet.distributed.schedules import SCHEDULES, Clock
 from hetnet.distributed.strategies.strategy import Strategy
 from hetnet.distributed.worker import snapshot
 from hetnet.networks.heads import ActionHead
@@ -23,9 +19,12 @@ from hetnet.rollouts.episode_statistics import TRAFFIC, results
 from hetnet.rollouts.info_metrics import warn_of_missing
 from hetnet.runs.best import BestKeeper
 from hetnet.runs.callbacks import Callbacks
+from hetnet.runs.checks.scalars import unread_scalars
 from hetnet.runs.evaluating import Evaluator
-from hetnet.runs.trainer import COMPLETED, FOR_POOLING, Trainer
+from hetnet.runs.trainer import COMPLETED, FOR_POOLING, SCALARS_READ, Trainer
+from hetnet.settings.schedules import Clock, changing_scalars
 from hetnet.storage import checkpoints
+from hetnet.storage.board import SECTIONS
 from hetnet.storage.checkpoints import Checkpoint
 from hetnet.storage.experiment import Source, as_json, fingerprint
 from hetnet.storage.folder import Line, RunFolder, strict
@@ -33,7 +32,6 @@ from hetnet.storage.plain_data import UnsavableError
 from hetnet.system.errors import why_not_written
 from hetnet.system.resources import MEBIBYTE
 from hetnet.system.user_code import describe_failure
-from hetnet.system.watchdog import watching
 
 log = logging.getLogger("hetnet")
 DIVERGED = 100  # a value loss; it is in units of the returns' variance, and usually below 1
@@ -69,15 +67,15 @@ class EpochLogger:
         trainer: Trainer,
         progress: Progress,
         evaluator: Evaluator,
-        on_epoch: Callable[[Line], object] | None,
         callbacks: Callbacks,
         source: Source,
     ) -> None:
-        self.folder, self.trainer, self.progress, self.on_epoch = folder, trainer, progress, on_epoch
+        self.folder, self.trainer, self.progress = folder, trainer, progress
         self.config, self.evaluator, self.callbacks = evaluator.config, evaluator, callbacks
         self.source, self.why_unsaved, self._unchecked_infos = source, "", True
         self._diverging = 0  # epochs in a row
         self._info_names: set[str] = set()
+        self._unread: set[str] = set()  # scalars that have been warned of
         write = partial(checkpoints.write_checkpoint, checkpoints.checkpoint_folder(folder.path) / checkpoints.BEST)
         self._best = BestKeeper(self.config, source, evaluator, folder.path, partial(self._attempt, write))
 
@@ -88,6 +86,10 @@ class EpochLogger:
         line = self._line(self.progress, sums, strategy, peaks)
         finished = strategy.steps >= config.total_steps or out_of_time
         self._warn_if_diverging(line)
+        read = {*sums.get(SCALARS_READ, ()), *self.trainer.scalars.read, *self._unread}
+        for name, complaint in unread_scalars(strategy.job.steering.scalars, read).items():
+            log.warning("warning: a callback has set %s", complaint)
+            self._unread.add(name)
         self._info_names.update(sums.get(INFO_NAMES, ()))
         if self._unchecked_infos and (line["episodes"] or finished):  # some are told only as an episode ends
             warn_of_missing(config.info_metrics, self._info_names)
@@ -106,10 +108,6 @@ class EpochLogger:
         finally:  # the epoch was trained, even if a callback fails
             line = self._append(line, trained_with)
         self._consider_as_best(line, trained_with, strategy)
-        if self.on_epoch:
-            # It may take as long as it likes, until a stop is wanted.
-            with watching("on_epoch", math.inf if config.worker_timeout else 0):
-                self.on_epoch(line)
         return line
 
     def record_unfinished(self, strategy: Strategy, peaks: Peaks) -> Line:
@@ -125,11 +123,13 @@ class EpochLogger:
 
     def _training_options(self, strategy: Strategy, epoch: int) -> dict[str, Any]:
         return self.config.task_ramp(epoch) | self.config.reset_options(
-            strategy.job.clock().progress, strategy.job.options
+            strategy.job.clock().progress, strategy.job.steering.options
         )
 
     def _options_changed(self, strategy: Strategy) -> bool:
-        return fingerprint(self.evaluator.options) != fingerprint(self.config.evaluation_options(strategy.job.options))
+        return fingerprint(self.evaluator.options) != fingerprint(
+            self.config.evaluation_options(strategy.job.steering.options)
+        )
 
     def _append(self, line: Line, trained_with: dict[str, Any]) -> Line:
         """With the reset options behind its result, by which a report tells tasks apart."""
@@ -163,9 +163,9 @@ class EpochLogger:
     def _line(self, progress: Progress, sums: Stat, strategy: Strategy, peaks: Peaks) -> Line:
         config, steps, updates = self.config, strategy.steps, strategy.updates
         clock = Clock(updates, (steps - sums["num_steps"]) / config.total_steps)
-        scored, actor = sums.get("scored_actions"), self.trainer.actor
+        scalars, actor = changing_scalars(config, clock, strategy.job.steering.scalars), self.trainer.actor
+        means = {family: _means(sums.get(family, {})) for family in ("losses", "figures")}
         parameters = sum(param.numel() for param in actor.parameters())
-        rounds = None if uses_channel(type(actor.method)) else actor.method.rounds
         line = {
             "epoch": progress.epoch,
             "env_steps": steps,
@@ -173,19 +173,19 @@ class EpochLogger:
             "elapsed_s": progress.elapsed_s,
             "steps_per_s": sums["num_steps"] / sums["seconds"],
             **results(sums.get(COMPLETED, {}) | {name: sums.get(name, 0) for name in TRAFFIC}),
-            **{name: sums[name] / scored if scored and name in sums else None for name in HEADLINE_TERMS},
+            **{name: means["losses"].pop(name, means["figures"].pop(name, None)) for name in SECTIONS["loss"]},
             "grad_norm": sums["grad_norm"] / sums["updates"] if "updates" in sums else None,
-            "lrate": config.lrate * SCHEDULES[config.lr_schedule or self.trainer.default_schedule](clock),
+            "lrate": scalars["lrate"],
             **progress.counters,
             "cpu_peak_mb": [round(peak / MEBIBYTE, 1) for peak in peaks[0]],
             "gpu_peak_mb": [round(peak / MEBIBYTE, 1) for peak in peaks[1]],
             "compute": self.trainer.compute,
-            "policy": {"parameters": parameters, "rounds": rounds},
+            "policy": {"parameters": parameters, "rounds": actor.method.rounds},
             "time": time.time(),
         }
-        for family in ("losses", "figures"):
-            if named := sums.get(family):
-                line[family] = {name: it["sum"] / it["count"] if it["count"] else None for name, it in named.items()}
+        shown = {*sums.get(SCALARS_READ, ()), *config.curriculum, *config.schedule, *strategy.job.steering.scalars}
+        means["scalars"] = {name: value for name, value in scalars.items() if name in shown}
+        line |= {family: named for family, named in means.items() if named}
         if "workers" in sums:
             workers = [sums["workers"].get(rank) for rank in range(len(peaks[0]))]
             line["worker_updates"] = [worker["updates"] if worker else 0 for worker in workers]
@@ -210,6 +210,7 @@ class EpochLogger:
         actor, weights = self.trainer.actor, snapshot(self.trainer.algorithm.state_dict())
         progress = asdict(self.progress) | {"callbacks": snapshot(self.callbacks.states())}
         progress |= {"given": self.config.typed_names(), "source": list(self.source)}
+        progress["scalars"] = dict(actor.scalars.numbers)
         progress["wrapper_statistics"] = self.trainer.wrapper_statistics.read()
         return Checkpoint(
             self.config.saved(), actor.team, weights, training, progress, actor.parts.head is not ActionHead
@@ -230,3 +231,7 @@ class EpochLogger:
             )
             return False
         return True
+
+
+def _means(totals: dict[str, dict[str, float]]) -> dict[str, float | None]:
+    return {name: total["sum"] / total["count"] if total["count"] else None for name, total in totals.items()}

@@ -67,8 +67,9 @@ def _tags(config: Config, team: Team | None) -> list[str]:
     sides = team.sides if team else config.sides
     played = [*_OF_EPISODES, *(f"{name}_sem" for name in _OF_EPISODES), *infos]
     played += [f"sides/{side}/{name}" for side in sides for name in (*_OF_A_SIDE, *_ERRORS, *infos)]
+    scalars = [f"scalars/{name}" for name in (*config.schedule, *config.curriculum)]
     played += [f"class_return/{kind.name}" for kind in (team.classes if team else ())]
     logged = [
         f"{section}/{name}" for table in (SECTIONS, _OF_BUILT_IN_PARTS) for section in table for name in table[section]
     ]
-    return [*(f"{section}/{name}" for section in ("train", "eval") for name in played), *logged]
+    return [*(f"{section}/{name}" for section in ("train", "eval") for name in played), *logged, *scalars]

@@ -1,49 +1,118 @@
-"""Whether a trainer's batches may be recorded and replayed, and whether a recording still holds."""
+"""The boundary of recorded batches: a program's inputs are parameters, buffers, carried state and named scalars.
 
-from collections.abc import Iterator
-from typing import Any
+All else that the networks' Python reads is a constant of the program, so the batch is recorded anew if it changes.
+"""
 
-import numpy as np
-from torch import nn
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from numbers import Number
+from typing import Any, TypeVar
 
-from hetnet import ops
+from torch import Tensor
+
+from hetnet import compiler, ops
 from hetnet.algorithms.algorithm import Algorithm
+from hetnet.compiler.python_state import PythonState
+from hetnet.layers.scalars import Plugin
 from hetnet.networks.actor import can_record
-from hetnet.networks.critics.critic import Critic
 from hetnet.rollouts.collector import Collector
-from hetnet_envs.support.records import tensors_of
+from hetnet.system.errors import BadInputError
+from hetnet_envs.support.records import map_tensors, tensors_of
 
 # Recording takes time and memory for each step and each update, which a short run would not win back.
 MOST_STEPS, MOST_UPDATES = 512, 256
-PLAIN = bool | int | float | str | np.generic | None
-PASSED_OVER = {"progress", *vars(nn.Module())} - {"training"}
+Result = TypeVar("Result")
 
 
 def may_record(algorithm: Algorithm) -> bool:
     updates = algorithm.update_period or algorithm.updates_per_batch
-    if algorithm.settings.rollout_steps > MOST_STEPS or updates > MOST_UPDATES:
-        return False
-    return can_record(algorithm, Algorithm, Critic)
+    return algorithm.settings.rollout_steps <= MOST_STEPS and updates <= MOST_UPDATES and can_record(algorithm)
 
 
-def fingerprint(algorithm: Algorithm, collector: Collector) -> list[Any]:
-    """What a recording takes for granted, and a callback or a loaded state may yet change."""
-    modules: list[nn.Module] = list(algorithm.modules())
-    weights = [it for module in modules for it in (*module._parameters.values(), *module._buffers.values())]
-    attributes = [vars(part) for part in (*modules, collector.task, algorithm.actor.radio) if part is not None]
-    return [
-        ops.loaded(),
-        id(algorithm.settings),
-        [(it.data_ptr(), it.requires_grad) for it in weights if it is not None],
-        [it.shape for it in tensors_of((collector.carried, algorithm.worker_state()))],
-        id(collector.settings),
-        [item for named in attributes for item in _plain_values(named)],
-    ]
+def users_plugins(algorithm: Algorithm) -> list[Plugin]:
+    return [module for module in algorithm.modules() if isinstance(module, Plugin) and not compiler.is_built_in(module)]
 
 
-def _plain_values(attributes: dict[str, Any]) -> Iterator[object]:
-    """Numbers, flags and text, alone or in a list."""
-    for name, value in attributes.items():
-        if name not in PASSED_OVER:
-            items = value if type(value) in (list, tuple) else [value]
-            yield from (item for item in items if isinstance(item, PLAIN))
+def python_state(algorithm: Algorithm, contents: bool = False, **others: object) -> PythonState:
+    """Of the networks and any `others`, without the inputs of their programs."""
+    radio, carried = algorithm.actor.radio, [] if contents else tensors_of(algorithm.worker_state())
+    roots = {"algorithm": algorithm, "radio": radio and vars(radio), **others}
+    return PythonState(roots, [algorithm.actor.scalars, *carried], contents)
+
+
+def changes_itself(path: str) -> str:
+    return (
+        f"changes {path} as it runs, which a recorded batch would not repeat; take what changes from named scalars "
+        "or worker_state(), or set recordable = False"
+    )
+
+
+class Recordings:
+    """Runs each part of a batch: in Python the first time, and as a program after that, where it may."""
+
+    def __init__(self, algorithm: Algorithm, collector: Collector) -> None:
+        self.algorithm, self.collector = algorithm, collector
+        self.allowed = (
+            False  # a program refills the tensors of the last batch, which only a worker is sure to be done with
+        )
+        self._has_users_code = bool(users_plugins(algorithm))
+        self._unsettled = False  # the last recording changed the Python state
+        self.forget()
+
+    def forget(self) -> None:
+        self._programs: compiler.Programs | None = None
+        self._state: PythonState | None = None  # as the programs assume it
+        self._complete = False  # every part of a batch has its program
+
+    @property
+    def active(self) -> bool:
+        return self.allowed and may_record(self.algorithm)
+
+    def notice_changes(self) -> None:
+        if self._state is not None and self._read_state() != self._state:
+            self.forget()
+
+    def begin_batch(self, play: Callable[[], Result]) -> Result:
+        """Plays the batch's rollout."""
+        if not self._complete:
+            self.forget()
+        elif self._has_users_code:  # its `before_rollout` and `after_step` run between the programs
+            self.notice_changes()
+        if not self._complete and self.active:
+            self._programs, self._state = compiler.Programs(), self._read_state()
+        if self._programs is None:
+            return play()
+        played, carried = self._programs.run("play", partial(self._play_from, play), self._carried())
+        self._carry(carried)
+        return played
+
+    def run(self, key: Hashable, function: Callable[..., Result], *inputs: Any) -> Result:
+        return function(*inputs) if self._programs is None else self._programs.run(key, function, *inputs)
+
+    def end_batch(self, updates: Iterator[object]) -> None:
+        """Runs what follows the last of the `updates`, and checks that a new recording has had no side effects."""
+        if self._programs is None or not self.algorithm.update_period:
+            self.run("end", partial(next, updates, None))
+        if self._state is None or self._complete:
+            return
+        changed = self._read_state().changed_since(self._state)
+        if changed and self._unsettled:  # a first batch may fill a cache
+            raise BadInputError(f"a recordable class {changes_itself(changed[0])}")
+        self._unsettled, self._complete = bool(changed), not changed
+
+    def _carried(self) -> tuple[Any, ...]:
+        """The tensors that one batch leaves to the next."""
+        return self.collector.carried, self.algorithm.worker_state()
+
+    def _carry(self, carried: tuple[Any, ...]) -> None:
+        self.collector.carried = carried[0]
+        self.algorithm.load_worker_state(carried[1])
+
+    def _play_from(self, play: Callable[[], Result], carried: tuple[Any, ...]) -> tuple[Result, tuple[Any, ...]]:
+        self._carry(carried)
+        return play(), map_tensors(Tensor.clone, self._carried())
+
+    def _read_state(self) -> PythonState:
+        attributes = vars(self.collector.task).items() if self.collector.task else ()
+        rules = {name: value for name, value in attributes if isinstance(value, Number | str)}
+        return python_state(self.algorithm, task=rules, kernels=ops.loaded())

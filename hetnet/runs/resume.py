@@ -1,17 +1,18 @@
 """Where a run starts from: nothing, another run's weights (`load`), or its own checkpoint (`resume`)."""
 
 import logging
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hetnet.distributed.protocol import Steering
 from hetnet.rollouts.opponents.players import Script
 from hetnet.runs.trainer import Start
 from hetnet.settings import groups, reference
-from hetnet.settings.config import Config, Settings, overlay, read_layer, with_own_task
-from hetnet.settings.defaults import tuned_names
-from hetnet.settings.plugins import KINDS
+from hetnet.settings.config import Config, overlay, read_layer, with_own_task
+from hetnet.settings.defaults import CLASS_DEFAULTS, tuned_names
+from hetnet.settings.plugins import KINDS, LISTED
 from hetnet.settings.scenario import in_fractions
 from hetnet.storage.checkpoints import (
     BEST,
@@ -28,6 +29,7 @@ from hetnet.system.errors import BadInputError
 from hetnet_envs.team import Team
 
 _FIXED_ON_RESUME = (*groups.TaskSettings.model_fields, *groups.ModelSettings.model_fields, "optimizer", "seed")
+_FIXED_ON_RESUME += ("reward_terms",)
 _INHERITED_ON_LOAD = (
     groups.TaskSettings,
     groups.PlaySettings,
@@ -35,8 +37,9 @@ _INHERITED_ON_LOAD = (
     groups.ChannelSettings,
     groups.LearningSettings,
 )
-# What a preset is of. The rest of it is tuning, which a later release may change after runs have been made with it.
-_PRESETS_SUBJECT = {*groups.TaskSettings.model_fields, "model", "use_binary"}
+
+
+_OF_THE_WEIGHTS = ("flat_image_stacks", "comm_divisor", "normalize_images")
 
 
 class Plan(NamedTuple):
@@ -51,7 +54,14 @@ class Plan(NamedTuple):
         saved, first = self.resumed.training if self.resumed else {}, self.resumed or self.loaded
         progress = min(1.0, saved.get("steps", 0) / self.config.total_steps)
         team, statistics = self.team or (first and first.team), first.wrapper_statistics if first else ()
-        return Start(progress, saved.get("options", {}), scripts, team, statistics, self.pays_late)
+        return Start(
+            progress,
+            Steering.of(saved),
+            scripts,
+            team,
+            statistics,
+            self.pays_late,
+        )
 
 
 def folder_to_resume(config: Config) -> Path | None:
@@ -85,16 +95,16 @@ def plan_new(config: Config) -> Plan:
     follows = {*groups.LearningSettings.model_fields} - loaded.config().given().keys()
     if "reference" in config.given():
         follows |= {*groups.LearningSettings.model_fields} & reference.learner_defaults(config.given()).keys()
-    inherited = {name: loaded.settings[name] for name in (*names, "flat_image_stacks") if name not in follows}
+    inherited = {name: loaded.settings[name] for name in (*names, *_OF_THE_WEIGHTS) if name not in follows}
     if not inherited.get("age_input"):  # its weights start at zero, so a team that first meets a delay can take it on
         inherited.pop("age_input", None)
     algo = loaded.settings["algo"]
-    if config.given().get("algo", algo) != algo:  # what was tuned for one is not for another
-        tuning = (tuned_names(config.algo) | tuned_names(algo)) & {*groups.LearningSettings.model_fields}
-        implied = tuned_names(config.algo) & {"model", "critic", "critic_state"}
-        inherited = {name: it for name, it in inherited.items() if name not in tuning | implied}
-    retuned = _retuned(config, loaded.settings) - {"optimizer"}
-    given = _without(config.stated(), retuned, f"{config.load} keeps its own {', '.join(sorted(retuned))}")
+    given = config.stated()
+    if given.get("algo", algo) != algo:  # what was tuned for one is not for another
+        tuning = (config.tuning.names() | tuned_names(algo)) & {*groups.LearningSettings.model_fields}
+        implied = config.tuning.names() & {"model", "critic", "critic_state"}
+        inherited = {name: value for name, value in inherited.items() if name not in tuning | implied}
+        given[CLASS_DEFAULTS] = config.tuning
     settings = overlay(inherited, given)
     if "reference" in given:
         settings = with_own_task(settings)
@@ -116,10 +126,6 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
     given = {name: value for name, value in config.stated().items() if name not in reference.MARKS}
     if in_fractions(given.get("curriculum", {})) == saved.get("curriculum"):  # as an earlier format read that command
         given.pop("curriculum", None)
-    if _retuned(config, saved):
-        # Half of each tuning would be neither. What makes it another task or model is still refused below.
-        tuning = config.from_preset - _PRESETS_SUBJECT
-        given = _without(given, tuning, f"the run in {run_dir} keeps its own")
     if config.drew_seed:
         del given["seed"]
     before = resumed.config() if resumed else Config.from_saved(saved)
@@ -133,7 +139,7 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
         if old[name] != new[name]:
             raise BadInputError(
                 f"{name} is {getattr(after, name)!r}, but the run in {run_dir} has {getattr(before, name)!r} and a "
-                "resumed run must keep it; start a new run with --load to change it"
+                "resumed run must keep it; leave it out, with any --config, or start a new run with --load"
             )
     _require_same_algorithm(before, after, run_dir)
     if resumed and after.replay_steps and not all(resumed.training["workers"] or [None]):
@@ -168,10 +174,11 @@ def drop_other_replay(plan: Plan, source: Source) -> None:
 def _earlier_workers(run_dir: Path, resumed: Checkpoint) -> list[Any]:
     """A checkpoint lacks the states of workers that had failed, so their replay comes from one before it."""
     workers, source = resumed.training["workers"], Source(*resumed.progress.get("source", ()))
+    replay_key = resumed.experiment(source).replay_key()
     for path in [*numbered_checkpoints(run_dir), checkpoint_folder(run_dir) / BEST]:
         with suppress(BadInputError):
             checkpoint = read_checkpoint(path)
-            if checkpoint.experiment(source).replay_key() != resumed.experiment(source).replay_key():
+            if checkpoint.experiment(source).replay_key() != replay_key:
                 continue
             earlier = checkpoint.training["workers"]
             wanted = [old for old, new in zip(earlier, workers or [None] * len(earlier), strict=False) if new is None]
@@ -190,18 +197,6 @@ def _require_young(run_dir: Path) -> None:
         )
 
 
-def _retuned(config: Config, saved: Settings) -> set[str]:
-    tuning = config.from_preset.intersection(_FIXED_ON_RESUME) - _PRESETS_SUBJECT
-    # A run from before a setting existed behaves as its default does.
-    return {name for name in tuning if saved.get(name, Config.model_fields[name].default) != getattr(config, name)}
-
-
-def _without(given: Settings, names: Set[str], outcome: str) -> Settings:
-    if names:
-        logging.getLogger("hetnet").warning("warning: the preset has other settings than the saved run; %s", outcome)
-    return {name: value for name, value in given.items() if name not in names}
-
-
 def _plan(asked: Config, resolved: Config) -> Plan:
-    untrusted = () if asked.trust_code else {"env_name", "callbacks", "opponents", *KINDS} - asked.given().keys()
+    untrusted = () if asked.trust_code else {"env_name", "opponents", *KINDS, *LISTED} - asked.given().keys()
     return Plan(resolved, untrusted=frozenset(untrusted))

@@ -2,7 +2,7 @@
 
 import pickle
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hetnet import compiler, ops
+from hetnet import ops
 from hetnet.algorithms.algorithm import Algorithm
 from hetnet.algorithms.optimizers.choices import OPTIMIZERS
 from hetnet.algorithms.updates import Totals, Update, total_loss
 from hetnet.communication.messages import NOTHING
 from hetnet.communication.methods.method import Method
-from hetnet.distributed.flat import FlatParameters
-from hetnet.distributed.protocol import MOMENTS, Collected, Gradient, Learner, Moments, SharedState, Stat
+from hetnet.compiler import is_recordable
+from hetnet.distributed.protocol import MOMENTS, Gradient, Learner, Moments, SharedState, Stat, Steering, add_stats
 from hetnet.distributed.shared_memory import Allocate
 from hetnet.layers.precision import set_precision
 from hetnet.networks.critics.critic import Critic
@@ -28,12 +28,15 @@ from hetnet.rollouts.environment import make_environment, wrapper_statistics
 from hetnet.rollouts.opponents.opposed import Opposed
 from hetnet.rollouts.opponents.players import Lineup, Script
 from hetnet.rollouts.replay_buffer import share_out
+from hetnet.rollouts.reward_terms import RewardTerm
+from hetnet.rollouts.rollout import Rollout
 from hetnet.runs.assembly import Plugins, assemble, find_plugins
-from hetnet.runs.recording import fingerprint, may_record
+from hetnet.runs.recording import Recordings
 from hetnet.runs.running_moments import RunningMoments
 from hetnet.runs.upgrade import upgrade_training_state
 from hetnet.settings.config import Config
-from hetnet.storage.experiment import fingerprint as fingerprint_of
+from hetnet.settings.schedules import scalars_at
+from hetnet.storage.experiment import fingerprint
 from hetnet.system.devices import worker_device
 from hetnet.system.identity import first_env_seed, worker_info
 from hetnet.system.resources import retain_freed_memory
@@ -45,12 +48,14 @@ from hetnet_envs.wrappers.wrapper import layers
 
 FOR_POOLING = "for_pooling"  # the key under which a batch's stat carries what its updates need from all workers
 COMPLETED = "settled_episodes"
+SCALARS_READ = "scalars_read"
 
 
 class Played(NamedTuple):
     """A batch, and all that is to be read of it on the host."""
 
     batch: Any
+    rollout: Rollout | None  # kept if the reward terms learn from it
     counts: Counts
     statistics: Tensor | None
     added_moments: Tensor
@@ -60,7 +65,7 @@ class Start(NamedTuple):
     """What `fit` knows of a run beyond its settings."""
 
     progress: float = 0.0
-    options: Mapping[str, Any] = NOTHING  # that callbacks have set
+    steering: Steering = Steering()
     scripts: Mapping[str, Script | str] = NOTHING  # as in `Lineup`
     team: Team | None = None  # whose order of agents and keys every worker keeps to
     wrapper_statistics: Sequence[Any] = ()
@@ -82,14 +87,22 @@ class Trainer(Learner):
         algo: type[Algorithm] | str | None = None,
         critic: type[Critic] | str | None = None,
         encoder: type[Encoder] | str | None = None,
+        reward_terms: Sequence[type[RewardTerm] | str] | None = None,
         _start: Start = Start(),  # noqa: B008
     ) -> None:
-        self.config = config = config.naming(env, model, algo=algo, critic=critic, encoder=encoder)
-        plugins = find_plugins(config, model=model, algo=algo, critic=critic, encoder=encoder)
+        classes: dict[str, Any] = {
+            "model": model,
+            "algo": algo,
+            "critic": critic,
+            "encoder": encoder,
+            "reward_terms": reward_terms,
+        }
+        self.config = config = config.naming(env, **classes).with_class_defaults(algo)
+        plugins = find_plugins(config, **classes)
         retain_freed_memory()
         self.device = worker_device(config.device)
         copies = len(worker_info().share(config.num_envs))
-        self.reset_options = config.reset_options(_start.progress, _start.options)
+        self.reset_options = config.reset_options(_start.progress, _start.steering.options)
         self.lineup = Lineup(plugins.parts, {**config.opponents, **_start.scripts}, config.trust_code)
         source = env or config.env_name
         self.env = make_environment(config, source, copies, self.device, self.reset_options, self.lineup, _start.team)
@@ -109,17 +122,16 @@ class Trainer(Learner):
     def _build(self, plugins: Plugins) -> None:
         config = self.config
         self.algorithm = assemble(self.env.team, plugins, config).to(self.device)
-        self.actor = self.algorithm.actor
+        self.actor, self.scalars = self.algorithm.actor, self.algorithm.actor.scalars
         self.precision = set_precision(self.algorithm, config.precision, self.device)
         self.env.wants_state = self.algorithm.reads_state
         self.params = list(self.algorithm.parameters())
         self.optimizer = OPTIMIZERS[config.optimizer].make(self.params, config.lrate)
-        self.max_grad_norm = config.max_grad_norm
-        self.updates_per_batch = self.algorithm.updates_per_batch
-        self._distinct_updates = min(self.updates_per_batch, self.algorithm.update_period or self.updates_per_batch)
-        self.collector = Collector(self.env, self.actor, self.device, config)
+        terms = self.algorithm.reward_terms
+        self.updates_per_batch = self.algorithm.updates_per_batch + terms.have_losses
+        self.collector = Collector(self.env, self.actor, terms, self.device, config)
         self._sums = RunningMoments(self.algorithm, self.wrapper_statistics)
-        self._programs, self._fingerprint = compiler.Programs(), list[Any]()
+        self._recordings = Recordings(self.algorithm, self.collector)
         self.load_worker_state(None)
         self._centre_normalizers()
         self._note_masks()
@@ -141,15 +153,8 @@ class Trainer(Learner):
             normalizer.origin.copy_(total / count.clamp(min=1))
 
     @property
-    def network(self) -> Algorithm:
-        """The module that holds every weight."""
-        return self.algorithm
-
-    @property
-    def replays(self) -> bool:
-        """Whether workers record a batch once and replay it. A subclass's own code must run every time."""
-        overridden = type(self) is not Trainer or vars(self).keys() & vars(Trainer).keys()
-        return not overridden and may_record(self.algorithm)
+    def max_grad_norm(self) -> float:
+        return self.scalars.number("max_grad_norm")
 
     @property
     def compute(self) -> dict[str, Any]:
@@ -158,41 +163,41 @@ class Trainer(Learner):
         return {
             "kernels": library.name if library else ops.OFF,
             "precision": self.precision,
-            "replays": self.replays,
+            "replays": self._recordings.active,
         }
 
     def run_batch(self, epoch: int) -> tuple[Any, Stat]:
         self._before_rollout(epoch)
-        played = self._play()
+        played = self._recordings.begin_batch(self._play)
+        self._rollout = played.rollout
         return played.batch, self._stat(played)
 
     def gradients(self, batch: Any, pooled: Stat) -> Iterator[Gradient]:
-        batch = self.algorithm.standardize(batch, _pooled_statistics(pooled))
-        return self._reported(map(self._backward, self.algorithm.updates(batch)), pooled)
+        """The algorithm's updates, then the reward terms' if they have losses."""
+        algorithm, run = self.algorithm, self._recordings.run
+        statistics = _pooled_statistics(pooled)
+        updates = algorithm.updates(run("standardize", partial(algorithm.standardize, batch), statistics))
+        period = algorithm.update_period or algorithm.updates_per_batch
+        episodes = {COMPLETED: self.collector.unsettled.settle(max(pooled[FOR_POOLING]["oldest_running"]))}
+        for index in range(self.updates_per_batch):
+            if index < algorithm.updates_per_batch:
+                totals = run(index % period, partial(self._differentiate, updates.__next__))
+            else:
+                totals = run("reward_terms", partial(self._differentiate, self._update_of_terms))
+            gradient = totals.gradient()
+            yield gradient._replace(stat=gradient.stat | episodes) if index == 0 else gradient
+        self._recordings.end_batch(updates)
 
     def compute_grad(self, batch: Any) -> Stat:
-        """The gradient of the whole batch, standardized over this worker alone."""
+        """For a loop of your own: one gradient of the whole batch, standardized over this trainer alone."""
         statistics = self.algorithm.statistics(batch)
         self.collector.unsettled.settle(self.collector.unsettled.oldest_running())
         batch = self.algorithm.standardize(batch, None if statistics is None else statistics.cpu())
-        return self._backward(self.algorithm.update(batch)).gradient().stat
-
-    def collect(self, epoch: int, flat: FlatParameters) -> Collected:
-        """`run_batch` and `gradients` as programs: one plays, one standardizes, and one makes each update."""
-        if not self.replays:
-            self._programs.clear()
-            return super().collect(epoch, flat)
-        self._before_rollout(epoch)  # first, since a curriculum may change what a recording relies on
-        present = [id(flat), *fingerprint(self.algorithm, self.collector)]
-        if present != self._fingerprint or len(self._programs) != 2 + self._distinct_updates:
-            self._programs, self._fingerprint = compiler.Programs(), present
-        played, carried = self._programs.run("play", self._play_from, self._carried())
-        self._carry(carried)
-        return Collected(self._stat(played), partial(self._replayed_gradients, played.batch, flat))
+        updates = [self.algorithm.update(batch), *([self._update_of_terms()] if self._rollout else [])]
+        return add_stats(self._backward(update).gradient().stat for update in updates)
 
     def _before_rollout(self, epoch: int) -> None:
         self.algorithm.before_rollout()
-        self.collector.before_rollout()
         if options := self.config.task_ramp(epoch) | self.reset_options:
             self.env.set_options(options)
         # A worker that has just started hears only now how far the run has come.
@@ -206,39 +211,15 @@ class Trainer(Learner):
         self.collector.reset(first_env_seed(self.config.seed, worker_info(), self.config.num_envs))
         self._unplayed_options = pickle.dumps(self.reset_options)  # they may hold arrays, which == cannot compare
 
-    def _replayed_gradients(self, batch: Any, flat: FlatParameters, pooled: Stat) -> Iterator[Gradient]:
-        run, algorithm = self._programs.run, self.algorithm
-        batch = run("standardize", partial(algorithm.standardize, batch), _pooled_statistics(pooled))
-        updates = algorithm.updates(batch)
-
-        def next_update() -> Totals:
-            flat.clear_gradients()
-            totals = self._backward(next(updates))
-            flat.gather_gradients()
-            return totals
-
-        keys = (index % self._distinct_updates for index in range(self.updates_per_batch))
-        return self._reported((run(key, next_update) for key in keys), pooled)
-
-    def _carried(self) -> tuple[Any, ...]:
-        return self.collector.carried, self.algorithm.worker_state()
-
-    def _carry(self, carried: tuple[Any, ...]) -> None:
-        self.collector.carried = carried[0]
-        self.algorithm.load_worker_state(carried[1])
-
-    def _play_from(self, carried: tuple[Any, ...]) -> tuple[Played, tuple[Any, ...]]:
-        self._carry(carried)
-        return self._play(), map_tensors(Tensor.clone, self._carried())
-
     def _play(self) -> Played:
         algorithm = self.algorithm
         with torch.set_grad_enabled(algorithm.keeps_graph):
             rollout, counts = self.collector.collect_rollout(self.config.rollout_steps)
             batch = algorithm.prepare(rollout)
-        seen = rollout.inputs.observation, rollout.active
+        seen = rollout.observation, rollout.active
         measured = chain(self.actor.measure(*seen), algorithm.measure_observations(*seen), algorithm.measure(batch))
-        return Played(batch, counts, algorithm.statistics(batch), self._sums.added(measured))
+        kept = rollout if algorithm.reward_terms.have_losses else None
+        return Played(batch, kept, counts, algorithm.statistics(batch), self._sums.added(measured))
 
     def _stat(self, played: Played) -> Stat:
         statistics, added_moments = map_tensors(Tensor.clone, (played.statistics, played.added_moments))
@@ -246,11 +227,22 @@ class Trainer(Learner):
             "num_steps": self.env.num_envs * self.config.rollout_steps,
             **self.collector.count(played.counts),
             MOMENTS: self._sums.with_wrappers(added_moments),
+            SCALARS_READ: dict.fromkeys(self.scalars.read, 1),
             FOR_POOLING: {
                 "statistics": None if statistics is None else statistics.numpy(force=True),
                 "oldest_running": [self.collector.unsettled.oldest_running()],
             },
         }
+
+    def _update_of_terms(self) -> Update:
+        assert self._rollout is not None
+        return Update(self.algorithm.reward_terms.losses(self._rollout), self._rollout.active)
+
+    def _differentiate(self, next_update: Callable[[], Update]) -> Totals:
+        self.flat.clear_gradients()
+        totals = self._backward(next_update())
+        self.flat.gather_gradients()
+        return totals
 
     def _backward(self, update: Update) -> Totals:
         if not update.steps:
@@ -260,32 +252,48 @@ class Trainer(Learner):
             loss.backward()
         return totals
 
-    def _reported(self, updates: Iterable[Totals], pooled: Stat) -> Iterator[Gradient]:
-        episodes = {COMPLETED: self.collector.unsettled.settle(max(pooled[FOR_POOLING]["oldest_running"]))}
-        for gradient in map(Totals.gradient, updates):
-            yield gradient._replace(stat=gradient.stat | episodes)
-            episodes = {}
-
     def sums(self) -> Moments:
         return self._sums.read()
 
     def adopt(self, shared_state: SharedState) -> None:
-        self.actor.progress = shared_state.progress
-        self._sums.write(shared_state.sums)
-        self.reset_options = self.config.reset_options(shared_state.progress, shared_state.options)
+        _, clock, moments, (options, scalars, trainable) = shared_state
+        self._sums.write(moments)
+        self.reset_options = self.config.reset_options(clock.progress, options)
+        self.scalars.update(scalars_at(self.config, clock, scalars))
+        self.lrate = self.scalars.number("lrate") if "lrate" in {*scalars, *self.config.schedule} else None
+        if trainable and tuple(trainable) != tuple(param.requires_grad for param in self.params):
+            for param, flag in zip(self.params, trainable, strict=True):
+                param.requires_grad_(flag)
+            self._recordings.forget()
         if self.algorithm.segment_buffer:
-            self.algorithm.segment_buffer.conditions = zlib.crc32(fingerprint_of(shared_state.options).encode())
+            self.algorithm.segment_buffer.conditions = zlib.crc32(fingerprint(options).encode())
+
+    def notice_changes(self) -> None:
+        self._recordings.notice_changes()
 
     def worker_state(self) -> dict[str, Any]:
         return {
             "copies": self.env.num_envs,
             "collector": self.collector.state_dict(),
             "algorithm": self.algorithm.worker_state(),
+            "buffers": self._own_buffers(),
             "pool": self._pool.state_dict() if self._pool else None,
             "replay": self.algorithm.segment_buffer and self.algorithm.segment_buffer.state_dict(),
         }
 
+    def _own_buffers(self) -> dict[str, Tensor]:
+        """Those in which a user's class keeps something, such as counts of visits. Each worker has its own."""
+        shared = {id(buffer) for normalizer in self._sums.normalizers for buffer in normalizer.buffers()}
+        saved = self.algorithm.state_dict()
+        return {
+            name: buffer
+            for name, buffer in self.algorithm.named_buffers()
+            if name in saved and id(buffer) not in shared
+        }
+
     def load_worker_state(self, state: dict[str, Any] | None) -> None:
+        self._recordings.forget()
+        self.algorithm.load_state_dict(state.get("buffers", {}) if state else {}, strict=False)
         if self.reset_options:
             self.env.set_options(self.reset_options)
         self._start_episodes()
@@ -306,14 +314,16 @@ class Trainer(Learner):
     def inherit(self, inheritance: Any) -> None:
         if self.algorithm.segment_buffer:
             self.algorithm.segment_buffer.load_state_dict(inheritance)
-            self._programs.clear()  # they read the buffer where it was
+            self._recordings.forget()  # they read the buffer where it was
 
-    def use_lasting_memory(self, allocate: Allocate) -> None:
+    def join_worker(self, allocate: Allocate) -> None:
+        self._recordings.allowed = is_recordable(self)
         if self.algorithm.segment_buffer:
             self.algorithm.segment_buffer.allocate = allocate
 
     def after_step(self) -> None:
-        self.algorithm.after_step()
+        if not any(param.grad is not None for param in self.algorithm.reward_terms.parameters()):
+            self.algorithm.after_step()
 
     def upgrade(self, state: dict[str, Any]) -> dict[str, Any]:
         return upgrade_training_state(state, self.params, self.collector, len(self.sums()))

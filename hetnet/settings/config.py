@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from pydantic import PrivateAttr, ValidationError
 
 from hetnet.settings import groups, reference
-from hetnet.settings.defaults import DEPENDENT, tuned_defaults, tuned_names
-from hetnet.settings.plugins import KINDS, name_of
-from hetnet.settings.scenario import SELF_PLAY, curriculum_at
+from hetnet.settings.defaults import CLASS_DEFAULTS, DEPENDENT, Tuning, class_tuning, tuned_defaults, tuning_of
+from hetnet.settings.plugins import KINDS, LISTED, find_plugin, name_of
+from hetnet.settings.scenario import SELF_PLAY, curriculum_at, stops_of
 from hetnet.settings.upgrade import upgrade_settings
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
 from hetnet.system.errors import BadInputError
@@ -29,7 +29,8 @@ _SET_BY = {"num_envs": "batch_size", "total_steps": "num_epochs"}
 
 GIVEN = "given"  # in a saved run's settings, the names that its user gave
 _ONLY_IN_SAVED = {"trust_code", "keep_checkpoints", "average_every", "max_restarts"}  # for files with no `given`
-_MARKS = (*reference.MARKS, "saved")  # given, but no settings. The last: they come from a saved run, which states all
+# Kept among the given settings, though they are none. "saved": they come from a saved run, which states them all.
+_MARKS = (*reference.MARKS, "saved", CLASS_DEFAULTS)
 _MAKE_AN_ALGORITHM = {"algo", "model", "critic", "critic_state", "own_weights"}
 _DECIDING = ("model", "replay_steps", "eval_episodes")  # they have dependent defaults, and others depend on them
 
@@ -48,7 +49,7 @@ class Layer(NamedTuple):
         if "algo" in self.from_preset and settings["algo"] == self.settings["algo"]:
             from_preset |= {"algo"}
         elif "algo" not in from_preset:
-            overruled |= tuned_names(str(settings.get("algo")))
+            overruled |= tuning_of(settings).names()
         if self.from_preset and "reference" in later.settings:
             overruled |= {"num_envs", "rollout_steps", *reference.learner_defaults(settings)} - {"comm_passes"}
             settings = with_own_task(settings)
@@ -101,7 +102,7 @@ class Config(
 
     def given(self) -> Settings:
         """The settings that were asked for, directly or through a file, without the defaults."""
-        return dict(self._given)
+        return {name: value for name, value in self._given.items() if name != CLASS_DEFAULTS}
 
     def replace(self, **changes: Any) -> "Config":
         """A copy with some settings changed. Defaults that depend on them follow."""
@@ -117,11 +118,22 @@ class Config(
             key: value for key, value in {"env_name": env, "model": model, **plugins}.items() if value is not None
         }
         names = {
-            key: [name_of(key, item) for item in value] if key == "callbacks" else name_of(key, value)
+            key: [name_of(key, item) for item in value] if key in LISTED else name_of(key, value)
             for key, value in objects.items()
         }
         changed = {key: name for key, name in names.items() if name != self._given.get(key)}
         return self.replace(**changed) if changed else self
+
+    def with_class_defaults(self, algorithm: type | str | None = None) -> "Config":
+        """A copy with the defaults of the user's algorithm, which this imports. A saved run's are already in."""
+        if self.algo in KINDS["algo"].built_in or CLASS_DEFAULTS in self._given:
+            return self
+        return self.replace(**{CLASS_DEFAULTS: class_tuning(find_plugin("algo", algorithm or self.algo))})
+
+    @property
+    def tuning(self) -> Tuning:
+        """The defaults of its algorithm."""
+        return tuning_of(self._given)
 
     def saved(self) -> Settings:
         """What `config.yaml` and checkpoints hold. Trust is the reader's to give, so it is saved as false."""
@@ -130,7 +142,7 @@ class Config(
     def stated(self) -> Settings:
         """What wins over a run that is loaded or resumed: the given settings, and all of a saved settings file."""
         spelled = self.model_dump(include=set(DEPENDENT)) if "saved" in self._given else {}
-        return spelled | {name: value for name, value in self._given.items() if name != "saved"}
+        return spelled | {name: value for name, value in self.given().items() if name != "saved"}
 
     def typed_names(self) -> list[str]:
         """Of the settings whose default depends on others, those that the user chose. A run saves them as `given`."""
@@ -188,7 +200,7 @@ def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> L
     if not (isinstance(typed, list) and all(isinstance(name, str) for name in typed)):
         raise BadInputError(f"{GIVEN} is {typed!r}, but must be a list of settings' names")
     refuse_unknown(stated, SETTING_NAMES, "setting")
-    for name in (*_OPTIONS_OF.values(), "classes", "sides", "info_metrics", "curriculum", "opponents"):
+    for name in (*_OPTIONS_OF.values(), "classes", "sides", "info_metrics", "curriculum", "schedule", "opponents"):
         if name in stated and stated[name] is None:  # a heading with nothing under it
             del stated[name]
         if not isinstance(stated.get(name, {}), Mapping):
@@ -216,6 +228,8 @@ def _saved_layer(saved: Settings, typed: list[str]) -> Layer:
     Those that make an algorithm what it is act as a preset's unless they were typed, so that `ippo` is IPPO.
     """
     kept = {name: value for name, value in saved.items() if name not in DEPENDENT or name in typed}
+    if ":" in str(saved.get("algo")):  # its class may have changed, and must not be imported unasked
+        kept[CLASS_DEFAULTS] = Tuning()
     fields = Config.model_fields
     while True:
         usual = {name: fields[name].default for name in DEPENDENT} | _defaults(kept)
@@ -251,6 +265,8 @@ def _undotted(settings: Mapping[str, Any]) -> Settings:
 def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
     """Later wins. Options are merged key by key, and dropped when they belong to another environment or class."""
     merged = {**earlier, **later}
+    if merged.get("algo") != earlier.get("algo") and CLASS_DEFAULTS not in later:
+        merged.pop(CLASS_DEFAULTS, None)
     for size, source in _SET_BY.items():
         if size in later and source not in later:
             merged.pop(source, None)
@@ -323,7 +339,7 @@ def check_together(config: Config) -> None:
     workers = config.nprocesses * machine_count()
     shortest_burst = config.comm_drop / (1 - config.comm_drop) if config.comm_drop < 1 else 0
     conflicts = {
-        f"num_envs is {config.num_envs}, but must be at least {workers}, one copy for each worker": (
+        f"num_envs is {config.num_envs}, but must be at least {workers}, one environment for each worker": (
             config.num_envs < workers
         ),
         "lossy_comm needs a finite range, but comm_range is -1; give it a distance": (
@@ -343,3 +359,24 @@ def check_together(config: Config) -> None:
     for message, conflict in conflicts.items():
         if conflict:
             raise BadInputError(message)
+    for name, course in config.schedule.items():
+        if name in config.curriculum:
+            raise BadInputError(f"{name} is in both schedule and curriculum; keep it in one")
+        for value in stops_of(course):
+            check_scalar(config, name, value)
+
+
+def check_scalar(config: Config, name: str, value: float) -> None:
+    """Refuse a value that the named scalar cannot take, or a name that cannot be a scalar's."""
+    if not math.isfinite(value):
+        raise BadInputError(f"the scalar {name} is {value}, but must be a finite number")
+    if name == "gamma" and value == 1 and not config.ends_at_time_limit:
+        raise BadInputError("the scalar gamma reaches 1, which needs --finite_horizon")
+    if name in groups.TUNABLE:
+        if value:  # each may fall to 0
+            try:
+                groups.LearningSettings(**{name: value})  # type: ignore[arg-type]
+            except ValidationError as error:
+                raise explain(error, groups.LearningSettings, {name: value}) from None
+    elif name in (*Config.model_fields, "progress") or not name.isidentifier():
+        raise BadInputError(f"{name} cannot change during a run; the settings that can are {', '.join(groups.TUNABLE)}")

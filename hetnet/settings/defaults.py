@@ -54,8 +54,7 @@ Q_ON_REPLAY: Settings = {
     "epoch_size": 40,
     "critic_state": True,
 }
-# With no messages, QMIX is the baseline that papers cite (Rashid et al., 2018).
-PUBLISHED_QMIX = Q_ON_REPLAY | {"td_lambda": 0.0, "agent_index": True}
+PUBLISHED_QMIX = Q_ON_REPLAY | {"td_lambda": 0.0, "agent_index": True}  # Rashid et al., 2018
 FOR_BOX_ACTIONS: Settings = {
     "replay_steps": 100_000,
     "num_envs": 8,
@@ -79,32 +78,62 @@ class Tuning(NamedTuple):
 
     fresh: Settings | None = None
     replay: Settings | None = None
+    no_messages: Settings | None = None  # in the place of both under `--model independent`, unless replay is off
+    own: Settings | None = None  # what a user's subclass adds
+
+    def names(self) -> set[str]:
+        return {name for defaults in (self.fresh, self.replay, self.own) for name in defaults or ()}
+
+    def defaults(self, given: Mapping[str, Any], steps_are_costly: bool) -> Settings:
+        own = self.own or {}
+        chosen = own | dict(given)
+        has_replay = chosen["replay_steps"] not in (0, "0") if "replay_steps" in chosen else None
+        if self.no_messages and chosen.get("model") == "independent" and has_replay is not False:
+            return self.no_messages | own
+        if steps_are_costly if has_replay is None else has_replay:
+            return (self.replay or self.fresh or {}) | own
+        return (self.fresh or self.replay or {}) | own
 
 
+# Each class takes its `defaults` from here, where settings can read them without loading torch.
 BY_ALGORITHM = {
     "mappo": Tuning(NO_MESSAGES | {"critic_state": True}),
     "ippo": Tuning(NO_MESSAGES | {"critic_state": False}),
     "happo": Tuning(NO_MESSAGES | {"critic": "global", "critic_state": True, "own_weights": True}),
-    **dict.fromkeys(["iql", "vdn", "qmix"], Tuning(Q_ON_FRESH_ROLLOUTS, Q_ON_REPLAY)),
+    "qmix": Tuning(Q_ON_FRESH_ROLLOUTS, Q_ON_REPLAY, PUBLISHED_QMIX),
+    **dict.fromkeys(["iql", "vdn"], Tuning(Q_ON_FRESH_ROLLOUTS, Q_ON_REPLAY)),
     **dict.fromkeys(["masac", "isac", "maddpg", "iddpg"], Tuning(replay=FOR_BOX_ACTIONS)),
 }
+CLASS_DEFAULTS = "class_defaults"  # among the given settings: the `Tuning` of a user's algorithm
+
+
+def tuning_of(given: Mapping[str, Any]) -> Tuning:
+    tuning = given.get(CLASS_DEFAULTS)
+    return tuning if isinstance(tuning, Tuning) else BY_ALGORITHM.get(str(given.get("algo")), Tuning())
+
+
+def class_tuning(algorithm: type) -> Tuning:
+    """The defaults of the nearest built-in parent, under the `defaults` dictionaries of the user's classes."""
+    own: Settings = {}
+    for parent in algorithm.__mro__:
+        declared = vars(parent).get("defaults", {})
+        if isinstance(declared, Tuning):
+            return declared._replace(own=own)
+        own = dict(declared) | own
+    return Tuning(own=own)
 
 
 def tuned_defaults(given: Mapping[str, Any]) -> Settings:
     name = str(given.get("env_name", "predator_capture"))
     defaults = {} if name in TASK_OPTIONS else VMAS_DEFAULTS if is_batched(name) else OUTSIDE_DEFAULTS
-    fresh, replay = BY_ALGORITHM.get(str(given.get("algo")), Tuning())
-    if (given.get("algo"), given.get("model")) == ("qmix", "independent") and given.get("replay_steps") not in (0, "0"):
-        return defaults | PUBLISHED_QMIX
-    replays = given.get("replay_steps", not is_batched(name)) not in (0, "0")
-    return defaults | ((replay or fresh if replays else fresh or replay) or {})
+    return defaults | tuning_of(given).defaults(given, steps_are_costly=not is_batched(name))
 
 
 def tuned_names(algo: str) -> set[str]:
-    return {name for defaults in BY_ALGORITHM.get(algo, ()) for name in defaults or ()}
+    return tuning_of({"algo": algo}).names()
 
 
 # The settings whose default depends on others.
 DEPENDENT = frozenset({*VMAS_DEFAULTS, *PUBLISHED_QMIX, "finite_horizon", "age_input"}).union(
-    *map(tuned_names, BY_ALGORITHM)
+    *map(Tuning.names, BY_ALGORITHM.values())
 )

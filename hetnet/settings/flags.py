@@ -60,7 +60,7 @@ def add_setting(group: Any, name: str, field: FieldInfo, help: str | None = None
     if field.annotation is bool:
         shape |= {"nargs": "?", "const": True, "metavar": "false"}
     elif "dict" in str(field.annotation):
-        may_be_cleared = name in (*groups.PlaySettings.model_fields, "sides")
+        may_be_cleared = name in (*groups.PlaySettings.model_fields, "sides", "schedule")
         shape = {"nargs": "*" if may_be_cleared else "+", "action": _Pairs, "metavar": "KEY=VALUE"}
     elif field.annotation == list[str]:
         shape = {"nargs": "*", "metavar": "NAME"}

@@ -17,6 +17,11 @@ MAX_WIDTH = 4096
 MAX_COUNT = 10**15
 MAX_DELAY = 100
 SPARE_AGE = 2  # steps for which the last message stands in for lost ones
+# The settings that are named scalars, so that `--schedule` and callbacks can change them during a run.
+TUNABLE = (
+    *("lrate", "max_grad_norm", "entr", "value_coeff", "clip_ratio", "gamma", "gae_lambda"),
+    *("epsilon", "td_lambda", "target_rate", "mean_ratio", "worst_ratio", "step_cost", "comm_cost"),
+)
 
 
 def setting(default: Any, help: str, **limits: Any) -> Any:
@@ -34,6 +39,10 @@ def _plain_data(value: Any) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     raise ValueError("must hold only numbers, text, lists and dictionaries; pass other objects from a factory")
+
+
+def _as_list(names: Any) -> Any:
+    return [] if names is None else [names] if isinstance(names, str) else names
 
 
 def _known_plugin(name: str, info: ValidationInfo) -> str:
@@ -116,9 +125,6 @@ class ModelSettings(Declared):
     gate_blocks_hearing: bool = setting(
         False, "ic3net: a closed gate also blocks hearing, and gates start closed, as in its authors' program"
     )
-    comm_divisor: Literal["living", "talkers"] = setting(
-        "living", "commnet and ic3net divide what they hear by the teammates that might be heard, or by those heard"
-    )
     age_input: bool | None = setting(
         None, "built-in methods learn to read each message's age; if unset, when messages can be late"
     )
@@ -130,7 +136,6 @@ class ModelSettings(Declared):
     image_min_side: int = setting(
         16, "a Box with two sides this long goes through convolutions; a smaller is flat", ge=1
     )
-    normalize_images: bool = setting(True, "scale each channel by its running statistics, and not by the Box's bounds")
     random: bool = setting(False, "play uniformly random actions and learn nothing")
 
     _plain_args = field_validator("model_args", "encoder_args", "critic_args")(_plain_data)
@@ -201,6 +206,8 @@ class ChannelSettings(Declared):
 class EarlierFormats(Declared):
     """What the weights of a run from format 1 or 2 have learned to expect. They are no flags: a migration sets them."""
 
+    comm_divisor: Literal["living", "talkers"] = "living"  # with "talkers", CommNet averages over those it hears
+    normalize_images: bool = True  # if false, an image is scaled by its Box's bounds
     flat_image_stacks: bool = False  # a stack of frames goes through no convolutions
     oracle_links: bool = False  # an agent is told who is alive and in range, which no robot knows
 
@@ -224,6 +231,9 @@ class LearningSettings(Declared):
     lr_schedule: Literal["constant", "linear", "cosine", "inverse_power"] | None = setting(
         None, "how the rate falls; if unset, linear to 0, and a trainer object of your own keeps its rate"
     )
+    schedule: dict[str, str | int | float] = setting(
+        {}, "named scalars that move with the run's progress, as name=START:END: lrate, entr and the like, or your own"
+    )
     gamma: float = setting(0.9, "discount; 1 implies finite_horizon", ge=0, le=1)
     finite_horizon: bool = setting(
         False, "a time limit ends the return and the critic reads the time; true unless set if there are sides"
@@ -241,6 +251,7 @@ class LearningSettings(Declared):
     split_rewards: bool = setting(False, "like neighbours that are rewarded at the same step learn from a share each")
     step_cost: float = setting(0.0, "taken from the reward that an agent learns from, at each step", ge=0)
     comm_cost: float = setting(0.0, "taken from the reward that an agent learns from, for each bit it sends", ge=0)
+    reward_terms: list[str] = setting([], "hetnet.RewardTerm classes that reshape the rewards, as module:Class")
     clip_ratio: float = setting(0.2, "PPO's clipping range", gt=0)
     ppo_epochs: int = setting(1, "passes over a batch, of PPO and of Q-learning without replay", ge=1, le=100)
     minibatches: int = setting(4, "updates in each pass", ge=1, le=1024)
@@ -265,6 +276,8 @@ class LearningSettings(Declared):
 
     _plain_algo_args = field_validator("algo_args")(_plain_data)
     _known_algo = field_validator("algo")(_known_plugin)
+    _schedule = field_validator("schedule", mode="before")(checked_curriculum)
+    _listed_terms = field_validator("reward_terms", mode="before")(_as_list)
 
     @property
     def ends_at_time_limit(self) -> bool:
@@ -340,10 +353,7 @@ class RunSettings(Declared):
         parse_best_metric(text)
         return text
 
-    @field_validator("callbacks", mode="before")
-    @classmethod
-    def _as_list(cls, names: Any) -> Any:
-        return [] if names is None else [names] if isinstance(names, str) else names
+    _listed_callbacks = field_validator("callbacks", mode="before")(_as_list)
 
     @field_validator("run_dir", "resume", "load", mode="before")
     @classmethod

@@ -40,8 +40,8 @@ KINDS = {
         {
             "ppo": "ppo:PPO",
             "a2c": "a2c:A2C",
-            "mappo": "ppo:PPO",
-            "ippo": "ppo:PPO",
+            "mappo": "ppo:MAPPO",
+            "ippo": "ppo:IPPO",
             "happo": "happo:HAPPO",
             "iql": "iql:IQL",
             "vdn": "vdn:VDN",
@@ -66,7 +66,11 @@ KINDS = {
     ),
     "encoder": Kind("hetnet.networks", "encoders:Encoder", {"default": "encoders:DefaultEncoder"}),
 }
-CALLBACKS = Kind("hetnet.runs", "callbacks:Callback", {})
+# The settings that take a list of classes.
+LISTED = {
+    "reward_terms": Kind("hetnet.rollouts", "reward_terms:RewardTerm", {}),
+    "callbacks": Kind("hetnet.runs", "callbacks:Callback", {}),
+}
 
 
 def choices(setting: str) -> str:
@@ -79,19 +83,20 @@ def name_of(setting: str, given: object) -> str:
         return given
     if is_vmas_scenario(given):  # by that prefix it gets VMAS's defaults
         return f"vmas/{import_path(given)}"
-    path, kind = import_path(given), KINDS.get(setting, CALLBACKS)
-    return next((name for name, home in kind.built_in.items() if f"{kind.package}.{home}" == path), path)
+    path, kind = import_path(given), KINDS.get(setting)
+    built_in = {f"{kind.package}.{home}": name for name, home in kind.built_in.items()} if kind else {}
+    return built_in.get(path, path)
 
 
 def users_own(settings: Any) -> list[str]:
     """The settings that name a class of the user's."""
     named = [setting for setting, kind in KINDS.items() if getattr(settings, setting) not in kind.built_in]
-    return [*named, "callbacks"] if settings.callbacks else named
+    return named + [setting for setting in LISTED if getattr(settings, setting)]
 
 
 def find_plugin(setting: str, given: str | type, trust_code: bool = True) -> Any:
     """The class behind a name. `module:Class` is imported only with `trust_code`."""
-    kind = KINDS.get(setting, CALLBACKS)
+    kind = (KINDS | LISTED)[setting]
     if isinstance(given, str) and given in kind.built_in:
         return resolve_name(f"{kind.package}.{kind.built_in[given]}")
     if isinstance(given, str) and not trust_code:

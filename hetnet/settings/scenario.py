@@ -1,8 +1,8 @@
-"""The forms of `--curriculum` and `--opponents`."""
+"""The forms of `--curriculum`, `--schedule` and `--opponents`."""
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ def checked_curriculum(given: Any) -> Any:
     for name, value in given.items():
         text = ":".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
         try:
-            usable = all(map(math.isfinite, _stops(text)))
+            usable = all(map(math.isfinite, stops_of(text)))
         except ValueError:
             usable = False
         if not usable:
@@ -28,8 +28,8 @@ def checked_curriculum(given: Any) -> Any:
     return checked
 
 
-def _stops(text: str) -> list[float]:
-    return [float(stop) for stop in text.split(":")]
+def stops_of(course: object) -> list[float]:
+    return [float(stop) for stop in str(course).split(":")]
 
 
 def _is_whole(stop: str) -> bool:
@@ -38,26 +38,28 @@ def _is_whole(stop: str) -> bool:
 
 def counts(course: object) -> bool:
     """Whether its stops are written as whole numbers, as in 2:6. With only 0 and 1, it is a share."""
-    return isinstance(course, str) and all(map(_is_whole, course.split(":"))) and not {*_stops(course)} <= {0, 1}
+    return isinstance(course, str) and all(map(_is_whole, course.split(":"))) and not {*stops_of(course)} <= {0, 1}
 
 
 def in_fractions(curriculum: Mapping[str, Any]) -> dict[str, Any]:
     """With 2.0:6.0 for 2:6."""
-    return {name: ":".join(map(str, _stops(it))) if counts(it) else it for name, it in curriculum.items()}
+    return {name: ":".join(map(str, stops_of(it))) if counts(it) else it for name, it in curriculum.items()}
 
 
-def curriculum_at(curriculum: Mapping[str, str | float], progress: float) -> dict[str, float]:
-    """The stops lie evenly over the run, with straight lines between them."""
-    options = {}
+def interpolate(stops: Sequence[float], progress: float) -> float:
+    """The stops lie evenly over progress from 0 to 1, with straight lines between them."""
+    index, share = divmod(min(progress, 1.0) * (len(stops) - 1), 1)
+    start, end = [*stops, stops[-1]][int(index) : int(index) + 2]
+    return start + share * (end - start)
+
+
+def curriculum_at(curriculum: Mapping[str, str | float], progress: float, fractions: bool = False) -> dict[str, float]:
+    """Each name's value. Stops that are whole numbers give whole numbers, unless `fractions` is set."""
+    values = {}
     for name, course in curriculum.items():
-        if isinstance(course, str):
-            stops = _stops(course)
-            index, share = divmod(min(progress, 1.0) * (len(stops) - 1), 1)
-            start, end = [*stops, stops[-1]][int(index) : int(index) + 2]
-            value = start + share * (end - start)
-            course = round(value) if counts(course) else value
-        options[name] = course
-    return options
+        value = interpolate(stops_of(course), progress) if isinstance(course, str) else course
+        values[name] = round(value) if counts(course) and not fractions else value
+    return values
 
 
 def is_script(player: str) -> bool:

@@ -27,7 +27,7 @@ SECTIONS = {
     "memory": ("cpu_peak_mb", "gpu_peak_mb"),
     "workers": ("worker_updates", "staleness"),
 }
-_WHOLE_SECTIONS = {"eval": "eval", "losses": "loss", "figures": "figures"}
+_WHOLE_SECTIONS = {"eval": "eval", "losses": "loss", "figures": "figures", "scalars": "scalars"}
 _SECTION_OF = {name: section for section, names in SECTIONS.items() for name in names}
 
 

@@ -50,6 +50,12 @@ class Checkpoint(NamedTuple):
         return dict(self.training.get("options", {}))
 
     @property
+    def scalars(self) -> dict[str, float]:
+        """The named scalars that the policy was last trained with. Formats 1 and 2 had only the progress."""
+        progress = min(1.0, self.training["steps"] / self.settings["total_steps"])
+        return {"progress": progress, **self.progress.get("scalars", {})}
+
+    @property
     def wrapper_statistics(self) -> list[Any]:
         """Those of the environment's own normalizing wrappers."""
         return list(self.progress.get("wrapper_statistics", ()))

@@ -14,7 +14,8 @@ from hetnet.settings.groups import OPERATIONAL, ChannelSettings
 from hetnet_envs.tasks import TASK_OPTIONS, task_options
 
 _RADIO = {*ChannelSettings.model_fields, "oracle_links"}
-_REWARDS = {"mean_ratio", "worst_ratio", "worst_warmup", "split_rewards", "step_cost", "comm_cost", "finite_horizon"}
+_REWARDS = {"mean_ratio", "worst_ratio", "worst_warmup", "split_rewards", "step_cost", "comm_cost"}
+_REWARDS |= {"finite_horizon", "reward_terms"}
 _MEASURE = {"info_metrics", "best_metric", "eval_episodes", "eval_max_steps", "closing_seconds"}
 # The first two only set other sizes. The last is set on every outside run of an earlier format, with images or not.
 _NO_PART = {"batch_size", "num_epochs", "flat_image_stacks", *OPERATIONAL}
@@ -49,10 +50,11 @@ class Experiment(NamedTuple):
         # Only under sync does the number of workers leave the experiment as it is.
         learner["nprocesses"] = None if config.strategy == "sync" else config.nprocesses
         game = {"env_name": config.env_name, "sides": config.sides, "opponents": config.fixed_opponents}
+        rewards = config.model_dump(include=_REWARDS) | {"finite_horizon": config.ends_at_time_limit}
         return cls(
             game | {"played": played, "source": source.task},
             config.model_dump(include=_RADIO),
-            config.model_dump(include=_REWARDS) | {"finite_horizon": config.ends_at_time_limit},
+            rewards,
             learner,
             config.model_dump(include=_MEASURE) | {"evaluates": config.eval_every > 0},
             config.seed,
@@ -64,7 +66,8 @@ class Experiment(NamedTuple):
 
     def replay_key(self) -> str:
         """Equal if one may learn from the steps that the other has stored."""
-        return digest([self.task, self.radio, self.rewards])
+        code_of_terms = self.learner["source"] if self.rewards["reward_terms"] else None
+        return digest([self.task, self.radio, self.rewards, code_of_terms])
 
     def score_key(self) -> str:
         """Equal if two values of `best_metric` can be set side by side."""

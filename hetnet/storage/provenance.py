@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hetnet.settings.config import Config
-from hetnet.settings.plugins import users_own
+from hetnet.settings.plugins import LISTED, users_own
 from hetnet.settings.scenario import RANDOM, is_script
 from hetnet.storage.experiment import Source
 from hetnet.storage.files import write_whole
@@ -32,7 +32,7 @@ class Provenance:
             if player != RANDOM:
                 _add_name(self.task, player) if is_script(player) else _add_run(self.task, player)
         for setting in users_own(config):
-            for name in config.callbacks if setting == "callbacks" else [getattr(config, setting)]:
+            for name in getattr(config, setting) if setting in LISTED else [getattr(config, setting)]:
                 _add_name(self.learner, name)
         if config.load:
             _add_run(self.learner, config.load)

@@ -21,7 +21,7 @@ class TrainedActor(NamedTuple):
     team: Team
     weights: Mapping[str, Tensor]  # an algorithm's
     parts: ActorParts
-    progress: float
+    scalars: Mapping[str, float]
 
     def actor_for(self, team: Team, device: torch.device) -> Actor:
         config = self.config
@@ -31,9 +31,8 @@ class TrainedActor(NamedTuple):
                 comm_range={name: it for name, it in config.comm_range.items() if name not in absent}
             )
         with PrivateStreams():  # first weights draw from the caller's random stream
-            actor = Actor(team, self.parts, config)
+            actor = Actor(team, self.parts, config, {**self.scalars, "epsilon": 0.0})  # it no longer explores
         load_actor(actor, self.weights, self.team)
-        actor.progress = self.progress
         return actor.to(device).requires_grad_(False).eval()
 
 
@@ -47,10 +46,6 @@ def saved_parts(checkpoint: Checkpoint, config: Config, trust_code: bool, **give
     return ActorParts(find("model"), find("encoder"), find("algo").head if checkpoint.algo_has_head else ActionHead)
 
 
-def saved_progress(checkpoint: Checkpoint) -> float:
-    return float(min(1.0, checkpoint.training["steps"] / checkpoint.settings["total_steps"]))
-
-
 def read_actor(path: str, host: Config, parts: ActorParts, trust_code: bool) -> TrainedActor:
     """Another run's actor, which plays with the channel that it was trained on. `parts` are the `host` run's."""
     checkpoint = find_checkpoint(path)
@@ -58,4 +53,4 @@ def read_actor(path: str, host: Config, parts: ActorParts, trust_code: bool) -> 
     known = {"model": parts.method, "encoder": parts.encoder}
     shared = {name: kind for name, kind in known.items() if getattr(host, name) == getattr(config, name)}
     parts = saved_parts(checkpoint, config, trust_code, **shared)
-    return TrainedActor(config, checkpoint.team, checkpoint.weights, parts, saved_progress(checkpoint))
+    return TrainedActor(config, checkpoint.team, checkpoint.weights, parts, checkpoint.scalars)

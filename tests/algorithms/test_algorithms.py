@@ -13,6 +13,7 @@ import hetnet
 from hetnet.algorithms.returns import lambda_returns
 from hetnet.algorithms.updates import total_loss
 from hetnet.experiments.grid import read_trials
+from hetnet.layers.scalars import Scalars
 from hetnet.networks.off_policy_heads import QHead, SquashedGaussianHead
 from hetnet_envs.support.records import map_tensors
 from processes import ROOT, TINY
@@ -146,11 +147,12 @@ def test_qmix_never_falls_as_an_agents_value_rises():
 
 def test_exploration_is_uniform_among_the_allowed_options_of_each_choice():
     head = scramble(QHead(spaces.MultiDiscrete([3, 2]), 4))
+    Scalars({"epsilon": 0.0}).attach(head)
     values = head(torch.randn(4).expand(20_000, 4), torch.tensor([True, False, True, True, True]))
     best = [max([0, 2], key=lambda it: values[0, it]), int(values[0, 3:].argmax())]
     assert head.sample(values, greedy=False).unique(dim=0).tolist() == [best]
     assert head.value(values, torch.tensor([[2, 1]]).expand(20_000, 2))[0] == values[0, 2] + values[0, 4]
-    head.epsilon.fill_(0.4)
+    head.scalars.update({"epsilon": 0.4})
     sample = head.sample(values, greedy=False)
     assert (sample == torch.tensor(best)).float().mean(0).tolist() == pytest.approx([0.8, 0.8], abs=0.015)
     assert not (sample[:, 0] == 1).any() and head.sample(values, greedy=True).unique(dim=0).tolist() == [best]
@@ -268,7 +270,8 @@ def test_happo_weighs_each_class_by_the_ratios_of_those_before_and_moves_no_othe
             ratio = torch.where(rollout.active > 0, (new - batch.scores.log_prob).exp(), 1)
             weight = weight * ratio[..., agent, None]
     orders = set()
-    for actor.progress in torch.linspace(0, 1, 60).tolist():
+    for progress in torch.linspace(0, 1, 60).tolist():
+        actor.scalars.update({"progress": progress})
         orders.add(tuple(algorithm.order()))
     assert len(orders) == math.factorial(3)
 

@@ -8,9 +8,10 @@ from gymnasium import spaces
 import hetnet
 from hetnet.algorithms import losses
 from hetnet.algorithms.returns import discounted_so_far, generalized_advantages, time_baseline
-from hetnet.distributed.protocol import MOMENTS, SharedState
+from hetnet.distributed.protocol import MOMENTS, SharedState, Steering
 from hetnet.networks.heads import ActionHead
 from hetnet.rollouts.rewards import mix_rewards
+from hetnet.settings.schedules import Clock
 from processes import TINY
 from toy_envs import Constant, Patience, Relay, Unequal
 from toy_networks import scramble
@@ -39,7 +40,7 @@ def test_the_scale_of_returns_comes_from_rewards_alone():
     for scale in (0.1, 10):
         torch.manual_seed(0)
         trainer = hetnet.Trainer(hetnet.Config(**TINY))
-        scramble(trainer.network.critic, scale)
+        scramble(trainer.algorithm.critic, scale)
         added.append(trainer.run_batch(0)[1][MOMENTS].tolist())
     assert added[0] == added[1]
 
@@ -61,7 +62,7 @@ def test_the_worst_ratio_rises_over_its_warmup(progress, ratio):
     for settings in ({"worst_ratio": ratio}, {"worst_ratio": 0.8, "worst_warmup": 0.4}):
         torch.manual_seed(0)
         trainer = hetnet.Trainer(hetnet.Config(**TINY, **settings, gamma=0, dim=2))
-        trainer.actor.progress = progress
+        trainer.adopt(SharedState(0, Clock(0, progress), trainer.sums(), Steering()))
         returns.append(trainer.run_batch(0)[0].returns)
     torch.testing.assert_close(*returns)
 
@@ -101,7 +102,7 @@ def test_a2c_through_the_rollouts_graph_equals_ppo_through_a_replay():
     for algo in ("a2c", "ppo"):
         torch.manual_seed(0)
         trainer = hetnet.Trainer(hetnet.Config(**TINY, algo=algo, max_steps=3))
-        scramble(trainer.network)
+        scramble(trainer.algorithm)
         trainer.compute_grad(trainer.run_batch(0)[0])
         gradients.append([param.grad for param in trainer.params])
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
@@ -211,7 +212,7 @@ def test_deaths_and_late_joins_on_and_off_a_rollouts_boundary(rollout_steps):
     config = hetnet.Config(**TINY | {"num_envs": 1, "rollout_steps": rollout_steps}, gamma=0.5, gae_lambda=0)
     trainer = hetnet.Trainer(config, lambda: Relay(length=5))
     trainer.algorithm.value_scale.scales[0].sums[:, 0] = torch.tensor([1.0, 0, 1])  # a mean of 0 and a deviation of 1
-    trainer.network.critic.register_forward_hook(
+    trainer.algorithm.critic.register_forward_hook(
         lambda _, inputs, value: inputs[1].features[0][..., 0] + 10
     )  # 10 + time
     batches = [trainer.run_batch(0)[0] for _ in range(math.ceil(10 / rollout_steps))]
@@ -225,7 +226,7 @@ def test_deaths_and_late_joins_on_and_off_a_rollouts_boundary(rollout_steps):
 
 def test_an_absent_agent_adds_no_loss():
     trainer = hetnet.Trainer(hetnet.Config(**TINY), Relay)
-    scramble(trainer.network)
+    scramble(trainer.algorithm)
     batch, _ = trainer.run_batch(0)
     absent = (batch.active == 0).float()
     spoiled = batch._replace(advantage=batch.advantage + 50 * absent, returns=batch.returns + 50 * absent)

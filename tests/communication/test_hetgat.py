@@ -6,6 +6,7 @@ from hetnet import Config, HetNet, ops
 from hetnet.communication.coding import Coding
 from hetnet.communication.links import DenseRules, Links
 from hetnet.communication.rounds import Mode, Steps, communicate
+from hetnet.layers.scalars import Scalars
 from toy_networks import make_team, scramble
 
 
@@ -36,7 +37,7 @@ def run(method, features, links, complete=False, loss=None):
     """On `[envs, agents, size]` features."""
     by_class = features[None].split(method.team.counts, 2)
     steps = Steps(by_class, by_class, torch.ones_like(features[None, ..., :1]), Links(links, loss), None)
-    mode = Mode(DenseRules(method.team, Config()), complete, 0.0)
+    mode = Mode(DenseRules(method.team, Config()), complete, Scalars({}))
     return torch.cat(communicate(method, Coding({}, []), steps, features, mode).features, 2)[0]
 
 

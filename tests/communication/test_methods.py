@@ -80,7 +80,7 @@ def test_a_new_life_starts_with_fresh_memory(variant):
 def test_the_ratio_is_one_before_the_first_step(variant, task):
     noise = {"comm_range": 3, "lossy_comm": True, "min_comm_loss": 0.1}
     trainer = hetnet.Trainer(hetnet.Config(**TINY, **VARIANTS[variant], **noise, env_name=task, max_steps=6))
-    scramble(trainer.network)
+    scramble(trainer.algorithm)
     for _ in range(3):
         batch, _ = trainer.run_batch(0)
         torch.testing.assert_close(trainer.algorithm.score(batch), batch.scores, atol=1e-4, rtol=1e-4)
@@ -94,10 +94,10 @@ def test_the_ratio_is_one_before_the_first_step(variant, task):
 @pytest.mark.parametrize("task", ["predator_capture", "fire_commander", "traffic_junction", "simple_speaker_listener"])
 def test_every_method_has_finite_gradients_on_every_task(variant, algo, task):
     trainer = hetnet.Trainer(hetnet.Config(**TINY, **VARIANTS[variant], algo=algo, env_name=task, max_steps=3))
-    scramble(trainer.network)
+    scramble(trainer.algorithm)
     trainer.compute_grad(trainer.run_batch(0)[0])
     assert all(param.grad.isfinite().all() for param in trainer.params if param.grad is not None)
-    for name, param in trainer.network.named_parameters():
+    for name, param in trainer.algorithm.named_parameters():
         if any(part in name for part in ("scheduler", "gate", "_bits", "encoders")) and task == "predator_capture":
             assert param.grad.any(), name
 

@@ -208,21 +208,6 @@ def test_the_environment_says_who_hears_whom():
             hetnet.check_env(lambda wrong=wrong: Walled(wrong))
 
 
-class WholeTeam(hetnet.Method):
-    def communicate(self, hidden, channel):
-        self.delivered = channel.send(hidden)
-        return hidden
-
-
-def test_a_method_that_sees_the_whole_team_loses_packets_but_cannot_be_delayed():
-    actor = make_algorithm(TEAM, WholeTeam, comm_drop=0.25).actor
-    decision = actor.act(observe(TEAM, 2000), actor.initial_memory(2000))
-    assert actor.method.delivered[..., OTHERS].float().mean() == pytest.approx(0.75, abs=0.02)
-    assert (decision.account.traffic.bits == 8 * 32).all()
-    with pytest.raises(hetnet.BadInputError, match="comm_delay needs a method with emit and absorb"):
-        make_algorithm(TEAM, WholeTeam, comm_delay=1)
-
-
 @pytest.mark.parametrize(("typed", "meant"), [("1:2", "1:2"), ([1, 2], "1:2"), (" 2 : 2", 2), ("03", 3), (2.0, 2)])
 def test_a_delay_as_people_type_it(typed, meant):
     assert hetnet.Config(comm_delay=typed).comm_delay == meant

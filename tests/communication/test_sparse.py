@@ -229,17 +229,11 @@ def test_agents_apart_give_the_batched_outputs(variant, radio):
         agents[0].observe(rows[0])
 
 
-class WholeTeam(hetnet.Method):
-    def communicate(self, hidden, channel):
-        return hidden
-
-
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
         ("toy_envs:Relay", {"comm_neighbors": 1}, "comm_neighbors needs each agent's .*position.*runner_0"),
         ("swarm_rescue", {"critic": "local"}, "give their number with --comm_neighbors"),
-        ("swarm_rescue", {"comm_offsets": True, "model": "test_sparse:WholeTeam"}, "needs a method with emit"),
     ],
 )
 def test_what_is_missing_is_named(env, settings, message):

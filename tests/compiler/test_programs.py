@@ -69,17 +69,16 @@ def trained(kind, settings, env=None, between=lambda trainer, batch: None, batch
 
     def make():
         trainer = kind(config, env)
-        scramble(trainer.network, 0.2)
+        scramble(trainer.algorithm, 0.2)
         return trainer
 
     with hetnet.MultiProcessTrainer(config, make) as strategy:
         for batch in range(batches):
             between(strategy.trainer, batch)
             stat = strategy.train_batch(0)[0]
-            figures += [
-                stat.get(name, 0) for name in ("episode_steps", "team_return", "bits_sent", "value_loss", "entropy")
-            ]
-        return strategy.trainer, [dict(strategy.trainer.network.state_dict()), torch.tensor(figures).float()]
+            figures += [stat.get(name, 0) for name in ("episode_steps", "team_return", "bits_sent")]
+            figures += [loss["sum"] for loss in stat["losses"].values()]
+        return strategy.trainer, [dict(strategy.trainer.algorithm.state_dict()), torch.tensor(figures).float()]
 
 
 def test_the_kernels_were_built():
@@ -96,17 +95,17 @@ def mixed_actions():
 def test_replayed_batches_learn_what_plain_torch_learns(case):
     settings, env = ((CASES | SPARSE)[case], None) if isinstance(case, str) else ({}, case)
     trainer, replayed = trained(hetnet.Trainer, settings, env)
-    assert len(trainer._programs) == 2 + trainer.updates_per_batch
+    assert trainer._recordings._complete
     with ops.using(ops.OFF):
         trainer, plain = trained(hetnet.Trainer, settings, env)
-    assert not trainer._programs
+    assert not trainer._recordings._programs
     torch.testing.assert_close(replayed, plain, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("algo", OFF_POLICY)
 def test_so_do_the_algorithms_that_learn_action_values(algo):
     trainer, replayed = trained(hetnet.Trainer, OFF_POLICY[algo] | {"algo": algo}, batches=4)
-    assert len(trainer._programs) == 2 + (trainer.algorithm.update_period or trainer.updates_per_batch)
+    assert trainer._recordings._complete
     with ops.using(ops.OFF):
         plain = trained(hetnet.Trainer, OFF_POLICY[algo] | {"algo": algo}, batches=4)[1]
     torch.testing.assert_close(replayed, plain, atol=1e-4, rtol=1e-3)
@@ -117,7 +116,9 @@ def freeze(trainer):
 
 
 def hook(trainer):
-    trainer.algorithm.critic.register_forward_hook(lambda _, inputs, values: values * trainer.actor.progress)
+    trainer.algorithm.critic.register_forward_hook(
+        lambda _, inputs, values: values * trainer.scalars.number("progress")
+    )
 
 
 def shorten(trainer):
@@ -147,41 +148,38 @@ def test_a_change_between_batches_is_not_lost_on_a_recording(change):
     torch.testing.assert_close(replayed, plain, atol=1e-4, rtol=1e-3)
 
 
-class Counting(hetnet.Method):
-    calls = 0
-
+class Mixing(hetnet.Method):
     def __init__(self, team, settings):
         super().__init__(team, settings)
         self.mix = nn.Linear(self.hid_size, self.hid_size)
 
     def emit(self, features, context):
-        Counting.calls += 1
+        print("emit")
         return features
 
     def absorb(self, features, inbox, context):
         return features + self.mix(inbox.mean()).sin()
 
 
-class CountingRecordable(Counting):
+class MixingRecordable(Mixing):
     recordable = True
 
 
-class Peeking(Counting):
+class Peeking(Mixing):
     recordable = True
 
     def emit(self, features, context):
         return features / float(features.detach().abs().max() > -1)
 
 
-def test_a_users_method_runs_every_time_between_the_kernels_unless_it_asks_to_be_recorded():
+def test_a_users_method_runs_every_time_between_the_kernels_unless_it_asks_to_be_recorded(capsys):
     kernels, outcomes, calls = set(), [], []
     token = library.listener.set(lambda kernel, _: kernels.add(kernel))
-    for name in ("Counting", "CountingRecordable"):
-        Counting.calls = 0
+    for name in ("Mixing", "MixingRecordable"):
         outcomes.append(trained(hetnet.Trainer, {"model": f"test_programs:{name}"})[1])
-        calls.append(Counting.calls)
+        calls.append(capsys.readouterr().out.count("emit"))
     library.listener.reset(token)
-    assert {"dense", "gru_backward", "mix", "categorical_sample", "clipped_surrogate", "clip_gradient"} <= kernels
+    assert {"dense", "gru_backward", "mix", "categorical_sample", "clip_gradient"} <= kernels
     assert calls[0] == 3 * calls[1]
     torch.testing.assert_close(*outcomes, atol=1e-4, rtol=1e-3)
     with pytest.raises(hetnet.TrainingError, match="cannot be recorded"):
@@ -209,7 +207,8 @@ def test_a_rollout_and_its_updates_read_no_value_and_keep_their_shapes(case):
     trainer = hetnet.Trainer(hetnet.Config(**SMALL | CASES[case] | {"rollout_steps": 2}))
     algorithm = trainer.algorithm.to("meta")
     move_to_meta(trainer.env)
-    played, _ = trainer._play_from(map_tensors(lambda it: it.to("meta"), trainer._carried()))
+    carried = map_tensors(lambda tensor: tensor.to("meta"), trainer._recordings._carried())
+    played, _ = trainer._recordings._play_from(trainer._play, carried)
     for update in algorithm.updates(algorithm.standardize(played.batch, played.statistics)):
         total_loss(update)[0].backward()
     assert all(head.linear.weight.grad.is_meta for head in trainer.actor.heads)

@@ -38,16 +38,21 @@ def started(settings):
 
 def test_a_scheduled_run_stopped_by_sigterm_resumes_bit_for_bit():
     settings = ENDLESS | {"total_steps": 32 * 60, "epoch_size": 7, "entr_final": 0}
-    held = (
-        "import hetnet, pathlib, time\ndef hold(line):\n    while not pathlib.Path('go').exists(): time.sleep(0.02)\n"
-    )
-    process = launch("-c", f"{held}hetnet.fit(**{settings}, on_epoch=hold)")
+    script = f"""
+import hetnet, pathlib, time
+class Hold(hetnet.Callback):
+    def on_epoch(self, run, line):
+        while line["epoch"] == 2 and not pathlib.Path("go").exists():
+            time.sleep(0.02)
+hetnet.fit(**{settings}, callbacks=[Hold])
+"""
+    process = launch("-c", script)
     wait_for(lambda: read_metrics(Path("my run")))
     for member in (family := [psutil.Process(process.pid), *family_of(process)]):  # as Slurm does
         member.send_signal(signal.SIGTERM)
     Path("go").touch()
     result = finish(process)
-    assert result.returncode == 128 + signal.SIGTERM and "python -m hetnet.train --resume 'my run'" in result.stdout
+    assert result.returncode == 128 + signal.SIGTERM and "resume='my run'" in result.stdout
     assert not result.stderr and wait_for(lambda: all(map(gone, family)))
     resumed, whole = (
         hetnet.fit(hetnet.Config(resume="my run")),

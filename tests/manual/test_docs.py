@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import hetnet
 from hetnet.__main__ import dispatch
-from hetnet.storage.folder import read_metrics
+from hetnet.storage.folder import RunFolder, read_metrics
 from manual_pages import save_examples
 from processes import ROOT, run
 
@@ -53,16 +53,21 @@ def test_extending(capsys):
     ],
     ids=str,
 )
-def test_each_extension_learns_with_two_workers_through_a_stop_and_a_resume(plugin, logged):
-    def interrupt(line):
+def test_each_extension_learns_with_two_workers_through_a_stop_and_a_resume(plugin, logged, monkeypatch):
+    append = RunFolder.append
+
+    def interrupt(folder, line):
+        append(folder, line)
         if line["epoch"] == 2:
             signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(RunFolder, "append", interrupt)
 
     save_examples("extending.md")
     sizes = {"num_envs": 64, "rollout_steps": 3, "hid_size": 16, "total_steps": 12_000, "epoch_size": 2}
     config = hetnet.Config(**sizes, **plugin, env_name="toy_envs:Riddle", nprocesses=2, lrate=0.01, minibatches=1)
     with pytest.raises(hetnet.RunStopped):
-        hetnet.fit(config.replace(run_dir="run"), on_epoch=interrupt)
+        hetnet.fit(config.replace(run_dir="run"))
     with pytest.raises(hetnet.BadInputError, match=f"{next(iter(plugin.values()))}.*trust_code"):
         hetnet.fit(resume="run", env="toy_envs:Riddle")
     assert dispatch(["train", "--resume", "run", "--trust_code"]) == 0

@@ -15,6 +15,7 @@ from hetnet.runs.checks.memory import replay_bytes
 from hetnet.storage.checkpoints import find_checkpoint
 from hetnet_envs.support.records import map_tensors, refill
 from processes import TINY
+from toy_callbacks import EachEpoch
 from toy_envs import BoxRelay, Relay, Riddle
 from toy_networks import scramble
 
@@ -111,7 +112,7 @@ def test_replay_outlasts_a_failure_and_other_workers_but_not_other_rollouts(capl
             raise OSError
 
     with pytest.raises(OSError):
-        hetnet.fit(run_dir="run", on_epoch=fail, save_every=2, keep_checkpoints=1, **REPLAY)
+        hetnet.fit(run_dir="run", callbacks=[EachEpoch(fail)], save_every=2, keep_checkpoints=1, **REPLAY)
     assert not find_checkpoint("run").training["workers"]
     assert fills(hetnet.fit(resume="run", total_steps=128)) == [1, 2, 3, 3]
     assert fills(hetnet.fit(resume="run", total_steps=160, nprocesses=2))[-1] == 4 and not caplog.text

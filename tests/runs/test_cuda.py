@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 def test_a_batch_stays_on_the_gpu_and_scores_as_on_the_cpu(variant, task):
     config = hetnet.Config(**TINY, **VARIANTS[variant], env_name=task, max_steps=3, comm_range=2, lossy_comm=True)
     on_gpu, on_cpu = hetnet.Trainer(config.replace(device="cuda")), hetnet.Trainer(config)
-    on_cpu.network.load_state_dict(scramble(on_gpu.network).state_dict())
+    on_cpu.algorithm.load_state_dict(scramble(on_gpu.algorithm).state_dict())
     batch, _ = on_gpu.run_batch(0)
     assert all(tensor.is_cuda for tensor in tensors_of(batch))
     moved = map_tensors(torch.Tensor.cpu, batch)

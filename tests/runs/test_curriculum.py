@@ -11,6 +11,7 @@ from games import Windy
 from hetnet.settings.flags import training_parser
 from hetnet.settings.scenario import curriculum_at
 from processes import TINY
+from toy_callbacks import EachEpoch
 from toy_envs import Riddle
 
 WINDY = TINY | {
@@ -60,7 +61,7 @@ def test_each_copy_sees_the_value_for_the_runs_progress_also_after_a_resume():
         return [10.0 + it for batch in batches for it in [max(batch - 1, batches[0])] * 2 + [batch] * 2]
 
     with pytest.raises(hetnet.RunStopped):
-        hetnet.fit(env=Windy, run_dir="run", on_epoch=stop_after(4), **WINDY | {"nprocesses": 3})
+        hetnet.fit(env=Windy, run_dir="run", callbacks=[EachEpoch(stop_after(4))], **WINDY | {"nprocesses": 3})
     assert winds() == {rank: pytest.approx([10.0] * 2 * (rank == 0) + expected(range(4))) for rank in range(3)}
     run = hetnet.fit(env=Windy, resume="run")
     assert winds() == {rank: pytest.approx([14.0] * 2 * (rank == 0) + expected(range(4, 10))) for rank in range(3)}
@@ -84,7 +85,7 @@ def test_the_schedule_and_a_callback_reach_the_workers_of_every_strategy(strateg
 
 def test_a_callbacks_options_outlast_a_resume_and_go_with_the_policy():
     with pytest.raises(hetnet.RunStopped):
-        hetnet.fit(env=Windy, run_dir="run", callbacks=[Steer], on_epoch=stop_after(7), **WINDY)
+        hetnet.fit(env=Windy, run_dir="run", callbacks=[Steer, EachEpoch(stop_after(7))], **WINDY)
     winds()
     hetnet.fit(env=Windy, resume="run", callbacks=[Steer], nprocesses=2)
     assert [set(seen) for seen in winds().values()] == [{99}, {99}]

@@ -17,6 +17,7 @@ from hetnet.storage.folder import read_metrics
 from hetnet.system import user_code, watchdog
 from processes import TINY, family_of, finish, flags, gone, launch, run, train, wait_for
 from simulators import Troubled, Wandering, misbehave
+from toy_callbacks import EachEpoch
 
 SHORT = TINY | {"num_envs": 2, "total_steps": 64, "run_dir": "run", "save_every": 0, "eval_episodes": 1}
 ENDLESS = SHORT | {"total_steps": 10**9}
@@ -75,7 +76,9 @@ def test_a_closed_terminal_saves():
 def test_under_nohup_a_hangup_changes_nothing():
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
-        assert len(hetnet.fit(**SHORT, on_epoch=lambda _: signal.raise_signal(signal.SIGHUP)).metrics) == 4
+        assert (
+            len(hetnet.fit(**SHORT, callbacks=[EachEpoch(lambda _: signal.raise_signal(signal.SIGHUP))]).metrics) == 4
+        )
     finally:
         signal.signal(signal.SIGHUP, before)
 
@@ -137,12 +140,6 @@ def test_a_callback_is_watched_and_the_run_saved(how):
 
     with pytest.raises(hetnet.TrainingError, match="the callback Faulty"):
         hetnet.fit(**SHORT, callbacks=[Faulty], worker_timeout=0.5)
-    assert steps_saved() == 16
-
-
-def test_an_exit_from_on_epoch_saves():
-    with pytest.raises(SystemExit):
-        hetnet.fit(**SHORT, on_epoch=lambda _: misbehave("exit"))
     assert steps_saved() == 16
 
 

@@ -14,6 +14,7 @@ import torch
 import hetnet
 from hetnet.distributed.job import worker_infos
 from processes import TINY, run
+from toy_callbacks import EachEpoch
 from toy_envs import Constant
 
 
@@ -42,7 +43,8 @@ def test_two_runs_in_threads_give_what_each_gives_alone():
     in_step, cases = threading.Barrier(2), [{"seed": 1}, {"seed": 2, "nprocesses": 2}]
     with ThreadPoolExecutor() as threads:
         runs = [
-            threads.submit(weights, env=Noisy, eval_every=1, on_epoch=lambda _: in_step.wait(200), **it) for it in cases
+            threads.submit(weights, env=Noisy, eval_every=1, callbacks=[EachEpoch(lambda _: in_step.wait(200))], **it)
+            for it in cases
         ]
     for together, case in zip(runs, cases, strict=True):
         torch.testing.assert_close(together.result(), weights(env=Noisy, **case), atol=0, rtol=0)

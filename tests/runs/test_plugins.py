@@ -110,6 +110,10 @@ def first_feature(features):
         (method(__init__=zero_weights, absorb=lambda s, x, i, _: x + s.listen(i.messages.sum(2))), "mixes agents"),
         (method(emit=lambda self, x, _: self.speak(x + torch.randn_like(x))), "noise that is not replayed"),
         (method(begin=lambda self, x, _: nn.functional.dropout(x)), "noise that is not replayed"),
+        (
+            method(emit=lambda s, x, _: hetnet.Message(s.speak(x), losses={"size": x.detach().sum(-1)})),
+            "size with no grad",
+        ),
         (method(begin=counting), "not replayed|state of its own"),
         (method(__init__=lambda self, team, settings: 1 / 0), r"built in <lambda> \(test_plugins.py, line \d+\): Zero"),
         (plugin("encoder", hetnet.Encoder, forward=lambda self, x: x[..., 1:]), "ends in its output_size"),

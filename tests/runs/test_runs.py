@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import pickle
 from pathlib import Path
@@ -11,6 +12,7 @@ import hetnet
 from hetnet.storage.checkpoints import find_checkpoint, numbered_checkpoints
 from hetnet.storage.folder import read_metrics
 from processes import TINY
+from toy_callbacks import EachEpoch
 from toy_envs import Constant
 
 UNTIMED = ("epoch", "env_steps", "updates", "episode_steps", "team_return", "policy_loss", "grad_norm")
@@ -28,7 +30,7 @@ def curves(folder):
 def test_the_run_folder_holds_what_the_docs_promise():
     seen = []
     config = hetnet.Config(**TINY | {"nprocesses": 2, "eval_every": 2}, num_epochs=3, eval_episodes=4, run_dir="run")
-    run = hetnet.fit(config, on_epoch=seen.append)
+    run = hetnet.fit(config, callbacks=[EachEpoch(seen.append)])
     text = Path("run/metrics.jsonl").read_text()
     assert [json.loads(line, parse_constant=pytest.fail) for line in text.splitlines()] == seen == run.metrics
     assert seen[0]["episode_steps"] is None and ["eval" in line for line in seen] == [False, True, True]
@@ -128,7 +130,9 @@ def test_a_second_process_on_the_same_folder_is_refused():
         with pytest.raises(hetnet.BadInputError, match="already running"):
             hetnet.fit(hetnet.Config(resume="run"))
 
-    assert len(hetnet.fit(hetnet.Config(**TINY, num_epochs=1, run_dir="run"), on_epoch=intrude).metrics) == 1
+    assert (
+        len(hetnet.fit(hetnet.Config(**TINY, num_epochs=1, run_dir="run"), callbacks=[EachEpoch(intrude)]).metrics) == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -185,11 +189,10 @@ def test_a_resumed_run_keeps_its_time_limit_and_its_drawn_seed():
 
 def test_gradients_that_stay_infinite_leave_the_last_checkpoint_alone():
     class Fragile(hetnet.Method):
-        calls = 0
-
-        def communicate(self, hidden, channel):
-            self.calls += torch.is_grad_enabled()
-            return hidden * (1 if self.calls <= 16 or not torch.is_grad_enabled() else float("nan"))
+        def read_out(self, features):
+            return features * (
+                math.nan if torch.is_grad_enabled() and 128 <= 1e6 * self.scalars.number("progress") < 1e5 else 1
+            )
 
     with pytest.raises(hetnet.TrainingError, match="not finite"):
         hetnet.fit(hetnet.Config(**TINY, run_dir="run", save_every=1, keep_checkpoints=1), model=Fragile)

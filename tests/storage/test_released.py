@@ -1,7 +1,9 @@
 """What releases wrote, and programs written against them. `outputs.json` holds what each run's policy gave then."""
 
 import json
+import runpy
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,7 +15,7 @@ from hetnet.runs.assembly import assemble, find_plugins
 from hetnet.runs.fit import STRATEGIES
 from hetnet.storage.checkpoints import find_checkpoint
 from hetnet_envs.support.records import map_tensors
-from processes import TESTS, run
+from processes import SUPPORT, TESTS, run
 from toy_networks import value_of
 
 FORMAT_1 = TESTS / "released/format_1"
@@ -25,7 +27,7 @@ FLAGS |= {"total_steps": 960, "eval_every": 0}
 
 @pytest.fixture(autouse=True)
 def own_methods(monkeypatch):
-    monkeypatch.syspath_prepend(FORMAT_1)
+    monkeypatch.syspath_prepend(SUPPORT / "upgraded")
 
 
 @pytest.fixture
@@ -81,34 +83,52 @@ def test_old_parameters_normalizers_and_episodes_under_way_land_where_they_belon
             assert torch.equal(worker["learner"]["algorithm"]["earned"], earned)
 
 
-def test_the_old_program_runs_unchanged():
-    result = run(FORMAT_1 / "program.py")
+def test_a_whole_team_method_is_told_its_upgrade_step():
+    old_class = runpy.run_path(FORMAT_1 / "own_methods.py")["Loudest"]
+    with pytest.raises(hetnet.BadInputError, match=r"Loudest defines communicate.*emit and absorb.*CHANGELOG"):
+        hetnet.load_policy(FORMAT_1 / "runs/own_communicate", old_class)
+
+
+UPGRADE_STEPS = {
+    "lines = []\n": "lines = []\nclass Keep(hetnet.Callback):\n    def on_epoch(self, run, line): lines.append(line)\n",
+    "on_epoch=lambda line: lines.append(line) or False": "callbacks=[Keep]",
+    "total_steps=192), None, Loudest": "total_steps=192), None, Loudest, callbacks=[Keep]",
+    '["value_loss"] > 0': '["losses"]["value_loss"]["sum"] > 0',
+    'stat["entropy"]': 'stat["losses"]["entropy"]["sum"]',
+}
+
+
+def test_the_old_program_runs_after_the_changelogs_upgrade_steps():
+    program = (FORMAT_1 / "program.py").read_text()
+    for old, new in UPGRADE_STEPS.items():
+        assert program.count(old) == 1
+        program = program.replace(old, new)
+    Path("program.py").write_text(program)
+    shutil.copy(SUPPORT / "upgraded/own_methods.py", ".")
+    result = run("program.py")
     assert result.stdout.endswith("all done\n") and "warning" not in result.stderr, result.stderr
 
 
-def test_a_requeued_command_carries_on_with_the_presets_old_settings(old_run, caplog):
+def test_a_run_of_a_preset_that_has_changed_resumes_with_its_own_settings(old_run):
     before = hetnet.Config(config="old/config.yaml")
-    run = hetnet.fit(hetnet.Config(**FLAGS).replace(run_dir=old_run, resume="auto"))
+    with pytest.raises(hetnet.BadInputError, match="must keep it; leave it out, with any --config"):
+        hetnet.fit(hetnet.Config(**FLAGS).replace(run_dir=old_run, resume="auto"))
+    run = hetnet.fit(resume=old_run, total_steps=960)
     assert run.config.saved() == before.saved() | {"total_steps": 960}
-    assert [line["env_steps"] for line in run.metrics] == [320, 640, 960] and "keeps its own" in caplog.text
-
-
-def test_old_weights_load_under_the_retuned_preset(old_run):
-    run = hetnet.fit(hetnet.Config(**FLAGS, load=old_run))
-    assert not run.config.critic_state and run.config.gae_lambda == hetnet.Config(config="pcp").gae_lambda != 0.95
+    assert [line["env_steps"] for line in run.metrics] == [320, 640, 960]
 
 
 @pytest.mark.parametrize(
     ("change", "name"),
     [
         ({"critic_state": True}, "critic_state"),
-        ({"config": "pcp_binary"}, "use_binary"),
-        ({"config": "fc"}, "env_name"),
+        ({"use_binary": True}, "use_binary"),
+        ({"env_name": "fire_commander"}, "env_name"),
     ],
 )
 def test_another_model_or_task_is_still_refused(old_run, change, name):
     with pytest.raises(hetnet.BadInputError, match=name):
-        hetnet.fit(hetnet.Config(**FLAGS | change, resume=old_run))
+        hetnet.fit(hetnet.Config(**change, resume=old_run))
 
 
 def test_a_sweep_of_a_reference_method_keeps_its_rounds():

@@ -15,6 +15,7 @@ from hetnet.storage import files
 from hetnet.storage.checkpoints import find_checkpoint, numbered_checkpoints
 from hetnet.storage.folder import read_metrics
 from processes import TINY
+from toy_callbacks import EachEpoch
 from toy_envs import AnySpaces, Riddle
 
 SETTINGS = TINY | {"run_dir": "run", "save_every": 1, "num_epochs": 3}
@@ -120,6 +121,6 @@ def test_a_full_disk_says_so_and_the_last_checkpoint_stays_good(where, monkeypat
             fill_disk(monkeypatch, where)
 
     with pytest.raises(hetnet.TrainingError, match="disk is full"):
-        hetnet.fit(**SETTINGS, keep_checkpoints=1, on_epoch=fill)
+        hetnet.fit(**SETTINGS, keep_checkpoints=1, callbacks=[EachEpoch(fill)])
     assert find_checkpoint("run").progress["epoch"] == 1 + (where == "metrics")
     assert not list(Path("run/checkpoints").glob(".*"))

@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from hetnet.communication.messages import Absorbed, Inbox, Message
 from hetnet.communication.methods.method import Context, Method
 from hetnet.ops import Linear
-from hetnet.settings.groups import ModelSettings
+from hetnet.settings.groups import ActorSettings
 from hetnet_envs.team import Team
 
 
 class CommNet(Method):
-    shared_calls = feeds_memory = adds_age = adds_offset = recordable = True
+    shared_calls = feeds_memory = adds_age = adds_offset = True
 
-    def __init__(self, team: Team, settings: ModelSettings) -> None:
+    def __init__(self, team: Team, settings: ActorSettings) -> None:
         super().__init__(team, settings)
         self.divides_by_talkers = settings.comm_divisor == "talkers"
         self.message = Linear(self.hid_size, self.hid_size, bias=False)

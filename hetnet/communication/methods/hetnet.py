@@ -28,7 +28,7 @@ from hetnet_envs.team import AgentClass, Team
 
 
 class HetNet(Method):
-    adds_age = adds_offset = recordable = True
+    adds_age = adds_offset = True
 
     def __init__(self, team: Team, settings: ModelSettings) -> None:
         super().__init__(team, settings)

@@ -14,7 +14,7 @@ from hetnet.communication.messages import Absorbed, Inbox, Message
 from hetnet.communication.methods.commnet import CommNet
 from hetnet.communication.methods.method import Context
 from hetnet.ops import Linear
-from hetnet.settings.groups import ModelSettings
+from hetnet.settings.groups import ActorSettings
 from hetnet_envs.team import Team
 
 
@@ -24,9 +24,7 @@ class Gated(NamedTuple):
 
 
 class IC3Net(CommNet):
-    recordable = True
-
-    def __init__(self, team: Team, settings: ModelSettings) -> None:
+    def __init__(self, team: Team, settings: ActorSettings) -> None:
         super().__init__(team, settings)
         self.gate = None if settings.comm_action_one else Linear(self.hid_size, 1, exact=True)
         self.blocks_hearing = settings.gate_blocks_hearing and self.gate is not None

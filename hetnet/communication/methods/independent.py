@@ -7,8 +7,6 @@ from hetnet.settings.groups import ModelSettings
 class Independent(Method):
     """Each class's recurrent cell, and no rounds of messages."""
 
-    recordable = True
-
     @classmethod
     def pair_size(cls, settings: ModelSettings) -> int:
         return 0

@@ -47,7 +47,7 @@ class GraphAttention(nn.Module):
 
 
 class MAGIC(Method):
-    shared_calls = adds_age = adds_offset = recordable = True
+    shared_calls = adds_age = adds_offset = True
 
     def __init__(self, team: Team, settings: ModelSettings) -> None:
         super().__init__(team, settings)

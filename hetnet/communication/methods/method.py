@@ -2,14 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from hetnet.communication.messages import Inbox, Message
 from hetnet.communication.noise import Noise
-from hetnet.communication.released import Channel
 from hetnet.layers.by_class import ByClass, join, split
 from hetnet.layers.cells import CELLS, Cell
+from hetnet.layers.scalars import Plugin, Scalars
 from hetnet.settings.groups import ModelSettings
+from hetnet.system.errors import BadInputError
 from hetnet_envs.team import Team
 
 
@@ -20,11 +21,12 @@ class Context(NamedTuple):
     class_index: int  # in `team.classes`; 0 for a method with `shared_calls`
     observation: Tensor | None  # flat and unscaled; None for a method with `shared_calls`
     encoded: Tensor  # the observation and the last action, after the encoder
-    progress: float  # the share of the run's steps that is done
+    progress: Tensor | float  # the share of the run's steps that is done; a tensor if the method is recordable
     noise: Noise
+    scalars: Scalars
 
 
-class Method(nn.Module):
+class Method(Plugin):
     """On each step an agent calls `begin`, then `emit` and `absorb` for each round, then `read_out`.
 
     Each is a function of one agent, run on `[batch, agents, ...]` tensors that hold many agents of one class. The
@@ -39,6 +41,11 @@ class Method(nn.Module):
 
     def __init__(self, team: Team, settings: ModelSettings) -> None:
         super().__init__()
+        if hasattr(self, "communicate") or type(self).forward is not Method.forward:
+            raise BadInputError(
+                f"{type(self).__name__} defines communicate or forward, which nothing calls; write it as emit and "
+                "absorb, as CHANGELOG.md shows, and its saved runs will load"
+            )
         self.team = team
         self.hid_size = settings.hid_size
         self.rounds = 0 if type(self).emit is Method.emit else settings.comm_passes
@@ -85,31 +92,8 @@ class Method(nn.Module):
         outputs, states = zip(*(cell(*inputs) for cell, *inputs in parts), strict=True)
         return list(outputs), join(states, 1)
 
-    # The whole-team interface, for methods that use a `Channel`.
-
-    def communicate(self, hidden: Tensor, channel: Channel) -> Tensor:
-        """From `[time, envs, agents, hid_size]` to `[time, envs, agents, output_size]`, each step by itself."""
-        return hidden
-
-    def forward(
-        self, encoded: list[Tensor], memory: Tensor, keep: Tensor, channel: Channel
-    ) -> tuple[list[Tensor], Tensor]:
-        """Each class's features, and the new memory."""
-        hidden, memory = self.remember(encoded, memory, keep)
-        return split(self.communicate(join(hidden), channel), self.team), memory
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        # Torch looks a layer up only when the class has nothing of that name, and a user's may be called `emit`.
-        if name in vars(Method):
-            vars(self)[name] = value
-
-
-def uses_channel(method: type[Method]) -> bool:
-    return method.communicate is not Method.communicate or method.forward is not Method.forward
-
 
 def reads_memory(method: Method) -> bool:
-    if method.feeds_memory or uses_channel(type(method)) or type(method).remember is not Method.remember:
+    if method.feeds_memory or type(method).remember is not Method.remember:
         return True
     return type(method.cell if method.shared_cell else method.cells[0]) is not Cell

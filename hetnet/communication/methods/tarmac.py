@@ -15,7 +15,7 @@ from hetnet_envs.team import Team
 
 
 class TarMAC(Method):
-    shared_calls = feeds_memory = adds_age = adds_offset = recordable = True
+    shared_calls = feeds_memory = adds_age = adds_offset = True
 
     def __init__(self, team: Team, settings: ModelSettings) -> None:
         super().__init__(team, settings)

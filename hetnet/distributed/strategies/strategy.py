@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 
 from hetnet.distributed.job import Job, ShouldStop, TrainResult
-from hetnet.distributed.protocol import Stat
+from hetnet.distributed.protocol import Stat, Steering
 from hetnet.distributed.shared_memory import Layout
 from hetnet.distributed.worker import LoadState, WorkerSpec, snapshot
 from hetnet.settings.config import Config
@@ -50,18 +50,23 @@ class Strategy(ABC):
     def train(self, epoch: int, batches: int, should_stop: ShouldStop = lambda: False) -> TrainResult:
         """`should_stop` is asked between batches."""
         self._require_open()
-        self.job.options = self.job.machines.gather(self.job.options)[0]  # callbacks run on rank 0 alone
+        job, master = self.job, self.job.master
+        if job.machines.count > 1:  # callbacks run on rank 0 alone
+            job.steering = job.machines.gather(job.steering)[0]
+            master.flat.write(job.machines.copy_leader_(master.flat.read()))
+        master.learner.notice_changes()
         try:
             return self._train(epoch, batches, should_stop)
         finally:
-            self.job.master.learner.adopt(self.job.shared_state(epoch))
+            master.learner.adopt(job.shared_state(epoch))
 
     def train_batch(self, epoch: int) -> tuple[Stat, list[int], list[int]]:
         """One batch of every worker; under the asynchronous strategies, `epoch_size` of them.
 
         Returns the summed stats, and each worker's CPU and GPU memory peak in bytes since the last call.
         """
-        if self.job.master.schedule in ("linear", "cosine") and self.job.steps >= self.config.total_steps:
+        falls_to_zero = self.job.master.schedule in ("linear", "cosine") and self.job.master.learner.lrate is None
+        if falls_to_zero and self.job.steps >= self.config.total_steps:
             warnings.warn(
                 "the learning rate has fallen to 0 at total_steps; raise it, or set lr_schedule", stacklevel=2
             )
@@ -94,7 +99,7 @@ class Strategy(ABC):
             "sums": torch.tensor(self.job.sums),
             "steps": self.job.steps,
             "updates": self.job.updates,
-            "options": self.job.options,
+            **self.job.steering._asdict(),
             "restarts": max(worker.info.restarts for worker in self.job.pool.workers),
             "device": self.job.master.flat.device.type,
             "workers": [],
@@ -122,7 +127,7 @@ class Strategy(ABC):
         master.flat.write(torch.cat([param.flatten() for param in state["params"]]))
         master.learner.optimizer.load_state_dict(snapshot(state["optimizer"]))
         self.job.sums, self.job.steps, self.job.updates = state["sums"].numpy(), state["steps"], state["updates"]
-        self.job.options = dict(state.get("options", {}))
+        self.job.steering = Steering.of(state)
         master.learner.adopt(self.job.shared_state(0))
         pool.renew(range(self.config.nprocesses), self.job.save_command)
         exact = len(state["workers"]) == master.info.count and state["device"] == master.flat.device.type

@@ -13,7 +13,6 @@ from hetnet_envs.interface import Observation
 
 class CentralizedCritic(NodeCritic):
     value_of = "team"
-    recordable = True
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)

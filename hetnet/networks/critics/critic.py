@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gymnasium import spaces
-from torch import Tensor, nn
+from torch import Tensor
 
 from hetnet.layers.normalizer import Measured
+from hetnet.layers.scalars import Plugin
 from hetnet.networks.encoders import DefaultEncoder, Embedding, Encoder
 from hetnet.settings.config import Config
 from hetnet_envs.interface import Observation
@@ -16,7 +17,7 @@ from hetnet_envs.team import Team
 MAX_STATE_SIZE = 2**16  # a whole screen for every step of a rollout would crowd out everything else
 
 
-class Critic(nn.Module):
+class Critic(Plugin):
     """Gives each agent's value, in units of the running returns, which the algorithm keeps."""
 
     reads_features = True  # the actor's; if not, they are not computed for a step that is only valued

@@ -14,7 +14,6 @@ from hetnet_envs.interface import Observation
 class GlobalCritic(Critic):
     value_of = "team"
     reads_features = False
-    recordable = True
     members: Tensor
 
     def __init__(self, *parts: Any) -> None:

@@ -22,8 +22,6 @@ from hetnet_envs.interface import Observation
 
 
 class LocalCritic(Critic):
-    recordable = True
-
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         if not self.settings.sparse:

@@ -5,4 +5,3 @@ from hetnet.networks.critics.per_class import PerClassCritic
 
 class PerAgentCritic(PerClassCritic):
     value_of = "agent"
-    recordable = True

@@ -12,7 +12,6 @@ from hetnet_envs.interface import Observation
 
 class PerClassCritic(NodeCritic):
     value_of = "class"
-    recordable = True
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)

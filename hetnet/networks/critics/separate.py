@@ -15,7 +15,6 @@ from hetnet_envs.interface import Observation
 
 class SeparateCritic(StateCritic):
     reads_features = False
-    recordable = True
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)

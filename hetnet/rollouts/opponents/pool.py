@@ -11,6 +11,7 @@ from hetnet.networks.actor import Actor
 from hetnet.networks.transfer import ACTOR
 from hetnet.rollouts.opponents.players import ActorPlayer
 from hetnet.settings.config import Config
+from hetnet.settings.schedules import Clock, scalars_at
 from hetnet.storage.saved_actors import TrainedActor
 from hetnet_envs.team import Team
 
@@ -32,7 +33,8 @@ class OpponentPool:
 
     def renew(self, actor: Actor, playing: Collection[EarlierSelf]) -> None:
         """Before each rollout. The next self is drawn once all but the last have left, so that few are run at once."""
-        self._actor, mark = actor, min(int(actor.progress * self.config.pool_size), self.config.pool_size - 1)
+        self._actor, size = actor, self.config.pool_size
+        mark = min(int(actor.scalars.number("progress") * size), size - 1)
         if mark and not self.weights:
             logging.getLogger("hetnet").warning("warning: a new worker has no earlier selves, and starts a new pool")
         if mark not in self.weights:
@@ -47,8 +49,9 @@ class OpponentPool:
         return EarlierSelf(self.sides[int(torch.randint(len(self.sides), ()))], self._drawn)
 
     def player(self, earlier: EarlierSelf) -> ActorPlayer:
-        actor, progress = self._actor, earlier.mark / self.config.pool_size
-        trained = TrainedActor(self.config, actor.team, self.weights[earlier.mark], actor.parts, progress)
+        actor, clock = self._actor, Clock(0, earlier.mark / self.config.pool_size)
+        scalars = actor.scalars.numbers | scalars_at(self.config, clock, {})  # as scheduled then
+        trained = TrainedActor(self.config, actor.team, self.weights[earlier.mark], actor.parts, scalars)
         return ActorPlayer(self.team, self._side(earlier.side), trained, self.device)
 
     def _side(self, name: str) -> Team:

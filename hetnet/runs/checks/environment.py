@@ -17,8 +17,10 @@ from hetnet.rollouts.environment import require_learners, wrapper_statistics
 from hetnet.rollouts.info_metrics import InfoMetrics, wanted_infos
 from hetnet.rollouts.opponents.players import Lineup, Script, given_scripts
 from hetnet.runs.assembly import assemble, find_plugins
+from hetnet.runs.checks.blame import blaming
 from hetnet.runs.checks.memory import replay_bytes, require_memory, require_memory_for_task
-from hetnet.runs.checks.plugins import blaming, check_networks, check_updates
+from hetnet.runs.checks.plugins import check_networks
+from hetnet.runs.checks.updates import check_updates
 from hetnet.runs.resume import Plan
 from hetnet.settings.config import Config, check_together
 from hetnet.settings.plugins import name_of
@@ -65,7 +67,7 @@ def check_run(
     require_memory_for_task(config)
     source, trusted = env or config.env_name, "env_name" not in plan.untrusted
     start, lineup = plan.start(scripts), Lineup(plugins.parts, scripts, config.trust_code)
-    options = config.reset_options(start.progress, start.options)
+    options = config.reset_options(start.progress, start.steering.options)
     count = 1 if one_env_per_process(config) else 2
     with opened("checking the run", config, source, count, trusted, options, lineup, like=start.team) as copies:
         _tell_how_it_is_read(copies)
@@ -81,14 +83,16 @@ def check_run(
         if saved := plan.resumed or plan.loaded:
             load_actor(algorithm.actor, saved.weights, saved.team)
         copies.wants_state, copies.wants_infos = algorithm.reads_state, wanted_infos(copies, config.info_metrics)
+        algorithm.scalars.update(start.steering.scalars)
         try:
-            observation = copies.reset(0)
-            _require_shapes(copies, observation, 0)
-            check_networks(algorithm, plugins, observation)
-            if replay := replay_bytes(algorithm, observation):
-                require_memory(config, copies.team, plugins, algorithm, replay)
-            _play(copies, algorithm, observation, steps)
-            check_updates(algorithm, plugins, copies)
+            with algorithm.scalars.standing_in(bool(config.callbacks)):
+                observation = copies.reset(0)
+                _require_shapes(copies, observation, 0)
+                check_networks(algorithm, plugins, observation)
+                if replay := replay_bytes(algorithm, observation):
+                    require_memory(config, copies.team, plugins, algorithm, replay)
+                _play(copies, algorithm, observation, steps)
+                check_updates(algorithm, plugins, copies)
         except EnvironmentFault as error:
             raise BadInputError(str(error)) from error
         to_plain(copies.team.to_data(), "the team")

@@ -123,7 +123,9 @@ def _empty_networks(config: Config, team: Team) -> nn.Module:
     stand_ins = {name: plain[name] for name in users_own(config) if name in plain}
     if "algo" in stand_ins:
         config = config.replace(replay_steps=0)
-    config = config.replace(**stand_ins, **{f"{name}_args": {} for name in stand_ins}, lossy_comm=False)
+    config = config.replace(
+        **stand_ins, **{f"{name}_args": {} for name in stand_ins}, lossy_comm=False, reward_terms=[]
+    )
     with torch.device("meta"):
         return assemble(team, find_plugins(config), config)
 

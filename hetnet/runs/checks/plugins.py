@@ -1,12 +1,9 @@
-"""Trying a user's classes before a run, for the faults that would otherwise spoil it late or in silence."""
+"""Trying a user's networks on made-up observations, for the faults that would otherwise spoil it late or in silence."""
 
-import logging
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,54 +11,21 @@ from gymnasium import spaces
 from torch import Tensor
 
 from hetnet.algorithms.algorithm import Algorithm
-from hetnet.algorithms.updates import HEADLINE_TERMS, Update, total_loss
-from hetnet.communication.methods.method import uses_channel
 from hetnet.layers.by_class import join
 from hetnet.networks.actor import Actor, Decision, Inputs
 from hetnet.networks.critics.critic import Critic
 from hetnet.networks.encoders import Encoder
-from hetnet.rollouts.collector import Collector
 from hetnet.runs.assembly import Plugins
-from hetnet.settings.config import Config
+from hetnet.runs.checks.blame import Fault, blaming
 from hetnet.settings.plugins import users_own
-from hetnet.system.errors import BadInputError
-from hetnet_envs.interface import Observation, TeamEnv
+from hetnet.storage.board import SECTIONS
+from hetnet_envs.interface import Observation
 from hetnet_envs.spaces import Space
-from hetnet_envs.support.errors import EnvironmentFault
 from hetnet_envs.support.records import concatenate, map_tensors
 from hetnet_envs.team import Team
 
 STEPS, COPIES = 3, 5  # unlike sizes, so that swapped axes show
 REPLAYED = "so scoring an action again gives another probability"
-
-
-class Fault(Exception):
-    """Its text follows the name of the class."""
-
-
-@contextmanager
-def blaming(config: Config, plugins: Plugins, doing: str, suspect: type | None = None) -> Iterator[None]:
-    """Turn an exception into one line that names the user's class, and the line of theirs where it arose."""
-    classes = [getattr(plugins, setting) for setting in users_own(config) if setting in Plugins._fields]
-    try:
-        yield
-    except (BadInputError, EnvironmentFault):
-        raise
-    except Fault as fault:
-        raise BadInputError(f"{(suspect or classes[0]).__name__} {fault}") from None
-    except Exception as error:
-        if not classes:
-            raise
-        culprit, place = suspect, ""
-        for frame, line in traceback.walk_tb(error.__traceback__):
-            owner = frame.f_locals.get("self")
-            if type(owner) in classes and frame.f_globals["__name__"] == type(owner).__module__:
-                culprit, place = (
-                    type(owner),
-                    f" in {frame.f_code.co_name} ({Path(frame.f_code.co_filename).name}, line {line})",
-                )
-        name = culprit.__name__ if culprit else " or ".join(kind.__name__ for kind in classes)
-        raise BadInputError(f"{name} {doing}{place}: {type(error).__name__}: {error}") from error
 
 
 def check_networks(algorithm: Algorithm, plugins: Plugins, real: Observation) -> None:
@@ -78,13 +42,7 @@ def check_networks(algorithm: Algorithm, plugins: Plugins, real: Observation) ->
                     _check_encoder(embedding.encoder, flat[0], flat[1], replays)
         if "model" in chosen:
             with blaming(config, plugins, "fails", plugins.model):
-                try:
-                    check_method(algorithm.actor, steps, others, replays)
-                except Fault as fault:
-                    if not uses_channel(plugins.model):
-                        raise
-                    # Such a method ran unchecked in earlier releases, and must go on running.
-                    logging.getLogger("hetnet").warning("warning: %s %s", plugins.model.__name__, fault)
+                check_method(algorithm.actor, steps, others, replays)
         if "critic" in chosen:
             with blaming(config, plugins, "fails", plugins.critic):
                 for critic in algorithm.modules():
@@ -111,7 +69,7 @@ def _check_encoder(encoder: Encoder, flat: Tensor, other: Tensor, replays: bool)
 def check_method(actor: Actor, steps: Observation, others: Observation, replays: bool) -> None:
     decisions = _act(actor, steps)
     inputs, outputs = concatenate([(decision.inputs, decision.outputs) for decision in decisions])
-    if taken := outputs.extras.losses.keys() & HEADLINE_TERMS or outputs.extras.figures.keys() & HEADLINE_TERMS:
+    if taken := {*outputs.extras.losses, *outputs.extras.figures}.intersection(SECTIONS["loss"]):
         raise Fault(f"uses the name {min(taken)}, which belongs to the algorithm; choose another")
 
     def replay(changed: Inputs) -> Tensor:
@@ -158,36 +116,6 @@ def _check_critic(critic: Critic, steps: Observation, others: Observation) -> No
         raise Fault(
             "mixes copies of the environment: one's values changed with another's inputs; keep the envs axis apart"
         )
-
-
-def check_updates(algorithm: Algorithm, plugins: Plugins, env: TeamEnv) -> None:
-    """One rollout and its updates, with no optimizer step."""
-    config = algorithm.settings
-    if "algo" not in users_own(config):
-        return
-    collector = Collector(env, algorithm.actor, torch.device("cpu"), config)
-    collector.reset(0)
-    algorithm.reset(env.num_envs)
-    algorithm.before_rollout()
-    with torch.set_grad_enabled(algorithm.keeps_graph):
-        rollout, _ = collector.collect_rollout(config.rollout_steps)
-    with blaming(config, plugins, "fails", plugins.algo):
-        with torch.set_grad_enabled(algorithm.keeps_graph):
-            batch = algorithm.prepare(rollout)
-        count = 0
-        for count, update in enumerate(algorithm.updates(algorithm.standardize(batch, algorithm.statistics(batch))), 1):
-            if not isinstance(update, Update):
-                raise Fault(f"gave a {type(update).__name__}, but must give a hetnet.Update")
-            if count > algorithm.updates_per_batch:
-                break
-            if update.steps and update.losses:
-                loss, _ = total_loss(update)
-                if not loss.requires_grad:
-                    raise Fault("gave losses with no gradient; set keeps_graph = True, or call actor.replay")
-                loss.backward()
-        if count != algorithm.updates_per_batch:
-            more = "more" if count > algorithm.updates_per_batch else "fewer"
-            raise Fault(f"yields {more} updates than its updates_per_batch, which is {algorithm.updates_per_batch}")
 
 
 def _made_up(team: Team, real: Observation, seed: int) -> Observation:

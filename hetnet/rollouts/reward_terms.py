@@ -1,0 +1,89 @@
+"""Reward terms: each turns a rollout's rewards into the rewards that are learned from. Logs show the environment's."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from torch import Tensor, nn
+
+from hetnet.layers.scalars import Plugin
+from hetnet.rollouts.rewards import mix_rewards, split_rewards, within_sides
+from hetnet.rollouts.rollout import Rollout
+from hetnet.settings.config import Config
+from hetnet.system.errors import BadInputError
+from hetnet_envs.support.records import map_tensors
+from hetnet_envs.team import Team
+
+
+class RewardTerm(Plugin):
+    def __init__(self, team: Team, settings: Config) -> None:
+        super().__init__()
+        self.team, self.settings = team, settings
+
+    def forward(self, rollout: Rollout) -> Tensor:
+        """The new `[time, envs, agents]` rewards, from `rollout.reward`. No gradient flows through them."""
+        raise NotImplementedError("a reward term must define forward")
+
+    def losses(self, rollout: Rollout) -> dict[str, Tensor]:
+        """What trains the term's own parameters, by name, each `[time, envs, agents]`."""
+        return {}
+
+
+class SplitAmongNeighbors(RewardTerm):
+    """`--split_rewards`"""
+
+    def forward(self, rollout: Rollout) -> Tensor:
+        neighbors = rollout.observation.neighbors
+        return rollout.reward if neighbors is None else split_rewards(rollout.reward, neighbors, self.team)
+
+
+class Costs(RewardTerm):
+    """`--step_cost` and `--comm_cost`"""
+
+    def forward(self, rollout: Rollout) -> Tensor:
+        return rollout.reward - self.scalars["step_cost"] - self.scalars["comm_cost"] * rollout.bits
+
+
+class MixWithinTeam(RewardTerm):
+    """`--mean_ratio` and `--worst_ratio`"""
+
+    def forward(self, rollout: Rollout) -> Tensor:
+        mix = partial(mix_rewards, mean_ratio=self.scalars["mean_ratio"], worst_ratio=self.scalars["worst_ratio"])
+        return within_sides(mix, rollout.reward, rollout.active, self.team.side_numbers)
+
+
+class RewardTerms(nn.Module):
+    """The built-in terms, then the user's in the order given."""
+
+    def __init__(self, team: Team, settings: Config, users: Sequence[type[RewardTerm]]) -> None:
+        super().__init__()
+        built_in = [SplitAmongNeighbors, Costs, MixWithinTeam] if settings.split_rewards else [Costs, MixWithinTeam]
+        self.built_in = nn.ModuleList(kind(team, settings) for kind in built_in)
+        # By name, so that `--load` finds a term's weights wherever it stands in the list.
+        self.users = nn.ModuleDict({kind.__name__: kind(team, settings) for kind in users})
+        if len(self.users) < len(users):
+            raise BadInputError("reward_terms has two classes of one name; name each once, or rename one")
+        self.have_losses = any(kind.losses is not RewardTerm.losses for kind in users)
+
+    def forward(self, rollout: Rollout) -> tuple[Rollout, dict[str, Tensor]]:
+        """Also returns what each of the user's terms has added, by its name."""
+        added = {}
+        for term in self.built_in:
+            rollout = rollout._replace(reward=term(rollout))
+        for name, term in self.users.items():
+            reward = term(rollout._replace(reward=rollout.reward.clone()))  # it may change them in place
+            if not isinstance(reward, Tensor) or reward.shape != rollout.reward.shape:
+                found = f"the shape {list(reward.shape)}" if isinstance(reward, Tensor) else type(reward).__name__
+                raise BadInputError(f"{name} returned {found}, but rewards must be [time, envs, agents]")
+            reward = reward.detach().to(rollout.reward)
+            added[name], rollout = reward - rollout.reward, rollout._replace(reward=reward)
+        return rollout, added
+
+    def losses(self, rollout: Rollout) -> dict[str, Tensor]:
+        """Those of all terms. They cannot reach the actor's weights."""
+        rollout = rollout._replace(outputs=map_tensors(Tensor.detach, rollout.outputs))
+        losses: dict[str, Tensor] = {}
+        for term in self.users.children():
+            assert isinstance(term, RewardTerm)
+            for name, loss in term.losses(rollout).items():
+                losses[name] = losses[name] + loss if name in losses else loss
+        return losses

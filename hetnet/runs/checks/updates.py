@@ -1,0 +1,137 @@
+"""Trying one batch and its updates before a run, with no optimizer step."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from hetnet import compiler
+from hetnet.algorithms.algorithm import Algorithm
+from hetnet.algorithms.updates import Update, total_loss
+from hetnet.rollouts.collector import Collector
+from hetnet.rollouts.rollout import Rollout
+from hetnet.runs.assembly import Plugins
+from hetnet.runs.checks.blame import Fault, blaming
+from hetnet.runs.checks.scalars import require_schedule_is_read
+from hetnet.runs.recording import changes_itself, may_record, python_state, users_plugins
+from hetnet.storage.board import SECTIONS
+from hetnet.system.randomness import random_state
+from hetnet_envs.interface import TeamEnv
+
+
+def check_updates(algorithm: Algorithm, plugins: Plugins, env: TeamEnv) -> None:
+    config, has_users_code = algorithm.settings, bool(users_plugins(algorithm))
+    if not (has_users_code or config.schedule):
+        return
+    collector = Collector(env, algorithm.actor, algorithm.reward_terms, torch.device("cpu"), config)
+    collector.reset(0)
+    algorithm.reset(env.num_envs)
+    with blaming(config, plugins, "fails"):
+        _set_scalars(algorithm, 0.25)
+        rollout = _collect(collector, algorithm)
+        for update in _updates(algorithm, _prepare(algorithm, rollout), rollout):
+            _require_gradients(update)
+            _differentiate(algorithm, update)
+        algorithm.after_step()
+    require_schedule_is_read(config, algorithm.scalars.read)
+    if has_users_code and may_record(algorithm):
+        with blaming(config, plugins, "is recordable, but fails when recorded"):
+            _check_recording(algorithm, collector)
+
+
+def _set_scalars(algorithm: Algorithm, value: float) -> None:
+    """All of them, since a weight of 0 would hide what it multiplies."""
+    algorithm.scalars.update(dict.fromkeys([*algorithm.scalars.numbers, *algorithm.scalars.read], value))
+    algorithm.before_rollout()
+
+
+def _collect(collector: Collector, algorithm: Algorithm) -> Rollout:
+    with torch.set_grad_enabled(algorithm.keeps_graph):
+        return collector.collect_rollout(algorithm.settings.rollout_steps)[0]
+
+
+def _prepare(algorithm: Algorithm, rollout: Rollout) -> Any:
+    with torch.set_grad_enabled(algorithm.keeps_graph):
+        batch = algorithm.prepare(rollout)
+    return algorithm.standardize(batch, algorithm.statistics(batch))
+
+
+def _differentiate(algorithm: Algorithm, update: Update | None) -> None:
+    algorithm.zero_grad()
+    if update and update.steps and update.losses:
+        total_loss(update)[0].backward()
+
+
+def _updates(algorithm: Algorithm, batch: Any, rollout: Rollout) -> Iterator[Update]:
+    """The algorithm's, then the reward terms'."""
+    count, declared = 0, algorithm.updates_per_batch
+    for update in algorithm.updates(batch):
+        count += 1
+        if not isinstance(update, Update):
+            raise Fault(f"gave a {type(update).__name__}, but must give a hetnet.Update")
+        if count > declared:
+            break
+        yield update
+    if count != declared:
+        raise Fault(
+            f"yields {'more' if count > declared else 'fewer'} updates than its updates_per_batch, which is {declared}"
+        )
+    if losses := algorithm.reward_terms.losses(rollout):
+        if taken := losses.keys() & SECTIONS["loss"]:
+            raise Fault(f"uses the name {min(taken)}, which belongs to the algorithm; choose another")
+        yield Update(losses, rollout.active)
+
+
+def _require_gradients(update: Update) -> None:
+    losses = {name: torch.as_tensor(loss) for name, loss in update.losses.items()}
+    if losses and not any(loss.requires_grad for loss in losses.values()):
+        raise Fault(
+            f"gave losses with no gradient ({', '.join(losses)}); do not detach them, and in an algorithm set "
+            "keeps_graph = True, or call actor.replay"
+        )
+    for name, loss in losses.items():
+        if not loss.requires_grad and loss.any():
+            raise Fault(
+                f"gave the loss {name} with no gradient, so it would train nothing; do not detach it, or move it to "
+                "figures, which are only logged"
+            )
+
+
+def _check_recording(algorithm: Algorithm, collector: Collector) -> None:
+    """Recorded twice, with other scalars, the classes must give one program and leave their own state as it was."""
+    listings, before = [], python_state(algorithm)
+    for value in (0.25, 0.75):
+        _set_scalars(algorithm, value)
+        listings.append(_record(algorithm, _collect(collector, algorithm)))
+        algorithm.after_step()
+        if changed := python_state(algorithm).changed_since(before):
+            raise Fault(changes_itself(changed[0]))
+    if listings[0] != listings[1]:
+        raise Fault(
+            "is recordable, but two recordings differ, so it reads a number that changes, and a program would keep its "
+            "first value; take it from named scalars, or set recordable = False"
+        )
+
+
+def _record(algorithm: Algorithm, rollout: Rollout) -> list[list[str]]:
+    """The listings of all of a batch but the environment's steps."""
+    programs, generators = compiler.Programs(), _python_generators()
+    with torch.no_grad():
+        programs.run("act", lambda: algorithm.actor.act(*rollout.after[:2]))
+        programs.run("rewards", lambda: algorithm.reward_terms(rollout))
+    updates = _updates(algorithm, programs.run("prepare", partial(_prepare, algorithm, rollout)), rollout)
+    count, period = algorithm.updates_per_batch, algorithm.update_period or algorithm.updates_per_batch
+    for index in range(count + 1):
+        programs.run(index, lambda: _differentiate(algorithm, next(updates, None)))
+    listings = {key: recorded.program.listing() for key, recorded in programs.items()}
+    if any(listings[index] != listings[index % period] for index in range(count)):
+        raise Fault(f"is recordable, but its updates differ, though update_period is {period}; set that to None")
+    if generators != _python_generators():
+        raise Fault("is recordable, but draws from random or numpy.random, which a program would not repeat; use torch")
+    return list(listings.values())
+
+
+def _python_generators() -> object:
+    state = random_state(torch.device("cpu"))
+    return state["python"], state["numpy"]
