@@ -85,7 +85,7 @@ class Dispatcher:
         self._counts: Stat = {}
 
     def train(self, epoch: int, batches: int, should_stop: ShouldStop) -> TrainResult:
-        first_moments = self.job.sums
+        first_moments = self.job.moments
         try:
             started, stopped = self._dispatch(epoch, batches * self.job.master.info.count, should_stop)
             self.exchange.flush(self.job.pool.present())
@@ -93,7 +93,7 @@ class Dispatcher:
         finally:
             self.job.master.flat.write(self.exchange.result())
         stat = add_stats(self.job.machines.gather(self._stat))
-        self.job.sums = first_moments
+        self.job.moments = first_moments
         self.job.add_moments(stat)
         counts = add_stats([*self.job.machines.gather(self._counts), {"batches": started / self.job.master.info.count}])
         return TrainResult(stat, counts, stopped)

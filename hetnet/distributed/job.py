@@ -88,7 +88,7 @@ class Job:
         with self.streams, user_code("making the trainer", config.worker_timeout, starting=True):
             self.master = master = Worker(spec, infos[0])
         on_close(self._close_learner)
-        self.sums = machines.copy_leader_(torch.tensor(master.learner.sums())).numpy()
+        self.moments = machines.copy_leader_(torch.tensor(master.learner.moments())).numpy()
         master.flat.write(machines.copy_leader_(master.flat.read()))
         shared = {"parameters": ((master.flat.size,), master.flat.dtype), **layout(self)}
         self.buffers = Buffers(shared, config.nprocesses)
@@ -113,13 +113,13 @@ class Job:
         return Clock(self.updates, min(1.0, self.steps / self.config.total_steps))
 
     def shared_state(self, epoch: int) -> SharedState:
-        return SharedState(epoch, self.clock(), self.sums, self.steering)
+        return SharedState(epoch, self.clock(), self.moments, self.steering)
 
     def add_moments(self, stat: Stat) -> None:
         """Move a batch's running sums from its stat into the job's."""
         added = stat.pop(MOMENTS, None)
         if added is not None and torch.from_numpy(added).isfinite().all():
-            self.sums = self.sums + added
+            self.moments = self.moments + added
 
     def judge_batch(self, finite: bool) -> None:
         self.bad_batches = 0 if finite else self.bad_batches + 1

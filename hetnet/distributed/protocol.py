@@ -18,7 +18,7 @@ from hetnet.system.errors import BadInputError
 
 Stat = dict[str, Any]
 Moments = NDArray[np.float64]
-MOMENTS = "running_sums"  # the key under which a batch's stat carries additions to `Learner.sums`
+MOMENTS = "running_sums"  # the key under which a batch's stat carries additions to `Learner.moments`
 
 
 class Steering(NamedTuple):
@@ -39,7 +39,7 @@ class SharedState(NamedTuple):
 
     epoch: int
     clock: Clock
-    sums: Moments
+    moments: Moments
     steering: Steering
 
 
@@ -80,7 +80,7 @@ class Learner(ABC):
         `pooled` is the stat of `run_batch`, summed over the workers that learn in lockstep.
         """
 
-    def sums(self) -> Moments:
+    def moments(self) -> Moments:
         """Running statistics as sums, so that workers agree on them by adding."""
         return np.zeros(0)
 

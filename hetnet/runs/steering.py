@@ -41,4 +41,4 @@ def sharing_changes(
                 f"the callback {callback} changed {path} in the master, which training would not follow; for a number, "
                 'call run.set(name=value), and read it as self.scalars["name"] or context.scalars["name"]'
             )
-        job.sums = trainer.sums()  # it may have been a normalizer's
+        job.moments = trainer.moments()  # it may have been a normalizer's

@@ -130,7 +130,7 @@ class Trainer(Learner):
         terms = self.algorithm.reward_terms
         self.updates_per_batch = self.algorithm.updates_per_batch + terms.have_losses
         self.collector = Collector(self.env, self.actor, terms, self.device, config)
-        self._sums = RunningMoments(self.algorithm, self.wrapper_statistics)
+        self._moments = RunningMoments(self.algorithm, self.wrapper_statistics)
         self._recordings = Recordings(self.algorithm, self.collector)
         self.load_worker_state(None)
         self._centre_normalizers()
@@ -219,14 +219,14 @@ class Trainer(Learner):
         seen = rollout.observation, rollout.active
         measured = chain(self.actor.measure(*seen), algorithm.measure_observations(*seen), algorithm.measure(batch))
         kept = rollout if algorithm.reward_terms.have_losses else None
-        return Played(batch, kept, counts, algorithm.statistics(batch), self._sums.added(measured))
+        return Played(batch, kept, counts, algorithm.statistics(batch), self._moments.added(measured))
 
     def _stat(self, played: Played) -> Stat:
         statistics, added_moments = map_tensors(Tensor.clone, (played.statistics, played.added_moments))
         return {
             "num_steps": self.env.num_envs * self.config.rollout_steps,
             **self.collector.count(played.counts),
-            MOMENTS: self._sums.with_wrappers(added_moments),
+            MOMENTS: self._moments.with_wrappers(added_moments),
             SCALARS_READ: dict.fromkeys(self.scalars.read, 1),
             FOR_POOLING: {
                 "statistics": None if statistics is None else statistics.numpy(force=True),
@@ -252,12 +252,12 @@ class Trainer(Learner):
             loss.backward()
         return totals
 
-    def sums(self) -> Moments:
-        return self._sums.read()
+    def moments(self) -> Moments:
+        return self._moments.read()
 
     def adopt(self, shared_state: SharedState) -> None:
         _, clock, moments, (options, scalars, trainable) = shared_state
-        self._sums.write(moments)
+        self._moments.write(moments)
         self.reset_options = self.config.reset_options(clock.progress, options)
         self.scalars.update(scalars_at(self.config, clock, scalars))
         self.lrate = self.scalars.number("lrate") if "lrate" in {*scalars, *self.config.schedule} else None
@@ -283,7 +283,7 @@ class Trainer(Learner):
 
     def _own_buffers(self) -> dict[str, Tensor]:
         """Those in which a user's class keeps something, such as counts of visits. Each worker has its own."""
-        shared = {id(buffer) for normalizer in self._sums.normalizers for buffer in normalizer.buffers()}
+        shared = {id(buffer) for normalizer in self._moments.normalizers for buffer in normalizer.buffers()}
         saved = self.algorithm.state_dict()
         return {
             name: buffer
@@ -326,7 +326,7 @@ class Trainer(Learner):
             self.algorithm.after_step()
 
     def upgrade(self, state: dict[str, Any]) -> dict[str, Any]:
-        return upgrade_training_state(state, self.params, self.collector, len(self.sums()))
+        return upgrade_training_state(state, self.params, self.collector, len(self.moments()))
 
     def close(self) -> None:
         self.env.close()

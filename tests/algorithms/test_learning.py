@@ -62,7 +62,7 @@ def test_the_worst_ratio_rises_over_its_warmup(progress, ratio):
     for settings in ({"worst_ratio": ratio}, {"worst_ratio": 0.8, "worst_warmup": 0.4}):
         torch.manual_seed(0)
         trainer = hetnet.Trainer(hetnet.Config(**TINY, **settings, gamma=0, dim=2))
-        trainer.adopt(SharedState(0, Clock(0, progress), trainer.sums(), Steering()))
+        trainer.adopt(SharedState(0, Clock(0, progress), trainer.moments(), Steering()))
         returns.append(trainer.run_batch(0)[0].returns)
     torch.testing.assert_close(*returns)
 
@@ -263,7 +263,7 @@ def test_normalizers_hold_the_statistics_of_the_agents_that_were_present():
     seen = []
     for _ in range(3):
         batch, stat = trainer.run_batch(0)
-        trainer.adopt(SharedState(0, 0.0, trainer.sums() + stat[MOMENTS]))
+        trainer.adopt(SharedState(0, 0.0, trainer.moments() + stat[MOMENTS]))
         seen.append(batch.inputs.observation.features[0][batch.active > 0])
     normalizer, seen = trainer.actor.encoders[0].encoder.normalizer, np.concatenate(seen)
     assert normalizer.mean.numpy() == pytest.approx(seen.mean(0))
@@ -280,7 +280,7 @@ def test_random_play_learns_nothing():
 def test_a_finite_horizon_ends_the_discounted_return_and_is_the_default_of_a_game():
     config = hetnet.Config(**TINY | {"rollout_steps": 5}, gamma=0.5, gae_lambda=1, finite_horizon=True)
     trainer = hetnet.Trainer(config, Constant)
-    trainer.adopt(SharedState(0, 0.0, trainer.sums() + trainer.run_batch(0)[1][MOMENTS]))  # the critic now has units
+    trainer.adopt(SharedState(0, 0.0, trainer.moments() + trainer.run_batch(0)[1][MOMENTS]))  # the critic now has units
     assert trainer.run_batch(1)[0].returns[:, 0, 0].tolist() == pytest.approx([1.9375, 1.875, 1.75, 1.5, 1])
     game = hetnet.Config(sides={"a": "*"})
     assert game.finite_horizon and not game.replace(finite_horizon=False).finite_horizon

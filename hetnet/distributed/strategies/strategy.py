@@ -96,7 +96,7 @@ class Strategy(ABC):
             "format_version": FORMAT_VERSION,
             "params": learner.params,
             "optimizer": learner.optimizer.state_dict(),
-            "sums": torch.tensor(self.job.sums),
+            "sums": torch.tensor(self.job.moments),
             "steps": self.job.steps,
             "updates": self.job.updates,
             **self.job.steering._asdict(),
@@ -126,7 +126,7 @@ class Strategy(ABC):
             raise BadInputError("the saved state is of another model: the shapes of its parameters differ")
         master.flat.write(torch.cat([param.flatten() for param in state["params"]]))
         master.learner.optimizer.load_state_dict(snapshot(state["optimizer"]))
-        self.job.sums, self.job.steps, self.job.updates = state["sums"].numpy(), state["steps"], state["updates"]
+        self.job.moments, self.job.steps, self.job.updates = state["sums"].numpy(), state["steps"], state["updates"]
         self.job.steering = Steering.of(state)
         master.learner.adopt(self.job.shared_state(0))
         pool.renew(range(self.config.nprocesses), self.job.save_command)
