@@ -31,7 +31,7 @@ def test_extending(capsys):
     examples = follow(
         "extending.md", "--num_envs 32 --total_steps 3200 --epoch_size 2 --eval_episodes 20 --nprocesses 1"
     )
-    assert [len(code.splitlines()) < 60 for code in examples.values()] == [True] * 6
+    assert [len(code.splitlines()) < 60 for code in examples.values()] == [True] * 8
     last = read_metrics(Path("runs/whisper"))[-1]
     assert 0 < last["bits_per_agent_step"] < 2 * 4 * 32 and set(last["losses"]) == {"message_size", "reconstruction"}
     assert 0 < float(re.search(r"link_share +(\S+)", capsys.readouterr().out)[1]) < 1
@@ -39,6 +39,14 @@ def test_extending(capsys):
     assert {"loss/message_size", "loss/reconstruction"} < set(events.Tags()["scalars"])
     first, *_, latest = (event.value for event in events.Scalars("figures/temperature"))
     assert 0.5 > first > 0.1 > latest > 0
+    curious, penalized = read_metrics(Path("runs/curiosity")), read_metrics(Path("runs/penalty"))
+    assert curious[-1]["losses"]["prediction"] < curious[0]["losses"]["prediction"] / 2
+    for line in curious:  # within an epoch, the weight falls a little further
+        bonus = line["scalars"]["bonus"] * line["losses"]["prediction"]
+        assert 0.7 * bonus < line["figures"]["reward_from_Curiosity"] <= bonus * 1.0001
+    steps = [0, *(line["env_steps"] for line in penalized[:-1])]
+    assert [line["scalars"]["beta"] for line in penalized] == pytest.approx([2 * step / 3200 for step in steps])
+    assert penalized[1]["lrate"] == 3e-3 > penalized[-1]["lrate"] and penalized[-1]["losses"]["kl_penalty"] > 0
 
 
 @pytest.mark.parametrize(
@@ -47,6 +55,8 @@ def test_extending(capsys):
         ({"model": "whisper:Whisper"}, "reconstruction"),
         ({"algo": "imitation:SelfImitation"}, "imitation"),
         ({"algo": "reinforce:Reinforce"}, "advantage_size"),
+        ({"algo": "penalty:KLPenalty", "schedule": {"beta": "0:2"}}, "kl_penalty"),
+        ({"reward_terms": "curiosity:Curiosity", "schedule": {"bonus": "1:0"}}, "prediction"),
         ({"critic": "mean_field:MeanField"}, "value_loss"),
         ({"encoder": "fourier:Fourier"}, "value_loss"),
         ({"callbacks": "good_enough:GoodEnough"}, "weight_norm"),
