@@ -3,16 +3,35 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from hetnet.communication.binary import BinaryCodec
 from hetnet.communication.messages import Message
 from hetnet.communication.noise import Noise
 from hetnet.communication.offsets import OffsetReader
+from hetnet.ops import Linear
+from hetnet.settings.groups import ModelSettings
+
+
+class BinaryCodec(nn.Module):
+    """`--use_binary` for a method that emits real numbers: the sender encodes `msg_dim` bits, and receivers decode."""
+
+    def __init__(self, width: int, settings: ModelSettings) -> None:
+        super().__init__()
+        self.noisy = settings.binarizer == "gumbel"
+        self.to_bits = Linear(width, settings.msg_dim)
+        self.from_bits = Linear(settings.msg_dim, width)
+
+    def encode(self, message: Message, noise: Noise) -> Message:
+        parts = [noise.binarize(self.to_bits(part), self.noisy) for part in message.parts()]
+        return message._replace(content=parts[0] if isinstance(message.content, Tensor) else parts, binary=True)
+
+    def decode(self, bits: Tensor) -> Tensor:
+        numbers: Tensor = self.from_bits(2 * bits - 1)
+        return numbers
 
 
 class Coding(NamedTuple):
-    """All are by round."""
+    """The layers that encode, decode and annotate messages. Each field is indexed by round."""
 
     codecs: Mapping[int, BinaryCodec]
     age_vectors: Sequence[Tensor]  # empty without `--age_input`
@@ -25,7 +44,7 @@ class Coding(NamedTuple):
         return self.codecs[round].decode(content) if round in self.codecs else content
 
     def annotate(self, round: int, content: Tensor, age: Tensor | None, offsets: Tensor | None = None) -> Tensor:
-        """m + w age / (age + 2), which stays bounded on a link that is later than in training. Then the offset."""
+        """Add the age, as m + w age / (age + 2), which stays bounded under longer delays. Then add the offset."""
         if age is not None and self.age_vectors:
             content = content + (age / (age + 2))[..., None] * self.age_vectors[round]
         return self.offset_readers[round](content, offsets) if self.offset_readers else content

@@ -9,7 +9,7 @@ from torch import Tensor
 from hetnet.communication.coding import Coding
 from hetnet.communication.history import Sent
 from hetnet.communication.messages import Inbox, Message
-from hetnet.communication.transport import Transport, bit_flips
+from hetnet.communication.transport import Transport, flip_bits
 from hetnet.layers.by_class import join
 
 
@@ -17,7 +17,7 @@ class DenseTransport(Transport):
     def deliver(
         self, round: int, messages: Sequence[Message], coding: Coding, before: Sent | None
     ) -> tuple[list[Inbox], Sent | None]:
-        links, binary, (mask, late) = self.links, messages[0].binary, self._arrive(round, messages, before)
+        links, (mask, late) = self.links, self._arrive(round, messages, before)
         complete = self.complete and mask is links.open
         inboxes: list[Inbox] = []
         expected = self._expected(messages)
@@ -25,12 +25,10 @@ class DenseTransport(Transport):
             arrived, age = [], late.age[:, receivers].float() if late else None
             for senders, message in zip(self.groups, messages, strict=True):
                 content = late.newest(index, receivers, senders) if late else message.to_class(index).unsqueeze(1)
-                if binary and links.loss is not None:
-                    flips = bit_flips(links.loss[:, receivers, senders], content.shape[-1], self.tape)
-                    content = torch.where(flips, 1 - content, content)
-                arrived.append(
-                    coding.annotate(round, coding.decode(round, content), None if age is None else age[..., senders])
-                )
+                if message.binary and links.loss is not None:
+                    content = flip_bits(content, links.loss[:, receivers, senders], self.tape)
+                content = coding.decode(round, content)
+                arrived.append(coding.annotate(round, content, None if age is None else age[..., senders]))
             inboxes.append(TeamInbox(self, index, arrived, mask[:, receivers], expected, age, complete))
         return inboxes, late.after if late else None
 
@@ -49,7 +47,7 @@ class DenseTransport(Transport):
 
 
 class TeamInbox(Inbox):
-    """Everyone, with the receiver itself masked. Nothing is copied or computed until a method asks for it."""
+    """An inbox that lists the whole team, with the receiver masked. Each field is computed on first use."""
 
     def __init__(
         self,
@@ -130,7 +128,7 @@ class ClassInbox(Inbox):
 
 
 class PartnerInbox(ClassInbox):
-    """In a class of two, each one's list holds the other alone."""
+    """For a class of two agents: each one's inbox lists only the other."""
 
     def _select(self, links: Tensor) -> Tensor:
         return super()._select(links).any(-1, keepdim=True)

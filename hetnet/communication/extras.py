@@ -1,4 +1,4 @@
-"""What a method adds to learning and to the logs, gathered over its rounds and classes."""
+"""A method's own log probabilities, losses and metrics, gathered over its rounds and classes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Extras(NamedTuple):
     entropy: Tensor | None
     losses: dict[str, Tensor]
     figures: dict[str, Tensor]
-    metric_counts: dict[str, Tensor]  # how many values each figure's sum holds
+    metric_counts: dict[str, Tensor]  # how many values each metric's sum holds
 
 
 def gather_extras(
@@ -27,10 +27,10 @@ def gather_extras(
     groups: Sequence[slice],
     like: Tensor,
 ) -> Extras:
-    """`choices` and each of `calls` have an entry for each group of agents. `like` is `[batch, agents]`."""
+    """Sum them up in the shape of `like`, `[batch, agents]`. `choices` and each of `calls` are indexed by group."""
     chosen: dict[str, Tensor] = {}
     losses: dict[str, Tensor] = {}
-    figures: dict[str, Tensor] = {}
+    metrics: dict[str, Tensor] = {}
     counts: dict[str, Tensor] = {}
 
     def add(totals: dict[str, Tensor], name: str, value: Tensor | float, group: slice) -> None:
@@ -49,7 +49,7 @@ def gather_extras(
         for results in calls:
             for name, loss in results[index].losses.items():
                 add(losses, name, loss, group)
-            for name, figure in results[index].figures.items():
-                add(figures, name, figure.detach() if isinstance(figure, Tensor) else figure, group)
+            for name, metric in results[index].figures.items():
+                add(metrics, name, metric.detach() if isinstance(metric, Tensor) else metric, group)
                 add(counts, name, 1.0, group)
-    return Extras(chosen.get("log_prob"), chosen.get("entropy"), losses, figures, counts)
+    return Extras(chosen.get("log_prob"), chosen.get("entropy"), losses, metrics, counts)

@@ -25,12 +25,12 @@ class Delayed(NamedTuple):
 
 
 class Timeline:
-    """One round's messages from before a stretch of steps to its end. Gradients reach back to a message's own step."""
+    """One round's messages, before and during a segment. Gradients reach back to the step that sent a message."""
 
     def __init__(self, before: Sent, now: Sent, arrivals: Tensor, senders: Tensor | None = None) -> None:
-        """The others are `[batch, ...]`, where the batch counts the copies of one step after those of another.
+        """`now`, `arrivals` and `senders` are `[batch, ...]`, where the batch is `[time, envs]` flattened.
 
-        `senders` are the sparse transport's lists.
+        `senders` are the sparse transport's neighbour lists.
         """
         envs, max_age, agents = before.spoke.shape
 
@@ -48,15 +48,15 @@ class Timeline:
         # Both are [batch, receivers, places].
         self.mask, self.age = freshness > 0, max_age + 1 - freshness.clamp(min=1)
 
-        copy, time, everyone = (torch.arange(size, device=device) for size in (envs, steps, agents))
-        present = (copy * (max_age + steps) + max_age + time[:, None]).view(-1, 1, 1)
+        env, time, everyone = (torch.arange(size, device=device) for size in (envs, steps, agents))
+        present = (env * (max_age + steps) + max_age + time[:, None]).view(-1, 1, 1)
         self._rows = (present - self.age) * agents + (everyone if senders is None else senders)
 
     def newest(self, group: int, receivers: slice, places: slice) -> Tensor:
-        """`[batch, receivers, places, width]`; meaningless outside `mask`."""
+        """The newest message on each link, `[batch, receivers, places, width]`; meaningless outside `mask`."""
         return self.pick(self.sent.parts[group if len(self.sent.parts) > 1 else 0], receivers, places)
 
     def pick(self, whole: Tensor, receivers: slice = slice(None), places: slice = slice(None)) -> Tensor:
-        """The same for any tensor of `sent`."""
+        """From any tensor of `sent`, the entries that go with each link's newest message."""
         rows = self._rows[:, receivers, places]
         return whole.flatten(0, 2).index_select(0, rows.flatten()).view(*rows.shape, -1)

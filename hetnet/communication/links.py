@@ -32,7 +32,7 @@ class Links(NamedTuple):
     # [..., round] bool: that round's packet has arrived. If messages can be late, [..., age]: that step's packet has.
     arrivals: Tensor | None = None
     senders: Tensor | None = None  # on the sparse transport, as in `Observation.neighbors`
-    # If messages can be late there, the lists that are read, which `loss` and `arrivals` then follow.
+    # On the sparse transport with delays: the senders whose packets are read. `loss` and `arrivals` are in this order.
     held: Tensor | None = None
     positions: Tensor | None = None  # [time, envs, agents, COORDINATES], with `--comm_offsets`
 
@@ -44,7 +44,7 @@ def loss_chance(distance: Tensor, reach: Tensor, least: float, at_range: float) 
 
 
 class LinkRules(nn.Module):
-    """What both transports share."""
+    """Turns an observation into `Links`, by range, side and presence. There is a subclass for each transport."""
 
     reach: Tensor
     sides: Tensor
@@ -62,9 +62,8 @@ class LinkRules(nn.Module):
         if settings.lossy_comm and -1 in reach:
             raise BadInputError(f"lossy_comm needs a finite comm_range for every class: {', '.join(names)}")
         self.limited = any(distance != -1 for distance in reach)
-        self.register_buffer(
-            "reach", torch.tensor([math.inf if r == -1 else float(r) for r in reach]), persistent=False
-        )
+        distances = [math.inf if distance == -1 else float(distance) for distance in reach]
+        self.register_buffer("reach", torch.tensor(distances), persistent=False)
         self.register_buffer("sides", torch.tensor(team.side_numbers), persistent=False)
 
     def complete(self, observation: Observation) -> bool:
@@ -72,16 +71,16 @@ class LinkRules(nn.Module):
         return False
 
     def expects_everyone(self, may_keep_silent: bool) -> bool:
-        """Whether a teammate that is not heard still counts as there. A robot cannot know, so it goes by this.
+        """Whether a teammate that is not heard still counts as in range. A real robot cannot tell, so it must assume.
 
-        It does where packets can be lost, late or withheld, unless a range makes silence the usual case.
+        It counts where packets can be lost, late or withheld, unless a range makes silence the usual case.
         """
         settings = self.settings
         may_go_unheard = may_keep_silent or settings.comm_drop or settings.max_age
         return bool(may_go_unheard) and not (self.limited or settings.comm_mask_zero)
 
     def with_neighbors(self, observation: Observation) -> Observation:
-        """Of one step, `[envs, ...]`."""
+        """One step's observation, `[envs, ...]`, with `neighbors` filled in if the transport needs them."""
         return observation
 
     def _loss(self, distance: Tensor, reach: Tensor) -> Tensor:

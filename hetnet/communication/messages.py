@@ -1,4 +1,4 @@
-"""What a method returns and receives. `batch` counts steps of copies, each of which stands by itself."""
+"""What a method returns and receives. Each entry of `batch` is one step of one environment."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
@@ -13,7 +13,7 @@ NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 class Message(NamedTuple):
-    """What `emit` returns. A loss or a figure is `[batch, agents]`, or one number."""
+    """What `emit` returns. A loss or a metric is `[batch, agents]`, or one number."""
 
     content: Tensor | Sequence[Tensor]  # [batch, agents, width], or one such for each class of receivers
     send: Tensor | None = None  # [batch, agents] bool: where false, the agent keeps silent
@@ -28,12 +28,12 @@ class Message(NamedTuple):
         return self.content if isinstance(self.content, Tensor) else self.content[index]
 
     def bits(self) -> int:
-        """Of each part."""
+        """The size in bits of each part."""
         return self.to_class(0).shape[-1] * (1 if self.binary else BITS_PER_NUMBER)
 
 
 class Absorbed(NamedTuple):
-    """What `absorb` returns when it has more to say than the new features."""
+    """What `absorb` returns to report losses, metrics or attention beside the new features."""
 
     features: Any
     losses: Mapping[str, Tensor] = NOTHING
@@ -95,5 +95,5 @@ class Inbox:
         return (weights.unsqueeze(-2) @ values).squeeze(-2)
 
     def mean(self) -> Tensor:
-        """Of the messages that are heard; 0 with none."""
+        """The mean of the messages that are heard; 0 with none."""
         return self.weighted_sum(self.mask / self.mask.sum(-1, keepdim=True).clamp(min=1).to(self.messages))

@@ -22,16 +22,16 @@ def nearest_senders(
 
     envs, agents = present.shape
     lists = np.tile(np.arange(agents)[:, None], (envs, 1, count))
-    copy, slot = present.numpy(force=True).nonzero()
+    env, slot = present.numpy(force=True).nonzero()
     if not len(slot):
         return torch.from_numpy(lists).to(positions.device)
-    points, reaches = positions.numpy(force=True)[copy, slot].astype(float), reach.numpy(force=True)[slot].astype(float)
+    points, reaches = positions.numpy(force=True)[env, slot].astype(float), reach.numpy(force=True)[slot].astype(float)
     extent = float(np.linalg.norm(np.ptp(points, axis=0))) or 1.0
-    # One tree serves all copies and sides, which lie far apart on another axis.
-    apart = 4 * extent * (copy * (int(sides.max()) + 1) + sides.numpy(force=True)[slot])
+    # One tree serves all environments and sides, which lie far apart on another axis.
+    apart = 4 * extent * (env * (int(sides.max()) + 1) + sides.numpy(force=True)[slot])
     table = None if hears is None or hears.all() else hears.numpy(force=True)
-    some = points[:: len(points) // 64 + 1]
-    spread = 4 * np.median(np.abs(some - np.median(some, 0)).max(1))  # unlike the extent, no outlier moves it
+    sample = points[:: len(points) // 64 + 1]
+    spread = 4 * np.median(np.abs(sample - np.median(sample, 0)).max(1))  # unlike the extent, no outlier moves it
     scale = min(spread or extent, reaches.max() or extent)
     found: list[tuple[NDArray[np.float64], NDArray[np.int64]]] = []
     for limit in np.unique(reaches):
@@ -45,10 +45,10 @@ def nearest_senders(
     distance, sender = (np.hstack(parts) for parts in zip(*found, strict=True))
     distance[sender == slot[:, None]] = np.inf
     if table is not None:
-        distance[~table[copy[:, None], slot[:, None], sender]] = np.inf
+        distance[~table[env[:, None], slot[:, None], sender]] = np.inf
     order = distance.argsort(1)[:, :count]
     chosen = np.take_along_axis(sender, order, 1)
-    lists[copy, slot] = np.where(np.take_along_axis(distance, order, 1) < np.inf, chosen, slot[:, None])
+    lists[env, slot] = np.where(np.take_along_axis(distance, order, 1) < np.inf, chosen, slot[:, None])
     return torch.from_numpy(lists).to(positions.device)
 
 
@@ -64,5 +64,5 @@ def offsets_to(positions: Tensor, senders: Tensor) -> Tensor:
 
 
 def filled(senders: Tensor) -> Tensor:
-    """For `[..., receivers, places]` lists, where they name another agent."""
+    """Which places of `[..., receivers, places]` lists hold a sender. An empty one holds the receiver's own slot."""
     return senders != torch.arange(senders.shape[-2], device=senders.device)[:, None]

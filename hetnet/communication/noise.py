@@ -9,15 +9,15 @@ from torch.nn.functional import logsigmoid
 
 
 class Tape:
-    """Records `[batch, ...]` draws, or plays recorded ones back in the same order."""
+    """Records `[batch, ...]` random draws, or returns recorded ones in the same order."""
 
     def __init__(self, batch: int, recorded: Sequence[Tensor] | None = None) -> None:
-        self.batch, self.replays = batch, recorded is not None
+        self.batch, self.reuses_draws = batch, recorded is not None
         self.draws = list(recorded or ())
         self.position = 0
 
     def draw(self, sample: Callable[[], Tensor]) -> Tensor:
-        if not self.replays:
+        if not self.reuses_draws:
             with torch.no_grad():
                 self.draws.append(sample())
             if self.draws[-1].shape[:1] != (self.batch,):

@@ -19,8 +19,9 @@ class OffsetReader(nn.Module):
     def __init__(self, width: int, settings: ChannelSettings) -> None:
         super().__init__()
         ranges = settings.comm_range.values() if isinstance(settings.comm_range, dict) else [settings.comm_range]
-        # The longest range in training. As a parameter it outlasts a resume, and keeps what an offset means.
-        self.unit = nn.Parameter(torch.tensor(float(max((it for it in ranges if it > 0), default=1))), False)
+        longest_range = max((distance for distance in ranges if distance > 0), default=1)
+        # A parameter, so that it is saved: an offset keeps its scale when a later run changes the range.
+        self.unit = nn.Parameter(torch.tensor(float(longest_range)), requires_grad=False)
         self.linear = Linear(2 * COORDINATES + 1, width)
 
     def forward(self, messages: Tensor, offsets: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Which packets arrive, and when. It knows nothing of their contents, so what it decides is replayed as it stands."""
+"""Which packets arrive, and when. This never depends on their contents, so recomputing a step can reuse it."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class RadioState(NamedTuple):
 
 
 class Fate(NamedTuple):
-    """Of one step, with a time axis of 1. The fields are as in `Links`."""
+    """Which packets one step delivers, with a time axis of 1. The fields are as in `Links`."""
 
     arrivals: Tensor
     held: Tensor | None = None
@@ -30,26 +30,26 @@ class Radio:
     def __init__(self, settings: ActorSettings, rounds: int) -> None:
         self.drop, self.burst = settings.comm_drop, settings.comm_burst
         (self.least_delay, self.most_delay), self.max_age = settings.delays, settings.max_age
-        self.rounds, self.forgets_the_dead = rounds, settings.oracle_links
+        self.rounds, self.drops_dead_senders = rounds, settings.oracle_links
 
     def initial_state(self, zeros: Tensor) -> RadioState:
-        """From `[envs, receivers, places]` zeros."""
+        """The state before any packet, from `[envs, receivers, places]` zeros."""
         return RadioState(
             zeros if self.burst else None, zeros.new_zeros(*zeros.shape, self.max_age) if self.max_age else None
         )
 
     def step(self, state: RadioState, links: Links, goes_on: Tensor) -> tuple[Fate, RadioState]:
-        """`links` have a time axis of 1. `goes_on` is `[envs, agents]`: present, and in the last step's life."""
+        """`links` have a time axis of 1. `goes_on` is `[envs, agents]`: present, and not in a new episode."""
         is_open = links.open[0].expand(len(goes_on), -1, -1)
-        carried, excess_loss = self._carry(is_open, state.excess_loss)
+        carried, excess_loss = self._transmit(is_open, state.excess_loss)
         if state.in_flight is None:
             return Fate(carried[None]), RadioState(excess_loss, None)
         # A receiver cannot know that a sender has died, so its packets still arrive.
-        same_lives = goes_on[:, :, None] & goes_on[:, None] if self.forgets_the_dead else goes_on[:, :, None]
-        arrived, in_flight = self._fly(carried, state.in_flight * same_lives[..., None])
+        same_episode = goes_on[:, :, None] & goes_on[:, None] if self.drops_dead_senders else goes_on[:, :, None]
+        arrived, in_flight = self._delay(carried, state.in_flight * same_episode[..., None])
         return Fate(arrived[None]), RadioState(excess_loss, in_flight)
 
-    def _carry(self, is_open: Tensor, excess_loss: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def _transmit(self, is_open: Tensor, excess_loss: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """`[..., packets]`: which of this step's packets are not lost."""
         carried = []
         for _ in range(1 if self.max_age else self.rounds):
@@ -57,8 +57,8 @@ class Radio:
             carried.append(is_open & ~lost)
         return torch.stack(carried, -1), excess_loss
 
-    def _fly(self, carried: Tensor, in_flight: Tensor) -> tuple[Tensor, Tensor]:
-        """`[..., age]`: whether that step's packet has arrived. And what is then in flight."""
+    def _delay(self, carried: Tensor, in_flight: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns whether the packet of each age has arrived, `[..., age]`, and the next step's `in_flight`."""
         delay = torch.randint_like(in_flight[..., 0], self.least_delay, self.most_delay + 1)
         by_age = torch.cat([(delay[..., None] + 1) * carried, in_flight], -1)
         ages = torch.arange(self.max_age + 1, device=by_age.device)
@@ -89,19 +89,18 @@ class SparseRadio(Radio):
         now, is_open, excess_loss = links.senders[0], links.open[0], state.excess_loss
         if excess_loss is not None:
             excess_loss = ((now[..., None] == state.senders[..., None, :, 0]) * excess_loss[..., None, :]).sum(-1)
-        carried, excess_loss = self._carry(is_open, excess_loss)
+        carried, excess_loss = self._transmit(is_open, excess_loss)
         excess_loss = None if excess_loss is None else excess_loss * is_open
         senders = torch.cat([now[..., None], state.senders], -1)
         if state.in_flight is None:
             return Fate(carried[None]), RadioState(excess_loss, None, senders[..., :-1])
-        same_lives = goes_on[:, :, None, None]
-        if self.forgets_the_dead:
-            same_lives = same_lives & of_senders(goes_on, state.senders)
-        arrived, in_flight = self._fly(carried, state.in_flight * same_lives)
+        same_episode = goes_on[:, :, None, None]
+        if self.drops_dead_senders:
+            same_episode = same_episode & of_senders(goes_on, state.senders)
+        arrived, in_flight = self._delay(carried, state.in_flight * same_episode)
         # Those with the newest packets come first, then the nearest of them; then whoever is in range but unheard.
-        candidates, wanted = (
-            torch.cat([by_age.mT.flatten(-2), last], -1) for by_age, last in [(senders, now), (arrived, is_open)]
-        )
+        candidates = torch.cat([senders.mT.flatten(-2), now], -1)
+        wanted = torch.cat([arrived.mT.flatten(-2), is_open], -1)
         held = _first_distinct(candidates, wanted, now.shape[-1])
         arrivals = ((held[..., None, None] == senders[:, :, None]) & arrived[:, :, None]).any(-2)
         return Fate(arrivals[None], held[None]), RadioState(excess_loss, in_flight, senders[..., :-1])

@@ -1,4 +1,4 @@
-"""Running a method over a stretch of steps: each agent's calls, with the transport between them."""
+"""Running a method over a segment of steps: each agent's calls, with the transport between them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ class Steps(NamedTuple):
 
     observations: Sequence[Tensor | None]  # for each class
     encoded: Sequence[Tensor]  # for each class
-    keep: Tensor  # [time, envs, agents, 1]: 0 where a new life clears the memory
+    keep: Tensor  # [time, envs, agents, 1]: 0 where an agent's new episode clears its memory
     links: Links
     draws: Sequence[Tensor] | None  # recorded noise; None draws afresh
 
@@ -43,7 +43,7 @@ class Mode(NamedTuple):
 
 
 class Account(NamedTuple):
-    """What else there is to know of a step that is acted."""
+    """What acting records about a step, beside its features."""
 
     draws: list[Tensor]  # [envs, ...]
     traffic: Traffic
@@ -66,16 +66,12 @@ class _Rounds(NamedTuple):
 
 
 def communicate(method: Method, coding: Coding, steps: Steps, hidden: Any, mode: Mode) -> Communicated:
-    """`hidden` is the method's memory, alone or in `Delayed`."""
+    """Run the method over `steps`. `hidden` is its memory before them, alone or in `Delayed`."""
     if method.shared_calls:
         steps = steps._replace(observations=[None], encoded=[join(steps.encoded)])
     run = _step_by_step if method.feeds_memory else _all_at_once
     result = run(method, coding, steps, hidden if isinstance(hidden, Delayed) else Delayed(hidden, []), mode)
     return result if isinstance(hidden, Delayed) else result._replace(memory=result.memory.memory)
-
-
-def _merge_time(tensor: Tensor) -> Tensor:
-    return tensor.flatten(0, 1)
 
 
 def _all_at_once(method: Method, coding: Coding, steps: Steps, before: Delayed, mode: Mode) -> Communicated:
@@ -84,7 +80,7 @@ def _all_at_once(method: Method, coding: Coding, steps: Steps, before: Delayed, 
         hidden = [whole_team]
     else:
         hidden, memory = method.remember(list(steps.encoded), before.memory, steps.keep)
-    flat_steps, flat_hidden = map_tensors(_merge_time, (steps, hidden))
+    flat_steps, flat_hidden = map_tensors(lambda by_time: by_time.flatten(0, 1), (steps, hidden))
     features, history, extras, account = _rounds(method, coding, flat_steps, flat_hidden, before.history, mode)
     sizes = steps.keep.shape[:2]
     outputs, extras = map_tensors(lambda flat: torch.unflatten(flat, 0, sizes), (_read_out(method, features), extras))
@@ -108,18 +104,14 @@ def _step_by_step(method: Method, coding: Coding, steps: Steps, before: Delayed,
     return Communicated(outputs, Delayed(memory, history), extras, account)
 
 
-def _groups(method: Method) -> list[slice]:
-    """The agents that one call serves."""
-    return [slice(0, len(method.team.agents))] if method.shared_calls else method.team.slices
-
-
 def _rounds(
     method: Method, coding: Coding, steps: Steps, features: list[Any], before: list[Sent], mode: Mode
 ) -> _Rounds:
-    """Tensors are `[batch, ...]` here, and `features` has an entry for each group."""
+    """Tensors are `[batch, ...]` here, and `features` has an entry for each group: the agents of one call."""
     tape = Tape(len(steps.keep), steps.draws)
+    groups = [slice(0, len(method.team.agents))] if method.shared_calls else method.team.slices
     kind = DenseTransport if steps.links.senders is None else SparseTransport
-    transport = kind(mode.rules, _groups(method), steps.links, tape, mode.complete, mode.tracing)
+    transport = kind(mode.rules, groups, steps.links, tape, mode.complete, mode.tracing)
     progress = mode.scalars.progress_for(method)
     contexts = [
         Context(0, index, observation, encoded, progress, Noise(tape, mode.noiseless), mode.scalars)
@@ -129,20 +121,20 @@ def _rounds(
     sent, received, history, trace = [], [], [], []
     for round in range(method.rounds):
         contexts = [Context(round, *context[1:]) for context in contexts]
-        messages = _checked(method, list(map(method.emit, features, contexts)), contexts)
-        messages = [coding.encode(round, it, context.noise) for it, context in zip(messages, contexts, strict=True)]
+        emitted = zip(_emit(method, features, contexts), contexts, strict=True)
+        messages = [coding.encode(round, message, context.noise) for message, context in emitted]
         inboxes, after = transport.deliver(round, messages, coding, before[round] if before else None)
-        history += [after] if after else []
-        results = [
-            r if isinstance(r, Absorbed) else Absorbed(r) for r in map(method.absorb, features, inboxes, contexts)
-        ]
+        if after:
+            history.append(after)
+        returned = map(method.absorb, features, inboxes, contexts)
+        results = [result if isinstance(result, Absorbed) else Absorbed(result) for result in returned]
         features = [result.features for result in results]
         sent.append(messages)
         received.append(results)
         if mode.tracing:
             trace.append(trace_round(messages, inboxes, results))
     choices = [context.noise.choices for context in contexts]
-    extras = gather_extras([*sent, *received], choices, transport.groups, steps.keep[..., 0])
+    extras = gather_extras([*sent, *received], choices, groups, steps.keep[..., 0])
     if not mode.acting:
         return _Rounds(features, history, extras, None)
     chose_within_step = any(not choice.delayed for made in choices for choice in made)
@@ -150,7 +142,8 @@ def _rounds(
     return _Rounds(features, history, extras, account)
 
 
-def _checked(method: Method, emitted: list[Message | Tensor], contexts: list[Context]) -> list[Message]:
+def _emit(method: Method, features: list[Any], contexts: list[Context]) -> list[Message]:
+    emitted = map(method.emit, features, contexts)
     messages = [Message(message) if isinstance(message, Tensor) else message for message in emitted]
     for message, context in zip(messages, contexts, strict=True):
         if fault := _fault(message, messages[0], context.encoded.shape[:2], len(contexts)):

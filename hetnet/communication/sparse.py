@@ -9,7 +9,7 @@ from hetnet.communication.coding import Coding
 from hetnet.communication.history import Sent, Timeline
 from hetnet.communication.messages import Inbox, Message
 from hetnet.communication.neighbors import of_senders, offsets_to
-from hetnet.communication.transport import Transport, bit_flips, whole_team
+from hetnet.communication.transport import Transport, flip_bits, whole_team
 from hetnet.layers.by_class import join
 
 
@@ -35,19 +35,16 @@ class SparseTransport(Transport):
         offsets, inboxes = self._offsets(late), []
         flips = messages[0].binary and links.loss is not None
         # Where all receivers get the same bits, it is enough to decode each sender's once.
-        parts = [] if late else [it if flips else coding.decode(round, it) for it in whole_team(messages)]
+        parts = [] if late else [part if flips else coding.decode(round, part) for part in whole_team(messages)]
         for index, group in enumerate(self.groups):
-            content = (
-                late.newest(index, group, slice(None))
-                if late
-                else of_senders(parts[index % len(parts)], listed[:, group])
-            )
+            if late:
+                content = late.newest(index, group, slice(None))
+            else:
+                content = of_senders(parts[index % len(parts)], listed[:, group])
             if flips and links.loss is not None:
-                content = torch.where(
-                    bit_flips(links.loss[:, group], content.shape[-1], self.tape), 1 - content, content
-                )
+                content = flip_bits(content, links.loss[:, group], self.tape)
             content = coding.decode(round, content) if late or flips else content
-            known = [None if it is None else it[:, group] for it in (age, offsets)]
+            known = [None if by_link is None else by_link[:, group] for by_link in (age, offsets)]
             content, classes = coding.annotate(round, content, *known), kinds[listed[:, group]]
             inboxes.append(Inbox(content, mask[:, group], in_range[:, group], classes, len(self.team.classes), *known))
         return inboxes, late.after if late else None
@@ -65,7 +62,5 @@ class SparseTransport(Transport):
 
     def reached(self, offered: Tensor, receivers: slice) -> Tensor:
         listeners = torch.zeros(offered.shape[:2], device=offered.device)
-        return (
-            listeners.scatter_add_(1, self.senders[:, receivers].flatten(1), offered[:, receivers].flatten(1).float())
-            > 0
-        )
+        listeners.scatter_add_(1, self.senders[:, receivers].flatten(1), offered[:, receivers].flatten(1).float())
+        return listeners > 0

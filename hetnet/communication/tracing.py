@@ -25,6 +25,6 @@ def trace_round(messages: Sequence[Message], inboxes: Sequence[Inbox], results: 
         by_head = [weights if weights.dim() == 4 else weights[..., None] for weights in columns]
         heads = max(weights.shape[-1] for weights in by_head)
         parts = [weights.expand(len(sent), -1, -1, heads) for weights in by_head]
-        # A sparse inbox is cut into classes by masks, so each class's weights cover all places.
+        # A sparse inbox is split into classes by masks, so each class's weights cover all places.
         rows.append(torch.stack(parts).sum(0) if type(inbox) is Inbox else join(parts))
     return RoundTrace(sent > 0 if messages[0].binary else sent, join(rows, 1))

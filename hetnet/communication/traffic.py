@@ -11,17 +11,17 @@ from hetnet.communication.transport import Transport
 
 
 class Traffic(NamedTuple):
-    """One step's. The first axis is 1 where all copies are alike."""
+    """What was sent in one step. The first axis is 1 where all environments are alike."""
 
     bits: Tensor  # [envs, senders]
     used: Tensor  # [envs, receivers, places] bool: a message went over this link in some round, lost or not
     senders: Tensor | None  # as in `Links`
 
-    def table(self, copy: int) -> Tensor:
-        """One copy's `used` as a sparse `[receivers, senders]` tensor."""
-        used = self.used[copy % len(self.used)]
+    def table(self, env: int) -> Tensor:
+        """One environment's `used` as a sparse `[receivers, senders]` tensor."""
+        used = self.used[env % len(self.used)]
         receivers, places = used.nonzero().unbind(1)
-        senders = places if self.senders is None else self.senders[copy % len(self.senders), receivers, places]
+        senders = places if self.senders is None else self.senders[env % len(self.senders), receivers, places]
         pairs = torch.stack([receivers, senders])
         with torch.sparse.check_sparse_tensor_invariants(False):  # torch 2.11 warns unless it is said this way
             return torch.sparse_coo_tensor(pairs, used[used], (len(used), len(used))).coalesce()

@@ -14,15 +14,10 @@ from hetnet.communication.noise import Tape
 from hetnet.layers.by_class import join
 
 
-def lose_messages(offered: Tensor, loss: Tensor | None, tape: Tape) -> Tensor:
-    """The links that deliver a real-valued message, which is lost whole or not at all."""
-    return offered if loss is None else offered & (tape.draw(lambda: torch.rand_like(loss)) >= loss)
-
-
-def bit_flips(loss: Tensor, bits: int, tape: Tape) -> Tensor:
-    """`[batch, receivers, senders, bits]` bool."""
-    chance = loss[..., None].expand(-1, -1, -1, bits)
-    return tape.draw(lambda: torch.rand_like(chance) < chance)
+def flip_bits(bits: Tensor, loss: Tensor, tape: Tape) -> Tensor:
+    """`[batch, receivers, senders, width]`: the bits as received, each flipped with its link's chance `loss`."""
+    chance = loss[..., None].expand(-1, -1, -1, bits.shape[-1])
+    return torch.where(tape.draw(lambda: torch.rand_like(chance) < chance), 1 - bits, bits)
 
 
 class Transport(ABC):
@@ -56,7 +51,7 @@ class Transport(ABC):
         return self.links.open & self.to_places(self._spoke(messages))
 
     def _arrive(self, round: int, messages: Sequence[Message], before: Sent | None) -> tuple[Tensor, Timeline | None]:
-        """Which places hold a message."""
+        """The mask of the links on which a message has arrived, and the timeline if messages can be late."""
         links, late = self.links, None
         if links.arrivals is None:
             mask = self.offered(messages)
@@ -66,10 +61,12 @@ class Transport(ABC):
             now = Sent(whole_team(messages), self._spoke(messages), links.positions)
             late = Timeline(before, now, links.arrivals, links.held)
             mask = late.mask
-        return mask if messages[0].binary else lose_messages(mask, links.loss, self.tape), late
+        if (loss := links.loss) is not None and not messages[0].binary:  # real numbers are lost whole; bits flip
+            mask = mask & (self.tape.draw(lambda: torch.rand_like(loss)) >= loss)
+        return mask, late
 
     def _spoke(self, messages: Sequence[Message]) -> Tensor:
-        """`[batch, senders]` bool."""
+        """`[batch, senders]` bool: who has not kept silent."""
         sends = [
             self.links.open.new_ones(message.parts()[0].shape[:2]) if message.send is None else message.send
             for message in messages
@@ -78,5 +75,5 @@ class Transport(ABC):
 
 
 def whole_team(messages: Sequence[Message]) -> list[Tensor]:
-    """`[batch, senders, width]`: one, or one for each class of receivers."""
+    """All groups' contents joined as `[batch, senders, width]`: one tensor, or one for each class of receivers."""
     return [join(by_group, 1) for by_group in zip(*map(Message.parts, messages), strict=True)]

@@ -20,7 +20,7 @@ from hetnet_envs.support.pulse import PULSES, pulse
 
 
 def call_apart(what: str, function: bytes, timeout: float, folder: Path) -> Any:
-    """The result of a pickled function. Its pulses count as the caller's, so it is watched as if it ran here."""
+    """Call a pickled function and return its result. Its heartbeats are passed on to the caller's watchdog."""
     process = Subprocess(partial(_call, function=function), timeout, folder)
     try:
         with user_code(what, timeout, starting=True):

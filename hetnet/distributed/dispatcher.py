@@ -4,6 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from operator import sub
 from typing import NamedTuple
 
 from torch import Tensor
@@ -32,7 +33,7 @@ class LocalUpdate:
     clock: Clock
 
     def run(self, worker: Worker) -> tuple[Stepped, Tensor]:
-        """Also returns the change that it made, in float64 so that adding it up loses nothing."""
+        """Returns the outcome and the parameters' change, in float64 so that adding changes up loses nothing."""
         stat = {} if self.shared_state is None else worker.collect(self.shared_state)
         before = worker.flat.read().double()
         gradient, norm = worker.differentiate(self.index, None), None
@@ -48,7 +49,7 @@ class Turn:
 
     index: int = 0  # its next update; 0 between batches
     finite: bool = True
-    unseen: int = 0  # others' updates since it last got parameters
+    unseen: int = 0  # its staleness: the others' updates since it last got parameters
 
 
 class Exchange(ABC):
@@ -63,10 +64,10 @@ class Exchange(ABC):
         """The parameters with every change that has been delivered."""
 
     def join(self, slot: int) -> None:  # noqa: B027
-        """A worker starts from scratch."""
+        """Called when a new worker takes the slot."""
 
     def updated(self, slot: int) -> None:  # noqa: B027
-        """A worker has answered its command."""
+        """Called when a worker has answered its command."""
 
     def flush(self, slots: list[int]) -> None:  # noqa: B027
         """Fetch the changes that these idle workers still hold."""
@@ -100,9 +101,9 @@ class Dispatcher:
 
     def _dispatch(self, epoch: int, quota: int, should_stop: ShouldStop) -> tuple[int, bool]:
         """Keep every worker busy until `quota` batches have been started, over all machines, and finished."""
-        pool, alone = self.job.pool, self.job.machines.count == 1
+        job, pool, alone = self.job, self.job.pool, self.job.machines.count == 1
         self._started, stopped = 0, False
-        shared = self._started, self.job.steps, self.job.updates  # as of the last exchange
+        shared = [self._started, job.steps, job.updates]  # as of the last exchange
         exchanged = time.monotonic()
         while True:
             busy = pool.busy()
@@ -115,15 +116,11 @@ class Dispatcher:
                     self._take(slot, answer)
             if alone or time.monotonic() - exchanged >= EXCHANGE_PERIOD:
                 working = bool(pool.busy()) or any(turn.index for turn in self._turns)
-                gains = (
-                    now - then
-                    for now, then in zip((self._started, self.job.steps, self.job.updates), shared, strict=True)
-                )
-                anyone_working, stops, *totals = self.job.machines.sum_numbers(working, should_stop(), *gains)
-                self._started, self.job.steps, self.job.updates = (
-                    int(a + b) for a, b in zip(shared, totals, strict=True)
-                )
-                shared, stopped = (self._started, self.job.steps, self.job.updates), stopped or bool(stops)
+                gains = map(sub, (self._started, job.steps, job.updates), shared)
+                anyone_working, stops, *all_gains = job.machines.sum_numbers(working, should_stop(), *gains)
+                shared = [before + int(gain) for before, gain in zip(shared, all_gains, strict=True)]
+                self._started, job.steps, job.updates = shared
+                stopped = stopped or bool(stops)
                 self.exchange.trade()
                 exchanged = time.monotonic()
                 if not anyone_working and (stopped or self._started >= quota):
@@ -142,13 +139,15 @@ class Dispatcher:
             pool.workers[slot].batches += 1
         update = LocalUpdate(turn.index, None if turn.index else self.job.shared_state(epoch), self.job.clock())
         command, refreshes = self.exchange.command(slot, update)
-        turn.unseen *= not refreshes
+        if refreshes:
+            turn.unseen = 0
         pool.send(slot, command)
 
     def _take(self, slot: int, answer: Stepped | Failure) -> None:
         turn, rank = self._turns[slot], self.job.pool.workers[slot].info.rank
         if isinstance(answer, Failure):
-            self._started -= turn.index == 0  # nothing came of its batch, so another worker gets it
+            if turn.index == 0:  # nothing came of its batch, so another worker gets it
+                self._started -= 1
             self._turns[slot] = Turn()
             return
         self.exchange.updated(slot)
@@ -158,13 +157,11 @@ class Dispatcher:
         entry: Stat = {}
         if answer.grad_norm is not None and math.isfinite(answer.grad_norm):
             self.job.updates += 1
-            entry = {
-                "updates": 1,
-                "grad_norm": answer.grad_norm,
-                "workers": {rank: {"updates": 1, "unseen": turn.unseen}},
-            }
+            by_worker = {rank: {"updates": 1, "unseen": turn.unseen}}
+            entry = {"updates": 1, "grad_norm": answer.grad_norm, "workers": by_worker}
             for other in self._turns:
-                other.unseen += other is not turn
+                if other is not turn:
+                    other.unseen += 1
         elif answer.grad_norm is not None:
             entry, turn.finite = {"skipped_updates": 1}, False
         self._counts = add_stats([self._counts, entry])

@@ -16,11 +16,10 @@ class FlatParameters:
         self.params = params
         self.sizes = [param.numel() for param in params]
         self.size = sum(self.sizes)
-        self.row_size = self.size + len(params)
         self.dtype = reduce(torch.promote_types, (param.dtype for param in params), torch.float32)
         self.device = params[0].device
         # The flat gradient, then one flag for each parameter that says whether it got any.
-        self.row = torch.zeros(self.row_size, dtype=self.dtype, device=self.device)
+        self.row = torch.zeros(self.size + len(params), dtype=self.dtype, device=self.device)
         self._written: tuple[Tensor, list[Tensor]] | None = None
 
     @torch.no_grad()
@@ -30,7 +29,7 @@ class FlatParameters:
     @torch.no_grad()
     def write(self, vector: Tensor) -> None:
         vector = vector.to(self.device)
-        if self._written is None or self._written[0] is not vector:  # it is mostly the shared buffer, time after time
+        if self._written is None or self._written[0] is not vector:  # mostly the same shared buffer, so keep its views
             self._written = vector, self._shaped(vector)
         torch._foreach_copy_(self.params, self._written[1])
 
@@ -42,7 +41,10 @@ class FlatParameters:
     def gather_gradients(self) -> None:
         """Move the parameters' gradients into the row."""
         for param, part in zip(self.params, self._gradients, strict=True):
-            part.zero_() if param.grad is None else part.copy_(param.grad.to_dense())
+            if param.grad is None:
+                part.zero_()
+            else:
+                part.copy_(param.grad.to_dense())
         self.row[self.size :] = torch.tensor([param.grad is not None for param in self.params])
         self.clear_gradients()
 

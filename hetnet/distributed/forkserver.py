@@ -30,7 +30,7 @@ class Request(NamedTuple):
 
     launch: int  # a pickled `Launch`
     pipe: int
-    lifeline: int  # the master holds the other end and never writes, so it stirs only when the master lets go
+    lifeline: int  # the master holds the other end and never writes, so it wakes only when the master closes it
     status: int  # gets ("pid", number) from the subprocess, and ("exit", code) from the server
     shared_memory: int
     stdout: int
@@ -38,9 +38,9 @@ class Request(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """The master's surroundings, since the server's may be from an earlier run."""
+    """What to run, and the master's environment and paths, since the server's may be from an earlier run."""
 
-    target: Callable[[Connection, int], None]  # of the pipe, and the shared memory's file
+    target: Callable[[Connection, int], None]  # gets the pipe and the shared memory's file
     environment: dict[str, str]
     folder: str
     path: list[str]
@@ -50,7 +50,7 @@ class Launch(NamedTuple):
 def main() -> None:
     control, lifeline = socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2])
     _leave_signals_to_master()
-    _kill_when_stirred(lifeline, os.getpid())
+    _kill_when_closed(lifeline, os.getpid())
     gc.disable()  # imports leave no garbage, and looking for it slows them
     for name in PRELOAD:
         importlib.import_module(name)
@@ -68,7 +68,7 @@ def main() -> None:
                     status.close()
                 control.close()
                 os.close(lifeline)
-                _live(request)
+                _run_subprocess(request)
             statuses[pid] = Connection(os.dup(request.status))
             for file in files:
                 os.close(file)
@@ -77,7 +77,7 @@ def main() -> None:
                 status.send(("exit", os.waitstatus_to_exitcode(ended[1])))
 
 
-def _live(request: Request) -> NoReturn:
+def _run_subprocess(request: Request) -> NoReturn:
     try:
         os.setsid()  # so that whatever an environment starts can be ended with the subprocess
         os.register_at_fork(after_in_child=_restore_signals)
@@ -117,7 +117,7 @@ def _restore_signals() -> None:
         signal.signal(number, signal.SIG_DFL)
 
 
-def _kill_when_stirred(lifeline: int, owner: int) -> None:
+def _kill_when_closed(lifeline: int, owner: int) -> None:
     """The kernel sends the signal, so it ends a process that is frozen or stuck in native code too."""
     if sys.platform == "linux":
         import fcntl
@@ -128,9 +128,9 @@ def _kill_when_stirred(lifeline: int, owner: int) -> None:
 
 
 def _die_with_master(lifeline: int) -> None:
-    _kill_when_stirred(lifeline, -os.getpid())
+    _kill_when_closed(lifeline, -os.getpid())
 
-    def watch() -> None:  # for other systems, and for a master that let go before the line above
+    def watch() -> None:  # for other systems, and for a master that closed it before the line above
         os.read(lifeline, 1)
         os.killpg(0, signal.SIGKILL)
 

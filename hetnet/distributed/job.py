@@ -38,7 +38,7 @@ class TrainResult(NamedTuple):
 
 
 def worker_infos(machines: Machines, count: int) -> list[WorkerInfo]:
-    """For this master's workers. Masters that share GPUs take theirs first, since NCCL needs one for each."""
+    """One for each local worker. Masters that share a host get the first GPUs, since NCCL needs one each."""
     homes = machines.gather((socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES")))
     home = homes[machines.rank]
     place, sharing = homes[: machines.rank].count(home), homes.count(home)
@@ -116,7 +116,7 @@ class Job:
         return SharedState(epoch, self.clock(), self.moments, self.steering)
 
     def add_moments(self, stat: Stat) -> None:
-        """Move a batch's running sums from its stat into the job's."""
+        """Take a batch's additions to the running moments out of its stat, and add them to the job's."""
         added = stat.pop(MOMENTS, None)
         if added is not None and torch.from_numpy(added).isfinite().all():
             self.moments = self.moments + added

@@ -25,7 +25,7 @@ def private_pipe() -> tuple[Connection, Connection]:
 
 
 def lifeline() -> tuple[Connection, Connection]:
-    """As `private_pipe`, but no socket, whose closing sends no signal while a thread is waiting on it."""
+    """Like `private_pipe`, but a real pipe: closing a socket sends no signal while a thread is waiting on it."""
     far, near = Pipe(duplex=False)
     _private_ends.add(near)
     return near, far

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from hetnet.distributed.job import Job, ShouldStop, TrainResult
 from hetnet.distributed.protocol import MOMENTS, Gradient, SharedState, Stat, add_stats
-from hetnet.distributed.shared_memory import Layout
 from hetnet.distributed.worker import Command, Worker
 from hetnet.system.user_code import ready_for_user_code, user_code
 
@@ -40,11 +39,6 @@ class Differentiate(Command):
         if worker.slot != self.master_slot:
             worker.buffers["gradients"][worker.slot].copy_(worker.flat.row)
         return gradient
-
-
-def gradient_rows(job: Job) -> Layout:
-    rows = job.config.nprocesses if job.has_subprocesses else 0
-    return {"gradients": ((rows, job.master.flat.row_size), job.master.flat.dtype)}
 
 
 def train_in_lockstep(job: Job, epoch: int, batches: int, should_stop: ShouldStop) -> TrainResult:
@@ -88,7 +82,7 @@ def _batch(job: Job, epoch: int) -> tuple[Stat, Stat]:
 
 
 def _update(job: Job, gradients: dict[int, Gradient]) -> Stat:
-    """Only rows whose workers have answered are read, so a half-written one never is."""
+    """Sum the gradients and step. Only the rows of workers that answered are read, so none is half written."""
     flat, takes_share = job.master.flat, job.pool.local is not None
     total = flat.row if takes_share else flat.row.zero_()
     for slot, gradient in gradients.items():

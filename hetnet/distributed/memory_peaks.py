@@ -8,7 +8,7 @@ import psutil
 import torch
 
 _STATUS, _CLEAR_REFS = Path("/proc/self/status"), Path("/proc/self/clear_refs")
-_FIGURES = re.compile(rb"VmHWM:\s*(\d+) kB\s*VmRSS:\s*(\d+) kB")
+_PEAK_AND_RESIDENT = re.compile(rb"VmHWM:\s*(\d+) kB\s*VmRSS:\s*(\d+) kB")
 
 
 class MemoryUse(NamedTuple):
@@ -20,7 +20,7 @@ class MemoryUse(NamedTuple):
 
 
 def take_memory_use() -> MemoryUse:
-    """The peaks since the last call. Where the kernel's mark cannot be reset, the CPU figure is the present size."""
+    """The peaks since the last call. Where the kernel's mark cannot be reset, the CPU peak is the present size."""
     gpu_peak = 0
     if torch.cuda.is_initialized():
         for device in range(torch.cuda.device_count()):
@@ -28,7 +28,7 @@ def take_memory_use() -> MemoryUse:
                 gpu_peak += peak
                 torch.cuda.reset_peak_memory_stats(device)
     try:
-        [(cpu_peak, resident)] = _FIGURES.findall(_STATUS.read_bytes())
+        [(cpu_peak, resident)] = _PEAK_AND_RESIDENT.findall(_STATUS.read_bytes())
         _CLEAR_REFS.write_bytes(b"5")
     except (OSError, ValueError):
         size = psutil.Process().memory_info().rss

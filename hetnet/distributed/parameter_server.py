@@ -1,16 +1,16 @@
 """Training against a parameter server, which lives in the master. `downpour` and `warehouse` each supply one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from hetnet.distributed.dispatcher import Exchange, LocalUpdate, Stepped
-from hetnet.distributed.job import Job
+from hetnet.distributed.dispatcher import Dispatcher, Exchange, LocalUpdate, Stepped
+from hetnet.distributed.job import Job, ShouldStop, TrainResult
 from hetnet.distributed.shared_memory import Layout
+from hetnet.distributed.strategies.strategy import Strategy
 from hetnet.distributed.worker import Command, Worker
 
 Kind = Literal["whole", "change"]
@@ -38,11 +38,11 @@ class Server(ABC):
 
     @abstractmethod
     def report(self, slot: int, change: Tensor | None) -> Answer | None:
-        """A worker has made an update, and pushed `change` if it was asked to."""
+        """Note a worker's update, with `change` if it was asked to push. Returns what it is to get back."""
 
     @abstractmethod
     def add(self, change: Tensor) -> None:
-        """A change that needs no answer: a leaving worker's last, or another machine's."""
+        """Apply a change that needs no answer: a leaving worker's last, or another machine's."""
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,6 @@ class ReplicaUpdate(Command):
         return stepped
 
 
-def server_rows(job: Job) -> Layout:
-    rows = (job.config.nprocesses, job.master.flat.size), torch.float64
-    return {"pushes": rows, "answers": rows}
-
-
 class ServerExchange(Exchange):
     """A push is read only once its worker has answered, so it is applied whole and once, or not at all.
 
@@ -83,10 +78,9 @@ class ServerExchange(Exchange):
     passes their pushes on, and takes over what the true server then holds, so no worker waits for the network.
     """
 
-    def __init__(self, job: Job, make_server: Callable[[Tensor], Server]) -> None:
-        self.job = job
-        self._exchanged = job.master.flat.read().double().cpu()
-        self.server = make_server(self._exchanged)
+    def __init__(self, job: Job, server: Server) -> None:
+        self.job, self.server = job, server
+        self._exchanged = server.parameters()  # as of the last trade with other machines
         self._answers: dict[int, Answer | None] = {}
         for slot in range(job.config.nprocesses):
             self.join(slot)
@@ -113,11 +107,26 @@ class ServerExchange(Exchange):
         if machines.count == 1:
             return
         here = self.server.parameters()
-        pushed_elsewhere = machines.sum_into_leader_(
-            torch.zeros_like(here) if machines.leads else here - self._exchanged
-        )
-        self._exchanged = machines.copy_leader_(here + pushed_elsewhere)
+        unsent = torch.zeros_like(here) if machines.leads else here - self._exchanged
+        self._exchanged = machines.copy_leader_(here + machines.sum_into_leader_(unsent))
         self.server.add(self._exchanged - here)
 
     def result(self) -> Tensor:
         return self.server.parameters()
+
+
+class ServerStrategy(Strategy):
+    """Each call to `train` gets a new server, which starts from the master's parameters."""
+
+    workers_step = True
+
+    @abstractmethod
+    def _make_server(self, parameters: Tensor) -> Server: ...
+
+    def _layout(self, job: Job) -> Layout:
+        rows = (job.config.nprocesses, job.master.flat.size), torch.float64
+        return {"pushes": rows, "answers": rows}
+
+    def _train(self, epoch: int, batches: int, should_stop: ShouldStop) -> TrainResult:
+        server = self._make_server(self.job.master.flat.read().double().cpu())
+        return Dispatcher(self.job, ServerExchange(self.job, server)).train(epoch, batches, should_stop)

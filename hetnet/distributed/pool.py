@@ -65,7 +65,7 @@ class WorkerPool:
         self.failures = self.retirements = 0
         self._timeout = settings.worker_timeout or math.inf
         self._local_command: Command | None = None
-        self._remote = range(local is not None, settings.nprocesses)
+        self._remote = range(0 if local is None else 1, settings.nprocesses)
         try:
             self._spec = cloudpickle.dumps(spec) if self._remote else b""
         except Exception as error:
@@ -75,7 +75,7 @@ class WorkerPool:
             ) from error
 
     def start(self) -> None:
-        """A failure at the first start is no accident, so it ends the run at once."""
+        """Launch the workers and wait for them. A failure now would only repeat, so it ends the run at once."""
         for slot in self._remote:
             self._launch(slot)
         while self.busy():
@@ -119,9 +119,8 @@ class WorkerPool:
         """Whether the worker is due to retire."""
         worker, settings = self.workers[slot], self.settings
         too_large = worker.resident > (settings.worker_max_memory_mb or math.inf) * MEBIBYTE
-        return bool(worker.process and worker.batches) and (
-            too_large or worker.batches >= (settings.worker_max_batches or math.inf)
-        )
+        too_old = worker.batches >= (settings.worker_max_batches or math.inf)
+        return bool(worker.process and worker.batches) and (too_large or too_old)
 
     def renew(self, slots: Iterable[int], save: SaveState) -> list[int]:
         """Between batches: retire the spent among these workers, and fill the empty slots. Returns the new workers.
@@ -136,9 +135,8 @@ class WorkerPool:
         empty = renewed
         while empty:
             for slot in empty:
-                self.workers[slot].info = replace(
-                    self.workers[slot].info, restarts=self.workers[slot].info.restarts + 1
-                )
+                worker = self.workers[slot]
+                worker.info = replace(worker.info, restarts=worker.info.restarts + 1)
                 self._launch(slot)
             successors = [slot for slot in self._answers(empty) if slot in saved_states]
             self.ask({slot: LoadState(self.workers[slot].info.restarts, saved_states.pop(slot)) for slot in successors})
@@ -165,8 +163,9 @@ class WorkerPool:
 
     def _dismiss(self, slots: Iterable[int], patience: float) -> None:
         leaving = [(worker, worker.process) for slot in slots if (worker := self.workers[slot]).process]
-        for _, process in leaving if patience else []:
-            process.send(None)  # asks it to leave
+        if patience:
+            for _, process in leaving:
+                process.send(None)  # asks it to leave
         deadline = time.monotonic() + min(patience, self._timeout, longest_wait())
         for worker, process in leaving:
             process.stop(max(0.0, deadline - time.monotonic()))
@@ -174,16 +173,15 @@ class WorkerPool:
 
     def _fail(self, slot: int, failure: Failure) -> None:
         self._dismiss([slot], patience=CLOSING_TIME if failure.leaving else 0)
-        story = f"worker {self.workers[slot].info.rank} {failure.cause}"
+        reason = f"worker {self.workers[slot].info.rank} {failure.cause}"
         if hurried():  # the signal that stops the job has probably ended its simulators too
-            log.warning("warning: while stopping, %s", story)
+            log.warning("warning: while stopping, %s", reason)
             return
         self.failures += 1
-        if self.failures > self.settings.max_restarts:
-            raise TrainingError(f"more workers failed than max_restarts ({self.settings.max_restarts}) allows; {story}")
-        log.warning(
-            "warning: replacing a worker (restart %d of %d): %s", self.failures, self.settings.max_restarts, story
-        )
+        allowed = self.settings.max_restarts
+        if self.failures > allowed:
+            raise TrainingError(f"more workers failed than max_restarts ({allowed}) allows; {reason}")
+        log.warning("warning: replacing a worker (restart %d of %d): %s", self.failures, allowed, reason)
 
     def _answers(self, slots: Iterable[int]) -> dict[int, Any]:
         answers: dict[int, Any] = {}

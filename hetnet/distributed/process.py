@@ -54,7 +54,7 @@ class Subprocess:
     @property
     def pid(self) -> int | None:
         """None until it has started."""
-        return self._learn("pid")
+        return self._read_status("pid")
 
     def fileno(self) -> int:
         return self._pipe.fileno()
@@ -67,7 +67,7 @@ class Subprocess:
             return False
 
     def send(self, message: object) -> None:
-        """One that cannot be reached shows as a failure in `receive`."""
+        """A subprocess that cannot be reached is killed, so that `receive` reports a failure."""
         try:
             self._pipe.send_bytes(pickle.dumps(message))
         except OSError:
@@ -80,7 +80,7 @@ class Subprocess:
             return self.death()
 
     def death(self) -> Failure:
-        code = self._learn("exit", patience=DYING_TIME if self.pid is None or not self.alive() else 1)
+        code = self._read_status("exit", patience=DYING_TIME if self.pid is None or not self.alive() else 1)
         if code is None and self.pid is None:
             return Failure("could not be started, since the fork server has ended")
         if code is None:
@@ -89,7 +89,8 @@ class Subprocess:
             return Failure(f"exited with status {code}")
         if code == -signal.SIGKILL:
             return Failure("was killed by SIGKILL (the kernel sends that when memory runs out)")
-        return Failure(f"was killed by {next((it.name for it in signal.Signals if it == -code), f'signal {-code}')}")
+        names = {known.value: known.name for known in signal.Signals}
+        return Failure(f"was killed by {names.get(-code, f'signal {-code}')}")
 
     def stop(self, patience: float = 0.0) -> None:
         """Give it `patience` seconds to leave, then kill it and its children. It can write nothing after this."""
@@ -110,7 +111,7 @@ class Subprocess:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
 
-    def _learn(self, fact: str, patience: float = 0.0) -> int | None:
+    def _read_status(self, fact: str, patience: float = 0.0) -> int | None:
         with suppress(EOFError, OSError):
             while fact not in self._known and self._status.poll(patience):
                 name, number = self._status.recv()

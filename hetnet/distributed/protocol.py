@@ -44,11 +44,11 @@ class SharedState(NamedTuple):
 
 
 class Gradient(NamedTuple):
-    """What goes with the gradient that one update has left on the parameters."""
+    """Describes the gradient that one update has left in `flat.row`."""
 
-    steps: float  # behind it; 0 if there was nothing to learn from
+    steps: float  # that it is summed over; 0 if there was nothing to learn from
     stat: Stat
-    finite: bool  # whether its losses were
+    finite: bool  # whether its losses were finite
 
 
 class Learner(ABC):
@@ -81,18 +81,18 @@ class Learner(ABC):
         """
 
     def moments(self) -> Moments:
-        """Running statistics as sums, so that workers agree on them by adding."""
+        """The normalizers' running moments, as totals that workers merge by adding."""
         return np.zeros(0)
 
     def adopt(self, shared_state: SharedState) -> None:  # noqa: B027
-        """Take on what the master has settled."""
+        """Apply the master's clock, running moments and steering."""
 
     def worker_state(self) -> dict[str, Any] | None:
         """What this worker needs, beyond its random state, to carry on exactly."""
         return None
 
     def load_worker_state(self, state: dict[str, Any] | None) -> None:  # noqa: B027
-        """With None, start afresh."""
+        """Restore a `worker_state`. With None, start afresh."""
 
     def share_out(self, states: list[dict[str, Any]], count: int) -> list[Any]:
         """For each of `count` workers that start afresh, what it can `inherit` from other workers' states."""
@@ -102,13 +102,13 @@ class Learner(ABC):
         """Take a part of `share_out`."""
 
     def join_worker(self, allocate: Allocate) -> None:  # noqa: B027
-        """A worker drives it from now on. One that replaces it finds the memory from `allocate` as it was left."""
+        """Called once a worker drives it. Memory from `allocate` outlasts the worker, for the one that replaces it."""
 
     def notice_changes(self) -> None:  # noqa: B027
-        """The caller has had its hands on the master's learner since the last batch."""
+        """Called in the master before training goes on, since a callback may have changed the learner."""
 
     def after_step(self) -> None:  # noqa: B027
-        """The optimizer has stepped. Changes to the parameters made here are shared along with its own."""
+        """Called after the optimizer's step. Changes to the parameters made here are shared along with it."""
 
     def upgrade(self, state: dict[str, Any]) -> dict[str, Any]:
         """A strategy's `state_dict`, perhaps from an earlier release, in today's form."""
@@ -122,9 +122,8 @@ class UserLearner(Learner):
     """A user's own trainer object, which has only the four members of the protocol."""
 
     def __init__(self, trainer: Any) -> None:
-        if missing := [
-            name for name in ("params", "optimizer", "run_batch", "compute_grad") if not hasattr(trainer, name)
-        ]:
+        required = "params", "optimizer", "run_batch", "compute_grad"
+        if missing := [name for name in required if not hasattr(trainer, name)]:
             raise BadInputError(f"trainer_maker returned a {type(trainer).__name__} without {', '.join(missing)}")
         self.trainer = trainer
         self.params = list(trainer.params)
@@ -150,10 +149,6 @@ class UserLearner(Learner):
         # The protocol has no other way to say which stats are losses.
         losses = [value for name, value in stat.items() if "loss" in str(name) and isinstance(value, float)]
         yield Gradient(steps, stat, all(map(math.isfinite, losses)))
-
-
-def as_learner(trainer: Any) -> Learner:
-    return trainer if isinstance(trainer, Learner) else UserLearner(trainer)
 
 
 def _plain(stat: Mapping[str, Any]) -> Stat:

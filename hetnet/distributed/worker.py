@@ -12,7 +12,7 @@ from torch import Tensor
 
 from hetnet.distributed.flat import GradientHooks
 from hetnet.distributed.memory_peaks import MemoryUse, take_memory_use
-from hetnet.distributed.protocol import Gradient, SharedState, Stat, as_learner
+from hetnet.distributed.protocol import Gradient, Learner, SharedState, Stat, UserLearner
 from hetnet.distributed.shared_memory import map_buffers
 from hetnet.settings.schedules import SCHEDULES, Clock
 from hetnet.system.errors import BadInputError
@@ -48,12 +48,11 @@ class Worker:
         seed_worker(info, spec.seed)
         self.seed, self.info = spec.seed, info
         self.trainer = spec.maker()
-        self.learner = as_learner(self.trainer)
+        self.learner = self.trainer if isinstance(self.trainer, Learner) else UserLearner(self.trainer)
         self.flat = self.learner.flat
         self.schedule = spec.schedule or self.learner.default_schedule
-        self.first_rates = (
-            [float(group["lr"]) for group in self.learner.optimizer.param_groups] if self.schedule else []
-        )
+        scheduled_groups = self.learner.optimizer.param_groups if self.schedule else []
+        self.first_rates = [float(group["lr"]) for group in scheduled_groups]
         self.version: int | None = None  # of the shared parameters that it last copied
         self.unpushed: Tensor | None = None  # the change that it has made and the server does not have
         self.gradient_hooks: list[tuple[Tensor, GradientHooks]] = []  # that callbacks have added, in the master
@@ -68,7 +67,7 @@ class Worker:
 
     def execute(self, command: Command) -> Reply:
         value = command.run(self)
-        return Reply(value, None if self._gradients else take_memory_use())  # a peak keeps until the batch's end
+        return Reply(value, None if self._gradients else take_memory_use())  # read once, at the batch's end
 
     def collect(self, shared_state: SharedState) -> Stat:
         self.learner.adopt(shared_state)

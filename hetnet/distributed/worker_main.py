@@ -1,4 +1,4 @@
-"""The life of a worker subprocess."""
+"""The main loop of a worker subprocess."""
 
 import os
 import pickle

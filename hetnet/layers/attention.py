@@ -16,7 +16,7 @@ class Attention(nn.Module):
         self.sender = nn.Parameter(torch.zeros(heads, head_size))
 
     def forward(self, receivers: Tensor, messages: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        """The sum over k of a_jk m_jk, and a_jk by head unless it is surely 1.
+        """Returns the sum over k of a_jk m_jk, and a_jk by head, or None where all are 1.
 
         Shapes are an `Inbox`'s. With no mask, all are heard.
         """

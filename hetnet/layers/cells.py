@@ -1,7 +1,7 @@
-"""Recurrent cells, run over a stretch of time.
+"""Recurrent cells, run over a segment of steps.
 
 Each takes `inputs` `[time, envs, agents, size]`, `state` `[envs, agents, state_size]`, and `keep`
-`[time, envs, agents, 1]`, which is 0 where a new life clears the state first. It returns every output and the last
+`[time, envs, agents, 1]`, which is 0 where a new episode clears the state first. It returns every output and the last
 state, whose first `size` features are the last output.
 """
 
@@ -33,7 +33,7 @@ class Cell(nn.Module):
     def _run(
         self, cell: Callable[..., Tensor], weights: Sequence[Tensor], inputs: Tensor, state: Tensor, keep: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Every state, and the last."""
+        """Returns the state after every step, and the last one."""
         rows = inputs.flatten(1, 2), state.flatten(0, 1), keep.flatten(1, 2)
         states = cell(*rows, *weights, bfloat16=self.bfloat16_factors).view(len(inputs), *state.shape)
         return states, states[-1] if len(states) > 1 else states.squeeze(0)  # a squeeze has the cheaper gradient

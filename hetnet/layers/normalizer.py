@@ -1,4 +1,4 @@
-"""Running normalization. The statistics are sums, so that workers agree on them by adding."""
+"""Running normalization. The running moments are kept as totals, so that workers can merge them by adding."""
 
 import torch
 from gymnasium import spaces
@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 from hetnet_envs.spaces import Space, leaves
 
-Measured = tuple["Normalizer", Tensor]  # a normalizer, and what a batch adds to its sums
+Measured = tuple["Normalizer", Tensor]  # a normalizer, and what a batch adds to its running moments
 LIMIT = 10.0  # deviations; keeps a rare value from swamping the network
-ROUNDING = 1e-6  # of the mean's distance from the origin: a smaller deviation may be only the sums' rounding
+ROUNDING = 1e-6  # of the mean's distance from the origin: a smaller deviation may be only rounding error
 
 
 def box_columns(space: Space) -> list[bool]:
@@ -17,8 +17,8 @@ def box_columns(space: Space) -> list[bool]:
 
 
 class Normalizer(nn.Module):
-    origin: Tensor  # near the values. Moments of squares about 0 would lose the small changes of a large number
-    sums: Tensor  # [3, size]: the count, the sum and the sum of squares, about the origin
+    origin: Tensor  # near the values, since squares about 0 would lose the small changes of a large number
+    sums: Tensor  # the running moments, [3, size]: the count, the sum and the sum of squares, about the origin
     mean: Tensor
     deviation: Tensor
     scaled: Tensor
@@ -35,25 +35,25 @@ class Normalizer(nn.Module):
         return self.standardize(values).clamp_(-LIMIT, LIMIT)
 
     def standardize(self, values: Tensor) -> Tensor:
-        """To float32, from float32 or float64."""
+        """(values - mean) / deviation, unclipped. Takes float32 or float64, and returns float32."""
         return (values - self.mean.to(values)).div_(self.deviation.to(values)).float()
 
     def measure(self, values: Tensor, present: Tensor | None = None) -> Tensor:
-        """What `[..., size]` values would add to the sums. Nothing changes until `set_moments`."""
+        """What `[..., size]` values would add to the running moments. Nothing changes until `set_moments`."""
         rows = values.flatten(0, -2) - self.origin
         weights = rows.new_ones(len(rows)) if present is None else present.flatten().double()
         return torch.stack([weights.sum().expand(rows.shape[1]), weights @ rows, weights @ rows.square()])
 
-    def set_moments(self, sums: Tensor, origin: Tensor) -> None:
-        self.sums.copy_(sums.view_as(self.sums))
+    def set_moments(self, moments: Tensor, origin: Tensor) -> None:
+        self.sums.copy_(moments.view_as(self.sums))
         self.origin.copy_(origin)
         mean, deviation = self.statistics(self.sums)
         self.mean.copy_(mean)
         self.deviation.copy_(deviation)
 
-    def statistics(self, sums: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and the deviation that these sums stand for."""
-        count, total, squares = sums
+    def statistics(self, moments: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the standard deviation, from running moments."""
+        count, total, squares = moments
         offset = total / count.clamp(min=1)
         deviation = (squares / count.clamp(min=1) - offset.square()).clamp(min=0).sqrt()
         # A column that has never varied says nothing about its scale.

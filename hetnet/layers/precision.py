@@ -14,7 +14,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 def set_precision(network: nn.Module, precision: str, device: torch.device) -> str:
-    """Returns the precision that `auto` has come to."""
+    """Set every hidden layer's precision. Returns "bf16" or "fp32", with `auto` resolved."""
     bfloat16 = precision == "bf16" or (precision == "auto" and has_fast_bfloat16(device))
     for module in network.modules():
         if isinstance(module, Cell) or (isinstance(module, Linear) and not module.exact):

@@ -10,8 +10,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from hetnet import compiler, ops
-from hetnet.communication.binary import BinaryCodec
-from hetnet.communication.coding import Coding
+from hetnet.communication.coding import BinaryCodec, Coding
 from hetnet.communication.extras import Extras
 from hetnet.communication.history import Delayed, Sent
 from hetnet.communication.links import DenseRules, LinkRules, Links, NoLinks, SparseRules
@@ -44,13 +43,13 @@ class ActorParts(NamedTuple):
 class Memory(NamedTuple):
     """What a team carries from one step to the next."""
 
-    hidden: Any  # the method's: [envs, agents, memory_size], or a record of such; maybe within `Delayed`
+    hidden: Any  # the method's: [envs, agents, memory_size], or a named tuple of such; maybe within `Delayed`
     last_actions: list[Tensor]  # for each class [envs, agents, features]
     radio: RadioState | None = None
 
 
 class Inputs(NamedTuple):
-    """All that is needed to compute a stretch of steps again, given the first hidden state. `[time, envs, ...]`"""
+    """All that is needed to recompute a segment, given the first hidden state. `[time, envs, ...]`"""
 
     observation: Observation
     last_actions: list[Tensor]
@@ -62,7 +61,7 @@ class Inputs(NamedTuple):
 class Outputs(NamedTuple):
     features: list[Tensor]  # for each class [time, envs, agents, features]
     distributions: list[Tensor]  # for each class, what its action head gives
-    extras: Extras  # the method's own choices, losses and figures, [time, envs, agents]
+    extras: Extras  # the method's own choices, losses and metrics, [time, envs, agents]
 
 
 class Decision(NamedTuple):
@@ -77,7 +76,7 @@ class Decision(NamedTuple):
 
 
 class Actor(nn.Module):
-    detach_gap: int | None = None  # as the setting
+    detach_gap: int | None = None  # `--detach_gap`: the steps between two truncations of backpropagation through time
 
     def __init__(
         self, team: Team, parts: ActorParts, settings: ActorSettings, scalars: Mapping[str, float] = NOTHING
@@ -117,7 +116,7 @@ class Actor(nn.Module):
         self.age_vectors = nn.ParameterList(torch.zeros(sent.shape[-1]) for sent in emitted if reads_age)
         self.offset_readers = Layers([OffsetReader(sent.shape[-1], settings) for sent in emitted if reads_offset])
         self.coding = Coding(codecs, self.age_vectors, self.offset_readers)  # type: ignore[arg-type]
-        self._forms = [sent.shape[2:] for sent in self.trial_messages()] if settings.max_age else []
+        self._message_shapes = [sent.shape[2:] for sent in self.trial_messages()] if settings.max_age else []
         if self.communicates and (settings.comm_drop or settings.max_age):
             self.radio = (SparseRadio if settings.sparse else Radio)(settings, method.rounds)
 
@@ -135,8 +134,8 @@ class Actor(nn.Module):
         earlier = num_envs, self.radio.max_age, agents
         positions = zeros(*earlier, COORDINATES) if self.rules.settings.comm_offsets else None
         history = [
-            Sent(list(zeros(math.prod(form[:-1]), *earlier, form[-1])), zeros(earlier), positions)
-            for form in self._forms
+            Sent(list(zeros(math.prod(shape[:-1]), *earlier, shape[-1])), zeros(earlier), positions)
+            for shape in self._message_shapes
         ]
         places = self.rules.places if isinstance(self.rules, SparseRules) else agents
         state = self.radio.initial_state(zeros(num_envs, agents, places))
@@ -150,7 +149,7 @@ class Actor(nn.Module):
         tracing: bool = False,
         noiseless: bool = False,
     ) -> Decision:
-        """Choose actions for one step. `greedy` is about those alone; `noiseless` takes the method's own noise away."""
+        """Choose actions for one step. `greedy` takes the likeliest; `noiseless` removes the method's own noise."""
         inputs, result, radio = self._step(observation, memory, acting=True, noiseless=noiseless, tracing=tracing)
         assert result.account is not None
         outputs, heads = self._outputs(result, inputs), list(self.heads)
@@ -163,11 +162,11 @@ class Actor(nn.Module):
         return Decision(actions, Memory(result.memory, last_actions, radio), samples, inputs, outputs, result.account)
 
     def features(self, observation: Observation, memory: Memory) -> list[Tensor]:
-        """Each class's `[1, envs, agents, features]` at a step that is not taken."""
+        """Each class's `[1, envs, agents, features]` for an observation, without advancing the memory."""
         return self._step(observation, memory)[1].features
 
     def peek(self, observation: Observation, memory: Memory) -> Outputs:
-        """What it would compute at a step that is not taken."""
+        """The outputs for an observation, without sampling actions or advancing the memory."""
         inputs, result, _ = self._step(observation, memory)
         return self._outputs(result, inputs)
 
@@ -178,7 +177,7 @@ class Actor(nn.Module):
         return hidden if reads_memory(self.method) else hidden[..., :0]
 
     def replay(self, inputs: Inputs, hidden: Any) -> Outputs:
-        """Compute recorded steps again with the present weights."""
+        """Recompute stored steps with the present weights, from the hidden state before the first."""
         steps, parts = len(inputs.observation.new_life), []
         gap = self.detach_gap if self.detach_gap and torch.is_grad_enabled() else steps
         for start in range(0, steps, gap):
@@ -209,9 +208,9 @@ class Actor(nn.Module):
         inputs = map_tensors(lambda now: now[None], Inputs(observation, memory.last_actions, None))
         links, radio = self.rules(inputs.observation), memory.radio
         if self.radio and radio:
-            goes_on = (
-                ~observation.new_life if observation.active is None else ~observation.new_life & observation.active
-            )
+            goes_on = ~observation.new_life
+            if observation.active is not None:
+                goes_on = goes_on & observation.active
             (arrivals, held), radio = self.radio.step(radio, links, goes_on)
             inputs = inputs._replace(arrivals=arrivals, held=held)
             links = links if held is None else self.rules(inputs.observation, held)
@@ -240,7 +239,7 @@ class Actor(nn.Module):
         return Outputs(result.features, self.heads(result.features, masks), result.extras)
 
     def trial_messages(self) -> list[Tensor]:
-        """Each round's, as in `RoundTrace`."""
+        """Each round's messages for a blank observation, as in `RoundTrace`. They show the widths and types."""
         return [sent for sent, _ in self._trial_step().trace]
 
     def chooses_within_step(self) -> bool:
@@ -250,23 +249,22 @@ class Actor(nn.Module):
 
     @torch.no_grad()
     def _trial_step(self) -> Account:
-        """On a blank observation."""
+        """Act once on a blank observation."""
         sizes = [(len(kind.agents), spaces.flatdim(kind.observation_space)) for kind in self.team.classes]
         new_life = torch.ones(1, len(self.team.agents), dtype=torch.bool)
-        blank = Observation(
-            tuple(torch.zeros(1, *size) for size in sizes), new_life, positions=new_life[..., None] * 0.0
-        )
-        if isinstance(self.rules, SparseRules):  # nobody, with no search, since the meta device has no values
-            blank = blank._replace(
-                neighbors=torch.arange(len(self.team.agents))[None, :, None].expand(1, -1, self.rules.places)
-            )
+        features = tuple(torch.zeros(1, *size) for size in sizes)
+        blank = Observation(features, new_life, positions=new_life[..., None] * 0.0)
+        if isinstance(self.rules, SparseRules):  # empty lists, with no search, since the meta device has no values
+            own_slots = torch.arange(len(self.team.agents))[None, :, None]
+            blank = blank._replace(neighbors=own_slots.expand(1, -1, self.rules.places))
         with self.scalars.standing_in():
             return self.act(blank, self.initial_memory(1), tracing=True).account
 
 
 def can_record(network: nn.Module) -> bool:
-    """Whether the kernels serve it, it has no hooks, which a program would skip, and each of its plug-ins allows it."""
+    """Whether it can run as a compiled program: that needs the kernels, no hooks, and recordable plug-ins."""
     modules, parameters = list(network.modules()), list(network.parameters())
+    # A program would skip the hooks.
     if any(map(has_hooks, modules)) or any(map(has_hooks, parameters)) or not ops.serves(*parameters):
         return False
     return all(compiler.is_recordable(module) for module in modules if isinstance(module, Plugin))

@@ -23,7 +23,7 @@ MAX_IMAGE_CHANNELS = 32
 
 
 def is_image(space: Space, settings: ActorSettings) -> TypeGuard[spaces.Box]:
-    """A Box with two sides of at least `image_min_side`: in bytes and with no more axes, or with short ones beside."""
+    """Whether it is a Box with two axes of at least `image_min_side`, and either uint8 or with short channel axes."""
     if not isinstance(space, spaces.Box):
         return False
     sides, min_side = sorted(space.shape), settings.image_min_side
@@ -36,7 +36,7 @@ def is_image(space: Space, settings: ActorSettings) -> TypeGuard[spaces.Box]:
 
 
 def _stack_axes(shape: Sequence[int]) -> list[int]:
-    """Of a stack of frames: the two short axes, then the picture's, which are the longest neighbours."""
+    """The axes of a stack of frames: the two short ones, then rows and columns, the longest adjacent pair."""
     rows = max(range(3), key=lambda axis: min(shape[axis : axis + 2]))
     return [*(axis for axis in range(4) if axis not in (rows, rows + 1)), rows, rows + 1]
 
@@ -74,7 +74,7 @@ class ImageEncoder(nn.Module):
     def measure(self, flat: Tensor, present: Tensor | None) -> Iterator[Measured]:
         if self.normalizer is not None:
             pixels = self._pixels(flat) if present is None else self._pixels(flat)[present.flatten() > 0]
-            # In parts, since the sums are taken in float64.
+            # In parts, since the running moments are taken in float64.
             for part in pixels.split(max(1, 2**22 // flat.shape[-1])):
                 yield self.normalizer, self.normalizer.measure(part)
 
@@ -133,7 +133,8 @@ class DefaultEncoder(Encoder):
         self.images = Layers([ImageEncoder(part, settings.normalize_images) for part in images.values()])
         self.sets = Layers([SetEncoder(part, len(scaled), settings) for part in sets.values()])
         self.normalizer = Normalizer(scaled) if settings.normalize_observations and any(scaled) else None
-        self.output_size = len(scaled) + sum(it.size for it in self.images) + sum(it.size for it in self.sets)
+        encoders: list[ImageEncoder | SetEncoder] = [*self.images, *self.sets]
+        self.output_size = len(scaled) + sum(encoder.size for encoder in encoders)
 
     @property
     def recordable(self) -> bool:

@@ -61,16 +61,17 @@ class ActionHead(Plugin):
         logits, means = self._parts(outputs)
         columns = [(choice.argmax(-1) if greedy else draw(choice))[..., None] for choice in logits]
         if self.log_deviation is not None:
-            noise = (
-                2 * torch.rand_like(means) - 1 if self.uniform else torch.randn_like(means) * self.log_deviation.exp()
-            )
+            if self.uniform:
+                noise = 2 * torch.rand_like(means) - 1
+            else:
+                noise = torch.randn_like(means) * self.log_deviation.exp()
             columns.append(means if greedy else means + noise)
         return columns[0] if len(columns) == 1 else torch.cat(columns, -1)
 
     def sample_with(self, outputs: Tensor, noise: Tensor) -> Tensor:
         """`sample` as a plain function, for export. `[..., size]` noise is Gumbel for options and normal for numbers.
 
-        A subclass that does not define this again acts only greedily once exported.
+        A subclass that does not override this acts only greedily once exported.
         """
         deviation = torch.ones(0) if self.log_deviation is None else self.log_deviation.exp()
         return self.sample(outputs + torch.cat([torch.ones(sum(self.choices)), deviation]) * noise, greedy=True)
@@ -94,5 +95,6 @@ class ActionHead(Plugin):
     def encode(self, sample: Tensor) -> Tensor:
         """As an input for the next step: one-hot choices, then the numbers."""
         parts = [one_hot(sample[..., column].long(), options) for column, options in enumerate(self.choices)]
-        parts += [sample[..., len(parts) :].float().clamp(-1, 1)] if self.numbers else []
+        if self.numbers:
+            parts.append(sample[..., len(parts) :].float().clamp(-1, 1))
         return join(parts, -1)

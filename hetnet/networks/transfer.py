@@ -24,7 +24,7 @@ def _form(space: Space) -> list[object]:
 
 
 def _keys(space: Space) -> list[object]:
-    """Those of its Dicts, in order. Numbers under another key mean something else."""
+    """The keys of all Dicts in the space, in order. Numbers under another key mean something else."""
     if isinstance(space, spaces.Dict):
         return [name for key, part in by_plain_key(space).items() for name in (key, *_keys(part))]
     if isinstance(space, spaces.Tuple):
@@ -59,7 +59,7 @@ def require_compatible(trained: Team, team: Team) -> None:
 def _first_difference(before: Space, now: Space, path: str = "") -> tuple[str, Space, Space]:
     """The smallest parts that differ, and the keys that lead to them."""
     if isinstance(before, spaces.Dict | spaces.Tuple) and isinstance(now, spaces.Dict | spaces.Tuple):
-        old, new = (dict(it.items() if isinstance(it, spaces.Dict) else enumerate(it)) for it in (before, now))
+        old, new = (dict(side.items() if isinstance(side, spaces.Dict) else enumerate(side)) for side in (before, now))
         for key in old if list(old) == list(new) else ():
             if _form(old[key]) != _form(new[key]):
                 return _first_difference(old[key], new[key], f"{path}[{key!r}]")
@@ -70,19 +70,18 @@ def _brief(space: Space) -> str:
     return f"Box{space.shape}" if isinstance(space, spaces.Box) else " ".join(str(space).split())
 
 
-def _cut(weights: Mapping[str, Tensor], needed: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A smaller class takes the first of the agents' own vectors."""
+def _trim_index_vectors(weights: Mapping[str, Tensor], needed: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """For `--agent_index`: a class with fewer agents takes the first of the saved vectors."""
     indexed = [name for name in needed if name.endswith(INDEX_VECTORS) and name in weights]
     return {**weights, **{name: weights[name][: len(needed[name])] for name in indexed}}
 
 
 def load_actor(actor: Actor, weights: Mapping[str, Tensor], trained: Team) -> None:
-    """From an algorithm's weights. Classes that the new team lacks are left out."""
+    """Load the actor's part of an algorithm's weights. Classes that the new team lacks are left out."""
     require_compatible(trained, actor.team)
     needed = actor.state_dict(prefix=ACTOR)
-    weights = actor.age_vectors.state_dict(prefix=f"{ACTOR}age_vectors.") | _cut(
-        weights, needed
-    )  # zeros, if they are new
+    zero_age_vectors = actor.age_vectors.state_dict(prefix=f"{ACTOR}age_vectors.")  # for a run that had none
+    weights = zero_age_vectors | _trim_index_vectors(weights, needed)
     for name, tensor in needed.items():
         if name.endswith(INDEX_VECTORS) and name in weights and len(tensor) > (known := len(weights[name])):
             raise BadInputError(f"a class has {len(tensor)} agents, but agent_index was trained on {known}")
@@ -100,7 +99,7 @@ def load_matching(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
     present = module.state_dict()
     fitting = {
         name: saved
-        for name, saved in _cut(weights, present).items()
+        for name, saved in _trim_index_vectors(weights, present).items()
         if name in present and present[name].shape == saved.shape
     }
     module.load_state_dict(fitting, strict=False)

@@ -149,6 +149,6 @@ class _Attend(torch.autograd.Function):
         if grad is None:
             return None, None, None, None, None
         own, *others = saved = ctx.saved_tensors
-        grads = [torch.empty_like(it) for it in saved[:4]]
+        grads = [torch.empty_like(tensor) for tensor in saved[:4]]
         library.call("attend_backward", *ctx.form, own, _graph_stride(own), *others, grad.contiguous(), *grads)
         return *grads, None

@@ -8,7 +8,7 @@ from hetnet.ops import library
 
 
 def clip_gradient(gradient: Tensor, steps: float, max_norm: float) -> float:
-    """Divide a vector by `steps` and clip it, in place. Returns the norm between the two."""
+    """Divide a vector by `steps` and clip it, in place. Returns its norm after dividing and before clipping."""
     if library.serves(gradient) and gradient.is_contiguous():
         library.call("clip_gradient", len(gradient), steps, max_norm, gradient, found := library.Table(np.zeros(1)))
         return float(found.array[0])

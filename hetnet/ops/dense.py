@@ -27,9 +27,9 @@ def _rounded(factor: Tensor) -> Tensor:
 
 def plain_linear(x: Tensor, weight: Tensor, bias: Tensor | None, bfloat16: bool) -> Tensor:
     """W x + b. With `bfloat16`, W and x are rounded to that type, and the sum is not."""
-    return (
-        nn.functional.linear(_rounded(x), _rounded(weight), bias) if bfloat16 else nn.functional.linear(x, weight, bias)
-    )
+    if bfloat16:
+        x, weight = _rounded(x), _rounded(weight)
+    return nn.functional.linear(x, weight, bias)
 
 
 def dense(

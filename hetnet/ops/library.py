@@ -40,10 +40,10 @@ class Library:
             entry = ctypes.cast(self._library[f"hetnet_{kernel}"], ctypes.c_void_p).value
             self._kernels[kernel] = struct.Struct(b"P" + signature), entry or 0
         words, entry = self._kernels[kernel]
-        return words.pack(entry, *[it.data_ptr() if hasattr(it, "data_ptr") else it or 0 for it in arguments])
+        return words.pack(entry, *[arg.data_ptr() if hasattr(arg, "data_ptr") else arg or 0 for arg in arguments])
 
     def run(self, instructions: bytes) -> None:
-        """They must close with `END`."""
+        """Run packed instructions, which must end with `END`."""
         status = self._library.hetnet_run(instructions)
         if status == BAD_INDEX:
             raise IndexError("an index, or a choice of action, is out of range")
@@ -80,7 +80,7 @@ def _load(choice: str | None) -> Library | None:
 
 
 def loaded() -> Library | None:
-    """None if the twins are to be used."""
+    """The kernels in use; None if the reference implementations run instead."""
     return _load(_chosen.get())
 
 
@@ -96,10 +96,11 @@ def using(choice: str) -> Iterator[None]:
 
 def serves(*tensors: Tensor | None) -> bool:
     """Whether the kernels can take these: ordinary float32 tensors on the CPU that are not empty."""
-    for it in tensors:
-        if it is not None and not (
-            type(it) in (Tensor, nn.Parameter) and it.dtype is torch.float32 and it.is_cpu and it.numel()
-        ):
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        is_ordinary = type(tensor) in (Tensor, nn.Parameter)
+        if not (is_ordinary and tensor.dtype is torch.float32 and tensor.is_cpu and tensor.numel()):
             return False
     return loaded() is not None
 

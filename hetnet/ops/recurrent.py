@@ -1,4 +1,4 @@
-"""The GRU and the LSTM over a stretch of time, with the weights U, b, W, c of torch's cells.
+"""The GRU and the LSTM over a segment of steps, with the weights U, b, W, c of torch's cells.
 
 `inputs` is `[time, rows, features]`, `state` `[rows, state_size]`, and `keep` `[time, rows, 1]`, which is 0 where the
 state is cleared first. Each returns the state after every step.
@@ -59,7 +59,7 @@ def _served(inputs: Tensor, state: Tensor, keep: Tensor, weights: Sequence[Tenso
     (steps, rows, features), size = inputs.shape, weights[2].shape[1]
     width, tensors = gates * size, (state, keep, *weights)
     needed = [(rows, states * size), (steps, rows, 1), (width, features), (width,), (width, size), (width,)]
-    fits = [it.shape for it in tensors] == needed and width * size <= LARGEST_WEIGHT and not keep.requires_grad
+    fits = [tensor.shape for tensor in tensors] == needed and width * size <= LARGEST_WEIGHT and not keep.requires_grad
     return fits and library.serves(inputs, *tensors)
 
 

@@ -27,7 +27,8 @@ def sum_forward(terms: Tensor, carry: Tensor, before: Tensor) -> Tensor:
 
 
 def _served(*tensors: Tensor) -> bool:
-    return library.serves(*tensors) and all(it.shape == tensors[0].shape and not it.requires_grad for it in tensors)
+    fits = all(tensor.shape == tensors[0].shape and not tensor.requires_grad for tensor in tensors)
+    return fits and library.serves(*tensors)
 
 
 def _running_sum(terms: Tensor, carry: Tensor, start: Tensor | None) -> Tensor:

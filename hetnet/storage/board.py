@@ -32,10 +32,10 @@ _SECTION_OF = {name: section for section, names in SECTIONS.items() for name in 
 
 
 def tagged(line: Mapping[str, Any]) -> dict[str, float | None]:
-    """A metrics line's figures by their TensorBoard tags."""
-    figures = {name: value for name, value in line.items() if name not in ("time", "compute", "policy", "options")}
-    tags = {name: _WHOLE_SECTIONS.get(name) or f"{_SECTION_OF.get(name, 'train')}/{name}" for name in figures}
-    return flat_metrics({tags[name]: value for name, value in figures.items()})
+    """A line's metrics by their TensorBoard tags."""
+    metrics = {name: value for name, value in line.items() if name not in ("time", "compute", "policy", "options")}
+    tags = {name: _WHOLE_SECTIONS.get(name) or f"{_SECTION_OF.get(name, 'train')}/{name}" for name in metrics}
+    return flat_metrics({tags[name]: value for name, value in metrics.items()})
 
 
 def opening_summaries(settings: str) -> list[Any]:
@@ -61,7 +61,7 @@ class EventFile:
     """Writes at once and in the caller's thread, so a full disk is an error and never a hang."""
 
     def __init__(self, folder: Path, suffix: str = "hetnet", lines: Iterable[Mapping[str, Any]] = ()) -> None:
-        """It takes the place of the folder's earlier files with that suffix, once it holds `lines` and is safe."""
+        """Starts a file with `lines`. Once that is on disk, the earlier files with that suffix are deleted."""
         earlier, start = list(folder.glob(f"events.out.tfevents.*.{suffix}")), io.BytesIO()
         self._writer = RecordWriter(start)
         self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))

@@ -46,7 +46,7 @@ class Checkpoint(NamedTuple):
 
     @property
     def options(self) -> dict[str, Any]:
-        """Of the environment, as callbacks had set them."""
+        """The environment's reset options, as callbacks had set them."""
         return dict(self.training.get("options", {}))
 
     @property
@@ -57,7 +57,7 @@ class Checkpoint(NamedTuple):
 
     @property
     def wrapper_statistics(self) -> list[Any]:
-        """Those of the environment's own normalizing wrappers."""
+        """The running moments of the environment's own normalizing wrappers."""
         return list(self.progress.get("wrapper_statistics", ()))
 
 
@@ -84,7 +84,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def save_numbered(run_dir: Path, checkpoint: Checkpoint, keep: int) -> None:
-    """Older ones go only once the new one is safely there."""
+    """Write a checkpoint, and only then delete all but the newest `keep`."""
     newest = numbered_path(run_dir, checkpoint.training["steps"])
     write_checkpoint(newest, checkpoint)
     for old in [path for path in numbered_checkpoints(run_dir) if path <= newest][keep:]:
@@ -108,7 +108,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if (version := content["format_version"]) <= FORMAT_VERSION:
             content = upgrade_checkpoint(from_plain(content))
             settings = {name: value for name, value in content["settings"].items() if name in Config.model_fields}
-            # A file cannot vouch for itself, and its sizes are already resolved.
+            # A file must not grant itself trust_code, and its sizes are already resolved.
             settings |= {"trust_code": False, "batch_size": None, "num_epochs": None}
             team = Team.from_data(content["team"])
             return Checkpoint(
@@ -157,7 +157,7 @@ def find_checkpoint(source: str | Path, best: bool = False) -> Checkpoint:
     if not path.is_dir():
         return read_checkpoint(path)
     if best and numbered_checkpoints(path) and not (checkpoint_folder(path) / BEST).exists():
-        raise BadInputError(f"{path} has no best checkpoint, since no epoch had the figure that best_metric names")
+        raise BadInputError(f"{path} has no best checkpoint, since no epoch had the metric that best_metric names")
     checkpoint = read_checkpoint(checkpoint_folder(path) / BEST) if best else newest_checkpoint(path)
     if checkpoint is None:
         raise BadInputError(f"{path} holds no checkpoint; give a run folder or a .pt file")

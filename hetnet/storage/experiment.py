@@ -70,10 +70,10 @@ class Experiment(NamedTuple):
         return digest([self.task, self.radio, self.rewards, code_of_terms])
 
     def score_key(self) -> str:
-        """Equal if two values of `best_metric` can be set side by side."""
-        measure, figure = self.measure, self.measure["best_metric"]
-        reductions = {name: how for name, how in measure["info_metrics"].items() if name in figure}
-        return digest([self.task, self.radio, figure, reductions, measure["evaluates"], measure["eval_max_steps"]])
+        """Equal if two values of `best_metric` can be compared."""
+        measure, metric = self.measure, self.measure["best_metric"]
+        reductions = {name: how for name, how in measure["info_metrics"].items() if name in metric}
+        return digest([self.task, self.radio, metric, reductions, measure["evaluates"], measure["eval_max_steps"]])
 
     def method(self) -> Settings:
         """What runs on one task must share to be pooled as seeds."""
@@ -94,7 +94,7 @@ def fingerprint(value: Any) -> str:
 
 
 def as_json(value: Any) -> Any:
-    """Callbacks may set arrays as options."""
+    """JSON's fallback for other types, such as the arrays that callbacks may set as options."""
     return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 

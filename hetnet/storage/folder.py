@@ -55,7 +55,7 @@ def read_settings(run_dir: Path) -> dict[str, Any]:
 
 
 def latest_with_episodes(lines: list[Line]) -> Line:
-    """Not every epoch has some to report."""
+    """The last line in which some episode ended, or else the last line."""
     return next((line for line in reversed(lines) if line.get("episodes")), lines[-1])
 
 
@@ -70,7 +70,7 @@ def read_metrics(run_dir: Path) -> list[Line]:
 
 
 def strict(value: Any) -> Any:
-    """With null for NaN and infinity, which JSON does not have."""
+    """The value with None in place of NaN and infinity, which JSON does not have."""
     if isinstance(value, dict):
         return {key: strict(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -79,7 +79,7 @@ def strict(value: Any) -> Any:
 
 
 def lock_folder(path: Path, name: str = ".lock") -> FileLock:
-    """Held by the kernel for this process, so that a killed run leaves no stale lock."""
+    """Lock a folder. The kernel holds the lock, so that a killed run leaves no stale lock."""
     try:
         path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path / name, thread_local=False)

@@ -1,13 +1,13 @@
-"""A metrics line or an evaluation as one level of figures."""
+"""A metrics line or an evaluation as one flat dictionary."""
 
 from collections.abc import Mapping
 from typing import Any
 
 
-def flat_metrics(figures: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """With names such as `info/fuel` and `sides/red/agent_return`. A list has a figure for each worker."""
+def flat_metrics(metrics: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """With names such as `info/fuel` and `sides/red/agent_return`. A list has a value for each worker."""
     flat: dict[str, Any] = {}
-    for name, value in figures.items():
+    for name, value in metrics.items():
         if isinstance(value, list):
             value = {f"worker_{rank}": item for rank, item in enumerate(value)}
         flat |= flat_metrics(value, f"{prefix}{name}/") if isinstance(value, dict) else {f"{prefix}{name}": value}

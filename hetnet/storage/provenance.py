@@ -30,7 +30,8 @@ class Provenance:
         self._add_environment(config.env_name)
         for player in config.fixed_opponents.values():
             if player != RANDOM:
-                _add_name(self.task, player) if is_script(player) else _add_run(self.task, player)
+                add = _add_name if is_script(player) else _add_run
+                add(self.task, player)
         for setting in users_own(config):
             for name in getattr(config, setting) if setting in LISTED else [getattr(config, setting)]:
                 _add_name(self.learner, name)
@@ -51,8 +52,10 @@ class Provenance:
         elif names_code(name):
             _add_name(self.task, path)
         elif spec := sys.modules["gymnasium"].registry.get(name):  # perhaps an id that the user has registered
-            entry = spec.entry_point
-            self.task.add_module(entry.partition(":")[0]) if isinstance(entry, str) else self.task.add_object(entry)
+            if isinstance(spec.entry_point, str):
+                self.task.add_module(spec.entry_point.partition(":")[0])
+            else:
+                self.task.add_object(spec.entry_point)
         elif name.isidentifier() and name not in TASKS:
             self.task.add_module(name, named=True)
 
@@ -62,7 +65,7 @@ class Provenance:
 
     def write(self, run_dir: Path) -> None:
         """Each version of the modules gets a folder of its own, so a resume after an edit loses none."""
-        scripts = {it.name: it.read_bytes() for it in (self.task.script, self.learner.script) if it}
+        scripts = {path.name: path.read_bytes() for path in (self.task.script, self.learner.script) if path}
         folder = Path(COPIES, "_".join(filter(None, self.source)))
         for name, content in (files := scripts | self.files).items():
             (run_dir / folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -96,7 +99,7 @@ def _add_name(modules: UserModules, name: str) -> None:
 
 
 def _add_run(modules: UserModules, name: str) -> None:
-    """By its weights, since a folder may have been trained further."""
+    """Another run is hashed by its weights, since its folder may have been trained further."""
     from hetnet.storage.checkpoints import find_checkpoint
 
     with suppress(BadInputError):  # in a sweep, it may be a trial that has yet to run

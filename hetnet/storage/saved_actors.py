@@ -1,4 +1,4 @@
-"""Trained weights, set to work for any team or part of one."""
+"""Building an actor from trained weights, for any team or part of one."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -27,9 +27,8 @@ class TrainedActor(NamedTuple):
         config = self.config
         if isinstance(config.comm_range, dict):  # one side lacks the others' classes
             absent = {kind.origin for kind in self.team.classes} - {kind.origin for kind in team.classes}
-            config = config.replace(
-                comm_range={name: it for name, it in config.comm_range.items() if name not in absent}
-            )
+            ranges = {name: distance for name, distance in config.comm_range.items() if name not in absent}
+            config = config.replace(comm_range=ranges)
         with PrivateStreams():  # first weights draw from the caller's random stream
             actor = Actor(team, self.parts, config, {**self.scalars, "epsilon": 0.0})  # it no longer explores
         load_actor(actor, self.weights, self.team)
@@ -47,7 +46,7 @@ def saved_parts(checkpoint: Checkpoint, config: Config, trust_code: bool, **give
 
 
 def read_actor(path: str, host: Config, parts: ActorParts, trust_code: bool) -> TrainedActor:
-    """Another run's actor, which plays with the channel that it was trained on. `parts` are the `host` run's."""
+    """Another run's actor, which keeps the radio settings that it was trained on. `parts` are the `host` run's."""
     checkpoint = find_checkpoint(path)
     config = Config(**checkpoint.settings)
     known = {"model": parts.method, "encoder": parts.encoder}

@@ -1,4 +1,4 @@
-"""Weights and progress from earlier formats, in today's form. `learning/upgrade.py` does the trainer's."""
+"""Weights and progress from earlier formats, in today's form. `runs/upgrade.py` does the trainer's."""
 
 import re
 from typing import Any
@@ -26,8 +26,4 @@ def upgrade_checkpoint(content: dict[str, Any]) -> dict[str, Any]:
     unfinished = content["progress"]["unfinished"]
     episodes = {name: total for name, total in unfinished.items() if re.search("episode|success|return|count/", name)}
     progress = content["progress"] | {"unfinished": unfinished | {"settled_episodes": episodes}, "callbacks": {}}
-    return content | {
-        "weights": weights,
-        "progress": progress,
-        "algo_has_head": False,
-    }
+    return content | {"weights": weights, "progress": progress, "algo_has_head": False}

@@ -25,7 +25,7 @@ _ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w.]*")
 
 
 class UserModules:
-    """All that some names and objects lead to."""
+    """Collects and hashes the user's code that some modules, files and objects depend on."""
 
     def __init__(self) -> None:
         self.files: dict[str, bytes] = {}  # by the path that each has within its package
@@ -43,7 +43,7 @@ class UserModules:
         return {name: hashlib.sha256(content).hexdigest() for name, content in sorted(self.files.items())}
 
     def digest(self) -> str:
-        """Empty if there is nothing."""
+        """One hash of all that was added; empty if nothing was."""
         if not (self.files or self._hashed):
             return ""
         return hashlib.sha256(repr([self.hashes(), self._hashed]).encode()).hexdigest()[:16]
@@ -52,7 +52,7 @@ class UserModules:
         self._hashed.append(hashlib.sha256(content).hexdigest())
 
     def add_file(self, path: Path) -> None:
-        """One that is named by its path, and may import its neighbours."""
+        """Add a module that is named by its path, and may import the files beside it."""
         self._folders.append(str(path.parent))
         self._read(path, path.name, "")
 
@@ -66,8 +66,10 @@ class UserModules:
         homes = folders or [Path(spec.origin or "")]
         if {"site-packages", "dist-packages"} & {*homes[0].parts}:
             self.installed.add(top)
-            for path in sorted(path for home in homes for path in (home.rglob("*.py") if folders else [home]) if named):
-                self.add_bytes(path.read_bytes())
+            if named:
+                paths = [path for folder in folders for path in folder.rglob("*.py")] if folders else homes
+                for path in sorted(paths):
+                    self.add_bytes(path.read_bytes())
         elif not folders:
             self._read(homes[0], homes[0].name, "")
         else:
@@ -128,8 +130,10 @@ class UserModules:
         elif "<" not in thing.__qualname__ or home.partition(".")[0] in _NOT_THE_USERS:
             return
         if isinstance(thing, type):
-            members = [it for name, it in vars(thing).items() if callable(it) or not name.startswith(("__", "_abc"))]
-            yield from (*thing.__bases__, *members)
+            yield from thing.__bases__
+            for name, member in list(vars(thing).items()):
+                if callable(member) or not name.startswith(("__", "_abc")):
+                    yield member
             return
         yield from (thing.__code__, *(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values())
         for cell in thing.__closure__ or ():
@@ -160,7 +164,7 @@ class UserModules:
 
 
 def _imports(source: bytes, package: str) -> Iterator[str]:
-    """Also those within functions, and the entry points that it registers. Some are names of objects."""
+    """The names that a module imports, in functions too, and its entry points. Some name objects, not modules."""
     with suppress(SyntaxError, ValueError, ImportError):  # a compiled module, or one that will fail by itself
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import):

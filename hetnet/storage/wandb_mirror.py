@@ -1,4 +1,4 @@
-"""The figures of TensorBoard, sent to Weights & Biases too. Whatever goes wrong there, the training goes on."""
+"""TensorBoard's metrics, sent to Weights & Biases too. Whatever goes wrong there, the training goes on."""
 
 import io
 import logging

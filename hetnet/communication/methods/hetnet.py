@@ -53,7 +53,8 @@ class HetNet(Method):
             messages = senders.messages if layer.to_bits is None else relation.message(2 * senders.messages - 1)
             heard, weights = relation.attention(receiver, messages, None if senders.complete else senders.mask)
             total = total + heard
-            attention += [] if weights is None else [weights]
+            if weights is not None:
+                attention.append(weights)
         gate = None if layer.gates is None else layer.gates[c](features)
         return Absorbed(self._activate(features, total, gate, context.round), attention=attention)
 

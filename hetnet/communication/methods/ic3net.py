@@ -20,7 +20,7 @@ from hetnet_envs.team import Team
 
 class Gated(NamedTuple):
     state: Tensor  # the cell's
-    switched: Tensor  # [batch, agents, 1]: 1 if the gate is not as it starts, since a new life starts from zeros
+    switched: Tensor  # [batch, agents, 1]: 1 if the gate differs from its start, since an episode starts from zeros
 
 
 class IC3Net(CommNet):
@@ -45,7 +45,7 @@ class IC3Net(CommNet):
         return absorbed._replace(features=Gated(absorbed.features, switched))
 
     def _is_open(self, memory: Gated) -> Tensor:
-        return memory.switched == float(self.blocks_hearing)
+        return memory.switched == (1.0 if self.blocks_hearing else 0.0)
 
     def read_out(self, memory: Gated) -> Tensor:
         return super().read_out(memory.state)

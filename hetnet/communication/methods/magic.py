@@ -67,19 +67,18 @@ class MAGIC(Method):
         return Message(features.latest if context.round else torch.cat([features.latest, features.as_sender], -1))
 
     def absorb(self, features: Features, inbox: Inbox, context: Context) -> Absorbed:
-        messages, graph, figures = inbox.messages, features.graph, {}
+        messages, graph, metrics = inbox.messages, features.graph, {}
         if graph is None:
             messages, as_sender = messages.split([self.hid_size, features.as_sender.shape[-1]], -1)
             pairs = features.as_receiver.unsqueeze(2) + as_sender
             graph = context.noise.binarize(self.scheduler.score(pairs.relu()).squeeze(-1)) * inbox.mask
-            figures["neighbours_heeded"] = graph.detach().sum(-1)
-        kept, weights = graph_attention(
-            self.layers[context.round].attention, features.latest, messages, graph * inbox.mask
-        )
+            metrics["neighbours_heeded"] = graph.detach().sum(-1)
+        attention = self.layers[context.round].attention
+        kept, weights = graph_attention(attention, features.latest, messages, graph * inbox.mask)
         latest = elu(torch.addcmul(inbox.weighted_sum(weights, messages), kept, features.latest))
         if context.round + 1 < self.rounds:
             latest = self.layers[context.round + 1].message(latest)
-        return Absorbed(features._replace(latest=latest, graph=graph), figures=figures, attention=weights)
+        return Absorbed(features._replace(latest=latest, graph=graph), figures=metrics, attention=weights)
 
     def read_out(self, features: Features) -> Tensor:
         return torch.cat([features.hidden, features.latest], -1)

@@ -75,7 +75,7 @@ class Method(Plugin):
         return output
 
     def initial_memory(self, zeros: Tensor) -> Any:
-        """From `[envs, agents, memory_size]` zeros. With `feeds_memory`, it may be a named tuple of zeros."""
+        """Given `[envs, agents, memory_size]` zeros, return them; or with `feeds_memory`, a named tuple of zeros."""
         return zeros
 
     @classmethod
@@ -84,7 +84,7 @@ class Method(Plugin):
         return 5 * settings.num_heads
 
     def remember(self, encoded: list[Tensor], memory: Tensor, keep: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Each class's hidden states over a stretch of time, and the memory after it. See `cells` for the shapes."""
+        """Each class's hidden states over a segment, and the memory after it. See `cells` for the shapes."""
         if self.shared_cell:
             hidden, memory = self.cell(join(encoded), memory, keep)
             return split(hidden, self.team), memory

@@ -2,11 +2,7 @@
 
 from torch import Tensor
 
-from hetnet.distributed.dispatcher import Dispatcher
-from hetnet.distributed.job import Job, ShouldStop, TrainResult
-from hetnet.distributed.parameter_server import Answer, Server, ServerExchange, server_rows
-from hetnet.distributed.shared_memory import Layout
-from hetnet.distributed.strategies.strategy import Strategy
+from hetnet.distributed.parameter_server import Answer, Server, ServerStrategy
 
 
 class DownpourServer(Server):
@@ -34,16 +30,8 @@ class DownpourServer(Server):
         self._parameters = self._parameters + change  # not in place: answers refer to the old tensor
 
 
-class DownpourTrainer(Strategy):
+class DownpourTrainer(ServerStrategy):
     """Each worker pushes every `config.n_push` updates and pulls every `config.n_pull`."""
-
-    workers_step = True
-
-    def _layout(self, job: Job) -> Layout:
-        return server_rows(job)
-
-    def _train(self, epoch: int, batches: int, should_stop: ShouldStop) -> TrainResult:
-        return Dispatcher(self.job, ServerExchange(self.job, self._make_server)).train(epoch, batches, should_stop)
 
     def _make_server(self, parameters: Tensor) -> Server:
         return DownpourServer(parameters, self.config.n_push, self.config.n_pull)

@@ -9,9 +9,8 @@ from torch import Tensor
 
 from hetnet.distributed.dispatcher import Dispatcher, Exchange, LocalUpdate, Stepped
 from hetnet.distributed.job import Job, ShouldStop, TrainResult
-from hetnet.distributed.lockstep import gradient_rows, train_in_lockstep
 from hetnet.distributed.shared_memory import Layout
-from hetnet.distributed.strategies.strategy import Strategy
+from hetnet.distributed.strategies.sync import MultiProcessTrainer
 from hetnet.distributed.worker import Command, Worker
 from hetnet.settings.config import Config
 from hetnet.system.resources import machine_count
@@ -40,7 +39,7 @@ class SharedParameters(Exchange):
         return self._parameters
 
 
-class HogwildTrainer(Strategy):
+class HogwildTrainer(MultiProcessTrainer):
     """For several CPU workers on one machine. Elsewhere it says so, and trains in lockstep."""
 
     def __init__(self, config: Config, trainer_maker: Callable[[], Any]) -> None:
@@ -52,9 +51,9 @@ class HogwildTrainer(Strategy):
         super().__init__(config, trainer_maker)
 
     def _layout(self, job: Job) -> Layout:
-        return {} if self.workers_step else gradient_rows(job)
+        return {} if self.workers_step else super()._layout(job)
 
     def _train(self, epoch: int, batches: int, should_stop: ShouldStop) -> TrainResult:
         if not self.workers_step:
-            return train_in_lockstep(self.job, epoch, batches, should_stop)
+            return super()._train(epoch, batches, should_stop)
         return Dispatcher(self.job, SharedParameters(self.job)).train(epoch, batches, should_stop)

@@ -25,9 +25,8 @@ class Strategy(ABC):
 
     def __init__(self, config: Config, trainer_maker: Callable[[], Any]) -> None:
         self.config = config
-        self.job = Job(
-            config, WorkerSpec(trainer_maker, config.seed, config.lr_schedule), self.workers_step, self._layout
-        )
+        spec = WorkerSpec(trainer_maker, config.seed, config.lr_schedule)
+        self.job = Job(config, spec, self.workers_step, self._layout)
         self.trainer = self.job.master.trainer
         self._incidents = [0.0, 0.0]
 
@@ -48,7 +47,7 @@ class Strategy(ABC):
         return self.job.updates
 
     def train(self, epoch: int, batches: int, should_stop: ShouldStop = lambda: False) -> TrainResult:
-        """`should_stop` is asked between batches."""
+        """Train for that many batches of every worker, or until `should_stop`, which is asked between them."""
         self._require_open()
         job, master = self.job, self.job.master
         if job.machines.count > 1:  # callbacks run on rank 0 alone
@@ -110,15 +109,14 @@ class Strategy(ABC):
         """Tensors and plain data that carry training on exactly. On several machines, all must call it."""
         self._require_open()
         state, saved = self.master_state(), self.job.pool.ask_all(self.job.save_command)
-        machines = self.job.machines.gather(
-            (state["restarts"], [saved.get(slot) for slot in range(self.config.nprocesses)])
-        )
+        local_workers = [saved.get(slot) for slot in range(self.config.nprocesses)]
+        machines = self.job.machines.gather((state["restarts"], local_workers))
         state["restarts"] = max(restarts for restarts, _ in machines)
         state["workers"] = [worker for _, workers in machines for worker in workers]
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """With another number of workers or kind of device, the workers start on fresh random streams."""
+        """Restore a `state_dict`. With another worker count or kind of device, workers get fresh random streams."""
         self._require_open()
         master, pool = self.job.master, self.job.pool
         state = master.learner.upgrade(state)
@@ -132,10 +130,9 @@ class Strategy(ABC):
         pool.renew(range(self.config.nprocesses), self.job.save_command)
         exact = len(state["workers"]) == master.info.count and state["device"] == master.flat.device.type
         saved = state["workers"] if exact else [None] * master.info.count
-        unused = [
-            it["learner"] for it in [*state.get("earlier_workers", []), *([] if exact else state["workers"])] if it
-        ]
-        heirs = [rank for rank, it in enumerate(saved) if it is None]
+        left_over = [*state.get("earlier_workers", []), *([] if exact else state["workers"])]
+        unused = [worker_state["learner"] for worker_state in left_over if worker_state]
+        heirs = [rank for rank, worker_state in enumerate(saved) if worker_state is None]
         shares = dict(zip(heirs, master.learner.share_out(unused, len(heirs)), strict=True))
         commands = {}
         for slot, worker in enumerate(pool.workers):

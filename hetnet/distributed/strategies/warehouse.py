@@ -3,11 +3,7 @@
 import torch
 from torch import Tensor
 
-from hetnet.distributed.dispatcher import Dispatcher
-from hetnet.distributed.job import Job, ShouldStop, TrainResult
-from hetnet.distributed.parameter_server import Answer, Server, ServerExchange, server_rows
-from hetnet.distributed.shared_memory import Layout
-from hetnet.distributed.strategies.strategy import Strategy
+from hetnet.distributed.parameter_server import Answer, Server, ServerStrategy
 
 
 class WarehouseServer(Server):
@@ -16,14 +12,14 @@ class WarehouseServer(Server):
     def __init__(self, parameters: Tensor, versions: int, average_every: int, version: int = 0) -> None:
         self.version = version
         self._window, self._average_every = versions, average_every
-        self._settled = parameters  # the start, and the sums that have left the window
+        self._base = parameters  # the start, and the sums that have left the window
         self._sums: dict[int, Tensor] = {}
         self._versions: dict[int, int] = {}
         self._replicas: dict[int, Tensor] = {}  # what each worker holds, as of its last answer
         self._means: dict[int, Tensor] = {}  # the average that a busy worker has yet to take on
 
     def parameters(self) -> Tensor:
-        return sum(self._sums.values(), self._settled)
+        return sum(self._sums.values(), self._base)
 
     def join(self, slot: int) -> Answer:
         self._versions[slot] = self.version
@@ -50,24 +46,17 @@ class WarehouseServer(Server):
         return Answer("change", self._replicas[slot] - seen)
 
     def add(self, change: Tensor) -> None:
-        self._settled = self._settled + change
+        self._base = self._base + change
 
     def _replace(self, slot: int, parameters: Tensor) -> Answer:
         self._replicas[slot] = parameters
         return Answer("whole", parameters)
 
 
-class WarehouseTrainer(Strategy):
+class WarehouseTrainer(ServerStrategy):
     """The server keeps `config.versions` sums, and averages the replicas every `config.average_every` versions."""
 
-    workers_step = True
     _warehouse: WarehouseServer | None = None  # the last epoch's, whose versions the next one counts on from
-
-    def _layout(self, job: Job) -> Layout:
-        return server_rows(job)
-
-    def _train(self, epoch: int, batches: int, should_stop: ShouldStop) -> TrainResult:
-        return Dispatcher(self.job, ServerExchange(self.job, self._make_server)).train(epoch, batches, should_stop)
 
     def _make_server(self, parameters: Tensor) -> Server:
         version = self._warehouse.version if self._warehouse else 0

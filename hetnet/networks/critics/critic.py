@@ -54,7 +54,7 @@ class StateCritic(Critic):
         self.state_size = settings.hid_size if self.reads_state else 0
 
     def state_features(self, observation: Observation) -> list[Tensor]:
-        """`[time, envs, 1, state_size]`, or nothing."""
+        """A list of the embedded state, `[time, envs, 1, state_size]`; empty if the critic reads none."""
         return [] if self.state is None else [self.state(observation.state).unsqueeze(2)]
 
     def measure(self, observation: Observation, active: Tensor) -> Iterator[Measured]:

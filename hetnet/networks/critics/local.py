@@ -37,14 +37,11 @@ class LocalCritic(Critic):
     def forward(self, features: list[Tensor], observation: Observation, elapsed: Tensor) -> Tensor:
         assert observation.neighbors is not None
         senders, reports = observation.neighbors.flatten(0, 1), join(self.reports(features))
-        read = self.reader(
-            of_senders(reports.flatten(0, 1), senders), offsets_to(placed(observation).flatten(0, 1), senders)
-        )
+        offsets = offsets_to(placed(observation).flatten(0, 1), senders)
+        read = self.reader(of_senders(reports.flatten(0, 1), senders), offsets)
         counted = filled(senders).to(read)
         weights = counted / torch.sqrt(1 + counted.sum(-1, keepdim=True))
-        context, shift = (
-            mix(weights.flatten(0, 1)[:, None], read.flatten(0, 1)).view(reports.shape),
-            self.clock(elapsed),
-        )
+        context = mix(weights.flatten(0, 1)[:, None], read.flatten(0, 1)).view(reports.shape)
+        shift = self.clock(elapsed)
         by_class = zip(self.heads, features, split(context, self.team), strict=True)
         return join([head(own, heard, shift) for head, own, heard in by_class])

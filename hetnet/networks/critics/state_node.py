@@ -57,5 +57,5 @@ class NodeCritic(StateCritic):
         self.context_size = self.state_size + self.node.size
 
     def context(self, features: list[Tensor], observation: Observation) -> Tensor:
-        """`[time, envs, 1, context_size]`"""
+        """The embedded state, if any, beside the state node's output: `[time, envs, 1, context_size]`."""
         return join([*self.state_features(observation), self.node(features, observation.active)], -1)

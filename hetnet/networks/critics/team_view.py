@@ -64,14 +64,12 @@ class TeamView(nn.Module):
             self.size = self.state.output_size + TIME_SCALES
         else:
             self.agents = AgentViews(team, make_encoder)
-            self.size = (
-                sum(n * (size + 1) for n, size in zip(team.counts, self.agents.sizes, strict=True)) + TIME_SCALES
-            )
+            by_class = zip(team.counts, self.agents.sizes, strict=True)
+            self.size = sum(count * (size + 1) for count, size in by_class) + TIME_SCALES
 
     def forward(self, observation: Observation, elapsed: Tensor) -> Tensor:
-        time = (
-            time_features(elapsed).float() * self.reads_time
-        )  # its weights are always there, since a resume may change gamma
+        # Zeroed and not left out, so that its weights are always there: a resume may change gamma.
+        time = time_features(elapsed).float() * self.reads_time
         if self.reads_state:
             return torch.cat([self.state(observation.state), time], -1)
         seen = presence(observation) if observation.opposed is None else presence(observation) + observation.opposed
@@ -92,7 +90,8 @@ def presence(observation: Observation) -> Tensor:
 
 def side_members(team: Team) -> Tensor:
     """`[sides, agents]`: 1 where an agent is on that side. With no sides, all are on one."""
-    return torch.tensor([[float(it == side) for it in team.side_numbers] for side in sorted({*team.side_numbers})])
+    sides = sorted(set(team.side_numbers))
+    return torch.tensor([[float(number == side) for number in team.side_numbers] for side in sides])
 
 
 def to_agents(by_side: Tensor, members: Tensor) -> Tensor:

@@ -15,13 +15,13 @@ from hetnet_envs.spaces import ActionLayout, Space
 from hetnet_envs.team import AgentClass, Team
 
 
-class Twins(nn.Module):
+class TwinCritics(nn.Module):
     def __init__(self, size: int, settings: Config) -> None:
         super().__init__()
         self.pair = Layers([MLP([size, settings.hid_size, settings.hid_size, 1], settings) for _ in range(2)])
 
     def forward(self, features: Tensor) -> Tensor:
-        """`[2, ..., 1]`"""
+        """Both critics' values, `[2, ..., 1]`."""
         return torch.stack([critic(features) for critic in self.pair])
 
 
@@ -35,16 +35,16 @@ class JointTwinCritics(nn.Module):
         self.team, self.view = team, TeamView(team, settings, make_encoder)
         self.register_buffer("members", side_members(team), persistent=False)
         numbers = sum(len(kind.agents) * ActionLayout(kind.action_space).size for kind in team.classes)
-        self.sides = Layers([Twins(self.view.size + numbers, settings) for _ in self.members])
+        self.sides = Layers([TwinCritics(self.view.size + numbers, settings) for _ in self.members])
 
     def forward(self, observation: Observation, elapsed: Tensor, actions: list[Tensor]) -> Tensor:
         view, present = self.view(observation, elapsed), presence(observation)
         values = []
-        for twins, members in zip(self.sides, self.members, strict=True):
+        for critics, members in zip(self.sides, self.members, strict=True):
             taken = self._flat(actions, present * members)
             if len(self.members) > 1:
                 taken = taken + self._flat(actions, present * (1 - members)).detach()
-            values.append(twins(torch.cat([view, taken], -1)))
+            values.append(critics(torch.cat([view, taken], -1)))
         return to_agents(join(values, -1), self.members)
 
     def _flat(self, actions: list[Tensor], counted: Tensor) -> Tensor:
@@ -59,16 +59,16 @@ class OwnTwinCritics(nn.Module):
         super().__init__()
         self.view, self.reads_time = AgentViews(team, make_encoder), settings.ends_at_time_limit
 
-        def make(kind: AgentClass) -> Twins:
+        def make(kind: AgentClass) -> TwinCritics:
             size = self.view.sizes[team.classes.index(kind)] + ActionLayout(kind.action_space).size
-            return Twins(size + TIME_SCALES, settings)
+            return TwinCritics(size + TIME_SCALES, settings)
 
         self.classes = ByClass(team, make)
 
     def forward(self, observation: Observation, elapsed: Tensor, actions: list[Tensor]) -> Tensor:
         time = time_features(elapsed[..., None]).float() * self.reads_time
         values = [
-            twins(torch.cat([view, numbers, time.expand(*view.shape[:3], -1)], -1))
-            for twins, view, numbers in zip(self.classes, self.view(observation), actions, strict=True)
+            critics(torch.cat([view, numbers, time.expand(*view.shape[:3], -1)], -1))
+            for critics, view, numbers in zip(self.classes, self.view(observation), actions, strict=True)
         ]
         return join(values, 3).squeeze(-1)

@@ -17,9 +17,9 @@ class Clock(nn.Module):
 
     def __init__(self, width: int, settings: Config) -> None:
         super().__init__()
-        self.runs = settings.ends_at_time_limit
+        self.enabled = settings.ends_at_time_limit
         self.weight = nn.Parameter(torch.zeros(TIME_SCALES, width))  # even if unused, since a resume may change gamma
-        if self.runs:  # from zeros, a critic would sooner learn the time from whatever in the state goes with it
+        if self.enabled:  # from zeros, a critic would sooner learn the time from whatever in the state goes with it
             nn.init.normal_(self.weight)
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *others: Any) -> None:
@@ -28,12 +28,12 @@ class Clock(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *others)
 
     def forward(self, elapsed: Tensor) -> Tensor | None:
-        """`[time, envs, 1, width]`"""
-        return time_features(elapsed[..., None]).to(self.weight) @ self.weight if self.runs else None
+        """The shift, `[time, envs, 1, width]`; None without a finite horizon."""
+        return time_features(elapsed[..., None]).to(self.weight) @ self.weight if self.enabled else None
 
 
 def time_features(elapsed: Tensor) -> Tensor:
-    """`[..., TIME_SCALES]`"""
+    """2 exp(-t / T) - 1 for each scale T: `[..., TIME_SCALES]`."""
     scales = 4.0 ** torch.arange(TIME_SCALES, device=elapsed.device)
     return 2 * (-elapsed[..., None] / scales).exp() - 1
 

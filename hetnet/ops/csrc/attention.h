@@ -1,4 +1,4 @@
-// Attention over an inbox. The twins, with the equations, are in policies/kernels/attention.py.
+// Attention over an inbox. The reference implementations, with the equations, are in ops/attention.py.
 #pragma once
 
 #include <limits>

@@ -1,4 +1,4 @@
-// A linear layer with its activation. The twin is in policies/kernels/dense.py.
+// A linear layer with its activation. The reference implementation is in ops/dense.py.
 #pragma once
 
 #include "products.h"
@@ -36,7 +36,7 @@ class LayerGradient {
     }
   }
 
-  // Count in the first `rows` of `grads`, which belong to these inputs.
+  // Add the contribution of the first `rows` of `grads`, which belong to these inputs.
   void add(const float* x, Size x_stride, Size rows, Ahead& ahead) {
     const Factor of_inputs = columns_of(x, x_stride), of_outputs = columns_of(grads, stride);
     if (turned_) {

@@ -1,4 +1,4 @@
-// The action heads' distributions. The twins are in policies/kernels/distributions.py.
+// The action heads' distributions. The reference implementations are in ops/distributions.py.
 #pragma once
 
 #include <cmath>

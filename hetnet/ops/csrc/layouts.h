@@ -1,4 +1,4 @@
-// Reading and writing tensors of any strides and type, a chunk at a time. native/layouts.py makes the layouts.
+// Reading and writing tensors of any strides and type, a chunk at a time. compiler/layouts.py makes the layouts.
 #pragma once
 
 #include "calling.h"
@@ -29,7 +29,7 @@ struct Layout {
   Size offset(Size index) const { return offsets()[index / run] + index % run * stride; }
   bool unbroken(Size first, Size count) const { return stride == 1 && first % run + count <= run; }
 
-  // body(place in the chunk, offset, length) for each stretch of the chunk that lies in one run.
+  // body(place in the chunk, offset, length) for each segment of the chunk that lies in one run.
   template <class Body>
   void for_runs(Size first, Size count, Body body) const {
     const Size* next = offsets() + first / run;

@@ -18,7 +18,7 @@ inline void running_sum(Size steps, Size size, const float* terms, const float* 
 }
 EXPORT(running_sum)
 
-// Divide by `steps`, and scale down to `max_norm` unless that is 0. `norm` gets the length between the two.
+// Divide by `steps`, and scale down to `max_norm` unless that is 0. `norm` gets the length before clipping.
 inline void clip_gradient(Size size, double steps, double max_norm, float* gradient, double* norm) {
   double squares = 0;
 #pragma omp simd reduction(+ : squares)
@@ -39,15 +39,15 @@ struct AdamState {
 inline void adam(Size count, const AdamState* parameters, double lrate, double beta1, double beta2, double eps) {
   const float mean_rate = 1 - beta1, square_rate = 1 - beta2, least = eps;
   for (Size index = 0; index < count; ++index) {
-    const AdamState it = parameters[index];
-    const double step = ++*it.step;
+    const AdamState state = parameters[index];
+    const double step = ++*state.step;
     const float pace = lrate / (1 - std::pow(beta1, step)), unbiased = 1 / std::sqrt(1 - std::pow(beta2, step));
 #pragma omp simd
-    for (Size at = 0; at < it.size; ++at) {
-      const float gradient = it.gradient[at];
-      it.mean[at] += mean_rate * (gradient - it.mean[at]);
-      it.square[at] += square_rate * (gradient * gradient - it.square[at]);
-      it.values[at] -= pace * it.mean[at] / (std::sqrt(it.square[at]) * unbiased + least);
+    for (Size at = 0; at < state.size; ++at) {
+      const float gradient = state.gradient[at];
+      state.mean[at] += mean_rate * (gradient - state.mean[at]);
+      state.square[at] += square_rate * (gradient * gradient - state.square[at]);
+      state.values[at] -= pace * state.mean[at] / (std::sqrt(state.square[at]) * unbiased + least);
     }
   }
 }

@@ -18,11 +18,11 @@ struct Operand {
 template <class Item>
 __attribute__((noinline)) void for_chunks(Loop<Item> loop, Size size, void* out, const Layout& out_layout,
                                           const Operand (&operands)[3]) {
-  const auto whole = [&](const Operand& it) {
-    return it.layout ? in_place<Item>(it.data, *it.layout, 0, size) : nullptr;
+  const auto whole = [&](const Operand& operand) {
+    return operand.layout ? in_place<Item>(operand.data, *operand.layout, 0, size) : nullptr;
   };
   Item* all = whole({out, &out_layout});
-  if (all && std::all_of(operands, operands + 3, [&](const Operand& it) { return !it.layout || whole(it); })) {
+  if (all && std::all_of(operands, operands + 3, [&](const Operand& arg) { return !arg.layout || whole(arg); })) {
     if (loop) return loop(size, all, whole(operands[0]), whole(operands[1]), whole(operands[2]));
     return void(std::memmove(all, whole(operands[0]), size * sizeof(Item)));
   }

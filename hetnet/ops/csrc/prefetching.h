@@ -16,7 +16,7 @@ class Ahead {
     Size width;
   };
 
-  // In the place of whatever is left of the last plan.
+  // Replaces whatever is left of the last plan.
   void plan(Size first, Size count, std::initializer_list<Rows> matrices) {
     left_ = 0;
     for (const Rows& rows : matrices) {

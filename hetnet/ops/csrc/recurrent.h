@@ -1,4 +1,4 @@
-// The GRU and the LSTM over a stretch of time. The twins, with the equations, are in policies/kernels/recurrent.py.
+// The GRU and the LSTM over a segment. The reference implementations, with the equations, are in ops/recurrent.py.
 #pragma once
 
 #include "dense.h"
