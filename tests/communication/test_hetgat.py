@@ -11,7 +11,7 @@ from toy_networks import make_team, scramble
 
 
 def plain_layer(layer, team, features, links):
-    """The paper's equations, one agent at a time, for one copy."""
+    """The paper's equations, one agent at a time, for one environment."""
     class_of = [index for index, count in enumerate(team.counts) for _ in range(count)]
     outputs = []
     for j, c in enumerate(class_of):
@@ -52,12 +52,12 @@ def test_the_layer_and_its_gradients_equal_a_plain_loop(counts, complete, gated)
     if not complete:
         present = torch.rand(1, envs, agents) < 0.8
         links = links & present[..., None] & present[..., None, :] & (torch.rand(1, envs, agents, agents) < 0.7)
-        links[0, 0] = False  # every neighbourhood is empty in this copy
+        links[0, 0] = False  # every neighbourhood is empty in this environment
     found, each = run(method, features, links, complete), links.expand(1, envs, -1, -1)[0]
     expected = torch.stack([plain_layer(method.layers[0], team, features[env], each[env]) for env in range(envs)])
     torch.testing.assert_close(found, expected)
     inputs = [features, *method.parameters()]
-    gradients = [torch.autograd.grad(it.square().sum(), inputs, materialize_grads=True) for it in (found, expected)]
+    gradients = [torch.autograd.grad(out.square().sum(), inputs, materialize_grads=True) for out in (found, expected)]
     torch.testing.assert_close(*gradients)
 
 

@@ -68,7 +68,7 @@ def test_the_critic_never_reaches_the_actions_and_groups_share_values(critic):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_a_new_life_starts_with_fresh_memory(variant):
+def test_an_agents_new_episode_starts_with_fresh_memory(variant):
     network, observation = make_actor(TEAM, **VARIANTS[variant]), observe(TEAM)
     reborn = observation._replace(new_life=~observation.new_life)
     after_a_past = first_agents_logits(network, [observe(TEAM), observe(TEAM), reborn])
@@ -84,7 +84,7 @@ def test_the_ratio_is_one_before_the_first_step(variant, task):
     for _ in range(3):
         batch, _ = trainer.run_batch(0)
         torch.testing.assert_close(trainer.algorithm.score(batch), batch.scores, atol=1e-4, rtol=1e-4)
-    if variant != "independent":  # the replay matters: other noise gives other probabilities
+    if variant != "independent":  # reusing the noise matters: other noise gives other probabilities
         other = batch._replace(inputs=batch.inputs._replace(draws=[draw.flip(1) for draw in batch.inputs.draws]))
         assert not torch.allclose(trainer.algorithm.score(other).log_prob, batch.scores.log_prob, atol=1e-4)
 
@@ -102,7 +102,9 @@ def test_every_method_has_finite_gradients_on_every_task(variant, algo, task):
             assert param.grad.any(), name
 
 
-@pytest.mark.parametrize("variant", [pytest.param(it, marks=[pytest.mark.slow] * ("_" in it)) for it in VARIANTS])
+@pytest.mark.parametrize(
+    "variant", [pytest.param(name, marks=[pytest.mark.slow] if "_" in name else []) for name in VARIANTS]
+)
 def test_only_a_team_that_talks_solves_the_riddle(variant):
     sizes = {
         "num_envs": 64,
@@ -166,8 +168,8 @@ def test_the_range_is_the_senders():
 )
 def test_bits_and_links_are_counted(settings, bits, share):
     run = hetnet.fit(hetnet.Config(**TINY, **{"max_steps": 5} | settings, total_steps=32))
-    for figures in (run.metrics[0], hetnet.evaluate_policy(run.policy, 3)):
-        assert (figures["bits_per_agent_step"], figures["link_share"]) == pytest.approx((bits, share))
+    for metrics in (run.metrics[0], hetnet.evaluate_policy(run.policy, 3)):
+        assert (metrics["bits_per_agent_step"], metrics["link_share"]) == pytest.approx((bits, share))
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -42,7 +42,7 @@ class Stamps(hetnet.Method):
 def heard(actor):
     """The last step's messages, mask and ages, each `[rounds, envs, receivers, senders]`."""
     inboxes = actor.method.inboxes[-4:]
-    fields = [(it.messages[..., 0].expand(it.mask.shape), it.mask, it.age) for it in inboxes]
+    fields = [(inbox.messages[..., 0].expand(inbox.mask.shape), inbox.mask, inbox.age) for inbox in inboxes]
     return [torch.stack([join(field[:2], 1), join(field[2:], 1)]) for field in zip(*fields, strict=True)]
 
 
@@ -95,12 +95,12 @@ def test_inboxes_equal_a_plain_loop_over_packets(delay, max_age):
         now = eventful(TEAM)
         memory, numbers = actor.act(now, memory).memory, join([flat[..., :2] for flat in now.features], 1)
         goes_on = now.active & ~now.new_life
-        packets = [it for it in packets if goes_on[it[0], it[1]]]
-        for copy, j, k in product(range(4), range(3), range(3)):
-            if j != k and now.active[copy, [j, k]].all() and now.hears[copy, j, k] and numbers[copy, k, 1] >= 0:
-                packets.append((copy, j, k, time, numbers[copy, k, 0]))
+        packets = [(env, receiver, *rest) for env, receiver, *rest in packets if goes_on[env, receiver]]
+        for env, j, k in product(range(4), range(3), range(3)):
+            if j != k and now.active[env, [j, k]].all() and now.hears[env, j, k] and numbers[env, k, 1] >= 0:
+                packets.append((env, j, k, time, numbers[env, k, 0]))
         oldest = max_age or delay + 2
-        newest = {it[:3]: it[3:] for it in packets if delay <= time - it[3] <= oldest}
+        newest = {(env, j, k): (sent, number) for env, j, k, sent, number in packets if delay <= time - sent <= oldest}
         messages, mask, age = heard(actor)
         assert [sorted(map(tuple, links.nonzero().tolist())) for links in mask] == [sorted(newest)] * 2
         for (link, (sent, number)), round in product(newest.items(), range(2)):
@@ -111,7 +111,7 @@ def test_inboxes_equal_a_plain_loop_over_packets(delay, max_age):
 
 @pytest.mark.parametrize("radio", RADIOS, ids=str)
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_a_replay_from_the_middle_of_an_episode_gives_the_same_outputs_and_gradients(variant, radio):
+def test_recomputing_from_the_middle_of_an_episode_gives_the_same_outputs_and_gradients(variant, radio):
     actor = make_actor(TEAM, **VARIANTS[variant], **radio)
     memory, decisions = actor.initial_memory(4), []
     for time in range(9):
@@ -119,7 +119,7 @@ def test_a_replay_from_the_middle_of_an_episode_gives_the_same_outputs_and_gradi
             hidden = memory.hidden if time <= 3 else hidden  # noqa: F821
             decisions.append(actor.act(eventful(TEAM), memory))
         memory = decisions[-1].memory
-    inputs, acted = concatenate([(it.inputs, it.outputs.features) for it in decisions[3:]])
+    inputs, acted = concatenate([(decision.inputs, decision.outputs.features) for decision in decisions[3:]])
     outcomes = [
         (features, torch.autograd.grad(join(features).square().mean(), [*actor.parameters()], materialize_grads=True))
         for features in (acted, actor.replay(inputs, hidden).features)

@@ -51,14 +51,14 @@ def test_the_nearest_equal_a_plain_loop(seed):
     hears = torch.rand(envs, agents, agents) < 0.6 if seed % 5 == 2 else None
     positions[~present] = math.nan
     found = nearest_senders(positions, present, sides, reach, count, hears)
-    for copy, j in product(range(envs), range(agents)):
+    for env, j in product(range(envs), range(agents)):
         ranked = sorted(
-            (float((positions[copy, k].double() - positions[copy, j]).square().sum()), k)
+            (float((positions[env, k].double() - positions[env, j]).square().sum()), k)
             for k in range(agents)
-            if k != j and present[copy, [j, k]].all() and sides[k] == sides[j] and (hears is None or hears[copy, j, k])
+            if k != j and present[env, [j, k]].all() and sides[k] == sides[j] and (hears is None or hears[env, j, k])
         )
         nearest = [k for squared, k in ranked if squared <= reach[k] ** 2][:count]
-        assert found[copy, j].tolist() == nearest + [j] * (count - len(nearest))
+        assert found[env, j].tolist() == nearest + [j] * (count - len(nearest))
 
 
 @pytest.mark.parametrize("radio", [{}, {"comm_range": RANGES}, {"comm_range": RANGES, "comm_delay": 1}], ids=str)
@@ -69,10 +69,11 @@ def test_with_room_for_everyone_it_equals_the_dense_transport(variant, radio):
     for actor in (dense, make_actor(TEAM, comm_neighbors=50, **settings)):
         actor.load_state_dict(dense.state_dict())
         decisions = act(actor, steps)
-        features = torch.cat([join(it.outputs.features) * it.inputs.observation.active[..., None] for it in decisions])
+        active = torch.stack([observation.active for observation in steps])
+        features = torch.cat([join(decision.outputs.features) for decision in decisions]) * active[..., None]
         gradients = torch.autograd.grad(features.square().sum(), list(actor.parameters()), materialize_grads=True)
-        traffic = [it.account.traffic for it in decisions]
-        results.append([features, gradients, [(it.bits.expand(3, -1), it.table(1).to_dense()) for it in traffic]])
+        traffic = [decision.account.traffic for decision in decisions]
+        results.append([features, gradients, [(sent.bits.expand(3, -1), sent.table(1).to_dense()) for sent in traffic]])
     torch.testing.assert_close(*results, atol=2e-4, rtol=1e-3)
 
 
@@ -99,26 +100,26 @@ def test_a_short_list_equals_a_plain_loop(delay):
     actor.method.inboxes.clear()
     act(actor, steps)
 
-    def nearest(time, copy, j):
-        there, active = steps[time].positions[copy], steps[time].active[copy]
+    def nearest(time, env, j):
+        there, active = steps[time].positions[env], steps[time].active[env]
         ranked = sorted((math.dist(there[j], there[k]), k) for k in range(7) if k != j and active[k] and active[j])
         return [k for distance, k in ranked if distance <= 2][:places]
 
-    def lasts(copy, agent, since, until):
-        return all(it.active[copy, agent] and not it.new_life[copy, agent] for it in steps[since + 1 : until + 1])
+    def lasts(env, agent, since, until):
+        return all(step.active[env, agent] and not step.new_life[env, agent] for step in steps[since + 1 : until + 1])
 
-    for time, copy, j in product(range(8), range(3), range(7)):
-        sent = [it for it in range(time - delay, time - (4 if delay else 1), -1) if it >= 0]  # the newest first
-        arrived = [(then, k) for then in sent for k in nearest(then, copy, j) if lasts(copy, j, then, time)]
+    for time, env, j in product(range(8), range(3), range(7)):
+        sent = [then for then in range(time - delay, time - (4 if delay else 1), -1) if then >= 0]  # the newest first
+        arrived = [(then, k) for then in sent for k in nearest(then, env, j) if lasts(env, j, then, time)]
         expected = []
         for k in list(dict.fromkeys(k for _, k in arrived))[:places]:
             for then in [then for then, sender in arrived if sender == k]:
-                seen = steps[then].features[k >= 4][copy, k % 4]
+                seen = steps[then].features[k >= 4][env, k % 4]
                 if seen[2] > -1:
-                    offset = steps[then].positions[copy, k] - steps[time].positions[copy, j]
+                    offset = steps[then].positions[env, k] - steps[time].positions[env, j]
                     expected.append([*seen[:2].tolist(), *offset.tolist(), 0, k >= 4, time - then])
                     break
-        inbox, at = actor.method.inboxes[2 * time + (j >= 4)], (copy, j % 4)
+        inbox, at = actor.method.inboxes[2 * time + (j >= 4)], (env, j % 4)
         rows = torch.cat([inbox.messages[at], inbox.offsets[at], inbox.classes[at][:, None], inbox.age[at][:, None]], 1)
         assert rows[inbox.mask[at]].tolist() == expected
         compared += len(expected)
@@ -126,10 +127,11 @@ def test_a_short_list_equals_a_plain_loop(delay):
 
 
 @pytest.mark.parametrize("variant", ["binary", "ic3net", "magic"])
-def test_noise_and_lists_are_replayed(variant):
+def test_recomputing_reuses_the_noise_and_the_neighbour_lists(variant):
     radio = {"comm_delay": "0:2", "comm_drop": 0.3, "comm_burst": 2, "lossy_comm": True, "comm_range": 3}
     actor = make_actor(TEAM, comm_neighbors=2, comm_offsets=True, **radio, **VARIANTS[variant])
-    inputs, outputs = concatenate([(it.inputs, it.outputs) for it in act(actor, list(wandering(TEAM, 6)), False)])
+    decisions = act(actor, list(wandering(TEAM, 6)), greedy=False)
+    inputs, outputs = concatenate([(decision.inputs, decision.outputs) for decision in decisions])
     again = actor.replay(inputs, actor.initial_memory(3).hidden)
     torch.testing.assert_close(again.features, outputs.features, atol=1e-4, rtol=1e-4)
 
@@ -168,7 +170,7 @@ class Largest(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
         result = operation(*arguments, **keywords or {})
         made = tensors_of(result) if isinstance(result, torch.Tensor | list | tuple) else []
-        self.size = max([self.size, *(it.numel() for it in made)])
+        self.size = max([self.size, *(tensor.numel() for tensor in made)])
         return result
 
     @classmethod
@@ -210,11 +212,12 @@ def test_agents_apart_give_the_batched_outputs(variant, radio):
     play, before = SideBySide(policy, agents), [False] * 5
     if not (radio or "ic3net" in variant):  # all in range are heard, so each agent has to pick the nearest by itself
         play.airwaves._deliver = lambda packets, _: [
-            agent.receive(it for it, k in zip(packets, there, strict=True) if math.dist(j, k) <= 2)
+            agent.receive(packet for packet, k in zip(packets, there, strict=True) if math.dist(j, k) <= 2)
             for agent, j in zip(agents, there, strict=True)
         ]
     for observation in wandering(team, 8, envs=1):
-        there, rows = observation.positions[0].tolist(), [row for it in observation.features for row in it[0].numpy()]
+        there = observation.positions[0].tolist()
+        rows = [row for features in observation.features for row in features[0].numpy()]
         present = observation.active[0].tolist()
         infos = {
             name: {"position": there[i], "active": present[i], "new_life": not before[i]}
@@ -222,7 +225,7 @@ def test_agents_apart_give_the_batched_outputs(variant, radio):
         }
         before = present
         play.step(dict(zip(team.agents, rows, strict=True)), infos)
-        outputs = [row for it in play.decision.outputs.distributions for row in it[0, 0].numpy()]
+        outputs = [row for logits in play.decision.outputs.distributions for row in logits[0, 0].numpy()]
         for agent, output, active in zip(agents, outputs, present, strict=True):
             assert not active or np.allclose(agent.distribution, output, atol=1e-3)
     with pytest.raises(ValueError, match=r'needs info\["position"\]'):
@@ -241,7 +244,7 @@ def test_what_is_missing_is_named(env, settings, message):
         hetnet.check_env(env, 1, **settings)
 
 
-def test_like_neighbours_split_what_they_earn_at_once():
+def test_neighbours_of_one_class_split_simultaneous_rewards():
     reward = torch.tensor([[[6.0, 3, -2, 0, 4, 5]]])
     neighbors = torch.tensor([[[[1, 4], [0, 1], [0, 1], [0, 1], [0, 1], [4, 5]]]])
     assert split_rewards(reward, neighbors, make_team(4, 2)).tolist() == [[[3, 1.5, -2, 0, 4, 2.5]]]

@@ -14,6 +14,7 @@ from hetnet.distributed.strategies.warehouse import WarehouseServer
 from processes import TINY, wait_for
 from toy_trainers import Counter, Regression, plain_training
 
+pytestmark = pytest.mark.usefixtures("fast_worker_starts")
 SERVED = [hetnet.DownpourTrainer, hetnet.WarehouseTrainer]
 
 

@@ -54,10 +54,8 @@ hetnet.fit(**{settings}, callbacks=[Hold])
     result = finish(process)
     assert result.returncode == 128 + signal.SIGTERM and "resume='my run'" in result.stdout
     assert not result.stderr and wait_for(lambda: all(map(gone, family)))
-    resumed, whole = (
-        hetnet.fit(hetnet.Config(resume="my run")),
-        hetnet.fit(hetnet.Config(**settings | {"run_dir": "whole"})),
-    )
+    resumed = hetnet.fit(resume="my run", callbacks=[hetnet.Callback])  # in the place of the script's own
+    whole = hetnet.fit(**settings | {"run_dir": "whole"})
     torch.testing.assert_close(resumed.policy._weights, whole.policy._weights, atol=0, rtol=0)
     assert [line["policy_loss"] for line in resumed.metrics] == [line["policy_loss"] for line in whole.metrics]
 

@@ -13,6 +13,7 @@ from hetnet.distributed.pool import WorkerPool
 from processes import TINY, gone
 from toy_trainers import Regression, plain_training
 
+pytestmark = pytest.mark.usefixtures("fast_worker_starts")
 MB = 2**20
 
 

@@ -75,7 +75,7 @@ def test_actions_go_to_columns_and_back():
 
 
 @pytest.mark.parametrize("setting", [None, "agent_index", "own_weights"])
-def test_like_agents_take_different_roles_only_with_an_index_or_their_own_weights(setting):
+def test_identical_agents_take_different_roles_only_with_an_index_or_their_own_weights(setting):
     sizes = {"num_envs": 32, "rollout_steps": 2, "total_steps": 2000 if setting else 640, "lrate": 0.02, "gamma": 0}
     run = hetnet.fit(env=Roles, model="independent", **TINY | sizes | ({setting: True} if setting else {}))
     assert hetnet.evaluate_policy(run.policy, 4, greedy=True)["success_rate"] == bool(setting)

@@ -1,4 +1,4 @@
-"""Each kernel against its twin, on every build that this CPU can run. `HETNET_KERNELS` narrows that to one."""
+"""Each kernel against its reference implementation, on every build that this CPU runs, or on `HETNET_KERNELS`."""
 
 import itertools
 import math
@@ -30,12 +30,12 @@ def outcome(function, inputs):
     values = tensors_of(function(*inputs))
     torch.manual_seed(1)
     losses = [(value * torch.randn(value.shape)).sum() for value in values if value.requires_grad]
-    leaves = [it for it in inputs if isinstance(it, torch.Tensor) and it.requires_grad]
+    leaves = [arg for arg in inputs if isinstance(arg, torch.Tensor) and arg.requires_grad]
     return [*values, *(torch.autograd.grad(sum(losses), leaves) if losses else ())]
 
 
 def agree(build, function, *inputs, tolerance=2e-5):
-    """The twin runs in float64. Errors are measured against each tensor's largest entry."""
+    """The reference runs in float64. Errors are measured against each tensor's largest entry."""
     calls = []
     token = library.listener.set(lambda kernel, _: calls.append(kernel))
     with ops.using(build):
@@ -43,12 +43,12 @@ def agree(build, function, *inputs, tolerance=2e-5):
     library.listener.reset(token)
     assert calls, "no kernel was called"
     wide = [
-        it.detach().double().requires_grad_(it.requires_grad) if getattr(it, "dtype", None) == torch.float32 else it
-        for it in inputs
+        arg.detach().double().requires_grad_(arg.requires_grad) if getattr(arg, "dtype", None) == torch.float32 else arg
+        for arg in inputs
     ]
-    for ours, twins in zip(found, outcome(function, wide), strict=True):
-        scale = max(1, twins.abs().max().item())
-        torch.testing.assert_close(ours.double(), twins.double(), rtol=0, atol=tolerance * scale)
+    for ours, reference in zip(found, outcome(function, wide), strict=True):
+        scale = max(1, reference.abs().max().item())
+        torch.testing.assert_close(ours.double(), reference.double(), rtol=0, atol=tolerance * scale)
 
 
 @pytest.mark.parametrize("activation", Activation)
@@ -68,7 +68,7 @@ def test_dense_in_bfloat16_rounds_its_factors_and_nothing_else(build):
             found = [y, *torch.autograd.grad(y, [x, weight, bias], grad)]
         with ops.using(library.OFF):
             torch.testing.assert_close(y, ops.dense(x, weight, bias, bfloat16=True), atol=2e-4, rtol=1e-5)
-        x, weight, rounded = (it.bfloat16().float() for it in (x, weight, grad))
+        x, weight, rounded = (factor.bfloat16().float() for factor in (x, weight, grad))
         expected = [x @ weight.T + bias, rounded @ weight, rounded.T @ x, grad.sum(0)]
         torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-5)
 
@@ -81,7 +81,7 @@ def test_cells(build, cell, gates, states, bfloat16):
         weights = normal(width, features, scale=0.2), normal(width), normal(width, size, scale=0.2), normal(width)
         for start in (normal(rows, states * size), torch.randn(rows, states * size)):
             tensors = normal(steps, rows, features), start, keep, *weights
-            agree(build, lambda *it: cell(*it, bfloat16=bfloat16), *tensors, tolerance=2e-2 if bfloat16 else 2e-5)
+            agree(build, lambda *args: cell(*args, bfloat16=bfloat16), *tensors, tolerance=2e-2 if bfloat16 else 2e-5)
 
 
 def test_graph_attention(build):
@@ -115,7 +115,7 @@ def test_scores_of_actions(build):
         ops.score_categorical(torch.zeros(1, 3), torch.tensor([3]))
 
 
-def test_draws_are_the_twins_and_never_forbidden(build):
+def test_draws_equal_the_references_and_never_forbidden(build):
     logits = torch.randn(20_001, 5).masked_fill(chance(0.3, 20_001, 5) & (torch.arange(5) != 1), -1e9)
     draws = []
     for choice in (build, library.OFF):
@@ -252,7 +252,7 @@ def test_a_program_does_torchs_operations_on_tensors_of_any_layout(build, shape)
     assert left_to_torch == {"aten.remainder.Scalar"} | empty_sum
 
 
-def test_an_index_out_of_range_is_an_error_in_a_replay_too(build):
+def test_an_index_out_of_range_is_an_error_in_a_compiled_program_too(build):
     programs, table = compiler.Programs(), torch.ones(3)
     with ops.using(build):
         programs.run(0, table.__getitem__, torch.tensor([2]))

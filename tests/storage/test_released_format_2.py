@@ -36,9 +36,9 @@ def test_old_weights_give_the_outputs_that_they_gave_then(name):
     observation, memory = env.reset(0), actor.initial_memory(2)
     for then in OUTPUTS[name]:
         decision = actor.act(observation, memory, greedy=True, noiseless=True)
-        outputs = torch.cat([it.flatten() for it in decision.outputs.distributions])
+        outputs = torch.cat([logits.flatten() for logits in decision.outputs.distributions])
         assert outputs.tolist() == pytest.approx(then, abs=1e-4)
-        actions = [it * 0 for it in decision.actions] if "junction" in name else decision.actions
+        actions = [action * 0 for action in decision.actions] if "junction" in name else decision.actions
         observation, memory = env.step(actions).observation, decision.memory
 
 
@@ -92,16 +92,16 @@ def test_an_old_trial_runs_again_if_the_users_code_is_newer(capsys):
 def test_an_old_export_runs_by_itself_and_in_a_team_with_todays_agents():
     folder, run = FORMAT_2 / "export", FORMAT_2 / "runs/hetnet_radio"
     old = runpy.run_path(str(folder / "hetnet_agent.py"))["Agent"]
-    twins = [old(folder, "action_0"), Agent(folder, "action_0", False), hetnet.load_agent(run, "action_0", noisy=False)]
+    same = [old(folder, "action_0"), Agent(folder, "action_0", False), hetnet.load_agent(run, "action_0", noisy=False)]
     mate, rng = hetnet.load_agent(run, "perception_0"), np.random.default_rng(0)
     for _ in range(6):
         mate.observe(rng.random(13))
         packet, seen = mate.send(), rng.random(9)
-        for agent in twins:
+        for agent in same:
             agent.observe(seen)
             agent.receive([packet])
             mate.receive([agent.send()])
             agent.act(greedy=True)
-            assert agent.distribution == pytest.approx(twins[0].distribution, abs=1e-4)
+            assert agent.distribution == pytest.approx(same[0].distribution, abs=1e-4)
         mate.act()
-    assert [agent.counts["accepted"] for agent in (*twins, mate)] == [6] * 4
+    assert [agent.counts["accepted"] for agent in (*same, mate)] == [6] * 4

@@ -47,14 +47,15 @@ def test_with_no_checkpoint_left_a_resume_is_refused():
     assert read_metrics(Path("run")) == before
 
 
-@pytest.mark.parametrize("name", ["step_64.pt", "step_best_2.pt", "step_0000000000000064 copy 2.pt"])
-def test_a_users_copy_is_neither_resumed_nor_pruned(name):
+def test_a_users_copies_are_neither_resumed_nor_pruned():
     hetnet.fit(**SETTINGS)
-    copy = shutil.copy(numbered_checkpoints(Path("run"))[-1], f"run/checkpoints/{name}")
+    names = {"step_64.pt", "step_best_2.pt", "step_0000000000000064 copy 2.pt"}
+    oldest = numbered_checkpoints(Path("run"))[-1]
+    copies = [shutil.copy(oldest, f"run/checkpoints/{name}") for name in names]
     assert find_checkpoint("run").progress["epoch"] == 3
     hetnet.fit(resume="run", num_epochs=5, keep_checkpoints=1)
-    assert {path.name for path in Path("run/checkpoints").glob("step*")} == {name, f"step_{320:016d}.pt"}
-    assert find_checkpoint(copy).progress["epoch"] == 1
+    assert {path.name for path in Path("run/checkpoints").glob("step*")} == {*names, f"step_{320:016d}.pt"}
+    assert [find_checkpoint(copy).progress["epoch"] for copy in copies] == [1, 1, 1]
 
 
 @pytest.mark.parametrize("key", [np.str_("a"), np.int64(3)])
@@ -117,10 +118,10 @@ def test_the_curves_outlast_a_resume_that_cannot_write_them_again(monkeypatch):
 @pytest.mark.parametrize("where", ["checkpoints", "metrics"])
 def test_a_full_disk_says_so_and_the_last_checkpoint_stays_good(where, monkeypatch):
     def fill(line):
-        if line["epoch"] == 2:
+        if line["epoch"] == 2:  # a callback runs before its epoch's line and checkpoint are written
             fill_disk(monkeypatch, where)
 
     with pytest.raises(hetnet.TrainingError, match="disk is full"):
         hetnet.fit(**SETTINGS, keep_checkpoints=1, callbacks=[EachEpoch(fill)])
-    assert find_checkpoint("run").progress["epoch"] == 1 + (where == "metrics")
+    assert find_checkpoint("run").progress["epoch"] == 1
     assert not list(Path("run/checkpoints").glob(".*"))
