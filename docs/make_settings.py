@@ -48,7 +48,7 @@ def page() -> str:
     lines += side_by_side(
         {
             "`iql`, `vdn`, `qmix` on fresh rollouts": defaults.Q_ON_FRESH_ROLLOUTS,
-            "The same on replay": defaults.Q_ON_REPLAY,
+            "The same with a replay buffer": defaults.Q_ON_REPLAY,
             "`qmix` with `--model independent`": defaults.PUBLISHED_QMIX,
             "`masac`, `isac`, `maddpg`, `iddpg`": defaults.FOR_BOX_ACTIONS,
         }

@@ -7,7 +7,7 @@ from hetnet.algorithms.losses import policy_gradient_loss
 
 
 class A2C(ActorCritic):
-    keeps_graph = True  # the weights have not changed since acting, so nothing need be computed again
+    keeps_graph = True  # it updates once, with the weights that acted, so the rollout needs no second pass
 
     def policy_loss(self, batch: Batch, scores: Scores) -> Tensor:
         return policy_gradient_loss(scores.log_prob, batch.advantage)

@@ -1,20 +1,14 @@
 """What A2C and PPO share: a critic, generalized advantages, and the value and entropy terms of the loss."""
 
 from collections.abc import Iterator
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from hetnet.algorithms.algorithm import Algorithm
+from hetnet.algorithms.algorithm import ReturnTracking
 from hetnet.algorithms.losses import value_loss
-from hetnet.algorithms.returns import (
-    centred_on_return_to_go,
-    discounted_so_far,
-    generalized_advantages,
-    time_baseline,
-)
+from hetnet.algorithms.returns import centred_on_return_to_go, generalized_advantages, time_baseline
 from hetnet.algorithms.updates import Update
 from hetnet.algorithms.value_scale import ValueScale
 from hetnet.compiler import on_host
@@ -22,49 +16,45 @@ from hetnet.layers.by_class import by_agent, split
 from hetnet.layers.normalizer import Measured
 from hetnet.networks.actor import Inputs, Outputs
 from hetnet.rollouts.rewards import mean_reward, within_sides
-from hetnet.rollouts.rollout import Rollout, Situation
+from hetnet.rollouts.rollout import Rollout, Situation, final_at_truncation
 from hetnet.settings.config import Config
 from hetnet_envs.support.records import concatenate, map_tensors
 from hetnet_envs.team import Team
 
-# Of the returns' deviation. Once a task is solved, advantages are mostly noise, which must not be blown up to size 1.
+# A share of the returns' deviation. On a solved task advantages are mostly noise, which must not be scaled up to 1.
 LEAST_ADVANTAGE_SCALE = 0.1
 
 
 class Scores(NamedTuple):
-    """What the networks say of a stretch of steps. `[time, envs, agents]`"""
+    """The networks' outputs for a batch's observations and actions, each `[time, envs, agents]`."""
 
     log_prob: Tensor
     entropy: Tensor
     value: Tensor  # in the units of `ValueScale`
-    losses: dict[str, Tensor]  # the method's own
+    losses: dict[str, Tensor]  # the communication method's auxiliary losses
 
 
 class Batch(NamedTuple):
-    """Every tensor has the copies on axis 1, so that a minibatch is a choice of copies."""
+    """A rollout with its advantages and returns. Every tensor has the environments on axis 1."""
 
     inputs: Inputs
     first_hidden: Any  # [1, envs, agents, memory_size]
     samples: list[Tensor]
     elapsed: Tensor
-    scores: Scores  # as of the rollout
+    scores: Scores  # under the weights that collected the rollout
     active: Tensor  # 1 where an agent acted
     advantage: Tensor
     returns: Tensor
-    earned: Tensor  # the discounted reward of each life so far, which sets the scale of the returns
-
-    def select(self, copies: Tensor) -> "Batch":
-        return map_tensors(lambda whole: whole.index_select(1, copies), self)
+    earned: Tensor  # each agent's discounted reward so far in its episode, which sets the scale of the returns
 
 
-class ActorCritic(Algorithm):
+class ActorCritic(ReturnTracking):
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         self.critic = self.make_critic()
         self.reads_state = self.critic.reads_state
         team = self.actor.team
         self.value_scale = ValueScale(team, shared=self.critic.value_of == "team" and len(team.sides) < 2)
-        self._earned = torch.zeros(())
 
     @classmethod
     def refusal(cls, team: Team, settings: Config) -> str | None:
@@ -72,14 +62,11 @@ class ActorCritic(Algorithm):
             return "learns from fresh rollouts alone, so replay_steps must be 0; for replay, use --algo qmix or masac"
         return None
 
-    def reset(self, num_envs: int) -> None:
-        self._earned = torch.zeros(num_envs, len(self.actor.team.agents))
-
     def policy_loss(self, batch: Batch, scores: Scores) -> Tensor:
         raise NotImplementedError
 
     def score(self, batch: Batch) -> Scores:
-        """The batch's actions and values under the present weights."""
+        """Recompute the batch's log-probabilities, entropies and values with the present weights."""
         if self.keeps_graph:
             return batch.scores
         outputs = self.actor.replay(batch.inputs, map_tensors(lambda hidden: hidden[0], batch.first_hidden))
@@ -107,9 +94,7 @@ class ActorCritic(Algorithm):
                 shared = reward[..., group], rollout.active[..., group], team.side_numbers[group]
                 reward[..., group] = within_sides(mean_reward, *shared)
             advantage, returns = self._advantages(rollout, reward, scores.value)
-            new_life = rollout.inputs.observation.new_life
-            earned = discounted_so_far(reward, new_life, self._earned.to(reward), self.scalars["gamma"])
-            self._earned = earned[-1].nan_to_num(0, 0, 0)
+            earned = self._earned_so_far(reward, rollout.inputs.observation.new_life)
             if self.settings.gamma == 1:
                 advantage = advantage - time_baseline(advantage, rollout.active, rollout.elapsed)
                 earned = centred_on_return_to_go(earned, reward, rollout.active, rollout.elapsed)
@@ -130,7 +115,7 @@ class ActorCritic(Algorithm):
         return torch.stack([self._moments(batch.advantage, batch.active), self._moments(batch.earned, batch.active)])
 
     def standardize(self, batch: Batch, statistics: Tensor) -> Batch:
-        """Advantages get mean 0 and deviation 1 in each class, and returns the critic's units."""
+        """Normalize the advantages within each class, and convert the returns to the critic's units."""
         (count, total, squares), earned_moments = statistics
         mean = total / count.clamp(min=1)
         deviation = (squares / count.clamp(min=1) - mean.square()).clamp(min=0).sqrt()
@@ -143,12 +128,6 @@ class ActorCritic(Algorithm):
     def measure(self, batch: Batch) -> Iterator[Measured]:
         return self.value_scale.measure(self._moments(batch.earned, batch.active))
 
-    def worker_state(self) -> dict[str, Any]:
-        return {"earned": self._earned}
-
-    def load_worker_state(self, state: dict[str, Any]) -> None:
-        self._earned = state["earned"]
-
     def _scores(self, outputs: Outputs, steps: Rollout | Batch) -> Scores:
         value = self.critic(outputs.features, steps.inputs.observation, steps.elapsed)
         return Scores(*self.actor.score(outputs, steps.samples), value, outputs.extras.losses)
@@ -159,12 +138,11 @@ class ActorCritic(Algorithm):
         # Before any reward has been seen, the critic's outputs have no units, and must not leak into its targets.
         deviation = deviation * self.value_scale.known()
         next_value = torch.cat([scaled_value[1:], self._value(rollout.after)[None]])
-        cuts = next_value, rollout.truncated, rollout.finals, rollout.max_truncations
-        next_value = (
-            on_host(self._bootstrap_truncations, *cuts)
-            if rollout.max_truncations is None
-            else self._bootstrap_truncations(*cuts)
-        )
+        truncations = next_value, rollout.truncated, rollout.finals, rollout.max_truncations
+        if rollout.max_truncations is None:  # counting them reads a tensor's values, which cannot be recorded
+            next_value = on_host(self._bootstrap_truncations, *truncations)
+        else:
+            next_value = self._bootstrap_truncations(*truncations)
         value, next_value = mean + deviation * scaled_value, mean + deviation * next_value
         advantage = generalized_advantages(
             reward,
@@ -194,16 +172,14 @@ class ActorCritic(Algorithm):
     def _bootstrap_truncations(
         self, next_value: Tensor, truncated: Tensor, finals: list[Situation], most: int | None
     ) -> Tensor:
-        """Where a life was cut off, the value of its final observation: every copy's first cut, then its second."""
-        steps, envs, _ = truncated.shape
+        """`next_value`, with the value of the final observation wherever an agent was truncated."""
         truncations_so_far = truncated.any(-1).cumsum(0)
         if not (most := int(truncations_so_far.max()) if most is None else most):
             return next_value
-        by_row, copies = concatenate(finals), torch.arange(envs, device=truncated.device)
-        for cut in range(1, most + 1):
-            rows = (truncations_so_far < cut).sum(0).clamp(max=steps - 1) * envs + copies
-            value = self._value(map_tensors(itemgetter(rows), by_row))
-            next_value = torch.where(truncated & (truncations_so_far == cut)[..., None], value, next_value)
+        all_finals = concatenate(finals)
+        for nth in range(1, most + 1):  # one pass of the critic serves every environment's nth truncation
+            value = self._value(final_at_truncation(all_finals, truncations_so_far, nth))
+            next_value = torch.where(truncated & (truncations_so_far == nth)[..., None], value, next_value)
         return next_value
 
     def _moments(self, values: Tensor, active: Tensor) -> Tensor:

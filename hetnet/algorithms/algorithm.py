@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from hetnet.algorithms.returns import discounted_so_far
 from hetnet.algorithms.updates import Update
 from hetnet.communication.messages import NOTHING
 from hetnet.layers.normalizer import Measured
@@ -28,13 +30,13 @@ class Algorithm(Plugin):
     For each rollout, a worker calls `prepare`, `statistics`, `standardize` and then `updates`.
     """
 
-    defaults: Mapping[str, Any] | Tuning = NOTHING  # of settings; a subclass's are laid over its parent's
-    head: type[ActionHead] = ActionHead  # what the actor ends in, for each class
-    keeps_graph = False  # the rollout's outputs keep their graph, which serves one update
+    defaults: Mapping[str, Any] | Tuning = NOTHING  # default settings; a subclass's override its parent's
+    head: type[ActionHead] = ActionHead  # the actor's last layer, one for each class of agents
+    keeps_graph = False  # if true, the rollout's outputs keep their autograd graph, for one update
     reads_state = False  # it needs `observation.state`
     updates_per_batch = 1  # how many `updates` yields; workers in lockstep must agree on it
     update_period: int | None = None  # if updates this far apart run the same code, they share a recording
-    segment_buffer: ReplayBuffer | None = None  # the trainer saves it, and keeps it where it outlasts the worker
+    segment_buffer: ReplayBuffer | None = None  # the trainer saves it, and keeps it in memory that outlasts the worker
     reward_terms: RewardTerms  # set once it is built, so that their weights are trained and saved with its own
 
     def __init__(self, actor: Actor, make_critic: Callable[[], Critic], settings: Config) -> None:
@@ -49,35 +51,35 @@ class Algorithm(Plugin):
 
     @classmethod
     def refusal(cls, team: Team, settings: Config) -> str | None:
-        """Why it cannot train this team with these settings, and what to use. The text follows its name."""
+        """Why it cannot train this team with these settings, or None. The message is `algo NAME <this text>`."""
         return None
 
     def before_rollout(self) -> None:
         """Called in each worker, and never recorded."""
 
     def after_load(self) -> None:
-        """`--load` has set those weights that the checkpoint has."""
+        """Called after `--load` has set the weights that the checkpoint has."""
 
     def after_step(self) -> None:
         """The optimizer has stepped. Changes to the parameters made here reach every worker."""
 
     def reset(self, num_envs: int) -> None:
-        """This worker's copies are about to start afresh."""
+        """Called when this worker's environments start new episodes from scratch."""
 
     def prepare(self, rollout: Rollout) -> Any:
-        """The batch that the calls below get."""
+        """Turn a rollout into the batch that `statistics`, `standardize` and `updates` get."""
         return rollout
 
     def statistics(self, batch: Any) -> Tensor | None:
-        """Moments that are to be added up over all workers."""
+        """Sums over this worker's batch. The trainer adds them up over all workers, for `standardize`."""
         return None
 
     def standardize(self, batch: Any, statistics: Any) -> Any:
-        """The batch, in the light of all workers' `statistics`."""
+        """Return the batch, normalized with the `statistics` of all workers."""
         return batch
 
     def updates(self, batch: Any) -> Iterator[Update]:
-        """The optimizer steps after each."""
+        """Yield the batch's updates. The optimizer steps after each."""
         yield self.update(batch)
 
     def update(self, batch: Any) -> Update:
@@ -85,13 +87,13 @@ class Algorithm(Plugin):
         raise NotImplementedError("an algorithm must define update, or updates")
 
     def measure_observations(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
-        """What these steps add to the normalizers of its critics."""
+        """Yield each observation normalizer of the critics, with the moments that these steps add to it."""
         for critic in self.modules():
             if isinstance(critic, Critic):
                 yield from critic.measure(observation, active)
 
     def measure(self, batch: Any) -> Iterator[Measured]:
-        """What the batch adds to any other normalizers of its own."""
+        """Yield any other normalizer of the algorithm's, with the moments that the batch adds to it."""
         return iter(())
 
     def worker_state(self) -> dict[str, Any]:
@@ -99,11 +101,31 @@ class Algorithm(Plugin):
         return {}
 
     def load_worker_state(self, state: dict[str, Any]) -> None:
-        """Not called for a worker that starts afresh."""
+        """Restore a `worker_state`. Not called for a worker that starts afresh."""
+
+
+class ReturnTracking(Algorithm):
+    """Carries each agent's discounted reward so far from rollout to rollout. Value targets are scaled by it."""
+
+    _earned = torch.zeros(())
+
+    def _earned_so_far(self, reward: Tensor, new_life: Tensor) -> Tensor:
+        earned = discounted_so_far(reward, new_life, self._earned.to(reward), self.scalars["gamma"])
+        self._earned = earned[-1].nan_to_num(0, 0, 0)
+        return earned
+
+    def reset(self, num_envs: int) -> None:
+        self._earned = torch.zeros(num_envs, len(self.actor.team.agents))
+
+    def worker_state(self) -> dict[str, Any]:
+        return {"earned": self._earned}
+
+    def load_worker_state(self, state: dict[str, Any]) -> None:
+        self._earned = state["earned"]
 
 
 def require_within(name: str, value: float, least: float, most: float) -> None:
-    """Whole bounds ask for a whole number."""
+    """Refuse an `algo_args` value outside these bounds. Integer bounds also require an integer."""
     whole = isinstance(least, int)
     if not (isinstance(value, int if whole else int | float) and least <= value <= most):
         kind = "a whole number" if whole else "a number"

@@ -47,7 +47,7 @@ class HAPPO(PPO):
         return super().refusal(team, settings)
 
     def order(self) -> list[int]:
-        """Of the classes. Every worker draws the same."""
+        """The order in which the classes learn from this batch. Every worker draws the same."""
         steps = round(self.scalars.number("progress") * self.settings.total_steps)
         generator = np.random.default_rng([self.settings.seed, steps])
         return [int(index) for index in generator.permutation(len(self.actor.team.classes))]
@@ -66,11 +66,12 @@ class HAPPO(PPO):
 
     @torch.no_grad()
     def _ratio(self, batch: Batch, acted: Tensor) -> Tensor:
-        """For each agent, the product over those on its side that `acted`."""
+        """For each agent, the product of pi_new / pi_old over the agents on its side that `acted`."""
         log_ratio = (self.score(batch).log_prob - batch.scores.log_prob) * acted
         return side_sums(log_ratio, side_members(self.actor.team).to(log_ratio)).exp()
 
     def _weights_of_others(self, index: int) -> Iterator[nn.Parameter]:
-        for by_class in self.actor.modules():
-            for other, part in enumerate(by_class if isinstance(by_class, ByClass) else ()):
-                yield from part.parameters() if other != index else ()
+        for module in self.actor.modules():
+            if isinstance(module, ByClass):
+                others = [part for other, part in enumerate(module) if other != index]
+                yield from nn.ModuleList(others).parameters()

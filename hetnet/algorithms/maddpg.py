@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from hetnet.algorithms.algorithm import require_within
-from hetnet.algorithms.segments import Segment, at_all_frames, replay
+from hetnet.algorithms.segments import Segment, at_all_frames, recompute
 from hetnet.algorithms.targets import Target
 from hetnet.algorithms.twin_critic import TwinCritic
 from hetnet.algorithms.updates import Update, sitting_out
@@ -42,24 +42,20 @@ class MADDPG(TwinCritic):
             yield self.update(segment, index % self.policy_delay == 0) if segment else sitting_out(batch.active)
 
     def update(self, batch: Segment, actor_learns: bool = True) -> Update:
-        if not actor_learns:
-            losses, figures = self.critic_terms(batch, None, self.targets(batch))
-            return Update(losses, batch.active, figures=figures)
-        outputs = replay(self.actor, batch)
-        losses, figures = self.critic_terms(batch, outputs, self.targets(batch))
-        losses |= {
-            "actor_loss": -self.judge(batch, [it.tanh() for it in outputs.distributions])[0],
-            "saturation": join([it.square().mean(-1) for it in outputs.distributions]),
-        }
-        return Update(losses, batch.active, {"saturation": SATURATION_WEIGHT}, figures)
+        outputs = recompute(self.actor, batch) if actor_learns else None
+        losses, metrics = self.critic_terms(batch, outputs, self.targets(batch))
+        if outputs:
+            losses["actor_loss"] = -self.action_values(batch, [raw.tanh() for raw in outputs.distributions])[0]
+            losses["saturation"] = join([raw.square().mean(-1) for raw in outputs.distributions])
+        return Update(losses, batch.active, {"saturation": SATURATION_WEIGHT}, metrics)
 
     @torch.no_grad()
     def frame_values(self, segment: Segment, outputs: Outputs | None = None) -> Tensor:
-        smoothed = [
-            (it.tanh() + self.target_noise * torch.randn_like(it).clamp(-NOISE_LIMIT, NOISE_LIMIT)).clamp(-1, 1)
-            for it in at_all_frames(self.target_actor.network, segment)
-        ]
-        return self.cautious_values(segment, smoothed)
+        smoothed = []
+        for raw in at_all_frames(self.target_actor.network, segment):
+            noise = self.target_noise * torch.randn_like(raw).clamp(-NOISE_LIMIT, NOISE_LIMIT)
+            smoothed.append((raw.tanh() + noise).clamp(-1, 1))
+        return self.min_target_values(segment, smoothed)
 
 
 class IDDPG(MADDPG):

@@ -4,7 +4,7 @@ With a ~ pi, and L the sum of alpha_i log pi_i(a_i) over the team:
 
     V = min Q_target(s, a) - L                              for the critics' returns
     actor's loss = L - min Q(s, a)                          through the sampled actions
-    temperature's loss = -log alpha_i (log pi_i(a_i) + H)   where H, the entropy to keep, is -1 for each number
+    temperature's loss = -log alpha_i (log pi_i(a_i) + H)   where H, the target entropy, is -1 per action dimension
 """
 
 import math
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from hetnet.algorithms.algorithm import require_within
-from hetnet.algorithms.segments import Segment, at_all_frames, replay
+from hetnet.algorithms.segments import Segment, at_all_frames, recompute
 from hetnet.algorithms.twin_critic import TwinCritic
 from hetnet.algorithms.updates import Update
 from hetnet.layers.by_class import ByClass, by_agent, join
@@ -40,25 +40,21 @@ class MASAC(TwinCritic):
         self.register_buffer("target_entropy", entropy_per_number * numbers, persistent=False)
 
     def update(self, batch: Segment) -> Update:
-        outputs = replay(self.actor, batch)
-        losses, figures = self.critic_terms(batch, outputs, self.targets(batch, outputs))
+        outputs = recompute(self.actor, batch)
+        losses, metrics = self.critic_terms(batch, outputs, self.targets(batch, outputs))
         actions, log_prob = self._act(outputs.distributions)
         log_temperature = by_agent(self.log_temperature, self.actor.team)
-        losses |= {
-            "policy_loss": self._penalty(log_prob, batch.inputs.observation)
-            - torch.minimum(*self.judge(batch, actions)),
-            "temperature_loss": -log_temperature * (log_prob.detach() + self.target_entropy),
-        }
-        figures |= {
-            "entropy": -log_prob.detach(),
-            "temperature": self.unit * log_temperature.detach().exp()[None, None],
-        }
-        return Update(losses, batch.active, figures=figures)
+        penalty = self._penalty(log_prob, batch.inputs.observation)
+        losses["policy_loss"] = penalty - torch.minimum(*self.action_values(batch, actions))
+        losses["temperature_loss"] = -log_temperature * (log_prob.detach() + self.target_entropy)
+        metrics["entropy"] = -log_prob.detach()
+        metrics["temperature"] = self.unit * log_temperature.detach().exp()[None, None]
+        return Update(losses, batch.active, figures=metrics)
 
     @torch.no_grad()
     def frame_values(self, segment: Segment, outputs: Outputs | None = None) -> Tensor:
         actions, log_prob = self._act(at_all_frames(self.actor, segment, outputs))
-        return self.cautious_values(segment, actions) - self._penalty(log_prob, segment.frames()[0])
+        return self.min_target_values(segment, actions) - self._penalty(log_prob, segment.frames()[0])
 
     def _act(self, distributions: list[Tensor]) -> tuple[list[Tensor], Tensor]:
         heads = cast(ByClass[SquashedGaussianHead], self.actor.heads)
@@ -69,7 +65,7 @@ class MASAC(TwinCritic):
         return [action for action, _ in drawn], join([log_prob for _, log_prob in drawn])
 
     def _penalty(self, log_prob: Tensor, observation: Observation) -> Tensor:
-        """L, over the agents that share a value."""
+        """The entropy penalty L, summed over the agents that share a value."""
         own = by_agent(self.log_temperature.detach().exp(), self.actor.team) * log_prob
         return side_sums(own * presence(observation), self.members) if self.value_of == "team" else own
 

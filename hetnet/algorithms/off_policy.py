@@ -1,4 +1,4 @@
-"""What the algorithms that learn action values share: segments, replay, exploration and the unit of values."""
+"""What the off-policy algorithms share: the replay buffer, TD(lambda) targets and the scale of values."""
 
 import math
 from collections.abc import Iterator
@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hetnet.algorithms.algorithm import Algorithm
+from hetnet.algorithms.algorithm import ReturnTracking
 from hetnet.algorithms.losses import clipped_surrogate_loss
-from hetnet.algorithms.returns import discounted_so_far
 from hetnet.algorithms.segments import Segment, as_team, segment_of
 from hetnet.algorithms.targets import Target
 from hetnet.algorithms.updates import Update, minibatches, sitting_out
@@ -23,8 +22,8 @@ from hetnet.rollouts.rollout import Rollout
 from hetnet.system.identity import worker_info
 
 
-class OffPolicy(Algorithm):
-    """With `replay_steps` it learns from replay, and without, from each rollout as PPO does."""
+class OffPolicy(ReturnTracking):
+    """With `replay_steps` it learns from a replay buffer, and without, from each rollout as PPO does."""
 
     value_of = "agent"  # or "team": the agents of one side learn one value, from their mean reward
     members: Tensor
@@ -33,7 +32,7 @@ class OffPolicy(Algorithm):
         super().__init__(*parts)
         settings, worker = self.settings, worker_info()
         self.register_buffer("members", side_members(self.actor.team), persistent=False)
-        self.return_scale, self._earned = Normalizer([True]), torch.zeros(())
+        self.return_scale = Normalizer([True])
         self._chooses_within_step = self.actor.chooses_within_step()
         self.updates_per_batch = settings.ppo_epochs * settings.minibatches
         if settings.replay_steps:
@@ -58,7 +57,7 @@ class OffPolicy(Algorithm):
         return segment.returns(values, self.unit, self.scalars["gamma"], self.scalars["td_lambda"])
 
     def method_losses(self, segment: Segment, outputs: Outputs, value: Tensor, target: Tensor) -> dict[str, Tensor]:
-        """A method's own choices, such as silence, have no values. They learn by PPO's loss, from the TD error."""
+        """The method's losses. Its own choices, such as silence, have no Q-values, so they learn by PPO's loss."""
         log_prob, losses = outputs.extras.log_prob, outputs.extras.losses
         if log_prob is None or segment.choice_log_prob is None:
             return losses
@@ -69,20 +68,19 @@ class OffPolicy(Algorithm):
         choice_loss = clipped_surrogate_loss(log_prob, segment.choice_log_prob, advantage, self.scalars["clip_ratio"])
         return losses | {"choice_loss": choice_loss}
 
-    def figures(self, value: Tensor, target: Tensor) -> dict[str, Tensor]:
-        figures = {"q_value": self.unit * value.detach(), "td_error": self.unit * (target - value.detach()).abs()}
+    def metrics(self, value: Tensor, target: Tensor) -> dict[str, Tensor]:
+        metrics = {"q_value": self.unit * value.detach(), "td_error": self.unit * (target - value.detach()).abs()}
         if issubclass(self.head, ExploringHead):
-            figures["epsilon"] = self.scalars["epsilon"]
+            metrics["epsilon"] = self.scalars["epsilon"]
         if self.segment_buffer:
-            figures["replay_fill"] = self.segment_buffer.size().float() / self.segment_buffer.capacity
-        return figures
+            metrics["replay_fill"] = self.segment_buffer.size().float() / self.segment_buffer.capacity
+        return metrics
 
     def prepare(self, rollout: Rollout) -> Segment:
         new_life = rollout.inputs.observation.new_life
         if self.value_of == "team":
             rollout, new_life = as_team(rollout, self.members), (rollout.elapsed == 0)[..., None].expand_as(new_life)
-        earned = discounted_so_far(rollout.reward, new_life, self._earned.to(rollout.reward), self.scalars["gamma"])
-        self._earned = earned[-1].nan_to_num(0, 0, 0)
+        earned = self._earned_so_far(rollout.reward, new_life)
         segment = segment_of(rollout, self.actor)
         if self.segment_buffer is None:
             return segment._replace(target=self.targets(segment, rollout.outputs), earned=earned)
@@ -94,7 +92,7 @@ class OffPolicy(Algorithm):
         yield self.return_scale, self.return_scale.measure(batch.earned[..., None], batch.active)
 
     def samples(self, batch: Segment) -> Iterator[Segment | None]:
-        """This worker's share of each update's segments."""
+        """For each update, this worker's share of its segments, or None if it has none."""
         if self.segment_buffer is None:
             yield from minibatches(batch, self.settings)
             return
@@ -106,21 +104,12 @@ class OffPolicy(Algorithm):
             yield self.update(segment) if segment else sitting_out(batch.active)
 
     def after_load(self) -> None:
-        for target in self._targets():
-            target.follow(1.0)
+        self._update_targets(1.0)
 
     def after_step(self) -> None:
-        for target in self._targets():
-            target.follow(self.scalars.number("target_rate"))
+        self._update_targets(self.scalars.number("target_rate"))
 
-    def _targets(self) -> list[Target[Any]]:
-        return [child for child in self.children() if isinstance(child, Target)]
-
-    def reset(self, num_envs: int) -> None:
-        self._earned = torch.zeros(num_envs, len(self.actor.team.agents))
-
-    def worker_state(self) -> dict[str, Any]:
-        return {"earned": self._earned}
-
-    def load_worker_state(self, state: dict[str, Any]) -> None:
-        self._earned = state["earned"]
+    def _update_targets(self, rate: float) -> None:
+        for child in self.children():
+            if isinstance(child, Target):
+                child.follow(rate)

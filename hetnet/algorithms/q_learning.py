@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from hetnet.algorithms.losses import value_loss
 from hetnet.algorithms.off_policy import OffPolicy
-from hetnet.algorithms.segments import Segment, at_all_frames, replay
+from hetnet.algorithms.segments import Segment, at_all_frames, recompute
 from hetnet.algorithms.targets import Target
 from hetnet.algorithms.updates import Update
 from hetnet.layers.by_class import ByClass, join
@@ -34,7 +34,7 @@ class QLearning(OffPolicy):
             self.target_actor, self.target_mixer = Target(self.actor), Target(self.mixer)
 
     def make_mixer(self) -> nn.Module:
-        """From `(values, observation, elapsed)` to the value that each agent learns; both `[time, envs, agents]`."""
+        """A module from `(values, observation, elapsed)` to the values that are trained, `[time, envs, agents]`."""
         raise NotImplementedError
 
     @classmethod
@@ -48,11 +48,11 @@ class QLearning(OffPolicy):
         return None
 
     def update(self, batch: Segment) -> Update:
-        outputs = replay(self.actor, batch)
+        outputs = recompute(self.actor, batch)
         target = self.targets(batch, outputs) if batch.target is None else batch.target
         value = self.mixer(self._values(outputs.distributions, batch.samples), batch.inputs.observation, batch.elapsed)
         losses = {"value_loss": value_loss(value, target), **self.method_losses(batch, outputs, value, target)}
-        return Update(losses, batch.active, figures=self.figures(value, target))
+        return Update(losses, batch.active, figures=self.metrics(value, target))
 
     @torch.no_grad()
     def frame_values(self, segment: Segment, outputs: Outputs | None = None) -> Tensor:

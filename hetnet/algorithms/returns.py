@@ -60,7 +60,7 @@ def time_baseline(advantage: Tensor, active: Tensor, elapsed: Tensor, prior: flo
 
 
 def discounted_so_far(reward: Tensor, new_life: Tensor, before: Tensor, gamma: Tensor) -> Tensor:
-    """G_t = r_t + gamma G_t-1 within each life, where `before` is G of the step before the first.
+    """G_t = r_t + gamma G_t-1 within each agent's episode, where `before` is G of the step before the first.
 
     Value targets are normalized by the statistics of G. Their own would feed back, since a target holds the critic's
     output times that very scale, and can then grow a thousandfold within a few batches.

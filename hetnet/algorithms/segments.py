@@ -1,9 +1,9 @@
 """`Segment`: what an algorithm that learns action values keeps of a rollout.
 
-Its *frames* are its steps, then its ends: where the last step led, and perhaps where its first cut-off life stood.
+Its *frames* are the observations that need a value: one for each step, and then its *ends*. The first end follows the
+last step. The second, if there is one, is the final observation of the first truncation.
 """
 
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -12,13 +12,13 @@ from torch import Tensor
 from hetnet.algorithms.returns import lambda_returns
 from hetnet.networks.actor import Actor, Inputs, Outputs
 from hetnet.networks.critics.team_view import side_sums
-from hetnet.rollouts.rollout import Rollout, Situation
+from hetnet.rollouts.rollout import Rollout, Situation, final_at_truncation
 from hetnet_envs.interface import Observation
 from hetnet_envs.support.records import concatenate, map_tensors, tensors_of
 
 
 class Segment(NamedTuple):
-    """Every tensor has the copies on axis 1. Rewards and endings are those of the value that each agent learns."""
+    """Environments are on axis 1. Where a side learns one value, rewards and episode ends are the side's."""
 
     inputs: Inputs
     first_hidden: Any  # [1, envs, ...]
@@ -27,25 +27,23 @@ class Segment(NamedTuple):
     active: Tensor  # 1 where an agent acted, and the step has a target
     reward: Tensor
     terminated: Tensor
-    first_truncation: Tensor  # the next value is that of the second end
+    first_truncation: Tensor  # true where the next value is that of the second end
     goes_on: Tensor  # the next step continues this one's return
     ends: Situation  # [1 or 2, envs, ...]
     choice_log_prob: Tensor | None  # of the method's own choices, when they were made
     target: Tensor | None = None  # if it is known before the update
     earned: Tensor | None = None  # the discounted reward of each episode so far; the replay buffer does not keep it
 
-    def select(self, copies: Tensor) -> "Segment":
-        return map_tensors(lambda whole: whole.index_select(1, copies), self)
-
     def frames(self) -> tuple[Observation, Tensor]:
         """Each frame's observation and elapsed time."""
         return concatenate([(self.inputs.observation, self.elapsed), (self.ends.observation, self.ends.elapsed)])
 
     def finite(self) -> Tensor:
-        """For each copy, whether it is free of NaN and infinity. Positions are left out: NaN marks a missing one."""
-        seen = [(it.features, it.state) for it in (self.inputs.observation, self.ends.observation)]
+        """For each environment, whether it is free of NaN and infinity. Not positions: NaN marks a missing one."""
+        seen = [(frame.features, frame.state) for frame in (self.inputs.observation, self.ends.observation)]
         numbers = tensors_of((seen, self.first_hidden, self.ends.memory, self.samples, self.reward))
-        sums = [it.sum([0, *range(2, it.dim())]) for it in numbers if it.is_floating_point() and it.numel()]
+        floats = [tensor for tensor in numbers if tensor.is_floating_point() and tensor.numel()]
+        sums = [tensor.sum([0, *range(2, tensor.dim())]) for tensor in floats]
         return torch.stack(sums).sum(0).abs() < torch.inf
 
     def returns(self, values: Tensor, reward_unit: Tensor, gamma: Tensor, td_lambda: Tensor) -> Tensor:
@@ -54,20 +52,21 @@ class Segment(NamedTuple):
         return lambda_returns(self.reward / reward_unit, next_value, self.terminated, self.goes_on, gamma, td_lambda)
 
 
-def replay(actor: Actor, segment: Segment) -> Outputs:
+def recompute(actor: Actor, segment: Segment) -> Outputs:
     return actor.replay(segment.inputs, map_tensors(lambda hidden: hidden[0], segment.first_hidden))
 
 
 @torch.no_grad()
 def at_all_frames(actor: Actor, segment: Segment, outputs: Outputs | None = None) -> list[Tensor]:
-    """What each class's head gives. `outputs` are the steps', if they are at hand."""
+    """Each class's head outputs at every frame. Pass the steps' `outputs` to save recomputing them."""
     observation, memory, _ = map_tensors(lambda ends: ends.flatten(0, 1), segment.ends)
-    at_ends = [it[0].unflatten(0, segment.ends.elapsed.shape) for it in actor.peek(observation, memory).distributions]
-    return concatenate([(outputs or replay(actor, segment)).distributions, at_ends])
+    flat_ends = actor.peek(observation, memory).distributions
+    at_ends = [flat[0].unflatten(0, segment.ends.elapsed.shape) for flat in flat_ends]
+    return concatenate([(outputs or recompute(actor, segment)).distributions, at_ends])
 
 
 def as_team(rollout: Rollout, members: Tensor) -> Rollout:
-    """Each side earns the sum of its agents' rewards over their number, until the episode ends, whoever dies."""
+    """The rollout with each side's mean reward, and with ends only where the whole episode ends."""
     reward = side_sums(rollout.reward * rollout.active, members) / side_sums(torch.ones_like(members[0]), members)
     done = (torch.cat([rollout.elapsed[1:], rollout.after.elapsed[None]]) == 0)[..., None]
     truncated = done & (side_sums(rollout.truncated.float(), members) > 0)
@@ -75,7 +74,7 @@ def as_team(rollout: Rollout, members: Tensor) -> Rollout:
 
 
 def segment_of(rollout: Rollout, actor: Actor) -> Segment:
-    """It has room for one cut before its last step. Later ones get no target, and end the returns before them."""
+    """Before the last step, each environment keeps one truncation's final observation. Later ones get no target."""
     truncated, never = rollout.truncated, torch.zeros_like(rollout.truncated[:1])
     inner_truncations = torch.cat([truncated[:-1], never])
     truncations_so_far = inner_truncations.any(-1).cumsum(0)
@@ -88,11 +87,7 @@ def segment_of(rollout: Rollout, actor: Actor) -> Segment:
     finals = [_kept(situation, actor) for situation in rollout.finals]
     ends = [map_tensors(last_end, finals[-1], _kept(rollout.after, actor))]
     if rollout.max_truncations != 0 and len(truncated) > 1:
-        steps, envs = truncations_so_far.shape
-        rows = (truncations_so_far == 0).sum(0).clamp(max=steps - 1) * envs + torch.arange(
-            envs, device=truncated.device
-        )
-        ends.append(map_tensors(itemgetter(rows), concatenate(finals)))
+        ends.append(final_at_truncation(concatenate(finals), truncations_so_far, 1))
     ends = [end._replace(observation=actor.rules.with_neighbors(end.observation)) for end in ends]
     return Segment(
         rollout.inputs,

@@ -1,4 +1,4 @@
-"""Networks that get no gradient: slowly moving copies, and parts that are held still for one loss."""
+"""Networks that get no gradient: target networks, and parameters that are frozen for one loss."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,24 +15,24 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class Target(nn.Module, Generic[Network]):
-    """A copy that follows its source. Its weights are parameters, so they are shared and saved with the others."""
+    """A target network. Its weights are parameters, so they are shared and saved with the others."""
 
     def __init__(self, source: Network) -> None:
         super().__init__()
         not_copied = {id(part): part for part in source.modules() if isinstance(part, Normalizer | LinkRules)}
         self.network = deepcopy(source, not_copied).requires_grad_(False)
-        self._sources, self._copies = list(source.parameters()), list(self.network.parameters())
+        self._sources, self._targets = list(source.parameters()), list(self.network.parameters())
 
     @torch.no_grad()
     def follow(self, rate: float) -> None:
-        """Polyak averaging: copy <- (1 - rate) copy + rate source."""
-        if self._copies:
-            torch._foreach_lerp_(self._copies, self._sources, rate)  # type: ignore[arg-type]
+        """Polyak averaging: target <- (1 - rate) target + rate source."""
+        if self._targets:
+            torch._foreach_lerp_(self._targets, self._sources, rate)  # type: ignore[arg-type]
 
 
 @contextmanager
 def frozen(parameters: Iterable[nn.Parameter]) -> Iterator[None]:
-    """What is computed within sends them no gradient."""
+    """Whatever is computed inside the block sends these parameters no gradient."""
     held = [parameter.requires_grad_(False) for parameter in parameters if parameter.requires_grad]
     try:
         yield

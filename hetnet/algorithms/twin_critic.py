@@ -1,4 +1,4 @@
-"""What MASAC and MADDPG share: twin critics of Box actions with slowly moving targets, learned from replay."""
+"""What MASAC and MADDPG share: twin critics of Box actions, with target networks and a replay buffer."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -24,8 +24,8 @@ class TwinCritic(OffPolicy):
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
-        twins = JointTwinCritics if self.value_of == "team" else OwnTwinCritics
-        self.critic: JointTwinCritics | OwnTwinCritics = twins(self.actor.team, self.settings, self.actor.make_encoder)
+        kind = JointTwinCritics if self.value_of == "team" else OwnTwinCritics
+        self.critic: JointTwinCritics | OwnTwinCritics = kind(self.actor.team, self.settings, self.actor.make_encoder)
         self.target_critic = Target(self.critic)
         self.reads_state = isinstance(self.critic, JointTwinCritics) and self.critic.view.reads_state
 
@@ -42,21 +42,21 @@ class TwinCritic(OffPolicy):
     def critic_terms(
         self, segment: Segment, outputs: Outputs | None, target: Tensor
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """Losses and figures. Each twin learns (Q(s, a) - G)^2 / 2 on the actions that were taken."""
+        """The critics' losses and metrics. Each of the two learns (Q(s, a) - G)^2 / 2 on the actions taken."""
         values = self.critic(segment.inputs.observation, segment.elapsed, segment.samples)
         losses = {"value_loss": value_loss(values, target).sum(0)}
         if outputs:
             losses |= self.method_losses(segment, outputs, values[0], target)
-        return losses, self.figures(values[0], target)
+        return losses, self.metrics(values[0], target)
 
-    def judge(self, segment: Segment, actions: list[Tensor]) -> Tensor:
-        """Both twins' values, with a gradient for the actions alone."""
+    def action_values(self, segment: Segment, actions: list[Tensor]) -> Tensor:
+        """Both critics' values of these actions, with a gradient for the actions alone."""
         with frozen(self.critic.parameters()):
             values: Tensor = self.critic(segment.inputs.observation, segment.elapsed, actions)
         return values
 
-    def cautious_values(self, segment: Segment, actions: list[Tensor]) -> Tensor:
-        """The lesser of the target twins' values, at all frames."""
+    def min_target_values(self, segment: Segment, actions: list[Tensor]) -> Tensor:
+        """The lesser of the two target critics' values, at all frames."""
         values: Tensor = self.target_critic.network(*segment.frames(), actions)
         return values.amin(0)
 

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, Protocol, Self, TypeVar
+from operator import methodcaller
+from typing import NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,15 +11,16 @@ from torch import Tensor
 from hetnet.communication.messages import NOTHING
 from hetnet.distributed.protocol import Gradient
 from hetnet.settings.groups import LearningSettings
+from hetnet_envs.support.records import map_tensors
 
 
 class Update(NamedTuple):
-    """Each loss and figure has a value for each agent and step, `[time, envs, agents]`, or broadcasts to that."""
+    """Each loss and metric has a value for each agent and step, `[time, envs, agents]`, or broadcasts to that."""
 
     losses: Mapping[str, Tensor]
     active: Tensor  # 1 where an agent acted; the rest is left out
     weights: Mapping[str, Tensor | float] = NOTHING  # of the losses, 1 unless given; logs show them unweighted
-    figures: Mapping[str, Tensor | float] = NOTHING  # only logged
+    figures: Mapping[str, Tensor | float] = NOTHING  # metrics, which are only logged
 
     @property
     def steps(self) -> int:
@@ -26,29 +28,27 @@ class Update(NamedTuple):
 
 
 def sitting_out(active: Tensor) -> Update:
-    """For a worker that has no share in an update."""
+    """An empty update, for a worker that has no data in this one."""
     return Update({}, active[:, :0])
 
 
-class Copies(Protocol):
+class Steps(Protocol):
     @property
     def active(self) -> Tensor: ...
 
-    def select(self, copies: Tensor) -> Self: ...
 
-
-Batch = TypeVar("Batch", bound=Copies)
+Batch = TypeVar("Batch", bound=Steps)
 
 
 def minibatches(batch: Batch, settings: LearningSettings) -> Iterator[Batch | None]:
-    """Each is a choice of copies, so that memory runs through each one's steps in order. Some may be None."""
+    """Split the batch by environment, so that each one's steps stay in order. An empty minibatch is None."""
     for _ in range(settings.ppo_epochs):
         if settings.minibatches == 1:
             yield batch
             continue
         order = torch.randperm(batch.active.shape[1], device=batch.active.device)
-        for copies in order.tensor_split(settings.minibatches):
-            yield batch.select(copies) if len(copies) else None
+        for envs in order.tensor_split(settings.minibatches):
+            yield map_tensors(methodcaller("index_select", 1, envs), batch) if len(envs) else None
 
 
 class Totals(NamedTuple):
@@ -56,8 +56,8 @@ class Totals(NamedTuple):
 
     steps: int
     losses: list[str]
-    figures: list[str]
-    sums: Tensor  # of each loss, of each figure, of the actions that were scored, and the total loss
+    metrics: list[str]
+    sums: Tensor  # of each loss, of each metric, of the actions that were scored, and the total loss
 
     def gradient(self) -> Gradient:
         if not self.steps:
@@ -66,7 +66,7 @@ class Totals(NamedTuple):
         means = ({"sum": total, "count": count} for total in totals)
         stat = {
             "losses": dict(zip(self.losses, means, strict=False)),
-            "figures": dict(zip(self.figures, means, strict=True)),
+            "figures": dict(zip(self.metrics, means, strict=True)),
         }
         return Gradient(self.steps, stat, math.isfinite(loss))
 
@@ -77,12 +77,10 @@ def total_loss(update: Update) -> tuple[Tensor, Totals]:
     terms = [*update.losses.items(), *update.figures.items()]
     values = [torch.as_tensor(value, dtype=active.dtype, device=active.device) for _, value in terms]
     for (name, _), value in zip(terms, values, strict=True):
-        if value.dim() and (
-            value.dim() != 3 or any(a not in (1, b) for a, b in zip(value.shape, active.shape, strict=True))
-        ):
-            raise ValueError(
-                f"{name} has the shape {list(value.shape)}, but must be [time, envs, agents] or one number"
-            )
+        broadcasts = all(size in (1, full) for size, full in zip(value.shape, active.shape, strict=False))
+        if value.dim() not in (0, 3) or not broadcasts:
+            shape = list(value.shape)
+            raise ValueError(f"{name} has the shape {shape}, but must be [time, envs, agents] or one number")
     sums = [(value * active).sum() for value in values]
     weighted = [update.weights.get(name, 1.0) * total for name, total in zip(update.losses, sums, strict=False)]
     loss = sum(weighted, active.new_zeros(())) / active.shape[2]

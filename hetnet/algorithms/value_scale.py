@@ -22,7 +22,7 @@ class ValueScale(nn.Module):
             self.scales = ByClass(team, lambda _: Normalizer([True]))
 
     def measure(self, moments: Tensor) -> Iterator[Measured]:
-        """From `[3, classes]` counts, sums and sums of squares."""
+        """Pair each normalizer with its part of `moments`: `[3, classes]` counts, sums and sums of squares."""
         if self.shared:
             return iter([(self.scale, moments.sum(1, keepdim=True))])
         return zip(self.scales, moments.split(1, 1), strict=True)
@@ -40,4 +40,5 @@ class ValueScale(nn.Module):
     def known(self) -> Tensor:
         """For each agent, whether any of its rewards have been counted."""
         scales = [self.scale] * len(self.team.classes) if self.shared else self.scales
-        return torch.cat([it.sums[0].expand(count) for it, count in zip(scales, self.team.counts, strict=True)]) > 0
+        counted = [scale.sums[0].expand(count) for scale, count in zip(scales, self.team.counts, strict=True)]
+        return torch.cat(counted) > 0

@@ -18,7 +18,7 @@ MOST_RANKS = 16  # of topk, whose kernel makes a pass for each
 
 
 class NoKernel(Exception):
-    """For these arguments. It is raised before anything is written."""
+    """No kernel fits these arguments. It is raised before anything is written."""
 
 
 def _require(condition: object) -> None:
@@ -31,13 +31,13 @@ def _layout(tensor: Tensor) -> Table:
 
 
 def pointwise(kernel: str, out: Tensor, *operands: Tensor | float, dtype: torch.dtype | None = None) -> None:
-    """Computed in `dtype`, or else in the type of `out`."""
+    """Apply an elementwise kernel into `out`, computing in `dtype`, or else in the type of `out`."""
     if not (size := out.numel()):
         return
     dtype, shape, words = dtype or out.dtype, out.shape, list[Any]()
     if not out.is_contiguous():  # go through it as it lies in memory
         order = sorted(range(out.dim()), key=out.stride, reverse=True)
-        operands = tuple(it.expand(shape).permute(order) if isinstance(it, Tensor) else it for it in operands)
+        operands = tuple(x.expand(shape).permute(order) if isinstance(x, Tensor) else x for x in operands)
         out = out.permute(order)
         shape = out.shape
     for operand in (out, *operands):

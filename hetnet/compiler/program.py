@@ -62,7 +62,7 @@ class PythonStep(NamedTuple):
 
 
 class Workspace:
-    """Memory for what lives only during a program. Programs that run one after another share it."""
+    """Memory for a program's temporary tensors. Programs that run one after another share it."""
 
     def __init__(self) -> None:
         self.size, self._storage = 0, UntypedStorage(0)
@@ -92,8 +92,8 @@ class Program:
         self, library: Library, steps: list[KernelStep | PythonStep], blocks: list[Block], workspace: Workspace
     ) -> None:
         self.library, self.steps, self._workspace = library, steps, workspace
-        self._passing = [block for block in blocks if block.storage is None]
-        workspace.lay_out(self._passing)
+        self._temporary = [block for block in blocks if block.storage is None]
+        workspace.lay_out(self._temporary)
         self._calls: list[Callable[[], None]] | None = None
 
     def listing(self) -> list[str]:
@@ -101,7 +101,7 @@ class Program:
         return [repr(tree_map(_without_address, list(step))) for step in self.steps]
 
     def run(self) -> None:
-        if self._calls is None:  # only now, when the workspace has heard from all its programs
+        if self._calls is None:  # linked late, when every program has added to the workspace's size
             self._calls = self._link()
         for run in self._calls:
             run()
@@ -109,14 +109,14 @@ class Program:
 
     def _link(self) -> list[Callable[[], None]]:
         storage, calls = self._workspace.storage(), list[Callable[[], None]]()
-        for block in self._passing:
+        for block in self._temporary:
             block.storage = storage
-        stretch: Any
-        for kind, stretch in groupby(self.steps, type):
+        steps: Any
+        for kind, steps in groupby(self.steps, type):
             if kind is KernelStep:
-                calls.append(partial(self.library.run, b"".join(starmap(self.library.instruction, stretch)) + END))
+                calls.append(partial(self.library.run, b"".join(starmap(self.library.instruction, steps)) + END))
                 continue
-            for function, *places in stretch:
+            for function, *places in steps:
                 (arguments, keywords), results = tree_map_only(Place, Place.tensor, places)
                 bound = partial(function, *arguments, **keywords)
                 calls.append(partial(_run_into, results, bound) if results else bound)
@@ -136,7 +136,8 @@ def _run_into(results: list[Tensor], function: Callable[[], Any]) -> None:
 
 
 def copy_into(targets: list[Tensor], sources: list[Tensor]) -> None:
-    if (needed := [it.shape for it in targets]) != (given := [it.shape for it in sources]):
+    needed, given = [target.shape for target in targets], [source.shape for source in sources]
+    if needed != given:
         raise RuntimeError(
             "every step must give tensors of the same shapes, and an optional one always or never; "
             f"at first they were {[*map(list, needed)]}, and now they are {[*map(list, given)]}"

@@ -36,7 +36,7 @@ class PythonState(dict[str, object]):
     """A snapshot: for each path, such as `actor.method.weights['beta']`, something that changes with its value."""
 
     def __init__(self, roots: Mapping[str, object], inputs: Iterable[object] = (), contents: bool = False) -> None:
-        """`inputs` may change freely. With `contents`, the numbers in tensors count too, but for parameters."""
+        """`inputs` are left out. With `contents`, the values of tensors other than parameters are compared too."""
         self._inputs, self._contents = set(map(id, inputs)), contents
         self._visited: dict[int, object] = {}  # holds each object, or a later one could get its id
         self._packages = {"__main__"}  # of the user's classes, wherever those are installed
@@ -70,7 +70,7 @@ class PythonState(dict[str, object]):
         return hash(tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes())
 
     def _parts(self, value: Any) -> Iterable[tuple[str, object]] | None:
-        """What can be reached from it, by the path that leads there. None for a library's object."""
+        """The value's parts, each with the suffix of its path. None for a library's object, which is opaque."""
         if isinstance(value, nn.Module):
             if not is_built_in(value) and not type(value).__module__.startswith("torch."):
                 self._packages.add(type(value).__module__.partition(".")[0])
@@ -101,7 +101,7 @@ class PythonState(dict[str, object]):
         return [*named, (".__class__", kind)] if self._is_users(kind.__module__) else named
 
     def _read_by(self, function: FunctionType) -> Iterable[tuple[str, object]]:
-        """Its defaults, its closure, and the globals that it names, in other modules of the user's too."""
+        """The function's defaults, its closure, and the globals that it names, also in the user's other modules."""
         code, names = function.__code__, _names_in(function.__code__)
         yield "(defaults)", (function.__defaults__, function.__kwdefaults__)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -113,16 +113,16 @@ class PythonState(dict[str, object]):
                 yield from ((f"({name}.{inner})", vars(found)[inner]) for inner in names if inner in vars(found))
 
     def _is_users(self, module_name: str | None) -> bool:
-        return (module_name or "").partition(".")[0] in self._packages or _is_loose(module_name)
+        return (module_name or "").partition(".")[0] in self._packages or _is_users_file(module_name)
 
 
 @cache
-def _is_loose(module_name: str) -> bool:
+def _is_users_file(module_name: str) -> bool:
     """Whether the module is a file of the user's, and no installed package."""
     file = getattr(sys.modules.get(module_name), "__file__", None)
-    return (
-        bool(file) and not str(file).startswith(_INSTALLED) and not module_name.startswith(("hetnet.", "hetnet_envs"))
-    )
+    if not file or module_name.startswith(("hetnet.", "hetnet_envs")):
+        return False
+    return not str(file).startswith(_INSTALLED)
 
 
 @cache

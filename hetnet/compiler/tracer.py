@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from hetnet.compiler.layouts import TYPES
 from hetnet.compiler.lowering import RULES, NoKernel
@@ -66,7 +66,7 @@ def is_recordable(part: object) -> bool:
 
 
 class Tracer(TorchDispatchMode):
-    """Each operation is carried out just as a replay will do it, so the two agree bit for bit."""
+    """Records operations. It runs each just as the program will, so the two agree bit for bit."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -90,7 +90,8 @@ class Tracer(TorchDispatchMode):
         return Program(library, self.steps, self._blocks, workspace)
 
     def add_kernel(self, kernel: str, arguments: Sequence[Any]) -> None:
-        self.steps.append(KernelStep(kernel, [self._place(it) if isinstance(it, Tensor) else it for it in arguments]))
+        placed = [self._place(argument) if isinstance(argument, Tensor) else argument for argument in arguments]
+        self.steps.append(KernelStep(kernel, placed))
 
     def add_python(self, function: Callable[..., Any], arguments: Any, keywords: Any, results: list[Tensor]) -> None:
         self._note_new(results)
@@ -99,7 +100,7 @@ class Tracer(TorchDispatchMode):
             self._last_to_draw = len(self.steps)
 
     def _add_draw(self, fill: Callable[..., Tensor], result: Tensor, generator: torch.Generator | None) -> None:
-        """Draws keep their order but go early and together, since a lone return to torch finds the caches cold."""
+        """Random draws keep their order but are grouped early, since each lone call into torch finds cold caches."""
         place = self._place(result)
         place.block.first = self._last_to_draw
         self._draws[self._last_to_draw].append(PythonStep(fill, ((place,), {"generator": generator}), []))
@@ -150,7 +151,7 @@ class Tracer(TorchDispatchMode):
 
 
 class _NoReading(TorchFunctionMode):
-    """These read values with no operation that the tracer would see."""
+    """Refuses the methods that read a tensor's values with no operation that the tracer would see."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__) and _tracer.get():
@@ -159,8 +160,8 @@ class _NoReading(TorchFunctionMode):
 
 
 def _lowered(name: str, out: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
-    flat = [item for it in (out, *arguments) for item in (it if isinstance(it, list | tuple) else [it])]
-    if name in RULES and all(it.dtype in TYPES for it in flat if isinstance(it, Tensor)):
+    tensors = [leaf for leaf in tree_leaves((out, arguments)) if isinstance(leaf, Tensor)]
+    if name in RULES and all(tensor.dtype in TYPES for tensor in tensors):
         with suppress(NoKernel):
             RULES[name](out, *arguments, **keywords)
             return True
@@ -178,11 +179,11 @@ def _reporting_to(tracer: Tracer | None) -> Iterator[None]:
 
 
 def _own_copy(record: Result) -> Result:
-    return map_tensors(lambda it: it.detach().clone(memory_format=torch.contiguous_format), record)
+    return map_tensors(lambda tensor: tensor.detach().clone(memory_format=torch.contiguous_format), record)
 
 
 def on_host(function: Callable[..., Result], *arguments: Any) -> Result:
-    """`function(*arguments)`, which a replay calls again. It carries no gradient, and must not keep its arguments."""
+    """Call `function` now and each time the program runs. It carries no gradient, and must not keep its arguments."""
     if (tracer := _tracer.get()) is None:
         return function(*arguments)
     tracer.__exit__(None, None, None)
@@ -208,7 +209,7 @@ class Programs(dict[Hashable, _Recorded]):
         self._workspace = Workspace()
 
     def run(self, key: Hashable, function: Callable[..., Result], *inputs: Any) -> Result:
-        """`function(*inputs)` the first time for this key, and a replay after that, which refills the same result."""
+        """Record `function(*inputs)` at a key's first use. Later calls run the program, and refill the same result."""
         if (recorded := self.get(key)) is None:
             inputs, tracer = _own_copy(inputs), Tracer()
             with _reporting_to(tracer), _NoReading(), tracer:

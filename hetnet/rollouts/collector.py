@@ -1,4 +1,4 @@
-"""Playing a fixed number of steps in every copy. Episodes and memory carry on from one rollout to the next."""
+"""Playing a fixed number of steps in every environment. Episodes and memory carry on between rollouts."""
 
 import math
 from typing import Any, NamedTuple
@@ -25,9 +25,9 @@ INFO_NAMES = "info_names"  # the key under which a stat has the names that have 
 class Counts(NamedTuple):
     """What a rollout adds to the logs, still on its device."""
 
-    episodes: Tensor  # [time, envs, columns]: the tally's row where an episode ended, and 0 elsewhere
+    episodes: Tensor  # [time, envs, columns]: an episode's totals at the step where it ended, and 0 elsewhere
     traffic: Tensor
-    figures: dict[str, Tensor]  # the method's: each one's sum and count
+    metrics: dict[str, Tensor]  # the method's and the reward terms': each one's sum and count
 
 
 class Collector:
@@ -41,8 +41,8 @@ class Collector:
     def reset(self, seed: int) -> None:
         self.observation = self.env.reset(seed)
         self.memory = self.actor.initial_memory(self.env.num_envs)
-        self.tally = EpisodeStatistics(self.env, self.device, self.settings.info_metrics)
-        self.unsettled = PendingEpisodes(self.tally)
+        self.episodes = EpisodeStatistics(self.env, self.device, self.settings.info_metrics)
+        self.pending = PendingEpisodes(self.episodes)
 
     def collect_rollout(self, steps: int) -> tuple[Rollout, Counts]:
         """With gradients enabled, the rollout's outputs keep their graph."""
@@ -51,17 +51,15 @@ class Collector:
         for step in range(steps):
             if settings.detach_gap and step % settings.detach_gap == 0:
                 self.memory = map_tensors(Tensor.detach, self.memory)
-            decision, elapsed = self.actor.act(self.observation, self.memory), self.tally.elapsed()
+            decision, elapsed = self.actor.act(self.observation, self.memory), self.episodes.elapsed()
             actions, account = decision.actions, decision.account
             transition, row = self._step(actions) if self.task else on_host(self._step_outside, actions)
             pulse()
             bits = account.traffic.bits.expand_as(transition.reward)
-            outcome = [
-                now[None] for now in (elapsed, transition.reward, transition.terminated, transition.truncated, bits)
-            ]
-            records.append((decision.inputs, decision.outputs, decision.samples, outcome))
+            outcome = elapsed, transition.reward, transition.terminated, transition.truncated, bits
+            records.append((decision.inputs, decision.outputs, decision.samples, [now[None] for now in outcome]))
             finals.append(Situation(transition.final or transition.observation, decision.memory, elapsed + 1))
-            ended.append(self.tally.add_step(row, transition.done).masked_fill(~transition.done[:, None], 0))
+            ended.append(self.episodes.add_step(row, transition.done).masked_fill(~transition.done[:, None], 0))
             traffic.append(step_traffic(account.traffic, self.observation))
             chose_within_step |= account.chose_within_step
             self.observation, self.memory = transition.observation, decision.memory
@@ -85,32 +83,35 @@ class Collector:
             bits,
             finals,
             max_truncations,
-            Situation(self.observation, self.memory, self.tally.elapsed()),
+            Situation(self.observation, self.memory, self.episodes.elapsed()),
             chose_within_step,
         )
-        figures = {
+        metrics = {
             name: (torch.stack([total, outputs.extras.metric_counts[name]]) * active).sum((1, 2, 3))
             for name, total in outputs.extras.figures.items()
         }
         with torch.no_grad():
             rollout, added = self.terms(rollout)
         for name, change in added.items():
-            figures[f"reward_from_{name}"] = torch.stack([(change * active).sum(), active.sum()])
-        return rollout, Counts(torch.stack(ended), torch.cat(traffic).sum(0), figures)
+            metrics[f"reward_from_{name}"] = torch.stack([(change * active).sum(), active.sum()])
+        return rollout, Counts(torch.stack(ended), torch.cat(traffic).sum(0), metrics)
 
     def count(self, counts: Counts) -> Stat:
-        """Once for each rollout."""
-        self.unsettled.add(counts.episodes)
-        figures = {name: dict(zip(("sum", "count"), it.tolist(), strict=True)) for name, it in counts.figures.items()}
-        stat: Stat = {**self.tally.sums(counts.episodes.sum((0, 1)), counts.traffic), "figures": figures}
-        return stat | ({INFO_NAMES: dict.fromkeys(self.tally.infos.seen, 1)} if self.settings.info_metrics else {})
+        """Turn a rollout's counts into its stat, and add its finished episodes to `pending`. Call it only once."""
+        self.pending.add(counts.episodes)
+        stat: Stat = self.episodes.sums(counts.episodes.sum((0, 1)), counts.traffic)
+        pairs = {name: pair.tolist() for name, pair in counts.metrics.items()}
+        stat["figures"] = {name: {"sum": total, "count": count} for name, (total, count) in pairs.items()}
+        if self.settings.info_metrics:
+            stat[INFO_NAMES] = dict.fromkeys(self.episodes.infos.seen, 1)
+        return stat
 
     def _step(self, actions: list[Tensor]) -> tuple[Transition, Tensor]:
         transition = self.env.step(actions)
-        return transition, self.tally.step_row(transition)
+        return transition, self.episodes.step_row(transition)
 
     def _step_outside(self, actions: list[Tensor]) -> tuple[Transition, Tensor]:
-        """With the same fields at every step, whichever of the optional ones the environment gives."""
+        """Step an environment that cannot be recorded. Returns the same fields at every step, as a program needs."""
         transition, row = self._step([chosen.clone() for chosen in actions])
         observation, final = transition.observation, transition.final
         if not self._has_restarted and transition.done.any():
@@ -124,31 +125,31 @@ class Collector:
     @property
     def carried(self) -> tuple[Any, ...]:
         """The tensors that one rollout leaves to the next."""
-        return self.observation, self.memory, self.tally.running, self.task and (self.task.world, self.task.steps)
+        return self.observation, self.memory, self.episodes.running, self.task and (self.task.world, self.task.steps)
 
     @carried.setter
     def carried(self, tensors: tuple[Any, ...]) -> None:
-        self.observation, self.memory, self.tally.running, of_task = tensors
+        self.observation, self.memory, self.episodes.running, of_task = tensors
         if self.task:
             self.task.world, self.task.steps = of_task
 
     def state_dict(self) -> dict[str, Any] | None:
         if (env := self.env.state_dict()) is None:
             return None
-        tensors = tensors_of((self.observation, self.memory, self.tally.running))
-        infos = {"columns": self.tally.infos.describe(), "running": self.tally.infos.running}
-        return {"env": env, "tensors": tensors, "unsettled": self.unsettled.by_age, "infos": infos}
+        tensors = tensors_of((self.observation, self.memory, self.episodes.running))
+        infos = {"columns": self.episodes.infos.describe(), "running": self.episodes.infos.running}
+        return {"env": env, "tensors": tensors, "unsettled": self.pending.by_age, "infos": infos}
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
-        """Whether the saved episodes can go on."""
-        template = self.observation, self.memory, self.tally.running
-        if [it.shape for it in tensors_of(template)] != [it.shape for it in state["tensors"]]:
-            return False  # they were played on another radio
-        infos = state.get("infos", {"columns": [], "running": self.tally.infos.running})
-        if infos["columns"] != self.tally.infos.describe():
-            return False  # or their figures would lack the steps so far
-        self.tally.infos.running.copy_(infos["running"])
+        """Restore the episodes under way. Returns False, and changes nothing, if they do not fit these settings."""
+        template = self.observation, self.memory, self.episodes.running
+        if [tensor.shape for tensor in tensors_of(template)] != [tensor.shape for tensor in state["tensors"]]:
+            return False  # they were played with other channel settings
+        infos = state.get("infos", {"columns": [], "running": self.episodes.infos.running})
+        if infos["columns"] != self.episodes.infos.describe():
+            return False  # their info metrics would lack the steps so far
+        self.episodes.infos.running.copy_(infos["running"])
         self.env.load_state_dict(state["env"])
-        self.observation, self.memory, self.tally.running = refill(template, state["tensors"])
-        self.unsettled.by_age = state["unsettled"].to(self.device)
+        self.observation, self.memory, self.episodes.running = refill(template, state["tensors"])
+        self.pending.by_age = state["unsettled"].to(self.device)
         return True

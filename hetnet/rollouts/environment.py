@@ -27,7 +27,7 @@ from hetnet_envs.wrappers.wrapper import layers
 def make_environment(
     config: Config,
     source: Factory | str,
-    copies: int,
+    num_envs: int,
     device: torch.device,
     reset_options: Mapping[str, Any],
     lineup: Lineup,
@@ -37,7 +37,7 @@ def make_environment(
     """With `like`, agents and the keys of Dict spaces come in that team's order, whatever the environment's is."""
     env = make(
         source,
-        copies,
+        num_envs,
         device,
         options=config.env_args,
         classes=config.classes,
@@ -66,9 +66,15 @@ def make_environment(
         raise
 
 
+def pettingzoo_batch(env: TeamEnv) -> PettingZooBatch | None:
+    """The adapter of a PettingZoo or Gymnasium environment under any wrappers, or None for a batched environment."""
+    innermost = layers(env)[-1]
+    return innermost if isinstance(innermost, PettingZooBatch) else None
+
+
 def wrapper_statistics(env: TeamEnv) -> WrapperStatistics:
-    world = layers(env)[-1]
-    return world.statistics if isinstance(world, PettingZooBatch) else WrapperStatistics()
+    adapter = pettingzoo_batch(env)
+    return adapter.statistics if adapter else WrapperStatistics()
 
 
 def _opposed(env: TeamEnv, config: Config, device: torch.device, lineup: Lineup) -> Opposed:

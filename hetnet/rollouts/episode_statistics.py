@@ -12,11 +12,11 @@ from hetnet_envs.adapters.infos import VERDICTS
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 
 TRAFFIC = ("bits_sent", "links_used", "links_possible", "agent_steps")
-LONGEST_WAIT = 10_000  # steps; an episode that runs longer may never end, so the others' figures stop waiting for it
+LONGEST_WAIT = 10_000  # steps; a longer episode may never end, so the others' metrics stop waiting for it
 
 
 class EpisodeStatistics:
-    """The running totals of each copy's episode: its steps, each agent's return, the task's counts and its infos."""
+    """The running totals of each environment's episode: its steps, each agent's return, counts and infos."""
 
     def __init__(self, env: TeamEnv, device: torch.device, info_metrics: Mapping[str, str]) -> None:
         self.team, self.count_names, self.infos = env.team, env.count_names, InfoMetrics(env, device, info_metrics)
@@ -33,11 +33,11 @@ class EpisodeStatistics:
         return self.running[:, 0].float()
 
     def add(self, transition: Transition) -> Tensor:
-        """Count one step. Returns each copy's row, `[envs, columns]`, as if its episode ended here."""
+        """Count one step. Returns each environment's row, `[envs, columns]`, as if its episode ended here."""
         return self.add_step(self.step_row(transition), transition.done)
 
     def step_row(self, transition: Transition) -> Tensor:
-        """One episode, whether it is judged, its success, one step, the rewards, the counts, the infos so far."""
+        """One step's columns: 1 (episodes), has a verdict, success, 1 (steps), rewards, counts, info metrics."""
         reward, success, counts = transition.reward, transition.success, transition.counts
         if transition.arrival_reward is not None:
             reward = reward + transition.arrival_reward
@@ -53,13 +53,13 @@ class EpisodeStatistics:
         return torch.cat([row[:, :3], totals, row[:, end:]] if self.infos.columns else [row[:, :3], totals], 1)
 
     def named(self, rows: Tensor) -> dict[str, Tensor]:
-        """The columns of rows from `add`, or of their sum. The headline figures leave out the opponents."""
+        """Name the columns of rows from `add`, or of their sum. The unprefixed returns leave out the opponents."""
         team, (episodes, judged, successes, steps) = self.team, rows[..., :4].unbind(-1)
         sizes = [len(team.agents), len(self.count_names), len(self.infos.columns)]
         returns, counts, infos = rows[..., 4:].split(sizes, -1)
         named = {"episodes": episodes, "judged_episodes": judged, "successes": successes, "episode_steps": steps}
-        groups = {"": team.own_agents or team.agents} | {f"sides/{side}/": it for side, it in team.sides.items()}
-        for prefix, agents in groups.items():
+        sides = {f"sides/{side}/": agents for side, agents in team.sides.items()}
+        for prefix, agents in {"": team.own_agents or team.agents, **sides}.items():
             members = returns[..., team.places(agents)] if team.sides else returns
             named |= {f"{prefix}team_return": members.sum(-1), f"{prefix}agent_return": members.mean(-1)}
         for kind, members in zip(team.classes, returns.split(team.counts, -1), strict=True):
@@ -85,10 +85,10 @@ class PendingEpisodes:
     about its length, so all that began before some step are a fair sample.
     """
 
-    def __init__(self, tally: EpisodeStatistics) -> None:
-        self.tally = tally
+    def __init__(self, episodes: EpisodeStatistics) -> None:
+        self.episodes = episodes
         # Summed rows of `EpisodeStatistics.add`, by the steps since their episodes began.
-        self.by_age = tally.running.new_zeros(1, tally.row_size)
+        self.by_age = episodes.running.new_zeros(1, episodes.row_size)
 
     def add(self, ended: Tensor) -> None:
         """From a rollout's `[time, envs, columns]` rows, which are 0 where no episode ended."""
@@ -98,17 +98,17 @@ class PendingEpisodes:
         self.by_age.index_add_(0, ages.flatten(), ended.flatten(0, 1))
 
     def oldest_running(self) -> int:
-        elapsed = self.tally.elapsed()
+        elapsed = self.episodes.elapsed()
         return int((elapsed * (elapsed <= LONGEST_WAIT)).max())
 
-    def settle(self, oldest_running: int) -> dict[str, float]:
-        """The sums of those that began before the oldest episode that is still running, in any worker."""
-        self.by_age, settled = self.by_age[: oldest_running + 1], self.by_age[oldest_running + 1 :]
-        return self.tally.sums(settled.sum(0))
+    def release(self, oldest_running: int) -> dict[str, float]:
+        """Remove and sum the episodes that began before the oldest one that is still running in any worker."""
+        self.by_age, released = self.by_age[: oldest_running + 1], self.by_age[oldest_running + 1 :]
+        return self.episodes.sums(released.sum(0))
 
 
 def step_traffic(traffic: Traffic, observation: Observation) -> Tensor:
-    """`[envs, len(TRAFFIC)]`"""
+    """One step's totals of the quantities in `TRAFFIC`, as `[envs, len(TRAFFIC)]`."""
     active = torch.ones_like(observation.new_life) if observation.active is None else observation.active
     present = (active if observation.opposed is None else active | observation.opposed).sum(1)
     pairs = present * (present - 1)
@@ -117,7 +117,7 @@ def step_traffic(traffic: Traffic, observation: Observation) -> Tensor:
 
 
 def results(sums: Mapping[str, float]) -> dict[str, Any]:
-    """The means behind `EpisodeStatistics.sums`. A mean of nothing is None."""
+    """Turn `EpisodeStatistics.sums` into the means that are logged. A mean of nothing is None."""
 
     def mean(total: str, count: str = "episodes") -> float | None:
         return sums[total] / sums[count] if sums.get(count) else None
@@ -135,8 +135,8 @@ def results(sums: Mapping[str, float]) -> dict[str, Any]:
 
     def infos(prefix: str) -> dict[str, Any]:
         start = f"{prefix}info/"
-        figures = {name: mean(f"total:{start}{name}", f"given:{start}{name}") for name in family(f"total:{start}")}
-        return {"info": figures} if figures else {}
+        metrics = {name: mean(f"total:{start}{name}", f"given:{start}{name}") for name in family(f"total:{start}")}
+        return {"info": metrics} if metrics else {}
 
     sides = [name.removesuffix("/judged_episodes") for name in family("sides/") if name.endswith("/judged_episodes")]
     by_side = {side: outcome(f"sides/{side}/") | infos(f"sides/{side}/") for side in sides}

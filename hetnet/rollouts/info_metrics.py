@@ -1,4 +1,4 @@
-"""The figures that an environment tells in its infos: reduced over each agent's episode, then averaged over agents."""
+"""Metrics from an environment's infos: reduced over each agent's episode, then averaged over agents."""
 
 import logging
 import math
@@ -26,7 +26,7 @@ def warn_of_missing(wanted: Iterable[str], seen: Collection[str]) -> None:
 
 
 class InfoMetrics:
-    """Its `columns` come in pairs: a figure as the episode stands, and 1 if anyone has given it."""
+    """Its `columns` come in pairs: a metric's value in the episode so far, and 1 if any agent has reported it."""
 
     def __init__(self, env: TeamEnv, device: torch.device, reductions: Mapping[str, str]) -> None:
         team, self.names, self.seen = env.team, list(reductions), set[str]()
@@ -34,7 +34,7 @@ class InfoMetrics:
         groups = [team.own_agents, *team.sides.values()]
         members = [[agent in group for agent in team.agents] for group in map(set, groups)]
         self._members = torch.tensor(members, dtype=torch.float64, device=device)
-        # For each figure that is read, each agent's value so far and the number of steps that gave one.
+        # For each metric that is read, each agent's value so far and the number of steps that gave one.
         self.running = self._members.new_zeros(2, env.num_envs, len(self._read), len(team.agents))
         origins = [kind.origin for kind in team.classes for _ in kind.agents]
         kinds = [[origin == kind for origin in origins] for kind in dict.fromkeys(origins)]
@@ -42,15 +42,15 @@ class InfoMetrics:
         self._is_sum = self._members.new_tensor([reduction == "sum" for reduction in reductions.values()])[:, None] > 0
         self._expected = self._members.new_zeros(len(reductions), len(origins))  # 1 if any of its class has given it
         prefixes = ["", *(f"sides/{side}/" for side in team.sides)]
-        figures = [f"{prefix}info/{name}" for name in reductions for prefix in prefixes]
-        pairs = [(f"total:{figure}", f"given:{figure}") for figure in figures]
+        metrics = [f"{prefix}info/{name}" for name in reductions for prefix in prefixes]
+        pairs = [(f"total:{metric}", f"given:{metric}") for metric in metrics]
         pairs += [(f"{prefix}successes", f"{prefix}judged_episodes") for prefix in prefixes[1:]]
         self.columns = [name for pair in pairs for name in pair]
 
     def never_given(self) -> list[str]:
-        """The `given` columns of the figures that nobody has told so far, which therefore have no value."""
-        told = (self._expected @ self._members.T).flatten().tolist()
-        return [name for name, tellers in zip(self.columns[1::2], told, strict=False) if not tellers]
+        """The `given` columns of the metrics that no agent has reported so far, which therefore have no value."""
+        by_column = (self._expected @ self._members.T).flatten().tolist()
+        return [name for name, reporters in zip(self.columns[1::2], by_column, strict=False) if not reporters]
 
     def describe(self) -> list[str]:
         return [f"{name}={reduction}" for name, reduction in self._read]
@@ -62,46 +62,46 @@ class InfoMetrics:
             return self.running.new_zeros(len(values), len(self.columns))
         self.seen.update(infos := transition.infos or {})
         for index, (name, reduction) in enumerate(self._read):
-            if (told := infos.get(name)) is None:
+            if (reported := infos.get(name)) is None:
                 continue
-            told, sides = self._by_agent(name, told), self._members[1:]
-            if index >= len(self.names):  # a side's verdict replaces its earlier ones, those of its dead too
-                counts[:, index] *= ((~told.isnan()).double() @ sides.T @ sides) == 0
-            _reduce(reduction, told, values[:, index], counts[:, index])
-        columns = self._standing()
+            reported, sides = self._by_agent(name, reported), self._members[1:]
+            if index >= len(self.names):  # a side's new verdict replaces its earlier ones, even dead agents'
+                counts[:, index] *= ((~reported.isnan()).double() @ sides.T @ sides) == 0
+            _reduce(reduction, reported, values[:, index], counts[:, index])
+        columns = self._current_columns()
         self.running.masked_fill_(transition.done[:, None, None], 0)
         return columns
 
-    def _by_agent(self, name: str, told: Tensor) -> Tensor:
+    def _by_agent(self, name: str, reported: Tensor) -> Tensor:
         _, envs, _, agents = self.running.shape
-        if not isinstance(told, Tensor) or told.shape not in ((envs,), (envs, 1), (envs, agents)):
+        if not isinstance(reported, Tensor) or reported.shape not in ((envs,), (envs, 1), (envs, agents)):
             raise EnvironmentFault(f"infos[{name!r}] must be a tensor of the shape [{envs}, {agents}] or [{envs}]")
-        return told.to(self.running).view(envs, -1).expand(envs, agents)
+        return reported.to(self.running).view(envs, -1).expand(envs, agents)
 
-    def _standing(self) -> Tensor:
-        (values, counts), reported = self.running, len(self.names)
+    def _current_columns(self) -> Tensor:
+        (values, counts), named = self.running, len(self.names)
         is_mean = values.new_tensor([reduction == "mean" for _, reduction in self._read])[:, None] > 0
         values, given = torch.where(is_mean, values / counts.clamp(min=1), values), (counts > 0).double()
-        # [envs, figures, groups]. Not a matrix product, in which one side's infinity would spoil the others' figures.
-        totals = torch.where(self._members > 0, values[:, :reported, None], 0).sum(-1)
+        # [envs, metrics, groups]. Not a matrix product, in which one side's infinity would spoil the others' metrics.
+        totals = torch.where(self._members > 0, values[:, :named, None], 0).sum(-1)
         # A sum of nothing is 0, so an agent or an episode with no collision counts too.
-        self._expected = (self._expected + given[:, :reported].sum(0) @ self._classes.T @ self._classes).clamp(max=1)
-        tellers = torch.where(self._is_sum, self._expected, given[:, :reported]) @ self._members.T
-        figures = torch.stack([totals / tellers.clamp(min=1), (tellers + self._is_sum).clamp(max=1)], -1)
-        sides, verdicts = self._members[1:].T, given[:, reported:]
+        self._expected = (self._expected + given[:, :named].sum(0) @ self._classes.T @ self._classes).clamp(max=1)
+        reporters = torch.where(self._is_sum, self._expected, given[:, :named]) @ self._members.T
+        metrics = torch.stack([totals / reporters.clamp(min=1), (reporters + self._is_sum).clamp(max=1)], -1)
+        sides, verdicts = self._members[1:].T, given[:, named:]
         judged = (verdicts.sum(1) @ sides).clamp(max=1)
-        failed = ((verdicts * (values[:, reported:] == 0)).sum(1) @ sides).clamp(max=1)
-        return torch.cat([figures.flatten(1), torch.stack([judged - failed, judged], -1).flatten(1)], 1)
+        failed = ((verdicts * (values[:, named:] == 0)).sum(1) @ sides).clamp(max=1)
+        return torch.cat([metrics.flatten(1), torch.stack([judged - failed, judged], -1).flatten(1)], 1)
 
 
-def _reduce(reduction: str, told: Tensor, so_far: Tensor, count: Tensor) -> None:
-    """In place. A mean is kept as its sum."""
+def _reduce(reduction: str, reported: Tensor, so_far: Tensor, count: Tensor) -> None:
+    """Fold one step's values into `so_far` and `count`, in place. A mean is kept as its sum."""
     if reduction == "last":
-        new = told
+        new = reported
     elif reduction == "max":
-        new = told.maximum(so_far.masked_fill(count == 0, -math.inf))
+        new = reported.maximum(so_far.masked_fill(count == 0, -math.inf))
     else:
-        new = so_far + told
-    given = ~told.isnan()
+        new = so_far + reported
+    given = ~reported.isnan()
     so_far.copy_(torch.where(given, new, so_far))
     count += given

@@ -20,33 +20,33 @@ def _private_memory(layout: Layout) -> dict[str, Tensor]:
 
 
 def _form(fields: list[Tensor]) -> list[object]:
-    return [(len(it), it.shape[2:], it.dtype) for it in fields]
+    return [(len(field), field.shape[2:], field.dtype) for field in fields]
 
 
 class ReplayBuffer:
-    """A ring of `capacity` segments of one copy each. It lies in the CPU's memory, whatever the device."""
+    """A ring of `capacity` segments, each from one environment. It lies in the CPU's memory, whatever the device."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.allocate: Allocate = _private_memory
         self._fields: list[Tensor] = []  # [time, capacity, ...]
         self._added, self._played_under = torch.zeros((), dtype=torch.long), torch.zeros((), dtype=torch.long)
-        self.conditions = 0  # a checksum of what callbacks have made of the task; steps of another task are dropped
+        self.conditions = 0  # a checksum of the reset options that callbacks have set; a change empties the buffer
         self._warnings: set[str] = set()
 
     def size(self) -> Tensor:
         return self._added.clamp(max=self.capacity)
 
     def add(self, segment: object, finite: Tensor) -> None:
-        """Copies that are not `finite` are left out, or they would spoil update after update."""
+        """Store each environment's segment. Those that are not `finite` are left out, or they would spoil updates."""
         fields = tensors_of(segment)
         if not finite.all():
-            self._warn_once("replay leaves out steps that hold NaN or infinity")
-            fields = [it[:, finite] for it in fields]
-        fields = [it[:, -self.capacity :] for it in fields]
+            self._warn_once("the replay buffer leaves out steps that hold NaN or infinity")
+            fields = [field[:, finite] for field in fields]
+        fields = [field[:, -self.capacity :] for field in fields]
         if _form(fields) != _form(self._fields):
             if self._fields:
-                self._warn_once("the saved replay does not fit these settings, so it starts empty")
+                self._warn_once("the saved replay buffer does not fit these settings, so it starts empty")
             self._open(fields)
         if self._played_under != self.conditions:
             self._added.zero_()
@@ -57,7 +57,7 @@ class ReplayBuffer:
         self._added += len(places)  # last, so that the next worker overwrites whatever a killed one left half written
 
     def sample(self, count: int, like: Segment) -> Segment:
-        """Uniformly, with replacement. `like` gives the structure and the device."""
+        """Draw `count` segments uniformly, with replacement. `like` gives the structure and the device."""
         chosen = (torch.rand(count, dtype=torch.float64) * self.size()).long()
         return refill(like, [stored.index_select(1, chosen) for stored in self._fields])
 
@@ -70,7 +70,7 @@ class ReplayBuffer:
             return
         count, conditions = fields[0].shape[1], state.get("conditions", self.conditions)
         if count != min(state["added"], self.capacity):  # the capacity has changed
-            fields = [it[:, -self.capacity :] for it in _oldest_first(state)]
+            fields = [field[:, -self.capacity :] for field in _oldest_first(state)]
             state, count = {"added": fields[0].shape[1]}, fields[0].shape[1]
         self._open(fields)
         for stored, saved in zip(self._fields, fields, strict=True):
@@ -79,7 +79,8 @@ class ReplayBuffer:
         self._played_under.fill_(conditions)
 
     def _open(self, like: list[Tensor]) -> None:
-        layout = {str(place): ((len(it), self.capacity, *it.shape[2:]), it.dtype) for place, it in enumerate(like)}
+        shapes = [((len(field), self.capacity, *field.shape[2:]), field.dtype) for field in like]
+        layout = {str(index): shape for index, shape in enumerate(shapes)}
         header = dict.fromkeys(["signature", "added", "conditions"], ((), torch.long))
         signature, self._added, self._played_under, *self._fields = self.allocate({**header, **layout}).values()
         if signature != (expected := zlib.crc32(repr(layout).encode())):  # what an earlier worker left is of no use
@@ -93,17 +94,17 @@ class ReplayBuffer:
 
 
 def share_out(states: list[State], count: int) -> list[State | None]:
-    """Some workers' buffers as those of `count` others."""
+    """Deal the segments in some workers' saved buffers out to `count` workers."""
     if not (held := [_oldest_first(state) for state in states if state["fields"]]):
         return [None] * count
     shares: list[State | None] = []
     conditions = {name: value for name, value in states[0].items() if name == "conditions"}
     for rank in range(count):
-        parts = [[it[:, rank::count] for it in fields] for fields in held]
+        parts = [[field[:, rank::count] for field in fields] for fields in held]
         joined = [torch.cat(by_worker, 1) for by_worker in zip(*parts, strict=True)]
         shares.append({"fields": joined, "added": joined[0].shape[1], **conditions})
     return shares
 
 
 def _oldest_first(state: State) -> list[Tensor]:
-    return [it.roll(-state["added"], 1) for it in state["fields"]]
+    return [field.roll(-state["added"], 1) for field in state["fields"]]

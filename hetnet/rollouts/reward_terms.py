@@ -29,7 +29,7 @@ class RewardTerm(Plugin):
 
 
 class SplitAmongNeighbors(RewardTerm):
-    """`--split_rewards`"""
+    """`--split_rewards`: neighbours of one class that are rewarded at the same step divide their rewards."""
 
     def forward(self, rollout: Rollout) -> Tensor:
         neighbors = rollout.observation.neighbors
@@ -37,14 +37,14 @@ class SplitAmongNeighbors(RewardTerm):
 
 
 class Costs(RewardTerm):
-    """`--step_cost` and `--comm_cost`"""
+    """`--step_cost` and `--comm_cost`: subtract a cost for each step, and for each bit sent."""
 
     def forward(self, rollout: Rollout) -> Tensor:
         return rollout.reward - self.scalars["step_cost"] - self.scalars["comm_cost"] * rollout.bits
 
 
 class MixWithinTeam(RewardTerm):
-    """`--mean_ratio` and `--worst_ratio`"""
+    """`--mean_ratio` and `--worst_ratio`: move each agent's reward towards its side's mean, or its lowest."""
 
     def forward(self, rollout: Rollout) -> Tensor:
         mix = partial(mix_rewards, mean_ratio=self.scalars["mean_ratio"], worst_ratio=self.scalars["worst_ratio"])
@@ -65,7 +65,7 @@ class RewardTerms(nn.Module):
         self.have_losses = any(kind.losses is not RewardTerm.losses for kind in users)
 
     def forward(self, rollout: Rollout) -> tuple[Rollout, dict[str, Tensor]]:
-        """Also returns what each of the user's terms has added, by its name."""
+        """The rollout with its new rewards, and what each of the user's terms has added, by the term's name."""
         added = {}
         for term in self.built_in:
             rollout = rollout._replace(reward=term(rollout))
@@ -79,7 +79,7 @@ class RewardTerms(nn.Module):
         return rollout, added
 
     def losses(self, rollout: Rollout) -> dict[str, Tensor]:
-        """Those of all terms. They cannot reach the actor's weights."""
+        """The losses of all terms, added up by name. They send the actor's weights no gradient."""
         rollout = rollout._replace(outputs=map_tensors(Tensor.detach, rollout.outputs))
         losses: dict[str, Tensor] = {}
         for term in self.users.children():

@@ -33,12 +33,12 @@ def mix_rewards(
 
 
 def split_rewards(reward: Tensor, neighbors: Tensor, team: Team) -> Tensor:
-    """A positive reward, divided by one more than the number of like neighbours that get one at the same step.
+    """Divide a positive reward by 1 + the number of neighbours of the same class that get one at that step.
 
     Where all who are near an event are paid in full, agents learn to follow each other, and cover less ground.
     """
     origins = [kind.origin for kind in team.classes]
-    kinds = by_agent(torch.tensor([1 + origins.index(it) for it in origins], device=reward.device), team)
+    kinds = by_agent(torch.tensor([1 + origins.index(origin) for origin in origins], device=reward.device), team)
     paid = kinds * (reward > 0)
     theirs = of_senders(paid.flatten(0, 1), neighbors.flatten(0, 1)).view_as(neighbors)
     rivals = ((theirs == kinds[:, None]) & filled(neighbors)).sum(-1)
@@ -46,7 +46,7 @@ def split_rewards(reward: Tensor, neighbors: Tensor, team: Team) -> Tensor:
 
 
 def within_sides(mix: Callable[[Tensor, Tensor], Tensor], reward: Tensor, active: Tensor, sides: list[int]) -> Tensor:
-    """`mix(reward, active)` for each side by itself. `sides` has each agent's number."""
+    """`mix(reward, active)` for each side by itself. `sides` has the number of each agent's side."""
     if len(set(sides)) == 1:
         return mix(reward, active)
     members = [reward.new_tensor([side == number for side in sides]) for number in sorted(set(sides))]

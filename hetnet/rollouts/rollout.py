@@ -11,7 +11,7 @@ from hetnet_envs.support.records import map_tensors
 
 
 class Situation(NamedTuple):
-    """Where the environments stand, ahead of a step."""
+    """What is needed to act or to compute a value at one step, in every environment."""
 
     observation: Observation
     memory: Memory
@@ -31,10 +31,10 @@ class Rollout(NamedTuple):
     terminated: Tensor
     truncated: Tensor
     bits: Tensor  # that each agent sent
-    finals: list[Situation]  # for each step, where it led before any restart
+    finals: list[Situation]  # for each step, the situation after it, before any reset
     max_truncations: int | None  # the most steps of one environment that can have truncated an agent, if it is known
     after: Situation  # where the next rollout starts
-    chose_within_step: bool  # choices of the method's own have shaped the features of their step
+    chose_within_step: bool  # the method made random choices, such as gates, that shaped the same step's features
 
     @property
     def observation(self) -> Observation:
@@ -45,3 +45,11 @@ class Rollout(NamedTuple):
     def next_observation(self) -> Observation:
         """What each step led to. At an episode's end that is its final observation, and not the next one's first."""
         return map_tensors(lambda *by_step: torch.stack(by_step), *(final.observation for final in self.finals))
+
+
+def final_at_truncation(finals: Situation, truncations_so_far: Tensor, nth: int) -> Situation:
+    """From the concatenated `finals`, each environment's at its `nth` truncation, or its last if it has fewer."""
+    steps, envs = truncations_so_far.shape
+    step = (truncations_so_far < nth).sum(0).clamp(max=steps - 1)
+    rows = step * envs + torch.arange(envs, device=step.device)
+    return map_tensors(lambda by_row: by_row[rows], finals)

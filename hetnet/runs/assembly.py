@@ -30,7 +30,7 @@ class Plugins(NamedTuple):
 
 
 def find_plugins(config: Config, untrusted: frozenset[str] = frozenset(), **given: Any) -> Plugins:
-    """What is `given` wins over `config`. The `untrusted` settings may name only what is built in."""
+    """Classes that are `given` win over `config`. The `untrusted` settings may name only built-in classes."""
     named = {name: given.get(name) or getattr(config, name) for name in Plugins._fields}
     classes = {name: find_plugin(name, named[name], name not in untrusted) for name in KINDS}
     terms = [find_plugin("reward_terms", term, "reward_terms" not in untrusted) for term in named["reward_terms"]]

@@ -30,7 +30,7 @@ class BestKeeper:
         self._metric, self._has_missed = parse_best_metric(config.best_metric), False
         self._score: float | None = None
         self._scored_under = ""
-        self._earlier_episodes = 0  # about how many that began under other options have yet to be counted
+        self._earlier_episodes = 0  # about how many episodes that began under other options are still to come
         team = evaluator.strategy.trainer.env.team
         # The sum of the returns of sides that all learn says nothing about who has improved.
         self._prefers_latest = len(team.sides) - len(team.opponents) > 1 and config.best_metric == "team_return"
@@ -42,15 +42,15 @@ class BestKeeper:
 
     def consider(self, line: Line, trained_with: Options, checkpoint: Callable[[], Checkpoint]) -> None:
         """`trained_with` are the reset options of the epoch's episodes."""
-        if (tag := self._tag(line)) is None or (figure := tagged(line).get(tag)) is None:
+        if (tag := self._tag(line)) is None or (value := tagged(line).get(tag)) is None:
             return
         is_evaluated = tag.startswith("eval/")
         options = self.evaluator.options if is_evaluated else trained_with
         conditions = Experiment.of(self.config, self.source, options).score_key()
         if conditions != self._scored_under and self._score is not None:
             self._score = self._score_again(tag, line["epoch"], options, checkpoint) if is_evaluated else None
-            self._earlier_episodes = self.config.num_envs * tag.startswith("train/")
-        self._scored_under, score = conditions, self._metric.sign * figure
+            self._earlier_episodes = self.config.num_envs if tag.startswith("train/") else 0
+        self._scored_under, score = conditions, self._metric.sign * value
         if self._score is None or score >= self._score or self._prefers_latest:
             # A mean that still holds episodes of the earlier task sets no bar for later ones.
             self._keep(checkpoint(), -math.inf if self._earlier_episodes > 0 else score, options)
@@ -62,7 +62,7 @@ class BestKeeper:
         except KeyError:
             if self._score is None and not self._has_missed:
                 logging.getLogger("hetnet").warning(
-                    "warning: best_metric names %s, but so far the figures are %s",
+                    "warning: best_metric names %s, but so far the metrics are %s",
                     self._metric.figure,
                     ", ".join(tagged(line)),
                 )
@@ -70,18 +70,18 @@ class BestKeeper:
             return None
 
     def _score_again(self, tag: str, epoch: int, options: Options, latest: Callable[[], Checkpoint]) -> float | None:
-        """The best so far may still be the best. It is saved with the present task, on which it will be evaluated."""
+        """The task has changed: evaluate the best checkpoint on the new one, and save it with that score."""
         try:
             best = checkpoints.find_checkpoint(self.run_dir, best=True)
         except BadInputError:
             return None
-        if (figure := tagged(self.evaluator.evaluate_again(best, epoch)).get(tag)) is None:
+        if (value := tagged(self.evaluator.play(epoch, saved=best)).get(tag)) is None:
             return None
         now = latest()
-        training = best.training | {"options": now.options, "workers": []}  # theirs are of the earlier task
+        training = best.training | {"options": now.options, "workers": []}  # workers' states are of the old task
         progress = best.progress | {name: now.progress[name] for name in ("given", "source", "callbacks")}
         moved = best._replace(settings=now.settings, team=now.team, training=training, progress=progress)
-        return self._score if self._keep(moved, self._metric.sign * figure, options) else None
+        return self._score if self._keep(moved, self._metric.sign * value, options) else None
 
     def _keep(self, checkpoint: Checkpoint, score: float, options: Options) -> bool:
         checkpoint.progress.update(score=score, scored_with=options)

@@ -1,4 +1,4 @@
-"""Callbacks: a user's code that watches a run, adds figures to it, and may steer or stop it."""
+"""Callbacks: a user's code that watches a run, adds metrics to it, and may steer or stop it."""
 
 import logging
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class RunControl:
     def __init__(self, strategy: "Strategy", run_dir: Path) -> None:
         self.trainer, self.config, self.dir = strategy.trainer, strategy.config, run_dir
         self._strategy = strategy
-        self._figures: dict[str, float] = {}
+        self._metrics: dict[str, float] = {}
         self._stop_wanted = False
 
     @property
@@ -39,8 +39,8 @@ class RunControl:
         return self._strategy.job.clock().progress
 
     def log(self, name: str, value: SupportsFloat) -> None:
-        """Add a figure to this epoch's metrics line and to TensorBoard."""
-        self._figures[str(name)] = _number(value)
+        """Add a metric to this epoch's metrics line and to TensorBoard."""
+        self._metrics[str(name)] = _number(value)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -48,7 +48,7 @@ class RunControl:
         return self.config.reset_options(self.progress, self._strategy.job.steering.options)
 
     def set_options(self, **options: Any) -> None:
-        """For every copy's episodes from the next batch on, in the place of the curriculum's. None unsets one."""
+        """Set reset options in every environment from the next batch on, overriding the curriculum. None unsets one."""
         job = self._strategy.job
         merged = dict(job.steering.options) | from_plain(to_plain(options, "the options"))
         if merged := {name: value for name, value in merged.items() if value is not None}:
@@ -86,7 +86,7 @@ def _number(value: SupportsFloat) -> float:
 
 
 class Callback:
-    """Runs in the master process alone."""
+    """The base of users' callbacks. They run in the master process alone."""
 
     def on_start(self, run: RunControl) -> None:
         """At each launch, before training."""
@@ -126,7 +126,7 @@ class Callbacks:
 
     def __init__(self, callbacks: list[Callback], run: RunControl) -> None:
         self._run = run
-        # By class and by place among its like, so that a resume may add or drop others.
+        # Keyed by class and by place among those of that class, so that a resume may add or drop others.
         names = [type(callback).__qualname__ for callback in callbacks]
         self._by_key = {f"{names[i]}/{names[:i].count(names[i])}": callback for i, callback in enumerate(callbacks)}
 
@@ -143,12 +143,12 @@ class Callbacks:
         to_plain(self.states(), "the callbacks' state_dict()")
 
     def epoch(self, line: Line) -> None:
-        """Adds their figures to the line."""
+        """Call each `on_epoch`, and add the metrics that they log to the line."""
         for callback in self._by_key.values():
             with self._calling(callback), self._sharing(callback):
                 callback.on_epoch(self._run, line)
-            if self._run._figures:
-                line["figures"], self._run._figures = line.get("figures", {}) | self._run._figures, {}
+            if self._run._metrics:
+                line["figures"], self._run._metrics = line.get("figures", {}) | self._run._metrics, {}
 
     def end(self) -> None:
         for callback in self._by_key.values():
@@ -156,7 +156,7 @@ class Callbacks:
                 callback.on_end(self._run)
 
     def states(self) -> dict[str, Any]:
-        """One that cannot give its state must not cost the checkpoint."""
+        """Each callback's `state_dict`. One that fails is left out, so that the checkpoint is still saved."""
         states = {}
         for key, callback in self._by_key.items():
             try:

@@ -3,7 +3,6 @@
 import math
 import time
 from contextlib import ExitStack, closing
-from functools import partial
 
 from hetnet.distributed.strategies.strategy import Strategy
 from hetnet.runs.logger import EpochLogger, Progress
@@ -14,9 +13,9 @@ from hetnet.system.errors import TrainingError, UnsavedError
 
 
 def train_and_record(strategy: Strategy, logger: EpochLogger, stop: StopRequest) -> None:
-    """On rank 0."""
+    """Train on rank 0, which also logs and shows progress, and saves if training fails."""
     with ExitStack() as stack:
-        save = partial(logger.save_after_failure, strategy)
+        save = logger.save_after_failure
         watchdog.last_words.append(save)
         stack.callback(watchdog.last_words.remove, save)
         display = stack.enter_context(closing(Display(strategy.config.total_steps, strategy.steps)))
@@ -59,13 +58,13 @@ def train_epochs(
         if finished or progress.unfinished["batches"] >= config.epoch_size:
             peaks = strategy.take_peaks()
             if logger and display:
-                display.show_epoch(logger.record(strategy, peaks, out_of_time))
+                display.show_epoch(logger.record(peaks, out_of_time))
             else:
                 progress.finish_epoch()
         elif result.stopped:
             peaks = strategy.take_peaks()  # on every machine, or on none
             if logger and display and out_of_time and progress.unfinished["num_steps"]:
-                display.show_epoch(logger.record_unfinished(strategy, peaks))
+                display.show_epoch(logger.record_unfinished(peaks))
         # A signal may have come during an evaluation. If the time has run out in one, the next batch is the last.
         called_off = bool(stop.signal or (logger and logger.callbacks.stop_wanted))
         over = finished or result.stopped or any(strategy.job.machines.gather(called_off))

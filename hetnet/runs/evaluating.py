@@ -38,7 +38,7 @@ log = logging.getLogger("hetnet")
 def policy_maker(
     strategy: Strategy, env: Factory | str | None, saved: Checkpoint | None = None
 ) -> Callable[[], Policy]:
-    """Of a copy of the master's policy, or of one that the run has `saved`, at the task as it now stands."""
+    """A function that builds the master's present policy, or the `saved` one, on the task's present options."""
     trainer: Trainer = strategy.trainer
     actor, options = trainer.actor, dict(strategy.job.steering.options)
     if saved:
@@ -53,24 +53,21 @@ def policy_maker(
 class Evaluator:
     def __init__(self, strategy: Strategy, env: Factory | str | None) -> None:
         self.strategy, self.config, self.env = strategy, strategy.config, env
-        self.failed = False  # the latest did
-        self.options: dict[str, Any] = {}  # the reset options of the latest
+        self.failed = False  # whether the latest evaluation failed
+        self.options: dict[str, Any] = {}  # the reset options of the latest evaluation
 
     def evaluate(self, epoch: int, closing: bool) -> dict[str, Any]:
-        """`{"eval": figures}`, or nothing if it fails."""
-        seconds = self.config.closing_seconds * closing
+        """Evaluate the present policy. Returns `{"eval": metrics}`, or `{}` if that fails."""
+        seconds = self.config.closing_seconds if closing else 0.0
         if seconds:
             print(f"Evaluating, for up to about {seconds:g} s", flush=True)
         self.options = self.config.evaluation_options(self.strategy.job.steering.options)
-        figures = self._play(epoch, seconds)
-        self.failed = not figures
-        return figures
+        metrics = self.play(epoch, seconds)
+        self.failed = not metrics
+        return metrics
 
-    def evaluate_again(self, saved: Checkpoint, epoch: int) -> dict[str, Any]:
-        """The same for an earlier policy of the run, on that epoch's episodes."""
-        return self._play(epoch, 0.0, saved)
-
-    def _play(self, epoch: int, seconds: float, saved: Checkpoint | None = None) -> dict[str, Any]:
+    def play(self, epoch: int, seconds: float = 0.0, saved: Checkpoint | None = None) -> dict[str, Any]:
+        """Play that epoch's evaluation episodes, with the present policy or a `saved` one."""
         config = self.config
         play = partial(play_until_tight, seed=derive_seeds(config.seed, epoch)[0], seconds=seconds)
         apart = one_env_per_process(config) and not is_batched(config.env_name)

@@ -108,7 +108,7 @@ def fit(
             if wanted := callbacks or plan.config.callbacks:
                 with user_code("making the callbacks", plan.config.worker_timeout, starting=True):
                     watchers.extend(make_callbacks(wanted, "callbacks" not in plan.untrusted))
-            plan = check_run(plan, env, scripts, **classes)
+            plan = check_run(plan, env, scripts, probe_late_rewards=True, **classes)
             objects: dict[str, list[Any]] = {name: [thing] for name, thing in {"env_name": env, **classes}.items()}
             objects |= {
                 "opponents": [*scripts.values()],
@@ -137,7 +137,7 @@ def fit(
             folder.begin(config, provenance, progress.epoch)
             hooks = Callbacks(watchers, RunControl(strategy, folder.path))
             evaluator = Evaluator(strategy, env)
-            logger = EpochLogger(folder, strategy.trainer, progress, evaluator, hooks, provenance.source)
+            logger = EpochLogger(folder, progress, evaluator, hooks, provenance.source)
             _lead(strategy, logger, stop, announcer)
         else:
             train_epochs(strategy, progress, stop)
@@ -157,10 +157,11 @@ def _lead(strategy: Strategy, logger: EpochLogger, stop: StopRequest, announcer:
         raise
     logger.callbacks.end()
     finished = strategy.steps >= strategy.config.total_steps
-    if (finished or logger.callbacks.stop_wanted) and not (stop.signal or logger.evaluator.failed):
-        logger.record_video(strategy.steps)
+    is_over = finished or logger.callbacks.stop_wanted
+    if is_over and not (stop.signal or logger.evaluator.failed):
+        logger.record_video()
     announcer.end(logger.folder.metrics, finished, strategy.steps)
-    if logger.evaluator.failed and (finished or logger.callbacks.stop_wanted):
+    if is_over and logger.evaluator.failed:
         raise TrainingError("the run is trained and saved, but its closing evaluation failed; see the warning above")
 
 

@@ -11,7 +11,6 @@ from typing import Any
 
 from hetnet.distributed.job import TrainResult
 from hetnet.distributed.protocol import Stat, add_stats
-from hetnet.distributed.strategies.strategy import Strategy
 from hetnet.distributed.worker import snapshot
 from hetnet.networks.heads import ActionHead
 from hetnet.rollouts.collector import INFO_NAMES
@@ -21,7 +20,7 @@ from hetnet.runs.best import BestKeeper
 from hetnet.runs.callbacks import Callbacks
 from hetnet.runs.checks.scalars import unread_scalars
 from hetnet.runs.evaluating import Evaluator
-from hetnet.runs.trainer import COMPLETED, FOR_POOLING, SCALARS_READ, Trainer
+from hetnet.runs.trainer import COMPLETED, FOR_POOLING, SCALARS_READ
 from hetnet.settings.schedules import Clock, changing_scalars
 from hetnet.storage import checkpoints
 from hetnet.storage.board import SECTIONS
@@ -47,7 +46,7 @@ class Progress:
     elapsed_s: float = 0.0
     counters: dict[str, int] = field(default_factory=lambda: dict.fromkeys(COUNTERS, 0))
     unfinished: Stat = field(default_factory=dict)  # the sums of the epoch under way
-    callbacks: dict[str, Any] = field(default_factory=dict)  # their states, as of the checkpoint that was resumed
+    callbacks: dict[str, Any] = field(default_factory=dict)  # their states in the checkpoint that was resumed
 
     def add(self, result: TrainResult, incidents: Stat, seconds: float) -> None:
         stat = {name: value for name, value in result.stat.items() if name != FOR_POOLING}
@@ -62,16 +61,10 @@ class Progress:
 
 class EpochLogger:
     def __init__(
-        self,
-        folder: RunFolder,
-        trainer: Trainer,
-        progress: Progress,
-        evaluator: Evaluator,
-        callbacks: Callbacks,
-        source: Source,
+        self, folder: RunFolder, progress: Progress, evaluator: Evaluator, callbacks: Callbacks, source: Source
     ) -> None:
-        self.folder, self.trainer, self.progress = folder, trainer, progress
-        self.config, self.evaluator, self.callbacks = evaluator.config, evaluator, callbacks
+        self.folder, self.progress, self.evaluator, self.callbacks = folder, progress, evaluator, callbacks
+        self.strategy, self.trainer, self.config = evaluator.strategy, evaluator.strategy.trainer, evaluator.config
         self.source, self.why_unsaved, self._unchecked_infos = source, "", True
         self._diverging = 0  # epochs in a row
         self._info_names: set[str] = set()
@@ -79,11 +72,11 @@ class EpochLogger:
         write = partial(checkpoints.write_checkpoint, checkpoints.checkpoint_folder(folder.path) / checkpoints.BEST)
         self._best = BestKeeper(self.config, source, evaluator, folder.path, partial(self._attempt, write))
 
-    def record(self, strategy: Strategy, peaks: Peaks, out_of_time: bool) -> Line:
-        """Ends the epoch."""
-        config, sums = self.config, self.progress.finish_epoch()
-        epoch, trained_with = self.progress.epoch, self._training_options(strategy, self.progress.epoch - 1)
-        line = self._line(self.progress, sums, strategy, peaks)
+    def record(self, peaks: Peaks, out_of_time: bool) -> Line:
+        """End the epoch: evaluate if that is due, call the callbacks, and write and return its metrics line."""
+        config, strategy, sums = self.config, self.strategy, self.progress.finish_epoch()
+        epoch, trained_with = self.progress.epoch, self._training_options(self.progress.epoch - 1)
+        line = self._line(self.progress, sums, peaks)
         finished = strategy.steps >= config.total_steps or out_of_time
         self._warn_if_diverging(line)
         read = {*sums.get(SCALARS_READ, ()), *self.trainer.scalars.read, *self._unread}
@@ -91,7 +84,7 @@ class EpochLogger:
             log.warning("warning: a callback has set %s", complaint)
             self._unread.add(name)
         self._info_names.update(sums.get(INFO_NAMES, ()))
-        if self._unchecked_infos and (line["episodes"] or finished):  # some are told only as an episode ends
+        if self._unchecked_infos and (line["episodes"] or finished):  # some are reported only as an episode ends
             warn_of_missing(config.info_metrics, self._info_names)
             self._unchecked_infos = False
         try:
@@ -103,45 +96,43 @@ class EpochLogger:
             if config.eval_every and (finished or self.callbacks.stop_wanted):
                 is_closing = finished or ("eval" in line and not config.closing_seconds)
                 # The result must be of the task that the checkpoint is saved with, which a callback may have changed.
-                if not is_closing or self._options_changed(strategy):
+                if not is_closing or self._options_changed():
                     line |= self.evaluator.evaluate(epoch, closing=True)
         finally:  # the epoch was trained, even if a callback fails
             line = self._append(line, trained_with)
-        self._consider_as_best(line, trained_with, strategy)
+        self._consider_as_best(line, trained_with)
         return line
 
-    def record_unfinished(self, strategy: Strategy, peaks: Peaks) -> Line:
+    def record_unfinished(self, peaks: Peaks) -> Line:
         """A closing line for a run whose time ends within an epoch. A resume sets it aside, and finishes the epoch."""
         progress = deepcopy(self.progress)
-        line = self._line(progress, progress.finish_epoch(), strategy, peaks)
-        trained_with = self._training_options(strategy, self.progress.epoch)
+        line = self._line(progress, progress.finish_epoch(), peaks)
+        trained_with = self._training_options(self.progress.epoch)
         if self.config.eval_every:
             line |= self.evaluator.evaluate(progress.epoch, closing=True)
         line = self._append(line, trained_with)
-        self._consider_as_best(line, trained_with, strategy)
+        self._consider_as_best(line, trained_with)
         return line
 
-    def _training_options(self, strategy: Strategy, epoch: int) -> dict[str, Any]:
-        return self.config.task_ramp(epoch) | self.config.reset_options(
-            strategy.job.clock().progress, strategy.job.steering.options
-        )
+    def _training_options(self, epoch: int) -> dict[str, Any]:
+        job = self.strategy.job
+        return self.config.task_ramp(epoch) | self.config.reset_options(job.clock().progress, job.steering.options)
 
-    def _options_changed(self, strategy: Strategy) -> bool:
-        return fingerprint(self.evaluator.options) != fingerprint(
-            self.config.evaluation_options(strategy.job.steering.options)
-        )
+    def _options_changed(self) -> bool:
+        options = self.config.evaluation_options(self.strategy.job.steering.options)
+        return fingerprint(options) != fingerprint(self.evaluator.options)
 
     def _append(self, line: Line, trained_with: dict[str, Any]) -> Line:
-        """With the reset options behind its result, by which a report tells tasks apart."""
+        """Write the line with the reset options behind its result, by which a report tells tasks apart."""
         options = self.evaluator.options if "eval" in line else trained_with
         if options and (self.config.curriculum or self.config.callbacks):
             line["options"] = json.loads(json.dumps(options, default=as_json, skipkeys=True))
         self.folder.append(line := dict(strict(line)))
         return line
 
-    def _consider_as_best(self, line: Line, trained_with: dict[str, Any], strategy: Strategy) -> None:
+    def _consider_as_best(self, line: Line, trained_with: dict[str, Any]) -> None:
         # The workers' states let a resume from the best be exact, but the other machines are not here to give theirs.
-        state = strategy.state_dict if strategy.job.machines.count == 1 else strategy.master_state
+        state = self.strategy.state_dict if self.strategy.job.machines.count == 1 else self.strategy.master_state
         self._best.consider(line, trained_with, lambda: self._checkpoint(state()))
 
     def _warn_if_diverging(self, line: Line) -> None:
@@ -153,23 +144,23 @@ class EpochLogger:
                 line["value_loss"],
             )
 
-    def record_video(self, steps: int) -> None:
+    def record_video(self) -> None:
         try:
             if self.config.eval_every and self.config.video_frames and (gif := self.evaluator.film()):
-                self.folder.add_video(gif, steps)
+                self.folder.add_video(gif, self.strategy.steps)
         except Exception as error:
             log.warning("warning: TensorBoard gets no recording: %s", describe_failure("drawing", error))
 
-    def _line(self, progress: Progress, sums: Stat, strategy: Strategy, peaks: Peaks) -> Line:
-        config, steps, updates = self.config, strategy.steps, strategy.updates
-        clock = Clock(updates, (steps - sums["num_steps"]) / config.total_steps)
+    def _line(self, progress: Progress, sums: Stat, peaks: Peaks) -> Line:
+        config, strategy = self.config, self.strategy
+        clock = Clock(strategy.updates, (strategy.steps - sums["num_steps"]) / config.total_steps)
         scalars, actor = changing_scalars(config, clock, strategy.job.steering.scalars), self.trainer.actor
         means = {family: _means(sums.get(family, {})) for family in ("losses", "figures")}
         parameters = sum(param.numel() for param in actor.parameters())
         line = {
             "epoch": progress.epoch,
-            "env_steps": steps,
-            "updates": updates,
+            "env_steps": strategy.steps,
+            "updates": strategy.updates,
             "elapsed_s": progress.elapsed_s,
             "steps_per_s": sums["num_steps"] / sums["seconds"],
             **results(sums.get(COMPLETED, {}) | {name: sums.get(name, 0) for name in TRAFFIC}),
@@ -193,18 +184,19 @@ class EpochLogger:
         return line
 
     def save(self, training: dict[str, Any]) -> bool:
-        """Whether it worked. A disk that is full for a while need not cost the run."""
-        lacks_replay = self.config.replay_steps > 0 and not all(training["workers"] or [None])  # the one before has it
+        """Write a checkpoint, and return whether that worked. A disk that is full for a while must not end the run."""
+        # A checkpoint that lacks a worker's replay buffer must not push out the one before it, which has it.
+        lacks_replay = self.config.replay_steps > 0 and not all(training["workers"] or [None])
         write = partial(checkpoints.save_numbered, self.folder.path, keep=self.config.keep_checkpoints + lacks_replay)
         return self._attempt(write, self._checkpoint(training))
 
-    def save_after_failure(self, strategy: Strategy) -> None:
-        """The last good parameters, without the workers' own state, unless a checkpoint with it is as new."""
-        path = checkpoints.numbered_path(self.folder.path, strategy.steps)
-        # Nor may a checkpoint outlast an epoch's line, which a full disk can have kept out.
+    def save_after_failure(self) -> None:
+        """Save the last good parameters, without the workers' states, unless this step has a checkpoint already."""
+        path = checkpoints.numbered_path(self.folder.path, self.strategy.steps)
+        # A full disk may have kept an epoch's line out, and no checkpoint may be newer than the metrics.
         logged = not self.folder.metrics_lost
-        if logged and not path.exists() and not strategy.diverged:
-            self.save(strategy.master_state())
+        if logged and not path.exists() and not self.strategy.diverged:
+            self.save(self.strategy.master_state())
 
     def _checkpoint(self, training: dict[str, Any]) -> Checkpoint:
         actor, weights = self.trainer.actor, snapshot(self.trainer.algorithm.state_dict())

@@ -1,4 +1,4 @@
-"""Finding the figure that `--best_metric` or a search names, and refusing a name that no run would have."""
+"""Finding the metric that `--best_metric` or a search names, and refusing a name that no run would have."""
 
 import re
 from collections.abc import Collection
@@ -11,7 +11,7 @@ from hetnet.system.errors import BadInputError
 from hetnet_envs.support.errors import suggest
 from hetnet_envs.team import Team
 
-_EVALUATED = ("train/", "communication/")  # the sections whose figures an evaluation has too
+_EVALUATED = ("train/", "communication/")  # the sections whose metrics an evaluation has too
 _OF_A_SIDE = ("success_rate", "team_return", "agent_return")
 _ERRORS = ("team_return_sem", "agent_return_sem")
 _OF_EPISODES = ("episodes", "episode_steps", "cars_delivered", "rescues", *SECTIONS["communication"], *_OF_A_SIDE)
@@ -22,21 +22,21 @@ _OF_BUILT_IN_PARTS = {
 
 
 def find_tag(line: Line, name: str, evaluates: bool) -> str:
-    """From a TensorBoard tag, or the end of one. In a run that evaluates, the evaluation's stands for the epoch's.
+    """The TensorBoard tag that is or ends in `name`. A run that `evaluates` gets the evaluation's, if it has one.
 
-    The line may have no value there. Raises `KeyError` if the run has no such figure.
+    The line may have no value there. Raises `KeyError` if the run has no such metric.
     """
-    figures = tagged(line)
-    if name in figures or (name.startswith("eval/") and evaluates and "eval" not in line):
+    metrics = tagged(line)
+    if name in metrics or (name.startswith("eval/") and evaluates and "eval" not in line):
         return name
-    for tag in figures:
+    for tag in metrics:
         if tag.endswith(f"/{name}"):
             return f"eval/{tag.partition('/')[2]}" if evaluates and tag.startswith(_EVALUATED) else tag
     raise KeyError(name)
 
 
 def find_metric(line: Line, name: str) -> float | None:
-    """In training, where the line has both."""
+    """The value of that metric in the line: the training one, if the line has an evaluation's too."""
     return tagged(line).get(find_tag(line, name, evaluates=False))
 
 
@@ -58,7 +58,7 @@ def require_metric(name: str, config: Config, team: Team | None, sources: Collec
     if team is None and "info/" not in name and (may_be_logged or may_be_counted or names_the_team):
         return
     if last in known | quoted or not hint:
-        hint = f"; they have {', '.join(sorted(it for it in known if not it.endswith('_sem')))}"
+        hint = f"; they have {', '.join(sorted(metric for metric in known if not metric.endswith('_sem')))}"
     raise BadInputError(f"the search's metric is {name}, but no trial would have it{hint}")
 
 
@@ -69,7 +69,6 @@ def _tags(config: Config, team: Team | None) -> list[str]:
     played += [f"sides/{side}/{name}" for side in sides for name in (*_OF_A_SIDE, *_ERRORS, *infos)]
     scalars = [f"scalars/{name}" for name in (*config.schedule, *config.curriculum)]
     played += [f"class_return/{kind.name}" for kind in (team.classes if team else ())]
-    logged = [
-        f"{section}/{name}" for table in (SECTIONS, _OF_BUILT_IN_PARTS) for section in table for name in table[section]
-    ]
+    sections = [*SECTIONS.items(), *_OF_BUILT_IN_PARTS.items()]
+    logged = [f"{section}/{name}" for section, names in sections for name in names]
     return [*(f"{section}/{name}" for section in ("train", "eval") for name in played), *logged, *scalars]

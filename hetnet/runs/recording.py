@@ -34,7 +34,7 @@ def users_plugins(algorithm: Algorithm) -> list[Plugin]:
 
 
 def python_state(algorithm: Algorithm, contents: bool = False, **others: object) -> PythonState:
-    """Of the networks and any `others`, without the inputs of their programs."""
+    """A snapshot of the networks and any `others`, leaving out the inputs of their programs."""
     radio, carried = algorithm.actor.radio, [] if contents else tensors_of(algorithm.worker_state())
     roots = {"algorithm": algorithm, "radio": radio and vars(radio), **others}
     return PythonState(roots, [algorithm.actor.scalars, *carried], contents)
@@ -52,11 +52,10 @@ class Recordings:
 
     def __init__(self, algorithm: Algorithm, collector: Collector) -> None:
         self.algorithm, self.collector = algorithm, collector
-        self.allowed = (
-            False  # a program refills the tensors of the last batch, which only a worker is sure to be done with
-        )
+        # A program overwrites the last batch's tensors, which only a worker is sure to be done with.
+        self.allowed = False
         self._has_users_code = bool(users_plugins(algorithm))
-        self._unsettled = False  # the last recording changed the Python state
+        self._changed_last_time = False  # the last recording changed the Python state
         self.forget()
 
     def forget(self) -> None:
@@ -73,7 +72,7 @@ class Recordings:
             self.forget()
 
     def begin_batch(self, play: Callable[[], Result]) -> Result:
-        """Plays the batch's rollout."""
+        """Collect the batch's rollout with `play`, or with its program."""
         if not self._complete:
             self.forget()
         elif self._has_users_code:  # its `before_rollout` and `after_step` run between the programs
@@ -96,9 +95,9 @@ class Recordings:
         if self._state is None or self._complete:
             return
         changed = self._read_state().changed_since(self._state)
-        if changed and self._unsettled:  # a first batch may fill a cache
+        if changed and self._changed_last_time:  # a first batch may fill a cache
             raise BadInputError(f"a recordable class {changes_itself(changed[0])}")
-        self._unsettled, self._complete = bool(changed), not changed
+        self._changed_last_time, self._complete = bool(changed), not changed
 
     def _carried(self) -> tuple[Any, ...]:
         """The tensors that one batch leaves to the next."""

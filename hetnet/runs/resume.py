@@ -37,8 +37,6 @@ _INHERITED_ON_LOAD = (
     groups.ChannelSettings,
     groups.LearningSettings,
 )
-
-
 _OF_THE_WEIGHTS = ("flat_image_stacks", "comm_divisor", "normalize_images")
 
 
@@ -47,21 +45,16 @@ class Plan(NamedTuple):
     resumed: Checkpoint | None = None
     loaded: Checkpoint | None = None
     untrusted: frozenset[str] = frozenset()  # the settings that only a saved file names, which may import no code
-    team: Team | None = None  # this and the next are what the check has found
+    team: Team | None = None  # `check_run` fills in this and the next
     pays_late: bool = False
 
     def start(self, scripts: Mapping[str, Script | str]) -> Start:
-        saved, first = self.resumed.training if self.resumed else {}, self.resumed or self.loaded
+        saved = self.resumed.training if self.resumed else {}
         progress = min(1.0, saved.get("steps", 0) / self.config.total_steps)
-        team, statistics = self.team or (first and first.team), first.wrapper_statistics if first else ()
-        return Start(
-            progress,
-            Steering.of(saved),
-            scripts,
-            team,
-            statistics,
-            self.pays_late,
-        )
+        start = Start(progress, Steering.of(saved), scripts, self.team, pays_late=self.pays_late)
+        if checkpoint := self.resumed or self.loaded:
+            return start._replace(team=self.team or checkpoint.team, wrapper_statistics=checkpoint.wrapper_statistics)
+        return start
 
 
 def folder_to_resume(config: Config) -> Path | None:
@@ -116,11 +109,8 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
     resumed = newest_checkpoint(run_dir, set_aside=True)
     if resumed is None:  # it was stopped before its first checkpoint, so it starts again
         _require_young(run_dir)
-        saved = read_layer(read_settings(run_dir)).settings | {
-            "trust_code": False,
-            "batch_size": None,
-            "num_epochs": None,
-        }
+        cleared = {"trust_code": False, "batch_size": None, "num_epochs": None}
+        saved = read_layer(read_settings(run_dir)).settings | cleared
     else:
         saved = resumed.settings
     given = {name: value for name, value in config.stated().items() if name not in reference.MARKS}
@@ -129,7 +119,7 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
     if config.drew_seed:
         del given["seed"]
     before = resumed.config() if resumed else Config.from_saved(saved)
-    # Nothing that is learned may change unasked, so the length of the closing evaluation alone follows.
+    # Every saved setting is kept, except that closing_seconds follows a new eval_episodes.
     kept = {name: value for name, value in saved.items() if name != "closing_seconds" or name in before.given()}
     follows = {} if "eval_episodes" in given else {"closing_seconds": before.closing_seconds}
     resolved = Config(**overlay(kept | follows, given)).model_dump()
@@ -159,12 +149,12 @@ def _require_same_algorithm(before: Config, after: Config, run_dir: Path) -> Non
 
 
 def drop_other_replay(plan: Plan, source: Source) -> None:
-    """Steps of another task or radio, or with other rewards, would teach what is no longer true."""
+    """Empty a resumed replay buffer if the task, channel or rewards have changed, since its steps no longer hold."""
     if not (plan.resumed and plan.config.replay_steps):
         return
     if plan.resumed.experiment(source).replay_key() != Experiment.of(plan.config, source).replay_key():
         logging.getLogger("hetnet").warning(
-            "warning: the saved replay is of another task, radio, reward or source, so it starts empty"
+            "warning: the saved replay buffer is of another task, radio, reward or source, so it starts empty"
         )
         plan.resumed.training["earlier_workers"] = []
         for worker in filter(None, plan.resumed.training["workers"]):
@@ -172,7 +162,7 @@ def drop_other_replay(plan: Plan, source: Source) -> None:
 
 
 def _earlier_workers(run_dir: Path, resumed: Checkpoint) -> list[Any]:
-    """A checkpoint lacks the states of workers that had failed, so their replay comes from one before it."""
+    """A checkpoint lacks the states of workers that had failed, so their replay buffers come from an older one."""
     workers, source = resumed.training["workers"], Source(*resumed.progress.get("source", ()))
     replay_key = resumed.experiment(source).replay_key()
     for path in [*numbered_checkpoints(run_dir), checkpoint_folder(run_dir) / BEST]:
@@ -184,7 +174,7 @@ def _earlier_workers(run_dir: Path, resumed: Checkpoint) -> list[Any]:
             wanted = [old for old, new in zip(earlier, workers or [None] * len(earlier), strict=False) if new is None]
             if wanted and all(wanted):
                 return wanted
-    logging.getLogger("hetnet").warning("warning: no checkpoint has the failed workers' replay, so it starts empty")
+    logging.getLogger("hetnet").warning("warning: a failed worker's replay buffer is in no checkpoint, and is lost")
     return []
 
 

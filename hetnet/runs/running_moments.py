@@ -1,4 +1,4 @@
-"""All of a network's normalizers as one vector of sums, which workers agree on by adding."""
+"""The running moments of all of a network's normalizers as one vector, which workers combine by adding."""
 
 import math
 from collections.abc import Iterable
@@ -19,14 +19,16 @@ class RunningMoments:
 
     def read(self) -> Moments:
         """All the sums, then all the origins, to which nothing is ever added, then the wrappers' sums."""
-        own = _vector([*(it.sums for it in self.normalizers), *(it.origin for it in self.normalizers)])
-        return _joined(own, self.wrappers.read())
+        sums = [normalizer.sums for normalizer in self.normalizers]
+        origins = [normalizer.origin for normalizer in self.normalizers]
+        return _joined(_vector([*sums, *origins]), self.wrappers.read())
 
-    def write(self, sums: Moments) -> None:
+    def write(self, vector: Moments) -> None:
         sizes = [len(normalizer.origin) for normalizer in self.normalizers]
         shapes = [moments.sums.shape for moments in self.wrappers.moments]
-        parts = torch.tensor(sums).split([*(3 * size for size in sizes), *sizes, *map(math.prod, shapes)])
-        self.wrappers.write([it.view(shape).numpy() for it, shape in zip(parts[2 * len(sizes) :], shapes, strict=True)])
+        parts = torch.tensor(vector).split([*(3 * size for size in sizes), *sizes, *map(math.prod, shapes)])
+        of_wrappers = zip(parts[2 * len(sizes) :], shapes, strict=True)
+        self.wrappers.write([part.view(shape).numpy() for part, shape in of_wrappers])
         for index, normalizer in enumerate(self.normalizers):
             normalizer.set_moments(parts[index], parts[len(sizes) + index])
 
@@ -34,10 +36,10 @@ class RunningMoments:
         totals = {normalizer: torch.zeros_like(normalizer.sums) for normalizer in self.normalizers}
         for normalizer, sums in measured:
             totals[normalizer] += sums
-        return _vector([*totals.values(), *(torch.zeros_like(it.origin) for it in self.normalizers)])
+        return _vector([*totals.values(), *(torch.zeros_like(normalizer.origin) for normalizer in self.normalizers)])
 
     def with_wrappers(self, added: Tensor) -> Moments:
-        """A batch's `added`, with what the environment's wrappers have seen since the last."""
+        """A batch's `added`, followed by what the environment's wrappers have seen since the last batch."""
         return _joined(added, self.wrappers.take_added())
 
 

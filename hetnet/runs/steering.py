@@ -13,7 +13,7 @@ from hetnet.system.errors import BadInputError
 def sharing_changes(
     callback: str, strategy: Strategy, lrate: float, set_scalars: Callable[..., None]
 ) -> Iterator[None]:
-    """Parameters' values are shared anyway. This passes on the learning rate, frozen weights and gradient hooks."""
+    """Around a callback: pass on a new learning rate, frozen weights and gradient hooks. Refuse other changes."""
     job, trainer = strategy.job, strategy.trainer
     alone = job.machines.count == 1 and not job.has_subprocesses
     steps_alone = job.machines.count == 1 and (alone or not strategy.workers_step)

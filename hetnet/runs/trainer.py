@@ -24,7 +24,7 @@ from hetnet.layers.precision import set_precision
 from hetnet.networks.critics.critic import Critic
 from hetnet.networks.encoders import Encoder
 from hetnet.rollouts.collector import Collector, Counts
-from hetnet.rollouts.environment import make_environment, wrapper_statistics
+from hetnet.rollouts.environment import make_environment, pettingzoo_batch, wrapper_statistics
 from hetnet.rollouts.opponents.opposed import Opposed
 from hetnet.rollouts.opponents.players import Lineup, Script
 from hetnet.rollouts.replay_buffer import share_out
@@ -40,7 +40,6 @@ from hetnet.storage.experiment import fingerprint
 from hetnet.system.devices import worker_device
 from hetnet.system.identity import first_env_seed, worker_info
 from hetnet.system.resources import retain_freed_memory
-from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team
@@ -52,7 +51,7 @@ SCALARS_READ = "scalars_read"
 
 
 class Played(NamedTuple):
-    """A batch, and all that is to be read of it on the host."""
+    """A collected batch, with the tensors that its stat is made from."""
 
     batch: Any
     rollout: Rollout | None  # kept if the reward terms learn from it
@@ -67,16 +66,16 @@ class Start(NamedTuple):
     progress: float = 0.0
     steering: Steering = Steering()
     scripts: Mapping[str, Script | str] = NOTHING  # as in `Lineup`
-    team: Team | None = None  # whose order of agents and keys every worker keeps to
+    team: Team | None = None  # every worker orders agents and Dict keys as this team does
     wrapper_statistics: Sequence[Any] = ()
     pays_late: bool = False  # the environment is known to reward agents after they have terminated
 
 
 class Trainer(Learner):
-    """Learns on this worker's share of `config.num_envs`. `env` is a factory, and the rest are subclasses."""
+    """Learns on this worker's share of `config.num_envs`. `env` is a factory; the other arguments are classes."""
 
     default_schedule = "linear"
-    _unplayed_options: bytes | None  # those that the episodes were reset with, until they have had a step
+    _unplayed_options: bytes | None  # the pickled options of the last reset, until its episodes have had a step
 
     def __init__(
         self,
@@ -101,16 +100,16 @@ class Trainer(Learner):
         plugins = find_plugins(config, **classes)
         retain_freed_memory()
         self.device = worker_device(config.device)
-        copies = len(worker_info().share(config.num_envs))
+        num_envs = len(worker_info().share(config.num_envs))
         self.reset_options = config.reset_options(_start.progress, _start.steering.options)
         self.lineup = Lineup(plugins.parts, {**config.opponents, **_start.scripts}, config.trust_code)
         source = env or config.env_name
-        self.env = make_environment(config, source, copies, self.device, self.reset_options, self.lineup, _start.team)
+        self.env = make_environment(config, source, num_envs, self.device, self.reset_options, self.lineup, _start.team)
         self.wrapper_statistics = wrapper_statistics(self.env)
         if self.wrapper_statistics.fits(_start.wrapper_statistics):
             self.wrapper_statistics.write(_start.wrapper_statistics)
-        if isinstance(world := layers(self.env)[-1], PettingZooBatch):
-            world.credit_late_rewards(_start.pays_late)
+        if adapter := pettingzoo_batch(self.env):
+            adapter.credit_late_rewards(_start.pays_late)
         self._opposed = next((layer for layer in layers(self.env) if isinstance(layer, Opposed)), None)
         self._pool = self._opposed and self._opposed.pool
         try:
@@ -137,15 +136,15 @@ class Trainer(Learner):
         self._note_masks()
 
     def _note_masks(self) -> None:
-        """A batched environment's show only in its observations. The saved team tells `Policy.act` to ask for them."""
+        """Note in the team which classes of a batched environment have action masks, so that `Policy.act` asks."""
         masks = self.collector.observation.action_masks
-        if masks and not isinstance(layers(self.env)[-1], PettingZooBatch):
+        if masks and not pettingzoo_batch(self.env):
             pairs = zip(self.actor.team.classes, masks, strict=True)
             classes = [replace(kind, masks="apart" if mask.shape[-1] else None) for kind, mask in pairs]
             self.actor.team = replace(self.actor.team, classes=classes)
 
     def _centre_normalizers(self) -> None:
-        """On a first observation. Every worker then takes on the master's origins, with its sums."""
+        """Set the normalizers' origins from the first observation. Every worker later takes on the master's."""
         first = map_tensors(lambda now: now[None, :1], self.collector.observation)
         present = torch.ones_like(first.new_life) if first.active is None else first.active
         measured = [*self.actor.measure(first, present), *self.algorithm.measure_observations(first, present)]
@@ -158,7 +157,7 @@ class Trainer(Learner):
 
     @property
     def compute(self) -> dict[str, Any]:
-        """Which path the arithmetic takes."""
+        """For the logs: the kernels and the precision in use, and whether batches run as recorded programs."""
         library = ops.loaded() if ops.serves(*self.params) else None
         return {
             "kernels": library.name if library else ops.OFF,
@@ -175,10 +174,11 @@ class Trainer(Learner):
     def gradients(self, batch: Any, pooled: Stat) -> Iterator[Gradient]:
         """The algorithm's updates, then the reward terms' if they have losses."""
         algorithm, run = self.algorithm, self._recordings.run
-        statistics = _pooled_statistics(pooled)
+        statistics = pooled[FOR_POOLING]["statistics"]
+        statistics = None if statistics is None else torch.tensor(statistics)
         updates = algorithm.updates(run("standardize", partial(algorithm.standardize, batch), statistics))
         period = algorithm.update_period or algorithm.updates_per_batch
-        episodes = {COMPLETED: self.collector.unsettled.settle(max(pooled[FOR_POOLING]["oldest_running"]))}
+        episodes = {COMPLETED: self.collector.pending.release(max(pooled[FOR_POOLING]["oldest_running"]))}
         for index in range(self.updates_per_batch):
             if index < algorithm.updates_per_batch:
                 totals = run(index % period, partial(self._differentiate, updates.__next__))
@@ -191,7 +191,7 @@ class Trainer(Learner):
     def compute_grad(self, batch: Any) -> Stat:
         """For a loop of your own: one gradient of the whole batch, standardized over this trainer alone."""
         statistics = self.algorithm.statistics(batch)
-        self.collector.unsettled.settle(self.collector.unsettled.oldest_running())
+        self.collector.pending.release(self.collector.pending.oldest_running())
         batch = self.algorithm.standardize(batch, None if statistics is None else statistics.cpu())
         updates = [self.algorithm.update(batch), *([self._update_of_terms()] if self._rollout else [])]
         return add_stats(self._backward(update).gradient().stat for update in updates)
@@ -230,7 +230,7 @@ class Trainer(Learner):
             SCALARS_READ: dict.fromkeys(self.scalars.read, 1),
             FOR_POOLING: {
                 "statistics": None if statistics is None else statistics.numpy(force=True),
-                "oldest_running": [self.collector.unsettled.oldest_running()],
+                "oldest_running": [self.collector.pending.oldest_running()],
             },
         }
 
@@ -282,7 +282,7 @@ class Trainer(Learner):
         }
 
     def _own_buffers(self) -> dict[str, Tensor]:
-        """Those in which a user's class keeps something, such as counts of visits. Each worker has its own."""
+        """The buffers in which a user's class keeps state, such as counts of visits. Each worker has its own."""
         shared = {id(buffer) for normalizer in self._moments.normalizers for buffer in normalizer.buffers()}
         saved = self.algorithm.state_dict()
         return {
@@ -330,8 +330,3 @@ class Trainer(Learner):
 
     def close(self) -> None:
         self.env.close()
-
-
-def _pooled_statistics(pooled: Stat) -> Tensor | None:
-    statistics = pooled[FOR_POOLING]["statistics"]
-    return None if statistics is None else torch.tensor(statistics)

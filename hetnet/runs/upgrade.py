@@ -1,4 +1,4 @@
-"""A `Trainer`'s saved state from earlier formats, in today's form. `runs/upgrade.py` does the rest of a checkpoint."""
+"""A `Trainer`'s saved state from earlier formats, in today's form."""
 
 from typing import Any
 
@@ -12,11 +12,11 @@ from hetnet_envs.support.records import tensors_of
 
 
 def upgrade_training_state(
-    state: dict[str, Any], params: list[Tensor], collector: Collector, sums: int
+    state: dict[str, Any], params: list[Tensor], collector: Collector, size: int
 ) -> dict[str, Any]:
-    """There are now that many `sums`: the last are those of the environment's wrappers, which start anew."""
+    """Pads the running moments to `size`. The new ones are those of the environment's wrappers, which start at 0."""
     state = state if state.get("format_version", 1) > 1 else _from_format_1(state, params, collector)
-    return state | {"sums": torch.nn.functional.pad(state["sums"], (0, sums - len(state["sums"])))}
+    return state | {"sums": torch.nn.functional.pad(state["sums"], (0, size - len(state["sums"])))}
 
 
 def _from_format_1(state: dict[str, Any], params: list[Tensor], collector: Collector) -> dict[str, Any]:
@@ -37,17 +37,8 @@ def _upgrade_worker(state: dict[str, Any], collector: Collector) -> dict[str, An
     # The hidden state was one tensor, where it may now be a record of its columns.
     place = len(tensors) - len(collector.memory.last_actions) - 1
     own = collector.memory.hidden
-    parts = tensors_of(own.memory if isinstance(own, Delayed) else own)
-    hidden = torch.nn.functional.pad(
-        tensors[place], (0, sum(part.shape[-1] for part in parts) - tensors[place].shape[-1])
-    )
-    tensors[place : place + 1] = hidden.split([part.shape[-1] for part in parts], -1)
-    return {
-        "copies": len(running),
-        "collector": {
-            "env": state["env"],
-            "tensors": [*tensors, running],
-            "unsettled": collector.unsettled.by_age[:1] * 0,
-        },
-        "algorithm": {"earned": earned},
-    }
+    widths = [part.shape[-1] for part in tensors_of(own.memory if isinstance(own, Delayed) else own)]
+    hidden = torch.nn.functional.pad(tensors[place], (0, sum(widths) - tensors[place].shape[-1]))
+    tensors[place : place + 1] = hidden.split(widths, -1)
+    episodes = {"env": state["env"], "tensors": [*tensors, running], "unsettled": collector.pending.by_age[:1] * 0}
+    return {"copies": len(running), "collector": episodes, "algorithm": {"earned": earned}}

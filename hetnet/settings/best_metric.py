@@ -1,4 +1,4 @@
-"""The form of `--best_metric`: a logged figure, and whether its lowest or its highest value is best."""
+"""The form of `--best_metric`: a logged metric, and whether its lowest or its highest value is best."""
 
 from typing import NamedTuple
 
@@ -10,16 +10,16 @@ _SIGNS = {"max": 1, "min": -1}
 
 class BestMetric(NamedTuple):
     figure: str
-    sign: int  # the figure times this is a score, of which more is better
+    sign: int  # the metric times this is a score, of which more is better
 
 
 def parse_best_metric(text: str) -> BestMetric:
-    figure, _, direction = text.rpartition(":")
-    if not figure or direction not in _SIGNS:
-        figure, direction = text, KNOWN_DIRECTIONS.get(text.rpartition("/")[2], "")
+    name, _, direction = text.rpartition(":")
+    if not name or direction not in _SIGNS:
+        name, direction = text, KNOWN_DIRECTIONS.get(text.rpartition("/")[2], "")
     if not direction:
         raise ValueError(
-            f"must be {', '.join(KNOWN_DIRECTIONS)}, or any logged figure as NAME:min or NAME:max"
+            f"must be {', '.join(KNOWN_DIRECTIONS)}, or any logged metric as NAME:min or NAME:max"
             + suggest(text, KNOWN_DIRECTIONS)
         )
-    return BestMetric(figure, _SIGNS[direction])
+    return BestMetric(name, _SIGNS[direction])

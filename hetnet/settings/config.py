@@ -29,7 +29,7 @@ _SET_BY = {"num_envs": "batch_size", "total_steps": "num_epochs"}
 
 GIVEN = "given"  # in a saved run's settings, the names that its user gave
 _ONLY_IN_SAVED = {"trust_code", "keep_checkpoints", "average_every", "max_restarts"}  # for files with no `given`
-# Kept among the given settings, though they are none. "saved": they come from a saved run, which states them all.
+# Kept among the given settings, but no settings themselves. "saved" marks those of a saved run, which states them all.
 _MARKS = (*reference.MARKS, "saved", CLASS_DEFAULTS)
 _MAKE_AN_ALGORITHM = {"algo", "model", "critic", "critic_state", "own_weights"}
 _DECIDING = ("model", "replay_steps", "eval_episodes")  # they have dependent defaults, and others depend on them
@@ -42,7 +42,7 @@ class Layer(NamedTuple):
     from_preset: frozenset[str] = frozenset()  # the names among them that only a preset set
 
     def under(self, later: "Layer") -> "Layer":
-        """A preset is tuned for its own learner. Another keeps its defaults, so that `ippo` never reads the state."""
+        """Merge with `later` on top. A preset's tuning yields to another algorithm's defaults, so `ippo` is IPPO."""
         settings = overlay(self.settings, later.settings)
         from_preset = self.from_preset.difference(later.settings) | later.from_preset
         overruled: set[str] = set()
@@ -56,7 +56,8 @@ class Layer(NamedTuple):
         if self.from_preset:
             settings.pop("recurrent", None)  # over a preset, it only chooses the cell
         overruled &= from_preset
-        return Layer({name: it for name, it in settings.items() if name not in overruled}, from_preset - overruled)
+        kept = {name: value for name, value in settings.items() if name not in overruled}
+        return Layer(kept, from_preset - overruled)
 
 
 class Config(
@@ -97,7 +98,7 @@ class Config(
 
     @classmethod
     def from_saved(cls, settings: Mapping[str, Any], given: Iterable[str] = ()) -> "Config":
-        """With exactly these values, but under `replace`, those that were defaults follow as they did at first."""
+        """A config with exactly these values. Those not `given` were defaults, which `replace` computes again."""
         return cls(**settings, given=list(given))
 
     def given(self) -> Settings:
@@ -114,14 +115,12 @@ class Config(
 
     def naming(self, env: object = None, model: object = None, **plugins: Any) -> "Config":
         """A copy that records an environment and classes that were given as Python objects."""
-        objects = {
-            key: value for key, value in {"env_name": env, "model": model, **plugins}.items() if value is not None
-        }
-        names = {
-            key: [name_of(key, item) for item in value] if key in LISTED else name_of(key, value)
-            for key, value in objects.items()
-        }
-        changed = {key: name for key, name in names.items() if name != self._given.get(key)}
+        changed = {}
+        for key, value in {"env_name": env, "model": model, **plugins}.items():
+            if value is not None:
+                name = [name_of(key, item) for item in value] if key in LISTED else name_of(key, value)
+                if name != self._given.get(key):
+                    changed[key] = name
         return self.replace(**changed) if changed else self
 
     def with_class_defaults(self, algorithm: type | str | None = None) -> "Config":
@@ -136,7 +135,7 @@ class Config(
         return tuning_of(self._given)
 
     def saved(self) -> Settings:
-        """What `config.yaml` and checkpoints hold. Trust is the reader's to give, so it is saved as false."""
+        """What `config.yaml` and checkpoints hold. `trust_code` is saved as false, since only a reader may grant it."""
         return self.model_dump(exclude={"run_dir", "resume"}) | {"trust_code": False}
 
     def stated(self) -> Settings:
@@ -154,7 +153,7 @@ class Config(
         return task_options(self.env_name, self.env_args).model_dump() if built_in else dict(self.env_args)
 
     def reset_options(self, progress: float, set_by_callbacks: Mapping[str, Any]) -> Settings:
-        """What the environment is given in training."""
+        """The options of the environment's `reset` in training, at that share of the run."""
         return {**curriculum_at(self.curriculum, progress), **set_by_callbacks}
 
     def task_ramp(self, epoch: int) -> Settings:
@@ -162,12 +161,12 @@ class Config(
         return task_options(self.env_name, self.env_args).at_epoch(epoch) if self.env_name in TASK_OPTIONS else {}
 
     def evaluation_options(self, set_by_callbacks: Mapping[str, Any]) -> Settings:
-        """And in evaluation."""
+        """The options of `reset` in evaluation, where the curriculum is at its end."""
         return {**set_by_callbacks, **curriculum_at(self.curriculum, 1)}
 
     @property
     def fixed_opponents(self) -> dict[str, str]:
-        """Those of the sides that do not learn."""
+        """The players of the sides that do not learn, by side."""
         return {side: player for side, player in self.opponents.items() if player != SELF_PLAY}
 
     @property
@@ -238,7 +237,8 @@ def _saved_layer(saved: Settings, typed: list[str]) -> Layer:
         unusual = [name for name in saved if name not in kept and saved[name] != usual[name]]
         if not unusual:
             return Layer(kept | {"saved": True}, frozenset(_MAKE_AN_ALGORITHM.intersection(kept).difference(typed)))
-        kept |= {name: saved[name] for name in [name for name in _DECIDING if name in unusual][:1] or unusual}
+        deciding = [name for name in _DECIDING if name in unusual]
+        kept |= {name: saved[name] for name in deciding[:1] or unusual}
 
 
 def with_own_task(settings: Settings) -> Settings:
@@ -282,7 +282,7 @@ def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
 
 
 def still_decides(curriculum: Mapping[str, Any], earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
-    """A built-in task's curriculum yields to another environment, and to later options that set the same thing."""
+    """The part of a built-in task's curriculum that survives a later environment, or later options."""
     task = TASK_OPTIONS.get(str(earlier.get("env_name")))
     if task is None:
         return dict(curriculum)
@@ -337,28 +337,24 @@ def _derived(config: Config, given: Settings) -> Settings:
 
 def check_together(config: Config) -> None:
     workers = config.nprocesses * machine_count()
+    if config.num_envs < workers:
+        raise BadInputError(
+            f"num_envs is {config.num_envs}, but must be at least {workers}, one environment for each worker"
+        )
+    if config.lossy_comm and config.comm_range == -1:
+        raise BadInputError("lossy_comm needs a finite range, but comm_range is -1; give it a distance")
+    if config.split_rewards and not config.sparse:
+        raise BadInputError("split_rewards needs neighbours; give their number with comm_neighbors")
+    if (least := config.min_comm_loss) > (most := config.max_comm_loss):
+        raise BadInputError(f"min_comm_loss is {least}, but must be at most max_comm_loss ({most})")
     shortest_burst = config.comm_drop / (1 - config.comm_drop) if config.comm_drop < 1 else 0
-    conflicts = {
-        f"num_envs is {config.num_envs}, but must be at least {workers}, one environment for each worker": (
-            config.num_envs < workers
-        ),
-        "lossy_comm needs a finite range, but comm_range is -1; give it a distance": (
-            config.lossy_comm and config.comm_range == -1
-        ),
-        "split_rewards needs neighbours; give their number with comm_neighbors": config.split_rewards
-        and not config.sparse,
-        f"min_comm_loss is {config.min_comm_loss}, but must be at most max_comm_loss ({config.max_comm_loss})": (
-            config.min_comm_loss > config.max_comm_loss
-        ),
-        f"comm_burst is {config.comm_burst}, but losing {config.comm_drop} of all packets takes runs of at least "
-        f"{shortest_burst:.4g}": (config.comm_burst or math.inf) < shortest_burst - 1e-9,
-        f"comm_max_age is {config.comm_max_age}, but must be at least the longest comm_delay ({config.delays[1]})": (
-            config.max_age < config.delays[1]
-        ),
-    }
-    for message, conflict in conflicts.items():
-        if conflict:
-            raise BadInputError(message)
+    if config.comm_burst and config.comm_burst < shortest_burst - 1e-9:
+        raise BadInputError(
+            f"comm_burst is {config.comm_burst}, but losing {config.comm_drop} of all packets takes runs of at least "
+            f"{shortest_burst:.4g}"
+        )
+    if (age := config.max_age) < (longest := config.delays[1]):
+        raise BadInputError(f"comm_max_age is {age}, but must be at least the longest comm_delay ({longest})")
     for name, course in config.schedule.items():
         if name in config.curriculum:
             raise BadInputError(f"{name} is in both schedule and curriculum; keep it in one")

@@ -7,7 +7,7 @@ from hetnet_envs.tasks import TASK_OPTIONS, is_batched
 
 Settings = dict[str, Any]
 
-# An outside environment steps in Python, one copy at a time, so each of its steps is used more.
+# Outside environments step in Python, one at a time, so each step is costly and is learned from more often.
 OUTSIDE_DEFAULTS: Settings = {
     "num_envs": 128,
     "rollout_steps": 8,
@@ -74,10 +74,10 @@ FOR_BOX_ACTIONS: Settings = {
 
 
 class Tuning(NamedTuple):
-    """An algorithm's defaults. With both, it takes replay where steps are costly, unless `replay_steps` is given."""
+    """An algorithm's defaults. With both `fresh` and `replay`, it takes `replay` where steps are costly."""
 
-    fresh: Settings | None = None
-    replay: Settings | None = None
+    fresh: Settings | None = None  # when it learns from fresh rollouts
+    replay: Settings | None = None  # when it has a replay buffer; a given `replay_steps` decides between the two
     no_messages: Settings | None = None  # in the place of both under `--model independent`, unless replay is off
     own: Settings | None = None  # what a user's subclass adds
 
@@ -90,7 +90,8 @@ class Tuning(NamedTuple):
         has_replay = chosen["replay_steps"] not in (0, "0") if "replay_steps" in chosen else None
         if self.no_messages and chosen.get("model") == "independent" and has_replay is not False:
             return self.no_messages | own
-        if steps_are_costly if has_replay is None else has_replay:
+        wants_replay = steps_are_costly if has_replay is None else has_replay
+        if wants_replay:
             return (self.replay or self.fresh or {}) | own
         return (self.fresh or self.replay or {}) | own
 

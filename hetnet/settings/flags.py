@@ -74,10 +74,10 @@ def add_setting(group: Any, name: str, field: FieldInfo, help: str | None = None
 def add_task_options(parser: Parser) -> None:
     group = parser.add_argument_group("Options of the built-in tasks (--dim 5 is short for --env_args dim=5)")
     for name in sorted({name for task in TASK_OPTIONS.values() for name in task.model_fields}, key=str.lower):
-        fields = {task: it.model_fields[name] for task, it in TASK_OPTIONS.items() if name in it.model_fields}
+        fields = {task: kind.model_fields[name] for task, kind in TASK_OPTIONS.items() if name in kind.model_fields}
         first, *others = fields.values()
         if any(choices_of(other) != choices_of(first) for other in others):
-            helps = [f"{'|'.join(choices_of(it))}: {it.description} ({task})" for task, it in fields.items()]
+            helps = [f"{'|'.join(choices_of(field))}: {field.description} ({task})" for task, field in fields.items()]
             add_setting(group, name, first, "; ".join(helps)).metavar = "NAME"
         else:
             add_setting(group, name, first, f"{first.description} ({', '.join(fields)})")

@@ -57,9 +57,9 @@ class TaskSettings(Declared):
 
     env_name: str = setting("predator_capture", "a built-in task, or an outside environment", min_length=1)
     env_args: dict[str, Any] = setting({}, "the environment's options, as key=value")
-    classes: dict[str, list[str]] = setting({}, "an outside environment's classes by hand, as class=agent,pattern*")
+    classes: dict[str, list[str]] = setting({}, "group outside agents into classes, as class=agent,pattern*")
     sides: dict[str, list[str]] = setting(
-        {}, "as side=agent,pattern*; links, mixed rewards and success stay within one"
+        {}, "competing teams, as side=agent,pattern*; messages, shared rewards and success stay within a side"
     )
 
     _plain = field_validator("env_args")(_plain_data)
@@ -69,34 +69,33 @@ class TaskSettings(Declared):
     def _split_names(cls, classes: Any) -> Any:
         if not isinstance(classes, dict):
             return classes
-        return {
-            name: [
-                str(agent).strip() for agent in (agents if isinstance(agents, list | tuple) else str(agents).split(","))
-            ]
-            for name, agents in classes.items()
-        }
+        split = {}
+        for name, agents in classes.items():
+            listed = agents if isinstance(agents, list | tuple) else str(agents).split(",")
+            split[name] = [str(agent).strip() for agent in listed]
+        return split
 
 
 class PlaySettings(Declared):
     """Playing the environment"""
 
     info_metrics: dict[str, Literal["sum", "mean", "max", "last"]] = setting(
-        {}, "figures from the environment's infos, as name=sum, mean, max or last over an episode"
+        {}, "metrics to log from the environment's infos, as name=sum, mean, max or last over an episode"
     )
     curriculum: dict[str, str | int | float] = setting(
-        {}, "options of reset that move with the run's progress, as name=START:END; 2:6 counts, 2.0:6.0 does not"
+        {}, "reset options that change over the run, as name=START:END; 2:6 gives whole numbers, 2.0:6.0 fractions"
     )
     opponents: dict[str, str] = setting({}, "who plays a side: side=random, self_play, module:function or a run folder")
-    pool_size: int = setting(10, "self_play: earlier selves that are kept, evenly over the run", ge=1, le=1000)
+    pool_size: int = setting(10, "self_play: earlier policies to keep, spaced evenly over the run", ge=1, le=1000)
     max_set_size: int = setting(32, "the most items that a Sequence in an observation may hold", ge=1, le=MAX_WIDTH)
-    threaded_envs: bool = setting(False, "step a worker's copies side by side, for a simulator that waits")
+    threaded_envs: bool = setting(False, "step a worker's environments in threads, for a simulator that waits")
 
     _curriculum = field_validator("curriculum", mode="before")(checked_curriculum)
 
     @field_validator("opponents", mode="before")
     @classmethod
     def _name_players(cls, players: Any) -> Any:
-        return {side: player_name(it) for side, it in players.items()} if isinstance(players, dict) else players
+        return {side: player_name(who) for side, who in players.items()} if isinstance(players, dict) else players
 
 
 class ModelSettings(Declared):
@@ -104,11 +103,11 @@ class ModelSettings(Declared):
 
     model: str = setting("hetnet", f"the communication method: {choices('model')}")
     model_args: dict[str, Any] = setting({}, "keyword arguments of a module:Class model, as key=value")
-    encoder: str = setting("default", f"what reads an observation first: {choices('encoder')}")
+    encoder: str = setting("default", f"the observation encoder: {choices('encoder')}")
     encoder_args: dict[str, Any] = setting({}, "keyword arguments of a module:Class encoder")
     hid_size: int = setting(64, "width of encoders, memory and critic", ge=1, le=MAX_WIDTH)
     encoder_layers: int = setting(1, "linear layers after each encoder", ge=1, le=16)
-    activation: Literal["relu", "tanh"] = setting("relu", "in encoders and the critic")
+    activation: Literal["relu", "tanh"] = setting("relu", "the nonlinearity in encoders and the critic")
     memory: Literal["gru", "lstm", "none"] = setting("gru", "each agent's recurrent cell")
     last_action: bool = setting(True, "give each agent its own last action as an input")
     agent_index: bool = setting(False, "give each agent its index in its class as an input, so that roles can differ")
@@ -116,7 +115,7 @@ class ModelSettings(Declared):
     comm_passes: int = setting(2, "rounds of messages in each step", ge=1, le=16)
     num_heads: int = setting(4, "attention heads of hetnet and of the critic's state node", ge=1, le=64)
     head_size: int | None = setting(None, "features of a head; hid_size / num_heads if unset", ge=1, le=MAX_WIDTH)
-    residual: bool = setting(True, "skip around each HetGAT layer; if false, the last averages its heads instead")
+    residual: bool = setting(True, "skip connections around HetGAT layers; if false, the last averages its heads")
     gated: bool = setting(False, "multiply each HetGAT layer's output by a linear map of the receiver's own features")
     use_binary: bool = setting(False, "send each message as msg_dim bits")
     msg_dim: int = setting(16, "bits in a binary message; size of tarmac's keys", ge=1, le=MAX_WIDTH)
@@ -126,15 +125,15 @@ class ModelSettings(Declared):
         False, "ic3net: a closed gate also blocks hearing, and gates start closed, as in its authors' program"
     )
     age_input: bool | None = setting(
-        None, "built-in methods learn to read each message's age; if unset, when messages can be late"
+        None, "give built-in methods each message's age as an input; if unset, true when messages can be late"
     )
     comm_offsets: bool = setting(False, "give each message its sender's offset from the receiver")
-    critic: str = setting("per_agent", f"what gets a value: {choices('critic')}")
+    critic: str = setting("per_agent", f"the critic: {choices('critic')}")
     critic_args: dict[str, Any] = setting({}, "keyword arguments of a module:Class critic")
     critic_state: bool = setting(False, "the critic also reads the environment's state(), where there is one")
     normalize_observations: bool = setting(False, "scale Box observations by their running mean and deviation")
     image_min_side: int = setting(
-        16, "a Box with two sides this long goes through convolutions; a smaller is flat", ge=1
+        16, "a Box with two sides at least this long is an image, and gets convolutions", ge=1
     )
     random: bool = setting(False, "play uniformly random actions and learn nothing")
 
@@ -152,10 +151,10 @@ class ChannelSettings(Declared):
         ge=1,
         le=MAX_WIDTH,
     )
-    comm_mask_zero: bool = setting(False, "cut every link")
+    comm_mask_zero: bool = setting(False, "block all messages")
     lossy_comm: bool = setting(False, "noise that grows with distance; needs a finite comm_range")
-    min_comm_loss: float = setting(0.0, "least chance that a bit flips or a real message is lost", ge=0, lt=0.5)
-    max_comm_loss: float = setting(0.3, "that chance at the edge of the range", gt=0, lt=0.5)
+    min_comm_loss: float = setting(0.0, "least chance that a bit flips or a float message is lost", ge=0, lt=0.5)
+    max_comm_loss: float = setting(0.3, "lossy_comm: that chance at the edge of the range", gt=0, lt=0.5)
     comm_delay: int | str = setting(
         0, f"steps until a message arrives, up to {MAX_DELAY}; MIN:MAX draws them for each link and step"
     )
@@ -172,19 +171,20 @@ class ChannelSettings(Declared):
 
     @property
     def delays(self) -> tuple[int, int]:
-        """The least and the most."""
+        """The shortest and the longest delay, in steps."""
         bounds = str(self.comm_delay).split(":")
         return int(bounds[0]), int(bounds[-1])
 
     def places(self, agents: int) -> int:
-        """About how many an inbox has."""
+        """About how many senders an inbox has room for."""
         return min(agents, self.comm_neighbors or agents)
 
     @property
     def max_age(self) -> int:
-        """0 if a message is read within its step or never."""
-        most = self.delays[1]
-        return self.comm_max_age if self.comm_max_age is not None else most + SPARE_AGE if most else 0
+        """The age in steps at which a message is last read: 0 if it is read within its step or never."""
+        if self.comm_max_age is not None:
+            return self.comm_max_age
+        return self.delays[1] + SPARE_AGE if self.delays[1] else 0
 
     @field_validator("comm_delay", mode="before")
     @classmethod
@@ -229,49 +229,49 @@ class LearningSettings(Declared):
     optimizer: Literal["adam", "soap", "rmsprop", "sgd"] = setting("adam", "the optimizer")
     lrate: float = setting(3e-3, "learning rate at the start", gt=0, le=100)
     lr_schedule: Literal["constant", "linear", "cosine", "inverse_power"] | None = setting(
-        None, "how the rate falls; if unset, linear to 0, and a trainer object of your own keeps its rate"
+        None, "how the learning rate falls; if unset, linear to 0, and a trainer object of your own keeps its rate"
     )
     schedule: dict[str, str | int | float] = setting(
-        {}, "named scalars that move with the run's progress, as name=START:END: lrate, entr and the like, or your own"
+        {}, "values that change over the run, as name=START:END: lrate, entr and the like, or a scalar of your own"
     )
     gamma: float = setting(0.9, "discount; 1 implies finite_horizon", ge=0, le=1)
     finite_horizon: bool = setting(
-        False, "a time limit ends the return and the critic reads the time; true unless set if there are sides"
+        False, "treat a time limit as a termination, and give the critic the time; true by default with sides"
     )
     gae_lambda: float = setting(0.9, "lambda of generalized advantage estimation", ge=0, le=1)
     detach_gap: int | None = setting(
-        None, "gradients through the memory stop after this many steps; if unset, only with the rollout", ge=1
+        None, "truncate backpropagation through time to this many steps; if unset, to the rollout", ge=1
     )
     entr: float = setting(0.01, "weight of the entropy bonus", ge=0)
-    entr_final: float | None = setting(None, "that weight at the end, reached linearly; entr if unset", ge=0)
+    entr_final: float | None = setting(None, "entr at the end, reached linearly; constant if unset", ge=0)
     value_coeff: float = setting(0.5, "weight of the value loss", ge=0)
     mean_ratio: float = setting(0.0, "0 learns from each agent's own reward, 1 from the team's mean", ge=0, le=1)
-    worst_ratio: float = setting(0.0, "0 learns from that reward, 1 from the team's lowest at each step", ge=0, le=1)
+    worst_ratio: float = setting(0.0, "after mean_ratio, the weight of the team's lowest reward", ge=0, le=1)
     worst_warmup: float = setting(0.0, "the share of the run over which worst_ratio rises from 0", ge=0, le=1)
-    split_rewards: bool = setting(False, "like neighbours that are rewarded at the same step learn from a share each")
-    step_cost: float = setting(0.0, "taken from the reward that an agent learns from, at each step", ge=0)
-    comm_cost: float = setting(0.0, "taken from the reward that an agent learns from, for each bit it sends", ge=0)
+    split_rewards: bool = setting(False, "divide a reward among same-class neighbours that are rewarded at one step")
+    step_cost: float = setting(0.0, "a penalty for each step; logged returns leave it out", ge=0)
+    comm_cost: float = setting(0.0, "a penalty for each bit that an agent sends; logged returns leave it out", ge=0)
     reward_terms: list[str] = setting([], "hetnet.RewardTerm classes that reshape the rewards, as module:Class")
     clip_ratio: float = setting(0.2, "PPO's clipping range", gt=0)
-    ppo_epochs: int = setting(1, "passes over a batch, of PPO and of Q-learning without replay", ge=1, le=100)
-    minibatches: int = setting(4, "updates in each pass", ge=1, le=1024)
+    ppo_epochs: int = setting(1, "passes over a batch, in PPO and in Q-learning with no replay buffer", ge=1, le=100)
+    minibatches: int = setting(4, "minibatches, and so updates, in each pass", ge=1, le=1024)
     replay_steps: int = setting(
-        0, "steps that replay keeps in the whole run; 0 learns from fresh rollouts", ge=0, le=10**10
+        0, "steps in the replay buffer, over all workers; 0 learns from fresh rollouts", ge=0, le=10**10
     )
     replay_batch: int = setting(
-        256, "steps drawn from replay for an update, in whole rollouts of a copy", ge=1, le=10**8
+        256, "steps sampled from the replay buffer for an update, in segments of rollout_steps", ge=1, le=10**8
     )
-    replay_updates: int = setting(1, "updates from replay for each batch that is played", ge=1, le=10**5)
-    target_rate: float = setting(0.01, "with replay, how far the target networks move at each update", gt=0, le=1)
-    td_lambda: float = setting(0.7, "lambda of the returns that action values learn; 0 is one step", ge=0, le=1)
+    replay_updates: int = setting(1, "updates from the replay buffer for each collected batch", ge=1, le=10**5)
+    target_rate: float = setting(0.01, "how far the target networks move at each update (Polyak's tau)", gt=0, le=1)
+    td_lambda: float = setting(0.7, "lambda of the TD(lambda) targets of Q-values; 0 is one-step TD", ge=0, le=1)
     epsilon: float = setting(
         1.0, "at the start, the chance of a random action, or the deviation of DDPG's noise", ge=0, le=1
     )
-    epsilon_final: float = setting(0.05, "what it falls to, linearly", ge=0, le=1)
-    epsilon_share: float = setting(0.2, "the share of the run over which it falls", gt=0, le=1)
+    epsilon_final: float = setting(0.05, "the value that epsilon falls to, linearly", ge=0, le=1)
+    epsilon_share: float = setting(0.2, "the share of the run over which epsilon falls", gt=0, le=1)
     max_grad_norm: float = setting(1.0, "clip the gradient to this norm; 0 is no clipping", ge=0)
     precision: Literal["fp32", "bf16", "auto"] = setting(
-        "fp32", "of the factors in hidden layers' products; auto is bf16 where the CPU has instructions for it"
+        "fp32", "precision of hidden layers' matrix products; auto is bf16 where the CPU has instructions for it"
     )
 
     _plain_algo_args = field_validator("algo_args")(_plain_data)
@@ -281,16 +281,16 @@ class LearningSettings(Declared):
 
     @property
     def ends_at_time_limit(self) -> bool:
-        """With no discount, a return that ran on past it would have no end."""
+        """Whether a time limit is a termination. With no discount it must be, or returns would be infinite."""
         return self.finite_horizon or self.gamma == 1
 
 
 class SizeSettings(Declared):
     """Size of the run"""
 
-    num_envs: int = setting(512, "copies of the environment in the whole run", ge=1, le=MAX_ENVS)
-    rollout_steps: int = setting(8, "steps of each copy in a batch", ge=1, le=100_000)
-    total_steps: int = setting(1_000_000, "the run's length, which schedules follow", ge=1, le=MAX_COUNT)
+    num_envs: int = setting(512, "parallel environments, over all workers", ge=1, le=MAX_ENVS)
+    rollout_steps: int = setting(8, "steps of each environment in a batch", ge=1, le=100_000)
+    total_steps: int = setting(1_000_000, "environment steps in the run; schedules follow it", ge=1, le=MAX_COUNT)
     epoch_size: int = setting(10, "batches in an epoch; metrics are written once an epoch", ge=1, le=10**9)
     batch_size: int | None = setting(None, "steps for each worker in a batch; sets num_envs", ge=1, le=10**9)
     num_epochs: int | None = setting(None, "epochs; sets total_steps", ge=1, le=10**9)
@@ -301,12 +301,12 @@ class WorkerSettings(Declared):
     """Workers"""
 
     nprocesses: int = setting(8, "workers on each machine; the usable CPUs, at most 8, unless set", ge=1, le=1024)
-    strategy: Literal["sync", "hogwild", "downpour", "warehouse"] = setting("sync", "how workers share their work")
+    strategy: Literal["sync", "hogwild", "downpour", "warehouse"] = setting("sync", "how workers combine updates")
     device: str = setting("cpu", "cpu, cuda:N, or cuda, which spreads workers over the visible GPUs")
     seed: int = setting(0, "the seed of the run; -1 draws one and records it", ge=-1, le=2**63 - 1)
     n_push: int = setting(1, "downpour: updates between pushes", ge=1)
     n_pull: int = setting(1, "downpour: updates between pulls", ge=1)
-    versions: int = setting(8, "warehouse: versions that the server keeps", ge=1, le=1024)
+    versions: int = setting(8, "warehouse: versions of the weights that the server keeps", ge=1, le=1024)
     average_every: int = setting(100, "warehouse: versions between averagings of the replicas", ge=1)
     worker_timeout: float = setting(
         300, "seconds of silence before a worker is replaced; 0 is no limit", ge=0, le=10**7
@@ -337,15 +337,15 @@ class RunSettings(Declared):
     eval_episodes: int = setting(500, "fresh episodes in each evaluation", ge=1, le=10**7)
     closing_seconds: float = setting(
         0.0,
-        "the closing evaluation plays on, for up to this long, until its interval is tight; 0 if eval_episodes is set",
+        "seconds that the last evaluation may add to narrow its confidence interval; 0 if eval_episodes is set",
         ge=0,
     )
-    eval_max_steps: int = setting(10_000, "cut off an evaluation episode that has not ended by then", ge=1)
-    best_metric: str = setting("team_return", "picks the best checkpoint: any logged figure, as NAME:max or NAME:min")
+    eval_max_steps: int = setting(10_000, "truncate an evaluation episode that has not ended by then", ge=1)
+    best_metric: str = setting("team_return", "picks the best checkpoint: any logged metric, as NAME:max or NAME:min")
     video_frames: int = setting(
         50, "the most frames in TensorBoard's recording of the trained team; 0 for none", ge=0, le=1000
     )
-    wandb_project: str | None = setting(None, "mirror the figures to this Weights & Biases project", min_length=1)
+    wandb_project: str | None = setting(None, "mirror the metrics to this Weights & Biases project", min_length=1)
 
     @field_validator("best_metric")
     @classmethod

@@ -78,7 +78,7 @@ def choices(setting: str) -> str:
 
 
 def name_of(setting: str, given: object) -> str:
-    """How a run records what it was handed for that setting."""
+    """The name under which a run saves a class or a factory that it was given for that setting."""
     if isinstance(given, str):
         return given
     if is_vmas_scenario(given):  # by that prefix it gets VMAS's defaults
@@ -122,7 +122,7 @@ def build(setting: str, plugin: type[Part], settings: Any, *arguments: Any) -> P
 
 
 def require_keywords(setting: str, plugin: type, settings: Any) -> None:
-    """As `build` would, but with no need to make the part."""
+    """Refuse `_args` that the class does not take, as `build` would, but without making the part."""
     keywords = getattr(settings, f"{setting}_args")
     try:
         inspect.signature(plugin).bind_partial(**keywords)

@@ -106,14 +106,14 @@ def translate(given: Settings) -> Settings:
 
 
 def learner_defaults(given: Mapping[str, Any]) -> Settings:
-    """Those of the program whose line this is, or none. A line that names a `model` or an `algo` is this project's."""
+    """The defaults of the reference program whose flags these are. A line with only `model` or `algo` has none."""
     if "reference" in given:
         return MODEL_FLAGS[given["reference"]].defaults
     return NO_MODEL_FLAG if given.get("recurrent") and not given.keys() & {"model", "algo"} else {}
 
 
 def defaults(given: Mapping[str, Any]) -> Settings:
-    """All that a reference line leaves unsaid."""
+    """The settings that a reference program's command line implies without giving them."""
     if not (found := dict(learner_defaults(given))):
         return {}
     task, options = str(given.get("env_name", "predator_capture")), given.get("env_args", {})

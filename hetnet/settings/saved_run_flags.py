@@ -9,7 +9,7 @@ LOADING = ("model", "encoder", "algo", "best", "trust_code")
 
 
 def add_saved_run_flags(parser: Parser, **other_settings: Any) -> None:
-    """How to load it, and what may differ from its training."""
+    """Add the flags that say how to load a run, and the settings that may differ from its training."""
     parser.add_argument("--best", action="store_true", help="take the run folder's best checkpoint")
     parser.add_argument("--model", metavar="MODULE:CLASS", help="the run's own model class, to import it")
     parser.add_argument("--encoder", metavar="MODULE:CLASS", help="the run's own encoder class, to import it")

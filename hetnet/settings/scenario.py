@@ -37,13 +37,14 @@ def _is_whole(stop: str) -> bool:
 
 
 def counts(course: object) -> bool:
-    """Whether its stops are written as whole numbers, as in 2:6. With only 0 and 1, it is a share."""
+    """Whether the stops are whole numbers, as in 2:6. Stops of only 0 and 1 describe a fraction, so they are not."""
     return isinstance(course, str) and all(map(_is_whole, course.split(":"))) and not {*stops_of(course)} <= {0, 1}
 
 
 def in_fractions(curriculum: Mapping[str, Any]) -> dict[str, Any]:
-    """With 2.0:6.0 for 2:6."""
-    return {name: ":".join(map(str, stops_of(it))) if counts(it) else it for name, it in curriculum.items()}
+    """The curriculum with whole-number stops rewritten as fractions: 2.0:6.0 for 2:6."""
+    whole = {name: course for name, course in curriculum.items() if counts(course)}
+    return dict(curriculum) | {name: ":".join(map(str, stops_of(course))) for name, course in whole.items()}
 
 
 def interpolate(stops: Sequence[float], progress: float) -> float:

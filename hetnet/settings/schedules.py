@@ -32,7 +32,7 @@ def scalars_at(config: "Config", clock: Clock, set_by_callbacks: Mapping[str, fl
 
 
 def changing_scalars(config: "Config", clock: Clock, set_by_callbacks: Mapping[str, float]) -> dict[str, float]:
-    """Those that do not simply keep their setting's value. A callback wins over a schedule, and that over the rest."""
+    """The scalars that vary. A callback's value wins over `--schedule`, and that over the other settings."""
     progress = clock.progress
     values = {
         "lrate": config.lrate * SCHEDULES[config.lr_schedule or "linear"](clock),

@@ -37,12 +37,12 @@ def played(env, **settings):
 
 
 def at(record, *index):
-    return map_tensors(lambda it: it[index], record)
+    return map_tensors(lambda tensor: tensor[index], record)
 
 
-def frames_by_loop(actor, rollout, copy):
-    """For each step of one copy, (observation, the head's outputs) there and where it led, by acting step by step."""
-    one, memory, frames = slice(copy, copy + 1), None, []
+def frames_by_loop(actor, rollout, env):
+    """For each step of one env, (observation, the head's outputs) there and where it led, by acting step by step."""
+    one, memory, frames = slice(env, env + 1), None, []
     for time, final in enumerate(rollout.finals):
         hidden = rollout.first_hidden[one] if memory is None else memory.hidden
         memory = final.memory._replace(hidden=hidden, last_actions=at(rollout.inputs.last_actions, time, one))
@@ -58,48 +58,47 @@ def frames_by_loop(actor, rollout, copy):
     return frames, [*frames[1:], stored(rollout.after)], [stored(final) for final in rollout.finals]
 
 
-def returns_by_loop(rollout, copy, agent, members, value_after, value_of_final):
+def returns_by_loop(rollout, env, agent, members, value_after, value_of_final):
     """{step: target}. `members` share a value; with None, the agent has its own."""
-    steps, targets, cuts = len(rollout.reward), {}, []
+    steps, targets, truncations = len(rollout.reward), {}, []
     done = [
-        int(rollout.after.elapsed[copy] if t == steps - 1 else rollout.elapsed[t + 1, copy]) == 0 for t in range(steps)
+        int(rollout.after.elapsed[env] if t == steps - 1 else rollout.elapsed[t + 1, env]) == 0 for t in range(steps)
     ]
     for time in range(steps):
-        truncated = rollout.truncated[time, copy]
-        cuts += [time] if truncated.any() and time < steps - 1 else []
+        truncated = rollout.truncated[time, env]
+        truncations += [time] if truncated.any() and time < steps - 1 else []
     for time in reversed(range(steps)):
-        reward, ended, cut = (it[time, copy, agent] for it in (rollout.reward, rollout.terminated, rollout.truncated))
+        reward, ended = rollout.reward[time, env, agent], rollout.terminated[time, env, agent]
+        was_truncated = rollout.truncated[time, env, agent]
         if members:
-            reward = sum(rollout.reward[time, copy, it] * rollout.active[time, copy, it] for it in members) / len(
-                members
-            )
-            cut = done[time] and any(rollout.truncated[time, copy, it] for it in members)
-            ended = done[time] and not cut
+            reward = (rollout.reward * rollout.active)[time, env, members].mean()
+            was_truncated = done[time] and rollout.truncated[time, env, members].any()
+            ended = done[time] and not was_truncated
         if ended:
             targets[time] = reward
-        elif cut and time not in cuts[1:]:
+        elif was_truncated and time not in truncations[1:]:
             targets[time] = reward + GAMMA * value_of_final(time)
-        elif not cut:
+        elif not was_truncated:
             later = targets.get(time + 1, value_after(time))
             targets[time] = reward + GAMMA * ((1 - LAMBDA) * value_after(time) + LAMBDA * later)
     return targets
 
 
 def plain_mix(algo, mixer, q, observation, agent, members):
-    present = [it for it in members or () if observation.active[0, it]]
+    present = [member for member in members or () if observation.active[0, member]]
     if algo != "qmix":
-        return sum(q[it] for it in present) if members else q[agent]
+        return sum(q[member] for member in present) if members else q[agent]
     network = mixer.sides[0 if 0 in members else 1]
     state = mixer.view(map_tensors(lambda now: now[None], observation), torch.zeros(1, 1))[0, 0]
     *w1, w2 = network.weights(state).abs().view(4, -1)
-    hidden = sum((w1[it] * q[it] for it in present), network.b1(state))
+    hidden = sum((w1[member] * q[member] for member in present), network.b1(state))
     return w2 @ torch.where(hidden > 0, hidden, hidden.exp() - 1) + network.b2(state)[0]
 
 
 def test_lambda_returns_by_hand():
     reward, next_value = torch.tensor([[1.0, 2, 3, 4], [10, 20, 30, 40]])
     terminated, goes_on = torch.tensor([[0, 0, 1, 0], [1, 1, 1, 0]]).bool()
-    # The last has no later return, and the third ends its life.
+    # The last has no later return, and the third ends the agent's episode.
     expected = [1 + 0.5 * (0.75 * 10 + 0.25 * 9.875), 2 + 0.5 * (0.75 * 20 + 0.25 * 3), 3, 4 + 0.5 * 40]
     assert lambda_returns(reward, next_value, terminated, goes_on, 0.5, 0.25).tolist() == expected
 
@@ -110,16 +109,16 @@ def test_lambda_returns_by_hand():
 )
 @torch.no_grad()
 def test_q_learning_equals_a_plain_loop(algo, replay_steps, sides):
-    """Agents die, join and are cut off, some twice in a rollout."""
+    """Agents die, join and are truncated, some twice in a rollout."""
     settings = {"algo": algo, "replay_steps": replay_steps, "sides": sides, "finite_horizon": False}
     algorithm, rollout, segment = played(Relay, rollout_steps=9, **settings)
     update, compared = algorithm.update(segment), 0
     slow_actor, slow_mixer = algorithm.actor, algorithm.mixer
     if replay_steps:
         slow_actor, slow_mixer = algorithm.target_actor.network, algorithm.target_mixer.network
-    for copy, agent in product(range(3), range(3)):
+    for env, agent in product(range(3), range(3)):
         members = None if algo == "iql" else [0, 1, 2] if not sides else [1] if agent == 1 else [0, 2]
-        (frames, *ahead), (_, *slow) = (frames_by_loop(it, rollout, copy) for it in (algorithm.actor, slow_actor))
+        (frames, *ahead), (_, *slow) = (frames_by_loop(actor, rollout, env) for actor in (algorithm.actor, slow_actor))
 
         def value(kind, time, ahead=ahead, slow=slow, who=(agent, members)):
             (observation, values), (_, slow_values) = ahead[kind][time], slow[kind][time]
@@ -127,13 +126,13 @@ def test_q_learning_equals_a_plain_loop(algo, replay_steps, sides):
                 return 0
             return plain_mix(algo, slow_mixer, slow_values[range(3), values.argmax(-1)], observation, *who)
 
-        targets = returns_by_loop(rollout, copy, agent, members, lambda t: value(0, t), lambda t: value(1, t))
+        targets = returns_by_loop(rollout, env, agent, members, lambda t: value(0, t), lambda t: value(1, t))
         for time, (observation, values) in enumerate(frames):
-            assert update.active[time, copy, agent] == (rollout.active[time, copy, agent] and time in targets)
-            if update.active[time, copy, agent]:
-                q = values[range(3), rollout.samples[0][time, copy, :, 0]]
+            assert update.active[time, env, agent] == (rollout.active[time, env, agent] and time in targets)
+            if update.active[time, env, agent]:
+                q = values[range(3), rollout.samples[0][time, env, :, 0]]
                 error = float(plain_mix(algo, algorithm.mixer, q, observation, agent, members) - targets[time])
-                assert update.losses["value_loss"][time, copy, agent] == pytest.approx(error**2 / 2, rel=1e-3, abs=1e-4)
+                assert update.losses["value_loss"][time, env, agent] == pytest.approx(error**2 / 2, rel=1e-3, abs=1e-4)
                 compared += 1
     assert 30 < compared < rollout.active.sum()
 
@@ -149,7 +148,7 @@ def test_exploration_is_uniform_among_the_allowed_options_of_each_choice():
     head = scramble(QHead(spaces.MultiDiscrete([3, 2]), 4))
     Scalars({"epsilon": 0.0}).attach(head)
     values = head(torch.randn(4).expand(20_000, 4), torch.tensor([True, False, True, True, True]))
-    best = [max([0, 2], key=lambda it: values[0, it]), int(values[0, 3:].argmax())]
+    best = [max([0, 2], key=lambda option: values[0, option]), int(values[0, 3:].argmax())]
     assert head.sample(values, greedy=False).unique(dim=0).tolist() == [best]
     assert head.value(values, torch.tensor([[2, 1]]).expand(20_000, 2))[0] == values[0, 2] + values[0, 4]
     head.scalars.update({"epsilon": 0.4})
@@ -171,11 +170,11 @@ def test_the_squashed_density_equals_torchs():
 def test_twin_critics_equal_a_plain_loop(algo, monkeypatch):
     algorithm, rollout, segment = played(BoxRelay, algo=algo, memory="gru")
     monkeypatch.setattr(torch, "randn", lambda *shape, **_: torch.full(shape, 0.5))
-    monkeypatch.setattr(torch, "randn_like", lambda it: torch.full_like(it, 3))
+    monkeypatch.setattr(torch, "randn_like", lambda like: torch.full_like(like, 3))
     update, soft, head = algorithm.update(segment), algo.endswith("sac"), algorithm.actor.heads[0]
     members = [0, 1, 2] if algo.startswith("ma") else None
 
-    def twins(critic, observation, actions, agent):
+    def both_values(critic, observation, actions, agent):
         observation, time = map_tensors(lambda now: now[None], observation), torch.zeros(1, 1)
         if members:
             view, pair = critic.view(observation, time)[0, 0], critic.sides[0].pair
@@ -187,9 +186,9 @@ def test_twin_critics_equal_a_plain_loop(algo, monkeypatch):
 
     def soft_value(critic, observation, outputs, agent):
         actions, log_prob = head.rsample(outputs, torch.tensor(0.5))
-        counted = [it for it in members if observation.active[0, it]] if members else [agent]
+        counted = [member for member in members if observation.active[0, member]] if members else [agent]
         return (
-            min(twins(critic, observation, actions, agent))
+            min(both_values(critic, observation, actions, agent))
             - algorithm.log_temperature.exp()[0] * log_prob[counted].sum()
         )
 
@@ -197,26 +196,26 @@ def test_twin_critics_equal_a_plain_loop(algo, monkeypatch):
         if soft:
             return soft_value(algorithm.target_critic.network, observation, outputs, agent)
         return min(
-            twins(algorithm.target_critic.network, observation, (outputs.tanh() + 0.2 * 2.5).clamp(-1, 1), agent)
+            both_values(algorithm.target_critic.network, observation, (outputs.tanh() + 0.2 * 2.5).clamp(-1, 1), agent)
         )
 
     with torch.no_grad():
-        for copy, agent in product(range(3), range(3)):
-            frames, *ahead = frames_by_loop(algorithm.actor, rollout, copy)
-            after, final = ahead if soft else frames_by_loop(algorithm.target_actor.network, rollout, copy)[1:]
-            later = [lambda time, it=it, agent=agent: value(*it[time], agent) for it in (after, final)]
-            for time, target in returns_by_loop(rollout, copy, agent, members, *later).items():
+        for env, agent in product(range(3), range(3)):
+            frames, *ahead = frames_by_loop(algorithm.actor, rollout, env)
+            after, final = ahead if soft else frames_by_loop(algorithm.target_actor.network, rollout, env)[1:]
+            later = [lambda time, steps=steps, agent=agent: value(*steps[time], agent) for steps in (after, final)]
+            for time, target in returns_by_loop(rollout, env, agent, members, *later).items():
                 observation, outputs = frames[time]
-                taken = twins(algorithm.critic, observation, rollout.samples[0][time, copy], agent)
+                taken = both_values(algorithm.critic, observation, rollout.samples[0][time, env], agent)
                 expected = {"value_loss": sum((q - target) ** 2 / 2 for q in taken)}
                 if soft:
                     log_prob = head.rsample(outputs, torch.tensor(0.5))[1][agent]
                     expected["policy_loss"] = -soft_value(algorithm.critic, observation, outputs, agent)
                     expected["temperature_loss"] = -algorithm.log_temperature[0] * (log_prob - 2)
                 else:
-                    expected["actor_loss"] = -twins(algorithm.critic, observation, outputs.tanh(), agent)[0]
-                for name, loss in expected.items() if rollout.active[time, copy, agent] else ():
-                    assert update.losses[name][time, copy, agent] == pytest.approx(float(loss), rel=1e-3, abs=1e-4)
+                    expected["actor_loss"] = -both_values(algorithm.critic, observation, outputs.tanh(), agent)[0]
+                for name, loss in expected.items() if rollout.active[time, env, agent] else ():
+                    assert update.losses[name][time, env, agent] == pytest.approx(float(loss), rel=1e-3, abs=1e-4)
 
     def reached(loss):
         algorithm.zero_grad()
@@ -229,7 +228,7 @@ def test_twin_critics_equal_a_plain_loop(algo, monkeypatch):
 def test_a_side_does_not_steer_the_other_sides_actions():
     algorithm, _, segment = played(BoxRelay, algo="maddpg", sides=SIDES)
     actions = segment.samples[0].clone().requires_grad_()
-    algorithm.judge(segment, [actions])[..., 1].sum().backward()
+    algorithm.action_values(segment, [actions])[..., 1].sum().backward()
     assert actions.grad[:, :, 1].any() and not actions.grad[:, :, ::2].any()
 
 
@@ -243,9 +242,9 @@ def test_targets_follow_each_step_and_the_actor_learns_in_every_other():
 
         def follow():
             step()
-            for (source, _), copies in zip(pairs, expected, strict=True):
-                copies[:] = [
-                    0.75 * it + 0.25 * new.detach() for it, new in zip(copies, source.parameters(), strict=True)
+            for (source, _), targets in zip(pairs, expected, strict=True):
+                targets[:] = [
+                    0.75 * old + 0.25 * new.detach() for old, new in zip(targets, source.parameters(), strict=True)
                 ]
 
         optimizer.step = follow
@@ -325,7 +324,7 @@ def test_every_discrete_space_is_played_within_its_mask(algo):
 
     line = hetnet.fit(env=make, algo=algo, total_steps=256, replay_batch=16, **TINY).metrics[-1]
     actions = [action for env in made for action in env.actions]
-    assert {it[0][1] for it in actions} == {1, 2} and {it[2] for it in actions} == {-1, 1}
+    assert {action[0][1] for action in actions} == {1, 2} and {action[2] for action in actions} == {-1, 1}
     assert abs(line["figures"]["q_value"]) < 100
 
 
@@ -344,7 +343,11 @@ def unbounded():
         (Relay, {"algo": "happo", "model": "hetnet"}, "use --model independent"),
         (Relay, {"algo": "happo", "strategy": "hogwild"}, "use --strategy sync"),
         (Relay, {"algo": "qmix", "algo_args": {"mixer_size": 0}}, "mixer_size=0, but it must be a whole number from 1"),
-        (Relay, {"algo": "qmix", "replay_steps": 10**10, "total_steps": 10**10}, "for replay, so lower replay_steps"),
+        (
+            Relay,
+            {"algo": "qmix", "replay_steps": 10**10, "total_steps": 10**10},
+            "for the replay buffer, so lower replay_steps",
+        ),
     ],
 )
 def test_what_cannot_work_is_refused_before_the_run(env, settings, message):
@@ -359,12 +362,8 @@ def test_an_algorithms_defaults_yield_to_the_user_but_not_to_a_preset():
         hetnet.Config(config="pcp", algo="ippo"),
         hetnet.Config(config="pcp").replace(algo="ippo"),
     ):
-        assert (ippo.model, ippo.critic, ippo.critic_state, ippo.optimizer) == (
-            "independent",
-            "separate",
-            False,
-            "soap",
-        )
+        assert (ippo.model, ippo.critic, ippo.critic_state) == ("independent", "separate", False)
+        assert ippo.optimizer == "soap"
     assert hetnet.Config(algo="mappo", model="hetnet").model == "hetnet" and hetnet.Config(algo="mappo").critic_state
     fast, costly = (hetnet.Config(algo="qmix", env_name=name) for name in ("predator_capture", "CartPole-v1"))
     assert fast.replay_steps == 0 < costly.replay_steps

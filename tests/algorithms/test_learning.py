@@ -16,6 +16,8 @@ from processes import TINY
 from toy_envs import Constant, Patience, Relay, Unequal
 from toy_networks import scramble
 
+SILENT = TINY | {"model": "independent"}  # faster, for tests in which messages play no part
+
 
 @pytest.mark.parametrize("gae_lambda", [0.0, 0.6, 1.0])
 def test_advantages_equal_the_weighted_sum_of_errors(gae_lambda):
@@ -97,7 +99,7 @@ def test_ppo_clips_only_the_gain_and_starts_as_a2c():
     torch.testing.assert_close(*(torch.autograd.grad(own.sum(), log_prob) for own in both))
 
 
-def test_a2c_through_the_rollouts_graph_equals_ppo_through_a_replay():
+def test_a2c_through_the_rollouts_graph_equals_ppo_which_recomputes_it():
     gradients = []
     for algo in ("a2c", "ppo"):
         torch.manual_seed(0)
@@ -124,7 +126,7 @@ def test_action_scores_equal_torchs_distributions():
 @pytest.mark.parametrize("terminate", [False, True])
 def test_truncation_bootstraps_and_termination_does_not(terminate):
     sizes = {"num_envs": 4, "rollout_steps": 7, "total_steps": 8000, "ppo_epochs": 2, "minibatches": 1, "lrate": 0.02}
-    config = hetnet.Config(**TINY | sizes, memory="none", last_action=False, gamma=0.9, gae_lambda=1)
+    config = hetnet.Config(**SILENT | sizes, memory="none", last_action=False, gamma=0.9, gae_lambda=1)
     with hetnet.MultiProcessTrainer(config, lambda: hetnet.Trainer(config, lambda: Constant(terminate))) as trainer:
         while trainer.steps < config.total_steps:
             trainer.train_batch(0)
@@ -138,13 +140,13 @@ def test_truncation_bootstraps_and_termination_does_not(terminate):
 @pytest.mark.parametrize("critic", ["per_agent", "separate"])
 def test_with_no_discount_a_late_2_beats_an_early_1(algo, critic):
     sizes = {"num_envs": 32, "rollout_steps": 8, "hid_size": 16, "total_steps": 16_000}
-    run = hetnet.fit(hetnet.Config(**TINY | sizes, algo=algo, critic=critic, gamma=1, lrate=0.01), env=Patience)
+    run = hetnet.fit(hetnet.Config(**SILENT | sizes, algo=algo, critic=critic, gamma=1, lrate=0.01), env=Patience)
     assert hetnet.evaluate_policy(run.policy, 64)["team_return"] > 1.9
 
 
 def test_with_no_discount_the_time_limit_ends_the_return_and_the_critic_reads_the_time():
     sizes = {"num_envs": 4, "rollout_steps": 5, "total_steps": 8000, "minibatches": 1, "lrate": 0.03}
-    config = hetnet.Config(**TINY | sizes, memory="none", last_action=False, gamma=1, gae_lambda=1)
+    config = hetnet.Config(**SILENT | sizes, memory="none", last_action=False, gamma=1, gae_lambda=1)
     with hetnet.MultiProcessTrainer(config, lambda: hetnet.Trainer(config, Constant)) as trainer:
         while trainer.steps < config.total_steps:
             trainer.train_batch(0)
@@ -160,8 +162,10 @@ def test_the_time_baseline_equals_a_plain_loop():
     found, steps = time_baseline(advantage, active, elapsed), [(t, env) for t in range(3) for env in range(9)]
     for step in steps:
         for agent in range(2):
-            alike = [it for it in steps if it != step and elapsed[it] == elapsed[step] and active[it][agent]]
-            expected = sum(advantage[it][agent].item() for it in alike) / (len(alike) + 4)
+            alike = [
+                other for other in steps if other != step and elapsed[other] == elapsed[step] and active[other][agent]
+            ]
+            expected = sum(advantage[other][agent].item() for other in alike) / (len(alike) + 4)
             assert found[step][agent].item() == pytest.approx(expected, abs=1e-5)
 
 
@@ -188,20 +192,20 @@ def test_a_new_critics_outputs_do_not_reach_the_first_targets():
 
 @pytest.mark.parametrize(("name", "counts"), [("comm_cost", [1024.0, 1024, 512]), ("step_cost", [1.0, 1, 1])])
 def test_each_bit_or_step_costs_its_agent_in_learning_but_not_in_the_logs(name, counts):
-    figures = []
+    outcomes = []
     for cost in (0, 0.001):
         torch.manual_seed(0)
         batch, stat = hetnet.Trainer(hetnet.Config(**TINY, gamma=0, max_steps=2, **{name: cost})).run_batch(0)
-        figures.append((batch.returns, stat["team_return"]))
-    (free, logged), (charged, logged_with_cost) = figures
+        outcomes.append((batch.returns, stat["team_return"]))
+    (free, logged), (charged, logged_with_cost) = outcomes
     torch.testing.assert_close(free - charged, 0.001 * torch.tensor(counts).expand_as(free))
     assert logged == logged_with_cost < 0
 
 
 @pytest.mark.parametrize("settings", [{"nprocesses": 1}, {"nprocesses": 2}, {"nprocesses": 2, "strategy": "downpour"}])
-def test_the_first_figures_are_not_those_of_the_lucky_episodes(settings):
+def test_the_first_metrics_are_not_those_of_the_lucky_episodes(settings):
     sizes = {"num_envs": 256, "rollout_steps": 5, "epoch_size": 1, "total_steps": 256 * 70}
-    run = hetnet.fit(hetnet.Config(**TINY | sizes | settings, random=True, dim=3, max_steps=30))
+    run = hetnet.fit(hetnet.Config(**SILENT | sizes | settings, random=True, dim=3, max_steps=30))
     true_rate, counted = hetnet.evaluate_policy(run.policy)["success_rate"], [x for x in run.metrics if x["episodes"]]
     assert 0.1 < true_rate < 0.7 and counted[0]["episodes"] >= 128
     assert counted[0]["success_rate"] == pytest.approx(true_rate, abs=0.13)
@@ -212,9 +216,8 @@ def test_deaths_and_late_joins_on_and_off_a_rollouts_boundary(rollout_steps):
     config = hetnet.Config(**TINY | {"num_envs": 1, "rollout_steps": rollout_steps}, gamma=0.5, gae_lambda=0)
     trainer = hetnet.Trainer(config, lambda: Relay(length=5))
     trainer.algorithm.value_scale.scales[0].sums[:, 0] = torch.tensor([1.0, 0, 1])  # a mean of 0 and a deviation of 1
-    trainer.algorithm.critic.register_forward_hook(
-        lambda _, inputs, value: inputs[1].features[0][..., 0] + 10
-    )  # 10 + time
+    # The critic's value is 10 + time.
+    trainer.algorithm.critic.register_forward_hook(lambda _, inputs, value: inputs[1].features[0][..., 0] + 10)
     batches = [trainer.run_batch(0)[0] for _ in range(math.ceil(10 / rollout_steps))]
     active = torch.cat([batch.active for batch in batches])[:10, 0]
     returns = torch.cat([batch.returns for batch in batches])[:10, 0] * active
@@ -239,7 +242,7 @@ def test_an_absent_agent_adds_no_loss():
     torch.testing.assert_close(*gradients)
 
 
-def test_logged_figures_equal_the_raw_environments():
+def test_logged_metrics_equal_the_raw_environments():
     log = []
 
     class AfterTheCheck(hetnet.Callback):
@@ -263,7 +266,7 @@ def test_normalizers_hold_the_statistics_of_the_agents_that_were_present():
     seen = []
     for _ in range(3):
         batch, stat = trainer.run_batch(0)
-        trainer.adopt(SharedState(0, 0.0, trainer.moments() + stat[MOMENTS]))
+        trainer.adopt(SharedState(0, Clock(0, 0.0), trainer.moments() + stat[MOMENTS], Steering()))
         seen.append(batch.inputs.observation.features[0][batch.active > 0])
     normalizer, seen = trainer.actor.encoders[0].encoder.normalizer, np.concatenate(seen)
     assert normalizer.mean.numpy() == pytest.approx(seen.mean(0))
@@ -280,7 +283,8 @@ def test_random_play_learns_nothing():
 def test_a_finite_horizon_ends_the_discounted_return_and_is_the_default_of_a_game():
     config = hetnet.Config(**TINY | {"rollout_steps": 5}, gamma=0.5, gae_lambda=1, finite_horizon=True)
     trainer = hetnet.Trainer(config, Constant)
-    trainer.adopt(SharedState(0, 0.0, trainer.moments() + trainer.run_batch(0)[1][MOMENTS]))  # the critic now has units
+    moments = trainer.moments() + trainer.run_batch(0)[1][MOMENTS]
+    trainer.adopt(SharedState(0, Clock(0, 0.0), moments, Steering()))  # the critic now has units
     assert trainer.run_batch(1)[0].returns[:, 0, 0].tolist() == pytest.approx([1.9375, 1.875, 1.75, 1.5, 1])
     game = hetnet.Config(sides={"a": "*"})
     assert game.finite_horizon and not game.replace(finite_horizon=False).finite_horizon

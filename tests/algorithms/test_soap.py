@@ -49,7 +49,7 @@ def test_a_weight_whose_gradient_is_always_zero_stays_put():
 
 
 def test_a_resumed_run_repeats_bit_for_bit():
-    config = hetnet.Config(**TINY, optimizer="soap", lr_schedule="constant", num_epochs=6)
+    config = hetnet.Config(**TINY, optimizer="soap", lr_schedule="constant", num_epochs=6, comm_passes=1)
     half = hetnet.fit(config.replace(num_epochs=3))
     resumed, whole = hetnet.fit(config.replace(resume=half.dir)), hetnet.fit(config)
     assert half.metrics[-1]["updates"] > 20

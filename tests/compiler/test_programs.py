@@ -1,4 +1,4 @@
-"""Recorded batches against the same Python run every time, and against the twins."""
+"""Recorded batches against the same Python run every time, and against the reference implementations in plain torch."""
 
 import copy
 import platform
@@ -65,7 +65,7 @@ class Unrecorded(hetnet.Trainer):
 
 def trained(kind, settings, env=None, between=lambda trainer, batch: None, batches=3):
     """The weights, then each batch's steps, returns and losses."""
-    config, figures = hetnet.Config(**SMALL | settings), []
+    config, metrics = hetnet.Config(**SMALL | settings), []
 
     def make():
         trainer = kind(config, env)
@@ -76,9 +76,9 @@ def trained(kind, settings, env=None, between=lambda trainer, batch: None, batch
         for batch in range(batches):
             between(strategy.trainer, batch)
             stat = strategy.train_batch(0)[0]
-            figures += [stat.get(name, 0) for name in ("episode_steps", "team_return", "bits_sent")]
-            figures += [loss["sum"] for loss in stat["losses"].values()]
-        return strategy.trainer, [dict(strategy.trainer.algorithm.state_dict()), torch.tensor(figures).float()]
+            metrics += [stat.get(name, 0) for name in ("episode_steps", "team_return", "bits_sent")]
+            metrics += [loss["sum"] for loss in stat["losses"].values()]
+        return strategy.trainer, [dict(strategy.trainer.algorithm.state_dict()), torch.tensor(metrics).float()]
 
 
 def test_the_kernels_were_built():
@@ -92,23 +92,23 @@ def mixed_actions():
 
 
 @pytest.mark.parametrize("case", [*CASES, *SPARSE, Relay, mixed_actions])
-def test_replayed_batches_learn_what_plain_torch_learns(case):
+def test_recorded_batches_learn_what_plain_torch_learns(case):
     settings, env = ((CASES | SPARSE)[case], None) if isinstance(case, str) else ({}, case)
-    trainer, replayed = trained(hetnet.Trainer, settings, env)
+    trainer, recorded = trained(hetnet.Trainer, settings, env)
     assert trainer._recordings._complete
     with ops.using(ops.OFF):
         trainer, plain = trained(hetnet.Trainer, settings, env)
     assert not trainer._recordings._programs
-    torch.testing.assert_close(replayed, plain, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(recorded, plain, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("algo", OFF_POLICY)
 def test_so_do_the_algorithms_that_learn_action_values(algo):
-    trainer, replayed = trained(hetnet.Trainer, OFF_POLICY[algo] | {"algo": algo}, batches=4)
+    trainer, recorded = trained(hetnet.Trainer, OFF_POLICY[algo] | {"algo": algo}, batches=4)
     assert trainer._recordings._complete
     with ops.using(ops.OFF):
         plain = trained(hetnet.Trainer, OFF_POLICY[algo] | {"algo": algo}, batches=4)[1]
-    torch.testing.assert_close(replayed, plain, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(recorded, plain, atol=1e-4, rtol=1e-3)
 
 
 def freeze(trainer):
@@ -142,10 +142,10 @@ def test_a_change_between_batches_is_not_lost_on_a_recording(change):
         elif batch == 0:
             trainer.env.max_steps = np.int64(9)
 
-    replayed, plain = (
+    recorded, plain = (
         trained(kind, {"comm_drop": 0.1}, between=between, batches=4)[1] for kind in (hetnet.Trainer, Unrecorded)
     )
-    torch.testing.assert_close(replayed, plain, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(recorded, plain, atol=1e-4, rtol=1e-3)
 
 
 class Mixing(hetnet.Method):
@@ -214,7 +214,7 @@ def test_a_rollout_and_its_updates_read_no_value_and_keep_their_shapes(case):
     assert all(head.linear.weight.grad.is_meta for head in trainer.actor.heads)
 
 
-def test_a_policy_acts_as_its_twins_do_and_so_does_its_copy():
+def test_a_policy_acts_as_plain_torch_does_and_so_does_its_copy():
     run = hetnet.fit(hetnet.Config(**TINY, total_steps=32, use_binary=True))
     assert run.metrics[0]["compute"] == {"kernels": ops.loaded().name, "precision": "fp32", "replays": True}
 

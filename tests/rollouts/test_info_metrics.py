@@ -17,7 +17,7 @@ from toy_envs import Riddle
 
 REDUCTIONS = {name: name for name in ("sum", "mean", "max", "last")}
 REDUCTIONS |= {"gap": "last", "rare": "sum", "clock": "sum", "deep.x": "last"}
-# long tells -2 -1 -2 -3 -4 -5 -6, and short -20 -10 -20.
+# long reports -2 -1 -2 -3 -4 -5 -6, and short -20 -10 -20.
 BY_HAND = {
     "sum": (-23 - 50) / 2,
     "mean": (-23 / 7 - 50 / 3) / 2,
@@ -60,12 +60,12 @@ def test_a_name_that_never_appears_gets_one_warning_with_the_names_seen(caplog):
     assert run.metrics[-1]["info"] == {"fuel": None}
 
 
-def test_a_figure_that_is_no_number_is_named():
+def test_a_metric_that_is_no_number_is_named():
     with pytest.raises(hetnet.BadInputError, match="'words' at step 5 is 'many'"):
         hetnet.check_env(Ledger, info_metrics={"words": "last"})
 
 
-def test_a_gymnasium_team_tells_figures_for_each_or_for_all():
+def test_a_gymnasium_team_reports_metrics_for_each_agent_or_for_all():
     class Pair(gymnasium.Env):
         observation_space = action_space = gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(1)] * 2)
 
@@ -81,8 +81,8 @@ def test_a_gymnasium_team_tells_figures_for_each_or_for_all():
     assert run.metrics[-1]["info"] == {"each": (1 + 30) / 2, "all": 6}
 
 
-def test_a_batched_environment_tells_figures_and_a_resume_keeps_the_episodes_so_far():
-    class Telling(Riddle):
+def test_a_batched_environment_reports_metrics_and_a_resume_keeps_the_episodes_so_far():
+    class Reporting(Riddle):
         def step(self, actions):
             return super().step(actions)._replace(infos={"one": torch.ones(self.num_envs)})
 
@@ -93,16 +93,16 @@ def test_a_batched_environment_tells_figures_and_a_resume_keeps_the_episodes_so_
             self.time = state["time"]
 
     settings = TINY | {"rollout_steps": 2, "total_steps": 32, "info_metrics": {"one": "sum"}}
-    hetnet.fit(env=Telling, run_dir="run", **settings)
-    resumed = hetnet.fit(env=Telling, resume="run", total_steps=64)
+    hetnet.fit(env=Reporting, run_dir="run", **settings)
+    resumed = hetnet.fit(env=Reporting, resume="run", total_steps=64)
     assert [(line["episodes"], line["info"]["one"]) for line in resumed.metrics] == [(8, 3), (8, 3)]
 
 
-def test_vmas_figures_are_its_own():
+def test_vmas_metrics_are_its_own():
     env = hetnet_envs.make("vmas/balance", 2)
     env.wants_infos = ("pos_rew",)
     env.reset(0)
     infos = env.step([torch.ones(2, 3, 2)]).infos
     assert infos["ground_rew"] is None and infos["pos_rew"].tolist() == [
-        [it] * 3 for it in env.env.scenario.pos_rew.tolist()
+        [reward] * 3 for reward in env.env.scenario.pos_rew.tolist()
     ]

@@ -1,4 +1,4 @@
-"""Replay: what it holds, what it outlasts, and the gradient of several workers."""
+"""The replay buffer: what it holds, what it outlasts, and the gradient of several workers."""
 
 import os
 import signal
@@ -76,7 +76,7 @@ def test_a_resume_is_exact(settings):
     hetnet.fit(resume="parts", callbacks=[], trust_code=True)
     whole, parts = (find_checkpoint(name) for name in ("whole", "parts"))
     torch.testing.assert_close(whole.weights, parts.weights, atol=0, rtol=0)
-    replays = [[worker["learner"]["replay"] for worker in it.training["workers"]] for it in (whole, parts)]
+    replays = [[worker["learner"]["replay"] for worker in saved.training["workers"]] for saved in (whole, parts)]
     torch.testing.assert_close(*replays, atol=0, rtol=0)
 
 
@@ -114,10 +114,10 @@ def test_replay_outlasts_a_failure_and_other_workers_but_not_other_rollouts(capl
     with pytest.raises(OSError):
         hetnet.fit(run_dir="run", callbacks=[EachEpoch(fail)], save_every=2, keep_checkpoints=1, **REPLAY)
     assert not find_checkpoint("run").training["workers"]
-    assert fills(hetnet.fit(resume="run", total_steps=128)) == [1, 2, 3, 3]
+    assert fills(hetnet.fit(resume="run", total_steps=128, callbacks=[])) == [1, 2, 3, 3]
     assert fills(hetnet.fit(resume="run", total_steps=160, nprocesses=2))[-1] == 4 and not caplog.text
     assert fills(hetnet.fit(resume="run", total_steps=192, nprocesses=1, rollout_steps=8, num_envs=4))[-1] == 1
-    assert "the saved replay does not fit" in caplog.text
+    assert "the saved replay buffer does not fit" in caplog.text
 
 
 @pytest.mark.parametrize("settings", [{}, {"memory": "none"}, {"use_binary": True, "comm_delay": 2, "gamma": 1}])
@@ -148,13 +148,14 @@ def test_three_workers_take_the_step_of_one_process_on_the_same_data(algo, env, 
             self.algorithm.before_rollout = lambda: setattr(torch, "randn", torch.ones)
             share = hetnet.worker_info().share(8)
             mine, each = slice(share.start, share.stop), hetnet.Trainer(config, env).collector
-            by_copy = {name: getattr(rollout, name) for name in ("first_hidden", "finals", "after")}
-            by_step = rollout._replace(**dict.fromkeys([*by_copy, "max_truncations", "chose_within_step"]))
-            part = map_tensors(lambda it: it[:, mine], by_step)._replace(**map_tensors(lambda it: it[mine], by_copy))
+            by_env = {name: getattr(rollout, name) for name in ("first_hidden", "finals", "after")}
+            by_step = rollout._replace(**dict.fromkeys([*by_env, "max_truncations", "chose_within_step"]))
+            part = map_tensors(lambda whole: whole[:, mine], by_step)
+            part = part._replace(**map_tensors(lambda whole: whole[mine], by_env))
             counts = each.collect_rollout(4)[1]
             self.collector.collect_rollout = lambda steps: (part, counts)
             if buffer := self.algorithm.segment_buffer:
-                buffer.sample = lambda count, like: refill(like, [it[:, : len(share)] for it in buffer._fields])
+                buffer.sample = lambda count, like: refill(like, [field[:, : len(share)] for field in buffer._fields])
 
     def trained(workers):
         with hetnet.MultiProcessTrainer(config.replace(nprocesses=workers), Given) as strategy:

@@ -8,7 +8,7 @@ import hetnet
 from processes import TINY
 from toy_envs import Constant
 
-SHORT = TINY | {"total_steps": 96, "epoch_size": 1, "optimizer": "sgd", "minibatches": 1}
+SHORT = TINY | {"total_steps": 96, "epoch_size": 1, "optimizer": "sgd", "minibatches": 1, "comm_passes": 1}
 
 
 class Toll(hetnet.RewardTerm):

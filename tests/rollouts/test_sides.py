@@ -53,15 +53,15 @@ def test_rewards_are_shared_within_a_side(settings):
     torch.testing.assert_close(returns, by_side.repeat_interleave(2, -1))
 
 
-def test_each_side_has_its_own_figures_and_link_share_counts_all_pairs():
+def test_each_side_has_its_own_metrics_and_link_share_counts_all_pairs():
     run = hetnet.fit(**SHORT, info_metrics={"action": "max"})
     line = run.metrics[-1]
     assert line["link_share"] == pytest.approx(4 / 12) and line["success_rate"] is None
     assert [line["sides"][side]["agent_return"] for side in SIDES] == [line["class_return"][side] for side in SIDES]
     players = {"red": always_right, "blue": lambda agent, observation, info: (observation + (agent == "blue_0")) % 3}
     sides = hetnet.evaluate_policy(run.policy, 5, opponents=players)["sides"]
-    figures = [[side[name] for name in ("success_rate", "team_return", "agent_return")] for side in sides.values()]
-    assert figures == [[1, 4, 2], [0, 2, 1]]
+    metrics = [[side[name] for name in ("success_rate", "team_return", "agent_return")] for side in sides.values()]
+    assert metrics == [[1, 4, 2], [0, 2, 1]]
     fixed = {"red": lambda *_: 2, "blue": lambda *_: 1}
     sides = hetnet.evaluate_policy(run.policy, 1, opponents=fixed)["sides"]
     assert [side["info"] for side in sides.values()] == [{"action": 2}, {"action": 1}]
@@ -103,7 +103,7 @@ def test_a_side_learns_against_a_script_then_plays_others_in_its_place(capsys):
     words = ["red", "random", "games:always_wrong", "--env_name", "games:Duel", "--episodes", "96"]
     assert evaluate.main([*words, "--json"]) == 0
     matches = json.loads(capsys.readouterr().out)["matches"]
-    assert len({(it["side"], it["player"], it["against"]) for it in matches}) == len(matches) == 18
+    assert len({(match["side"], match["player"], match["against"]) for match in matches}) == len(matches) == 18
     for match in matches:
         expected = {"red": 2, "random": 2 / 3, "games:always_wrong": 0}[match["player"]]
         assert match["agent_return"] == pytest.approx(expected, abs=0.2)
@@ -124,7 +124,7 @@ def test_self_play_meets_earlier_selves_which_stay_as_they_were_through_a_resume
 def test_the_pool_spans_the_run_with_two_workers_and_own_weights():
     players = dict.fromkeys(SIDES, "self_play")
     settings = {"total_steps": 256, "nprocesses": 2, "pool_size": 4, "own_weights": True, "comm_delay": 1}
-    run = hetnet.fit(**SHORT | settings, opponents=players)
+    run = hetnet.fit(**SHORT | settings, opponents=players, comm_passes=1)
     workers = find_checkpoint(run.dir).training["workers"]
     pools = [worker["learner"]["pool"]["weights"] for worker in workers]
     torch.testing.assert_close(*pools)

@@ -63,7 +63,7 @@ def test_tensorboard_has_the_settings_the_workers_charts_and_a_recording():
     assert Image.open(io.BytesIO(video)).n_frames == 5
 
 
-def test_wandb_gets_the_same_figures_offline(monkeypatch):
+def test_wandb_gets_the_same_metrics_offline(monkeypatch):
     import wandb
     from wandb.proto.wandb_internal_pb2 import Record
 
@@ -80,10 +80,12 @@ def test_wandb_gets_the_same_figures_offline(monkeypatch):
     data, rows = io.BytesIO(log.read_bytes()[7:]), []
     while header := data.read(7):
         items = Record.FromString(data.read(int.from_bytes(header[4:6], "little"))).history.item
-        rows += [{it.key or "/".join(it.nested_key): json.loads(it.value_json) for it in items}] if items else []
+        rows += (
+            [{item.key or "/".join(item.nested_key): json.loads(item.value_json) for item in items}] if items else []
+        )
     for line, row in zip(run.metrics, rows[:-1], strict=True):
-        figures = {tag: value for tag, value in tagged(line).items() if value is not None}
-        assert {tag: row[tag] for tag in figures} == figures
+        metrics = {tag: value for tag, value in tagged(line).items() if value is not None}
+        assert {tag: row[tag] for tag in metrics} == metrics
     assert list(log.parent.glob("files/media/videos/policy*.gif"))
 
 

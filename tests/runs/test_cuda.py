@@ -33,7 +33,7 @@ def test_acting_and_stepping_never_wait_for_the_gpu(task):
     torch.cuda.set_sync_debug_mode("error")
     try:
         transition = collector.env.step(collector.actor.act(collector.observation, collector.memory).actions)
-        rows = collector.tally.add(transition)
+        rows = collector.episodes.add(transition)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert rows.is_cuda

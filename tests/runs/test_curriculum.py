@@ -55,15 +55,15 @@ def test_values_by_hand_and_as_typed():
             hetnet.Config(curriculum={"wind": wrong})
 
 
-def test_each_copy_sees_the_value_for_the_runs_progress_also_after_a_resume():
+def test_each_environment_sees_the_value_for_the_runs_progress_also_after_a_resume():
     def expected(batches):
-        """A worker's two copies play two episodes a batch. The first began at the end of the batch before."""
-        return [10.0 + it for batch in batches for it in [max(batch - 1, batches[0])] * 2 + [batch] * 2]
+        """A worker's two environments play two episodes a batch. The first began at the end of the batch before."""
+        return [10.0 + began for batch in batches for began in [max(batch - 1, batches[0])] * 2 + [batch] * 2]
 
     with pytest.raises(hetnet.RunStopped):
         hetnet.fit(env=Windy, run_dir="run", callbacks=[EachEpoch(stop_after(4))], **WINDY | {"nprocesses": 3})
     assert winds() == {rank: pytest.approx([10.0] * 2 * (rank == 0) + expected(range(4))) for rank in range(3)}
-    run = hetnet.fit(env=Windy, resume="run")
+    run = hetnet.fit(env=Windy, resume="run", callbacks=[])
     assert winds() == {rank: pytest.approx([14.0] * 2 * (rank == 0) + expected(range(4, 10))) for rank in range(3)}
     assert hetnet.evaluate_policy(run.policy, 2)["info"] == {"wind": 20}
 
@@ -79,7 +79,9 @@ def test_the_schedule_and_a_callback_reach_the_workers_of_every_strategy(strateg
     """Which worker gets a batch, and how many steps are in by then, is a race."""
     run = hetnet.fit(env=Windy, callbacks=[Steer], **WINDY | {"nprocesses": 2, "strategy": strategy})
     seen = [wind for by_worker in winds().values() for wind in by_worker]
-    assert {10, 11, 12, 13, 14, 15, 99} <= {round(wind, 9) for wind in seen} and not any(16 <= it < 99 for it in seen)
+    assert {10, 11, 12, 13, 14, 15, 99} <= {round(wind, 9) for wind in seen} and not any(
+        16 <= wind < 99 for wind in seen
+    )
     assert run.metrics[-1]["info"] == {"wind": 99}
 
 
@@ -89,8 +91,8 @@ def test_a_callbacks_options_outlast_a_resume_and_go_with_the_policy():
     winds()
     hetnet.fit(env=Windy, resume="run", callbacks=[Steer], nprocesses=2)
     assert [set(seen) for seen in winds().values()] == [{99}, {99}]
-    figures = hetnet.evaluate_policy(hetnet.load_policy("run"), 1, Windy, info_metrics={"wind": "max", "level": "max"})
-    assert figures["info"] == {"wind": 20, "level": 16}
+    metrics = hetnet.evaluate_policy(hetnet.load_policy("run"), 1, Windy, info_metrics={"wind": "max", "level": "max"})
+    assert metrics["info"] == {"wind": 20, "level": 16}
 
 
 def test_a_new_worker_starts_at_the_present_value():

@@ -22,7 +22,7 @@ from toy_callbacks import EachEpoch
 SHORT = TINY | {"num_envs": 2, "total_steps": 64, "run_dir": "run", "save_every": 0, "eval_episodes": 1}
 ENDLESS = SHORT | {"total_steps": 10**9}
 IMPATIENT = "from hetnet.system import watchdog; watchdog.GRACE = 1"
-FIRST_EVALUATION = 4  # of the copies that one process opens: two for the check, and two for training
+FIRST_EVALUATION = 4  # of the environments that one process opens: two for the check, and two for training
 
 
 def steps_saved():
@@ -49,9 +49,10 @@ def armed_when_hanging(monkeypatch):
 
 def test_a_lost_output_harms_neither_the_master_nor_a_worker():
     settings = SHORT | {"nprocesses": 2, "num_envs": 4, "env_name": "simulators:Chatty", "max_restarts": 0}
-    process = launch("-m", "hetnet.train", *flags(**settings | {"total_steps": 1600}), stderr=subprocess.STDOUT)
+    steps = 320  # they print more than a pipe holds, so the run cannot end before the pipe is closed
+    process = launch("-m", "hetnet.train", *flags(**settings | {"total_steps": steps}), stderr=subprocess.STDOUT)
     process.stdout.readline(), process.stdout.close()  # as `head` does
-    assert process.wait() == 0 and steps_saved() == 1600
+    assert process.wait() == 0 and steps_saved() == steps
 
 
 def test_ctrl_c_through_tee_saves():

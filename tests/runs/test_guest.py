@@ -27,7 +27,7 @@ class Noisy(Constant):
 
 
 def weights(**settings):
-    return hetnet.fit(**TINY | {"total_steps": 192, "eval_episodes": 2} | settings).policy._weights
+    return hetnet.fit(**TINY | {"total_steps": 192, "eval_episodes": 2, "comm_passes": 1} | settings).policy._weights
 
 
 def test_the_callers_random_streams_are_left_alone():
@@ -43,8 +43,8 @@ def test_two_runs_in_threads_give_what_each_gives_alone():
     in_step, cases = threading.Barrier(2), [{"seed": 1}, {"seed": 2, "nprocesses": 2}]
     with ThreadPoolExecutor() as threads:
         runs = [
-            threads.submit(weights, env=Noisy, eval_every=1, callbacks=[EachEpoch(lambda _: in_step.wait(200))], **it)
-            for it in cases
+            threads.submit(weights, env=Noisy, eval_every=1, callbacks=[EachEpoch(lambda _: in_step.wait(200))], **case)
+            for case in cases
         ]
     for together, case in zip(runs, cases, strict=True):
         torch.testing.assert_close(together.result(), weights(env=Noisy, **case), atol=0, rtol=0)
@@ -75,7 +75,8 @@ def test_workers_start_with_a_socket_timeout_many_files_a_long_tmpdir_and_inside
 def test_masters_on_one_computer_take_different_gpus(hosts, workers, gpus):
     homes = [(host, os.environ.get("CUDA_VISIBLE_DEVICES")) for host in hosts]
     masters = [SimpleNamespace(rank=rank, count=len(hosts), gather=lambda _: homes) for rank in range(len(hosts))]
-    taken = [[info.gpu_turn % gpus for info in worker_infos(it, workers)] for it in masters if hosts[it.rank] == "a"]
+    on_a = [master for master in masters if hosts[master.rank] == "a"]
+    taken = [[info.gpu_turn % gpus for info in worker_infos(master, workers)] for master in on_a]
     assert (
         len({first for first, *_ in taken}) == len(taken) and np.ptp(np.bincount(np.ravel(taken), minlength=gpus)) <= 1
     )

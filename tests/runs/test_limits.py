@@ -74,7 +74,8 @@ def test_an_evaluation_plays_fewer_episodes_at_once_or_is_refused(monkeypatch):
         seen, memory = setup.env.reset(0), setup.actor.initial_memory(setup.env.num_envs)
         with torch.profiler.profile(profile_memory=True) as profile:
             setup.actor.act(seen, memory)
-    changes = [event.self_cpu_memory_usage for event in sorted(profile.events(), key=lambda it: it.time_range.start)]
+    events = sorted(profile.events(), key=lambda event: event.time_range.start)
+    changes = [event.self_cpu_memory_usage for event in events]
     assert GB // 256 < max(accumulate(changes)) < GB // 16
     monkeypatch.setattr(sizing, "usable_memory", lambda: GB // 256)
     with pytest.raises(hetnet.BadInputError, match=r"one episode needs about.*lower comm_delay"):

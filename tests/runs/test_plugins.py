@@ -104,24 +104,24 @@ def first_feature(features):
         (method(absorb=lambda self, x, inbox, _: inbox.mean(), begin=lambda self, x, _: x), "test_plugins.py|shapes"),
         (method(read_out=lambda self, x: x[..., :3]), "output_size of 8"),
         (method(absorb=hetnet.Method.absorb), "must define absorb"),
-        (method(begin=lambda self, x, _: x - x.mean(0)), "mixes copies"),
+        (method(begin=lambda self, x, _: x - x.mean(0)), "mixes environments"),
         (method(begin=lambda self, x, _: x + x.sum(1, keepdim=True)), "mixes agents"),
         (method(absorb=lambda self, x, inbox, _: x + self.listen(inbox.messages.sum(2))), "mixes agents"),
         (method(__init__=zero_weights, absorb=lambda s, x, i, _: x + s.listen(i.messages.sum(2))), "mixes agents"),
-        (method(emit=lambda self, x, _: self.speak(x + torch.randn_like(x))), "noise that is not replayed"),
-        (method(begin=lambda self, x, _: nn.functional.dropout(x)), "noise that is not replayed"),
+        (method(emit=lambda self, x, _: self.speak(x + torch.randn_like(x))), "noise that is not saved"),
+        (method(begin=lambda self, x, _: nn.functional.dropout(x)), "noise that is not saved"),
         (
             method(emit=lambda s, x, _: hetnet.Message(s.speak(x), losses={"size": x.detach().sum(-1)})),
             "size with no grad",
         ),
-        (method(begin=counting), "not replayed|state of its own"),
+        (method(begin=counting), "not saved|state of its own"),
         (method(__init__=lambda self, team, settings: 1 / 0), r"built in <lambda> \(test_plugins.py, line \d+\): Zero"),
         (plugin("encoder", hetnet.Encoder, forward=lambda self, x: x[..., 1:]), "ends in its output_size"),
         (plugin("encoder", hetnet.Encoder, forward=lambda self, x: x - x.mean(1, keepdim=True)), "mixes"),
-        (plugin("encoder", hetnet.Encoder, forward=lambda self, x: x + torch.rand_like(x)), "not replayed"),
+        (plugin("encoder", hetnet.Encoder, forward=lambda self, x: x + torch.rand_like(x)), "not saved"),
         (plugin("critic", hetnet.Critic), "must define forward"),
         (plugin("critic", hetnet.Critic, forward=lambda self, x, *_: x[0][..., 0]), r"\[time, envs, agents\]"),
-        (plugin("critic", hetnet.Critic, forward=lambda self, x, *_: first_feature(x).cumsum(1)), "mixes copies"),
+        (plugin("critic", hetnet.Critic, forward=lambda self, x, *_: first_feature(x).cumsum(1)), "mixes environments"),
         (plugin("algo", hetnet.Algorithm), "must define update"),
         (plugin("algo", hetnet.Algorithm, update=lambda self, b: b.reward), "must give a hetnet.Update"),
         (plugin("algo", hetnet.Algorithm, update=lambda s, b: hetnet.Update({"a": b.reward}, b.active)), "no gradient"),
@@ -157,7 +157,7 @@ def test_a_subclass_may_add_to_a_built_in_method():
 
 
 class Wave(hetnet.Callback):
-    """Its figure is highest at epoch 2, and lowest at epoch 5."""
+    """Its metric is highest at epoch 2, and lowest at epoch 5."""
 
     def __init__(self, stop_at=4):
         self.stop_at, self.calls = stop_at, []
@@ -192,7 +192,7 @@ def test_a_callback_stops_the_run_cleanly_and_carries_its_state_over_a_resume():
 
 
 @pytest.mark.parametrize(("metric", "epoch"), [("wave:max", 2), ("figures/wave:min", 5), ("progress/updates:min", 1)])
-def test_any_figure_can_pick_the_best_checkpoint(metric, epoch):
+def test_any_metric_can_pick_the_best_checkpoint(metric, epoch):
     run = hetnet.fit(**TINY, num_epochs=6, callbacks=[Wave(None)], best_metric=metric)
     assert find_checkpoint(run.dir, best=True).progress["epoch"] == epoch
 

@@ -58,7 +58,7 @@ def test_the_run_folder_holds_what_the_docs_promise():
     ],
 )
 def test_two_and_two_epochs_equal_four(settings):
-    settings = settings | {"nprocesses": 2, "lr_schedule": "constant"}
+    settings = settings | {"nprocesses": 2, "lr_schedule": "constant", "comm_passes": 1}
     whole = fit(**settings, num_epochs=4)
     half = fit(**settings | {"eval_every": 1, "eval_episodes": 2}, num_epochs=2)  # evaluating changes nothing
     resumed = hetnet.fit(hetnet.Config(resume=half.dir, num_epochs=4))
@@ -69,7 +69,9 @@ def test_two_and_two_epochs_equal_four(settings):
 
 
 def test_retiring_workers_changes_no_weight():
-    plain, recycled = (fit(nprocesses=2, num_epochs=2, **more) for more in ({}, {"worker_max_batches": 1}))
+    plain, recycled = (
+        fit(nprocesses=2, num_epochs=2, comm_passes=1, **more) for more in ({}, {"worker_max_batches": 1})
+    )
     torch.testing.assert_close(plain.policy._weights, recycled.policy._weights, atol=0, rtol=0)
     assert (recycled.metrics[-1]["worker_retirements"], recycled.metrics[-1]["worker_restarts"]) == (6, 0)
 
@@ -120,7 +122,7 @@ def test_other_files_are_refused_and_never_unpickled(write, message):
 
 
 def test_the_best_checkpoint_follows_its_metric():
-    run = fit(num_epochs=6, eval_every=1, eval_episodes=5, best_metric="episode_steps", max_steps=200)
+    run = fit(num_epochs=6, eval_every=1, eval_episodes=5, best_metric="episode_steps", max_steps=200, dim=3)
     steps = [line["eval"]["episode_steps"] for line in run.metrics]
     assert len(set(steps)) > 1 and steps[find_checkpoint(run.dir, best=True).progress["epoch"] - 1] == min(steps)
 
@@ -188,12 +190,19 @@ def test_a_resumed_run_keeps_its_time_limit_and_its_drawn_seed():
 
 
 def test_gradients_that_stay_infinite_leave_the_last_checkpoint_alone():
+    good_steps, total_steps = 4 * 32, 10_000
+
     class Fragile(hetnet.Method):
+        """Gives NaN in every update after the good steps, but not in the trial batch before the run."""
+
         def read_out(self, features):
-            return features * (
-                math.nan if torch.is_grad_enabled() and 128 <= 1e6 * self.scalars.number("progress") < 1e5 else 1
-            )
+            in_training = Path("run").exists()
+            steps = round(self.scalars.number("progress") * total_steps)
+            if in_training and steps >= good_steps and torch.is_grad_enabled():
+                return features * math.nan
+            return features
 
     with pytest.raises(hetnet.TrainingError, match="not finite"):
-        hetnet.fit(hetnet.Config(**TINY, run_dir="run", save_every=1, keep_checkpoints=1), model=Fragile)
-    assert find_checkpoint("run").training["steps"] == 4 * 32 and read_metrics(Path("run"))[-1]["skipped_updates"] > 0
+        hetnet.fit(**TINY, model=Fragile, total_steps=total_steps, run_dir="run", save_every=1, keep_checkpoints=1)
+    assert find_checkpoint("run").training["steps"] == good_steps
+    assert read_metrics(Path("run"))[-1]["skipped_updates"] > 0

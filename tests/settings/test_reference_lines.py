@@ -51,7 +51,7 @@ def test_the_gap_leaves_the_batch_and_the_runs_length_alone():
 
 @pytest.mark.parametrize("algo", ["a2c", "ppo"])
 @pytest.mark.parametrize(("gap", "first_reached"), [(None, 0), (10_000, 0), (5, 10), (4, 8)])
-def test_the_gap_cuts_gradients_and_not_returns(algo, gap, first_reached):
+def test_the_gap_truncates_gradients_and_not_returns(algo, gap, first_reached):
     settings = TINY | {"rollout_steps": 12, "max_steps": 12, "dim": 9, "gamma": 1, "gae_lambda": 1}
     trainer = hetnet.Trainer(hetnet.Config(**settings, algo=algo, detach_gap=gap))
     encoded = []
@@ -60,7 +60,7 @@ def test_the_gap_cuts_gradients_and_not_returns(algo, gap, first_reached):
     if algo == "ppo":
         encoded.clear()
     last = trainer.algorithm.score(batch).log_prob[-1].sum()
-    encoded = [it for it in encoded if it.requires_grad]
+    encoded = [features for features in encoded if features.requires_grad]
     gradients = torch.cat(torch.autograd.grad(last, encoded, allow_unused=True, materialize_grads=True))
     assert gradients.flatten(1).any(1).tolist() == [step >= first_reached for step in range(12)]
     assert batch.returns[0].min() == pytest.approx(-0.05 * 12)

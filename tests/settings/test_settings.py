@@ -10,6 +10,7 @@ import hetnet_envs
 from hetnet import train
 from hetnet.__main__ import dispatch
 from hetnet.runs.announcing import Announcer
+from hetnet.settings import yaml_files
 from hetnet.settings.flags import training_parser
 from hetnet.settings.plugins import KINDS
 from hetnet.settings.yaml_files import PRESETS, to_yaml
@@ -150,8 +151,10 @@ def test_no_stays_false_for_a_packages_environment():
     assert team.classes[0].action_space.n == 5
 
 
-def test_a_run_reads_its_own_settings_at_any_size():
-    options = {"map": list(range(10**6, 10**6 + 110_000))}
+def test_a_run_reads_its_own_settings_at_any_size(monkeypatch):
+    monkeypatch.setattr(yaml_files, "MAX_VALUES", 1000)
+    monkeypatch.setattr(yaml_files, "MAX_FILE_BYTES", 10_000)
+    options = {"map": list(range(10**6, 10**6 + 1100))}  # past both limits
     run = hetnet.fit(env=lambda map: Constant(), **TINY, total_steps=1, env_args=options)
     assert read_settings(run.dir)["env_args"] == options
 

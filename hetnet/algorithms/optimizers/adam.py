@@ -11,7 +11,7 @@ from hetnet.ops import library
 
 
 class Adam(Uncompiled, torch.optim.Adam):
-    """It has the state of torch's Adam, which takes over for the options that the kernel lacks."""
+    """Its state is that of torch's Adam, which takes over for options that the kernel lacks."""
 
     def __init__(self, params: list[Tensor], lr: float) -> None:
         super().__init__(params, lr, fused=True)

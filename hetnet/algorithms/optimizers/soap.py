@@ -74,7 +74,7 @@ class Soap(Uncompiled):
 
     @staticmethod
     def _refresh(state: dict[str, Any], side: str, axis: int) -> None:
-        """New eigenvectors. Each takes over the old ones' mean squares, by how much of each it holds."""
+        """Recompute the eigenvectors, and carry Adam's second moments over by the overlap of old and new."""
         basis = torch.linalg.eigh(state[side].double()).eigenvectors.to(state[side])
         basis = basis.contiguous()  # as a checkpoint holds it, so that a resumed run rounds alike
         shares = (basis.t() @ state[f"{side}_basis"]).square()

@@ -17,20 +17,20 @@ class Opposed(Wrapper):
     def __init__(
         self, inner: TeamEnv, players: Mapping[str, Player], pool: OpponentPool | None, device: torch.device
     ) -> None:
-        """`players` hold their sides for good, and the pool's hold one for an episode."""
+        """`players` play their sides throughout. An earlier policy from the `pool` plays a side for one episode."""
         super().__init__(inner, replace(inner.team, opponents=list(players)))
         self.players, self.pool, self.device = players, pool, device
         self._from_pool: dict[EarlierSelf, Player] = {}
-        self._in_copy: list[EarlierSelf | None] = []
+        self._earlier_in_env: list[EarlierSelf | None] = []
         self._moves: list[tuple[Player, list[Tensor], Tensor]] | None = None  # the players' for the present step
 
     def renew_pool(self, actor: Actor) -> None:
         if self.pool:
-            self.pool.renew(actor, {it for it in self._in_copy if it})
+            self.pool.renew(actor, {earlier for earlier in self._earlier_in_env if earlier})
 
     def reset(self, seed: int) -> Observation:
         self._observation, self._moves = super().reset(seed), None
-        self._in_copy = [None] * self.num_envs
+        self._earlier_in_env = [None] * self.num_envs
         for player in self.players.values():
             player.reset(self.num_envs)
         return self._hiding_opponents(self._observation)
@@ -38,11 +38,11 @@ class Opposed(Wrapper):
     @torch.no_grad()
     def joint_actions(self, actions: Sequence[Tensor]) -> list[Tensor]:
         if self._moves is None:
-            seen = self._observation
-            self._moves = [(it, it.act(it.view.observation(seen)), copies) for it, copies in self._playing()]
+            seen, playing = self._observation, self._playing()
+            self._moves = [(player, player.act(player.view.observation(seen)), envs) for player, envs in playing]
         joint = [chosen.clone() for chosen in actions]
-        for player, moves, copies in self._moves:
-            player.view.write(moves, joint, copies)
+        for player, moves, envs in self._moves:
+            player.view.write(moves, joint, envs)
         return joint
 
     @torch.no_grad()
@@ -51,28 +51,29 @@ class Opposed(Wrapper):
         self._observation, self._moves = result.observation, None
         final = None if result.final is None else self._hiding_opponents(result.final)
         if self.pool:
-            for copy in result.done.nonzero().flatten().tolist():
-                self._begin_episode(copy, self.pool)
+            for index in result.done.nonzero().flatten().tolist():
+                self._begin_episode(index, self.pool)
         return result._replace(observation=self._hiding_opponents(result.observation), final=final)
 
-    def _begin_episode(self, copy: int, pool: OpponentPool) -> None:
-        earlier = self._in_copy[copy] = pool.draw()
+    def _begin_episode(self, index: int, pool: OpponentPool) -> None:
+        earlier = self._earlier_in_env[index] = pool.draw()
         if earlier and earlier not in self._from_pool:
             self._from_pool[earlier] = pool.player(earlier)
             self._from_pool[earlier].reset(self.num_envs)
 
     def _playing(self) -> Iterator[tuple[Player, Tensor]]:
-        """Each player that is in an episode, and `[envs]` flags for its copies."""
+        """Each player that is in an episode, and `[envs]` flags for the environments where it plays."""
         for player in self.players.values():
             yield player, torch.ones(self.num_envs, dtype=torch.bool, device=self.device)
-        for earlier in sorted({it for it in self._in_copy if it}):
-            yield self._from_pool[earlier], torch.tensor([it == earlier for it in self._in_copy], device=self.device)
+        for earlier in sorted({earlier for earlier in self._earlier_in_env if earlier}):
+            plays_in = [playing == earlier for playing in self._earlier_in_env]
+            yield self._from_pool[earlier], torch.tensor(plays_in, device=self.device)
 
     def _hiding_opponents(self, observation: Observation) -> Observation:
         present = torch.ones_like(observation.new_life) if observation.active is None else observation.active
         opposed = torch.zeros_like(present)
-        for player, copies in self._playing():
-            opposed[:, player.view.places] |= copies[:, None]
+        for player, envs in self._playing():
+            opposed[:, player.view.places] |= envs[:, None]
         return observation._replace(active=present & ~opposed, opposed=present & opposed)
 
     def state_dict(self) -> None:

@@ -4,6 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,21 +28,21 @@ from hetnet_envs.wrappers.key_order import KeyOrder
 from hetnet_envs.wrappers.regrouping import Regrouping
 
 Script = Callable[[str, Any, dict[str, Any]], Any]  # from an agent's name, its observation and its info to its action
-Sight = tuple[str, Any, dict[str, Any]]  # those three
+Sight = tuple[str, Any, dict[str, Any]]  # a script's arguments
 
 
 class Lineup(NamedTuple):
-    """What it takes to find the opponents that the settings name."""
+    """What is needed to build the opponents that the settings name."""
 
     parts: ActorParts  # the run's own classes, which another run may use too
-    scripts: Mapping[str, Script | str]  # by side: those that the user has given, and not only a checkpoint
+    scripts: Mapping[str, Script | str]  # by side: those that the user has given, so they may be imported
     trust_code: bool = False
 
 
 def given_scripts(opponents: Mapping[str, Any]) -> dict[str, Script | str]:
     """The scripts among what a user has given as `opponents`. Workers cannot import one from the user's program."""
-    scripts = {side: it for side, it in opponents.items() if callable(it) or is_script(str(it))}
-    in_program = {side: import_object(it) for side, it in scripts.items() if str(it).startswith("__main__:")}
+    scripts = {side: player for side, player in opponents.items() if callable(player) or is_script(str(player))}
+    in_program = {side: import_object(name) for side, name in scripts.items() if str(name).startswith("__main__:")}
     return scripts | in_program
 
 
@@ -50,11 +51,11 @@ class Player(ABC):
         self.team, self.view = side, Regrouping(whole, side)
 
     def reset(self, num_envs: int) -> None:  # noqa: B027
-        """All the copies start afresh."""
+        """Called when all environments start new episodes from scratch."""
 
     @abstractmethod
     def act(self, observation: Observation) -> list[Tensor]:
-        """For its own agents, as `TeamEnv.step` takes them."""
+        """The actions of its own agents, in the form that `TeamEnv.step` takes."""
 
 
 class RandomPlayer(Player):
@@ -73,36 +74,34 @@ class RandomPlayer(Player):
 def act_one_by_one(
     team: Team, observation: Observation, choose: Callable[[int, list[Sight]], Sequence[Any]], name: str
 ) -> list[Tensor]:
-    """`choose` gets a copy's number and what each agent that is present there sees, and gives their actions."""
+    """Act through `choose`, which gets an environment's index and each present agent's `Sight`, and gives actions."""
     present = torch.ones_like(observation.new_life) if observation.active is None else observation.active
     features = [flat.numpy(force=True).copy() for flat in observation.exact()]
     masks = [mask.to(torch.int8).numpy(force=True) for mask in observation.action_masks or ()]
-    told = {"new_life": observation.new_life, "position": observation.positions}
-    arrays = {key: values.numpy(force=True).copy() for key, values in told.items() if values is not None}
+    extras = {"new_life": observation.new_life, "position": observation.positions}
+    arrays = {key: values.numpy(force=True).copy() for key, values in extras.items() if values is not None}
     layouts = [ActionLayout(kind.action_space) for kind in team.classes]
     homes = [(index, place) for index, count in enumerate(team.counts) for place in range(count)]
     actions = [
         torch.zeros(len(present), count, len(layout.choices) + len(layout.low)).numpy()
         for count, layout in zip(team.counts, layouts, strict=True)
     ]
-    for copy, flags in enumerate(present.tolist()):
+    for env, flags in enumerate(present.tolist()):
         slots, sights = [slot for slot, flag in enumerate(flags) if flag], []
         for slot in slots:
             index, place = homes[slot]
-            info = {key: values[copy, slot] for key, values in arrays.items()}
+            info = {key: values[env, slot] for key, values in arrays.items()}
             if masks and layouts[index].choices:
-                info["action_mask"] = masks[index][copy, place]
-            seen = spaces.unflatten(team.classes[index].observation_space, features[index][copy, place])
+                info["action_mask"] = masks[index][env, place]
+            seen = spaces.unflatten(team.classes[index].observation_space, features[index][env, place])
             sights.append((team.agents[slot], seen, info))
-        for slot, action in zip(slots, choose(copy, sights), strict=True):
+        for slot, action in zip(slots, choose(env, sights), strict=True):
             index, place = homes[slot]
             try:
-                actions[index][copy, place] = layouts[index].to_columns(action)
+                actions[index][env, place] = layouts[index].to_columns(action)
             except (ValueError, TypeError, LookupError) as error:
-                fault = (
-                    f"{name} gave {team.agents[slot]} the action {action!r}, but its space is {layouts[index].space}"
-                )
-                raise EnvironmentFault(fault) from error
+                fault = f"{name} gave {team.agents[slot]} the action {action!r}"
+                raise EnvironmentFault(f"{fault}, but its space is {layouts[index].space}") from error
     return [torch.from_numpy(by_class).to(present.device) for by_class in actions]
 
 
@@ -116,7 +115,7 @@ class ScriptedPlayer(Player):
         self.name, self.script = name, script
 
     def act(self, observation: Observation) -> list[Tensor]:
-        return act_one_by_one(self.team, observation, lambda _, sights: [self.script(*it) for it in sights], self.name)
+        return act_one_by_one(self.team, observation, lambda _, sights: [*starmap(self.script, sights)], self.name)
 
 
 class ActorPlayer(Player):
@@ -157,7 +156,7 @@ def make_player(name: str, team: Team, side: str, config: Config, device: torch.
 
 
 def _as_trained(side: Team, trained: TrainedActor, name: str) -> Team:
-    """The side under the names of classes that the run has trained: its own, or else those of a like side."""
+    """The side, under class names that the run has trained: its own, or those of a side with the same spaces."""
     side = side.one_class_each() if trained.config.own_weights else side
     team = trained.team
     learned = team.only(team.own_agents)

@@ -1,4 +1,4 @@
-"""What is checked before any worker starts or any folder is made."""
+"""`check_run`: build the environment and the networks, and try them, before any worker starts."""
 
 import logging
 import time
@@ -13,7 +13,7 @@ from hetnet import ops
 from hetnet.algorithms.algorithm import Algorithm
 from hetnet.evaluation.opening import one_env_per_process, opened
 from hetnet.networks.transfer import load_actor
-from hetnet.rollouts.environment import require_learners, wrapper_statistics
+from hetnet.rollouts.environment import pettingzoo_batch, require_learners, wrapper_statistics
 from hetnet.rollouts.info_metrics import InfoMetrics, wanted_infos
 from hetnet.rollouts.opponents.players import Lineup, Script, given_scripts
 from hetnet.runs.assembly import assemble, find_plugins
@@ -29,13 +29,11 @@ from hetnet.storage.wandb_mirror import require_wandb
 from hetnet.system.devices import require_device
 from hetnet.system.errors import BadInputError
 from hetnet.system.user_code import user_code
-from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch
 from hetnet_envs.interface import Observation, TeamEnv, Transition, require_new_life_flags
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import EnvironmentFault
 from hetnet_envs.support.pulse import pulse
 from hetnet_envs.team import Team
-from hetnet_envs.wrappers.wrapper import layers
 
 LONG_WAIT = 0.01  # seconds a step
 PROBE_EPISODES, PROBE_STEPS, PROBE_SECONDS = 8, 300, 1.0
@@ -53,9 +51,14 @@ def check_env(env: Factory | str, steps: int = 200, **settings: Any) -> Team:
 
 
 def check_run(
-    plan: Plan, env: Factory | str | None, scripts: Mapping[str, Script | str], steps: int = 1, **classes: Any
+    plan: Plan,
+    env: Factory | str | None,
+    scripts: Mapping[str, Script | str],
+    steps: int = 1,
+    probe_late_rewards: bool = False,
+    **classes: Any,
 ) -> Plan:
-    """Returns the plan with what it has found."""
+    """Returns the plan with its `team`. `probe_late_rewards` also finds its `pays_late`, which takes up to a second."""
     config = plan.config
     check_together(config)
     require_device(config.device)
@@ -69,42 +72,42 @@ def check_run(
     start, lineup = plan.start(scripts), Lineup(plugins.parts, scripts, config.trust_code)
     options = config.reset_options(start.progress, start.steering.options)
     count = 1 if one_env_per_process(config) else 2
-    with opened("checking the run", config, source, count, trusted, options, lineup, like=start.team) as copies:
-        _tell_how_it_is_read(copies)
-        require_learners(copies, config)
+    with opened("checking the run", config, source, count, trusted, options, lineup, like=start.team) as envs:
+        _warn_of_text_and_wrappers(envs)
+        require_learners(envs, config)
         for percent in range(101 if config.curriculum else 0):  # a value that is refused must not end the run halfway
-            copies.set_options(config.reset_options(percent / 100, {}))
+            envs.set_options(config.reset_options(percent / 100, {}))
         if options:
-            copies.set_options(options)
-        require_memory(config, copies.team, plugins)
+            envs.set_options(options)
+        require_memory(config, envs.team, plugins)
         with blaming(config, plugins, "cannot be built"):
-            algorithm = assemble(copies.team, plugins, config)
-        require_memory(config, copies.team, plugins, algorithm)
+            algorithm = assemble(envs.team, plugins, config)
+        require_memory(config, envs.team, plugins, algorithm)
         if saved := plan.resumed or plan.loaded:
             load_actor(algorithm.actor, saved.weights, saved.team)
-        copies.wants_state, copies.wants_infos = algorithm.reads_state, wanted_infos(copies, config.info_metrics)
+        envs.wants_state, envs.wants_infos = algorithm.reads_state, wanted_infos(envs, config.info_metrics)
         algorithm.scalars.update(start.steering.scalars)
         try:
             with algorithm.scalars.standing_in(bool(config.callbacks)):
-                observation = copies.reset(0)
-                _require_shapes(copies, observation, 0)
+                observation = envs.reset(0)
+                _require_shapes(envs, observation, 0)
                 check_networks(algorithm, plugins, observation)
                 if replay := replay_bytes(algorithm, observation):
-                    require_memory(config, copies.team, plugins, algorithm, replay)
-                _play(copies, algorithm, observation, steps)
-                check_updates(algorithm, plugins, copies)
+                    require_memory(config, envs.team, plugins, algorithm, replay)
+                _play(envs, algorithm, observation, steps)
+                check_updates(algorithm, plugins, envs)
         except EnvironmentFault as error:
             raise BadInputError(str(error)) from error
-        to_plain(copies.team.to_data(), "the team")
-        to_plain(copies.state_dict(), "the environment's state_dict()")
+        to_plain(envs.team.to_data(), "the team")
+        to_plain(envs.state_dict(), "the environment's state_dict()")
         to_plain(algorithm.state_dict(), "the networks' state_dict()")
         to_plain(algorithm.worker_state(), "the algorithm's worker_state()")
-        return plan._replace(team=copies.team, pays_late=_pays_late(copies, algorithm))
+        return plan._replace(team=envs.team, pays_late=probe_late_rewards and _pays_late(envs, algorithm))
 
 
-def _tell_how_it_is_read(env: TeamEnv) -> None:
-    log, world = logging.getLogger("hetnet"), layers(env)[-1]
-    if isinstance(world, PettingZooBatch) and (keys := world.text_keys()):
+def _warn_of_text_and_wrappers(env: TeamEnv) -> None:
+    log, adapter = logging.getLogger("hetnet"), pettingzoo_batch(env)
+    if adapter and (keys := adapter.text_keys()):
         log.warning("warning: training without the text in the observations: %s", ", ".join(keys))
     if wrapper_statistics(env).scales_rewards:
         log.warning(
@@ -134,11 +137,11 @@ def _play(env: TeamEnv, algorithm: Algorithm, observation: Observation, steps: i
 def _pays_late(env: TeamEnv, algorithm: Algorithm) -> bool:
     """Whether untrained play meets a reward for an agent that has terminated.
 
-    Training would notice too, but only after a batch of wrong credit, which can be enough to settle a policy.
+    Training would notice too, but only after a batch of wrong credit, which can be enough to fix a policy for good.
     """
-    if not isinstance(world := layers(env)[-1], PettingZooBatch) or len(env.team.agents) == 1:
+    if not (adapter := pettingzoo_batch(env)) or len(env.team.agents) == 1:
         return False
-    late, actor, deadline = world.credit_late_rewards(), algorithm.actor, time.monotonic() + PROBE_SECONDS
+    late, actor, deadline = adapter.credit_late_rewards(), algorithm.actor, time.monotonic() + PROBE_SECONDS
     with suppress(Exception):  # a simulator that fails now and then is for the workers' supervision
         observation, memory, episodes = env.reset(0), actor.initial_memory(env.num_envs), 0
         for _ in range(PROBE_STEPS):
@@ -153,10 +156,8 @@ def _pays_late(env: TeamEnv, algorithm: Algorithm) -> bool:
 
 def _hint_at_threads(env: TeamEnv, seconds: float, computing: float) -> None:
     wait = (seconds - computing) / env.num_envs
-    if isinstance(layers(env)[-1], PettingZooBatch) and wait > LONG_WAIT and seconds > 10 * computing:
-        print(
-            f"Hint: the environment seems to wait {wait * 1000:.0f} ms a step; --threaded_envs steps its copies at once"
-        )
+    if pettingzoo_batch(env) and wait > LONG_WAIT and seconds > 10 * computing:
+        print(f"Hint: the environment seems to wait {wait * 1000:.0f} ms a step; --threaded_envs steps several at once")
 
 
 def _require_shapes(env: TeamEnv, observation: Observation, step: int, transition: Transition | None = None) -> None:
@@ -165,14 +166,10 @@ def _require_shapes(env: TeamEnv, observation: Observation, step: int, transitio
     by_agent = (envs, len(team.agents))
     if len(observation.features) != len(team.classes):
         raise EnvironmentFault(f"features at step {step} must hold one tensor for each of the team's classes")
-    expected: dict[str, tuple[torch.Tensor, tuple[int, ...], torch.dtype]] = {
-        f"the features of {kind.name}": (
-            flat,
-            (envs, len(kind.agents), spaces.flatdim(kind.observation_space)),
-            torch.float32,
-        )
-        for kind, flat in zip(team.classes, observation.features, strict=True)
-    }
+    expected: dict[str, tuple[torch.Tensor, tuple[int, ...], torch.dtype]] = {}
+    for kind, flat in zip(team.classes, observation.features, strict=True):
+        size = spaces.flatdim(kind.observation_space)
+        expected[f"the features of {kind.name}"] = flat, (envs, len(kind.agents), size), torch.float32
     expected["new_life"] = observation.new_life, by_agent, torch.bool
     if transition is not None:
         expected["reward"] = transition.reward, by_agent, torch.float32

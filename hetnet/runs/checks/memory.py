@@ -38,15 +38,15 @@ class Need(NamedTuple):
 
 
 def require_memory_for_task(config: Config) -> None:
-    """Before the task is built."""
+    """Check a built-in task's tables, before the task is built."""
     _require(config, [_tables(config)])
 
 
 def require_memory(
     config: Config, team: Team, plugins: Plugins, networks: nn.Module | None = None, replay: float = 0
 ) -> None:
-    """Until there are `networks`, their size is estimated. `replay` is in bytes, for the whole run."""
-    relations = len(team.classes) ** 2 * config.comm_passes * issubclass(plugins.model, HetNet)
+    """Without `networks`, their size is estimated. `replay` is the bytes of all workers' replay buffers."""
+    relations = len(team.classes) ** 2 * config.comm_passes if issubclass(plugins.model, HetNet) else 0
     if networks is None:  # a bound first, since with many classes even empty networks take minutes to build
         sent = config.msg_dim if config.use_binary else min(config.hid_size, config.num_heads * head_size(config))
         _require_with(config, team, plugins, 4 * relations * sent * config.num_heads * head_size(config), relations, 0)
@@ -58,9 +58,9 @@ def require_memory(
 
 def _require_with(config: Config, team: Team, plugins: Plugins, weights: int, relations: int, replay: float) -> None:
     per_step, recorded = _step_bytes(config, team, plugins)
-    steps = math.ceil(config.num_envs / (config.nprocesses * machine_count())) * config.rollout_steps
-    in_graph = 1 if plugins.algo.keeps_graph else max(1 / config.minibatches, 1 / config.rollout_steps)
     workers = config.nprocesses * machine_count()
+    steps = math.ceil(config.num_envs / workers) * config.rollout_steps
+    in_graph = 1 if plugins.algo.keeps_graph else max(1 / config.minibatches, 1 / config.rollout_steps)
     drawn = math.ceil(config.replay_batch / workers) if config.replay_steps else 0
     evaluated = min(config.eval_episodes, envs_at_once(config, team)) if config.eval_every else 0
     state, lockstep = OPTIMIZERS[config.optimizer].state_size, config.strategy == "sync"
@@ -68,15 +68,17 @@ def _require_with(config: Config, team: Team, plugins: Plugins, weights: int, re
     # optimizer's state, and a checkpoint in the making.
     in_worker = 4 if lockstep else 10 + state
     in_master = config.nprocesses * (1 if lockstep else 4 + 2 * state) + state + 2 * (1 + state)
-    sizes = "hid_size or comm_passes" + (", or use agent_index in the place of own_weights" * config.own_weights)
+    sizes = "hid_size or comm_passes"
+    if config.own_weights:
+        sizes += ", or use agent_index in the place of own_weights"
     needs = [
         _tables(config),
         Need("the networks", sizes, weights * in_worker, weights * in_master),
         Need("the networks' modules", sizes, relations * RELATION_BYTES, relations * RELATION_BYTES, on_host=True),
         Need("the rollouts", "num_envs or rollout_steps", steps * (recorded + per_step * in_graph)),
         # On its way into a checkpoint it is copied, sent and written, and a resumed run holds the last one.
-        Need("replay", "replay_steps", 3 * replay / workers, 3 * replay, on_host=True),
-        Need("an update from replay", "replay_batch", drawn * (recorded + per_step)),
+        Need("the replay buffer", "replay_steps", 3 * replay / workers, 3 * replay, on_host=True),
+        Need("an update from the replay buffer", "replay_batch", drawn * (recorded + per_step)),
         Need("evaluation", "eval_episodes", in_master=evaluated * max(per_step / 2, env_bytes(config, team))),
     ]
     _require(config, needs)
@@ -84,16 +86,16 @@ def _require_with(config: Config, team: Team, plugins: Plugins, weights: int, re
 
 @torch.no_grad()
 def replay_bytes(algorithm: Algorithm, observation: Observation) -> float:
-    """Of the whole run's full buffer, from what one step of acting leaves."""
+    """The size of all workers' full replay buffers, estimated from one step of acting."""
     if algorithm.segment_buffer is None:
         return 0
-    actor, settings, copies = algorithm.actor, algorithm.settings, len(observation.new_life)
-    decision = actor.act(observation, actor.initial_memory(copies))
+    actor, settings, envs = algorithm.actor, algorithm.settings, len(observation.new_life)
+    decision = actor.act(observation, actor.initial_memory(envs))
     memory = decision.memory._replace(hidden=actor.worth_keeping(decision.memory.hidden))
     ends = 1 if settings.ends_at_time_limit or settings.rollout_steps == 1 else 2
     step = _bytes(decision.inputs, decision.samples) + 16 * observation.new_life.numel()
     segment = settings.rollout_steps * step + _bytes(memory.hidden) + ends * _bytes(observation, memory)
-    return segment / copies * min(settings.replay_steps, settings.total_steps) / settings.rollout_steps
+    return segment / envs * min(settings.replay_steps, settings.total_steps) / settings.rollout_steps
 
 
 def _bytes(*records: object) -> int:
@@ -103,8 +105,8 @@ def _bytes(*records: object) -> int:
 def _tables(config: Config) -> Need:
     if config.env_name not in TASKS:
         return Need("the task's tables", "")
-    options, copies = task_options(config.env_name, config.env_args), math.ceil(config.num_envs / config.nprocesses)
-    tables, boards = options.table_bytes(), copies * options.env_bytes()
+    options, envs = task_options(config.env_name, config.env_args), math.ceil(config.num_envs / config.nprocesses)
+    tables, boards = options.table_bytes(), envs * options.env_bytes()
     remedy = "dim or vision" if tables >= boards else "num_envs or the size of the map"
     return Need("the task's tables", remedy, tables + boards, tables if config.eval_every else 0)
 
@@ -131,7 +133,7 @@ def _empty_networks(config: Config, team: Team) -> nn.Module:
 
 
 def _step_bytes(config: Config, team: Team, plugins: Plugins) -> tuple[int, int]:
-    """For one step of one copy: its graph, and what is recorded of it."""
+    """The bytes for one step of one environment: of its autograd graph, and of what the rollout stores."""
     agents, width = len(team.agents), max(config.hid_size, config.num_heads * (config.head_size or 0))
     observed = sum(len(kind.agents) * spaces.flatdim(kind.observation_space) for kind in team.classes)
     if team.state_space is not None and config.critic_state and spaces.flatdim(team.state_space) <= MAX_STATE_SIZE:
@@ -147,7 +149,7 @@ def _step_bytes(config: Config, team: Team, plugins: Plugins) -> tuple[int, int]
     graph = agents * width * (16 + 5 * config.comm_passes) + pairs + 2 * observed
     leaves_by_class = [(len(kind.agents), leaves(kind.observation_space)) for kind in team.classes]
     graph += 8 * width * sum(n * getattr(leaf, "limit", 0) for n, parts in leaves_by_class for leaf in parts)  # sets
-    # A batch that is replayed has a workspace, beside the memory in which it was first played.
+    # A recorded batch has a workspace, beside the memory in which it first ran.
     return 4 * graph, 4 * (6 * observed + 8 * agents * width + 3 * history)
 
 

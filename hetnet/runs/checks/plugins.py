@@ -1,4 +1,4 @@
-"""Trying a user's networks on made-up observations, for the faults that would otherwise spoil it late or in silence."""
+"""Trying a user's networks on made-up observations, for faults that would otherwise spoil a run late or in silence."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,8 +24,8 @@ from hetnet_envs.spaces import Space
 from hetnet_envs.support.records import concatenate, map_tensors
 from hetnet_envs.team import Team
 
-STEPS, COPIES = 3, 5  # unlike sizes, so that swapped axes show
-REPLAYED = "so scoring an action again gives another probability"
+STEPS, ENVS = 3, 5  # different sizes, so that swapped axes show
+SCORES_DIFFER = "so scoring an action again gives another probability"
 
 
 def check_networks(algorithm: Algorithm, plugins: Plugins, real: Observation) -> None:
@@ -33,60 +33,58 @@ def check_networks(algorithm: Algorithm, plugins: Plugins, real: Observation) ->
     config, chosen = algorithm.settings, users_own(algorithm.settings)
     if not {"model", "encoder", "critic"} & {*chosen}:
         return
-    replays = not algorithm.keeps_graph
+    recomputes = not algorithm.keeps_graph
     steps, others = (_made_up(algorithm.actor.team, real, seed) for seed in (0, 1))
     with _scrambled(algorithm):
         if "encoder" in chosen:
             with blaming(config, plugins, "fails", plugins.encoder):
                 for embedding, *flat in zip(algorithm.actor.encoders, steps.features, others.features, strict=True):
-                    _check_encoder(embedding.encoder, flat[0], flat[1], replays)
+                    _check_encoder(embedding.encoder, flat[0], flat[1], recomputes)
         if "model" in chosen:
             with blaming(config, plugins, "fails", plugins.model):
-                check_method(algorithm.actor, steps, others, replays)
+                check_method(algorithm.actor, steps, others, recomputes)
         if "critic" in chosen:
             with blaming(config, plugins, "fails", plugins.critic):
                 for critic in algorithm.modules():
                     if isinstance(critic, plugins.critic):
-                        _check_critic(critic, *(_with_neighbors(algorithm.actor, it) for it in (steps, others)))
+                        _check_critic(critic, *(_with_neighbors(algorithm.actor, seen) for seen in (steps, others)))
 
 
-def _check_encoder(encoder: Encoder, flat: Tensor, other: Tensor, replays: bool) -> None:
+def _check_encoder(encoder: Encoder, flat: Tensor, other: Tensor, recomputes: bool) -> None:
     encoded, needed = _seeded(lambda: encoder(flat)), [*flat.shape[:-1], encoder.output_size]
     if list(encoded.shape) != needed:
         raise Fault(
             f"returned the shape {list(encoded.shape)}, but must return {needed}, which ends in its output_size"
         )
-    if replays and _differ(encoded, encoder(flat)):
-        raise Fault(f"draws noise, such as dropout, that is not replayed, {REPLAYED}")
+    if recomputes and _differ(encoded, encoder(flat)):
+        raise Fault(f"draws noise, such as dropout, that is not saved, {SCORES_DIFFER}")
     mixed = other.clone()
     mixed[-1, -1, -1] = flat[-1, -1, -1]
     if _differ(encoded[-1, -1, -1], _seeded(lambda: encoder(mixed))[-1, -1, -1]):
-        raise Fault(
-            "mixes agents, copies or steps: one observation's features changed with the others; use the last axis alone"
-        )
+        raise Fault("mixes agents, environments or steps: one's features changed with others; use the last axis only")
 
 
-def check_method(actor: Actor, steps: Observation, others: Observation, replays: bool) -> None:
+def check_method(actor: Actor, steps: Observation, others: Observation, recomputes: bool) -> None:
     decisions = _act(actor, steps)
     inputs, outputs = concatenate([(decision.inputs, decision.outputs) for decision in decisions])
     if taken := {*outputs.extras.losses, *outputs.extras.figures}.intersection(SECTIONS["loss"]):
         raise Fault(f"uses the name {min(taken)}, which belongs to the algorithm; choose another")
 
-    def replay(changed: Inputs) -> Tensor:
-        return join(actor.replay(changed, actor.initial_memory(COPIES).hidden).features)
+    def recompute(changed: Inputs) -> Tensor:
+        return join(actor.replay(changed, actor.initial_memory(ENVS).hidden).features)
 
-    first = _seeded(lambda: replay(inputs))
-    noisy = _differ(first, replay(inputs))
-    if noisy and replays:
-        raise Fault(f"draws noise that is not replayed, {REPLAYED}; take it from context.noise, and use no dropout")
+    first = _seeded(lambda: recompute(inputs))
+    noisy = _differ(first, recompute(inputs))
+    if noisy and recomputes:
+        raise Fault(f"draws noise that is not saved, {SCORES_DIFFER}; take it from context.noise, and use no dropout")
 
-    in_first_copy = [
+    in_first_env = [
         torch.cat([other[:, :1], flat[:, 1:]], 1) for flat, other in zip(steps.features, others.features, strict=True)
     ]
-    if _differ(first[:, 1:], _seeded(lambda: replay(_with_features(inputs, in_first_copy)))[:, 1:]):
-        raise Fault("mixes copies of the environment: one's features changed with another's; keep the batch axis apart")
+    if _differ(first[:, 1:], _seeded(lambda: recompute(_with_features(inputs, in_first_env)))[:, 1:]):
+        raise Fault("mixes environments: one's features changed with another's; apply layers to the last axis only")
     if not noisy and _differ(first, join(outputs.features)):
-        raise Fault(f"mixes steps, or keeps a state of its own from call to call, {REPLAYED}")
+        raise Fault(f"mixes steps, or keeps a state of its own from call to call, {SCORES_DIFFER}")
 
     for index, members in enumerate(actor.team.slices):
         present = torch.arange(len(actor.team.agents)) != members.start
@@ -95,42 +93,39 @@ def check_method(actor: Actor, steps: Observation, others: Observation, replays:
         )
         features = [flat.clone() for flat in steps.features]
         features[index][:, :, 0] = others.features[index][:, :, 0]
-        before, after = (_seeded(partial(replay, seen)) for seen in (without, _with_features(without, features)))
+        before, after = (_seeded(partial(recompute, seen)) for seen in (without, _with_features(without, features)))
         if _differ(before[:, :, present], after[:, :, present]):
             raise Fault(
-                "mixes agents: one's features changed with the observation of another that it does not hear; keep the "
-                "agents axis apart, and use only the messages within inbox.mask"
+                "mixes agents: one's features changed with the observation of another that it does not hear; apply "
+                "layers to the last axis only, and use only the messages within inbox.mask"
             )
 
 
 def _check_critic(critic: Critic, steps: Observation, others: Observation) -> None:
-    features = [torch.randn(STEPS, COPIES, count, critic.feature_size) for count in critic.team.counts]
-    elapsed = torch.arange(float(STEPS))[:, None].expand(-1, COPIES)
+    features = [torch.randn(STEPS, ENVS, count, critic.feature_size) for count in critic.team.counts]
+    elapsed = torch.arange(float(STEPS))[:, None].expand(-1, ENVS)
     seen = features if critic.reads_features else [], steps, elapsed
     values, needed = _seeded(lambda: critic(*seen)), list(steps.new_life.shape)
     if list(values.shape) != needed:
         raise Fault(f"returned the shape {list(values.shape)}, but must return [time, envs, agents], here {needed}")
-    unlike = [torch.randn_like(part) for part in seen[0]], others, elapsed + 1
-    mixed = map_tensors(lambda old, new: torch.cat([new[:, :1], old[:, 1:]], 1), seen, unlike)
+    different = [torch.randn_like(part) for part in seen[0]], others, elapsed + 1
+    mixed = map_tensors(lambda old, new: torch.cat([new[:, :1], old[:, 1:]], 1), seen, different)
     if _differ(values[:, 1:], _seeded(lambda: critic(*mixed))[:, 1:]):
-        raise Fault(
-            "mixes copies of the environment: one's values changed with another's inputs; keep the envs axis apart"
-        )
+        raise Fault("mixes environments: one's values changed with another's inputs; do not mix along the envs axis")
 
 
 def _made_up(team: Team, real: Observation, seed: int) -> Observation:
-    """`[STEPS, COPIES, ...]`, with everyone present and in one place."""
+    """Random observations, `[STEPS, ENVS, ...]`, with every agent present and at the same position."""
 
     def sample(space: Space, *shape: int) -> Tensor:
         space = deepcopy(space)
         space.seed(seed)
-        rows = np.stack(
-            [np.asarray(spaces.flatten(space, space.sample())) for _ in range(STEPS * COPIES * max(shape, default=1))]
-        )
+        count = STEPS * ENVS * max(shape, default=1)
+        rows = np.stack([np.asarray(spaces.flatten(space, space.sample())) for _ in range(count)])
         # A Box may declare bounds near the largest float, and would overflow any network.
-        return torch.tensor(rows.clip(-255, 255), dtype=torch.float32).view(STEPS, COPIES, *shape, -1)
+        return torch.tensor(rows.clip(-255, 255), dtype=torch.float32).view(STEPS, ENVS, *shape, -1)
 
-    like = map_tensors(lambda now: now[:1].expand(STEPS, COPIES, *now.shape[1:]), real)
+    like = map_tensors(lambda now: now[:1].expand(STEPS, ENVS, *now.shape[1:]), real)
     return like._replace(
         features=tuple(sample(kind.observation_space, len(kind.agents)) for kind in team.classes),
         remainders=None,
@@ -143,7 +138,7 @@ def _made_up(team: Team, real: Observation, seed: int) -> Observation:
 
 @contextmanager
 def _scrambled(algorithm: Algorithm) -> Iterator[None]:
-    """Weights that start at zero would hide what they are to carry."""
+    """Randomize all-zero weights inside the block, since they would hide a leak through them."""
     weights = deepcopy(algorithm.state_dict())
     with torch.no_grad():
         for param in algorithm.parameters():
@@ -154,7 +149,7 @@ def _scrambled(algorithm: Algorithm) -> Iterator[None]:
 
 
 def _act(actor: Actor, steps: Observation) -> list[Decision]:
-    decisions, memory = [], actor.initial_memory(COPIES)
+    decisions, memory = [], actor.initial_memory(ENVS)
     for time in range(STEPS):
         decisions.append(actor.act(map_tensors(lambda whole, t=time: whole[t], steps), memory, tracing=True))
         memory = decisions[-1].memory
@@ -163,7 +158,7 @@ def _act(actor: Actor, steps: Observation) -> list[Decision]:
 
 def _with_neighbors(actor: Actor, steps: Observation) -> Observation:
     listed = actor.rules.with_neighbors(map_tensors(lambda whole: whole.flatten(0, 1), steps)).neighbors
-    return steps._replace(neighbors=None if listed is None else listed.view(STEPS, COPIES, *listed.shape[1:]))
+    return steps._replace(neighbors=None if listed is None else listed.view(STEPS, ENVS, *listed.shape[1:]))
 
 
 def _with_features(inputs: Inputs, features: list[Tensor]) -> Inputs:
@@ -171,7 +166,7 @@ def _with_features(inputs: Inputs, features: list[Tensor]) -> Inputs:
 
 
 def _seeded(compute: Callable[[], Tensor]) -> Tensor:
-    """So that noise of the class's own is not taken for a mix."""
+    """Compute with a fixed seed, so that a class's own noise is not mistaken for mixing."""
     torch.default_generator.manual_seed(0)
     return compute()
 

@@ -12,7 +12,7 @@ _READ_BY_THE_OPTIMIZER = ("lrate", "max_grad_norm")
 
 
 def unread_scalars(names: Iterable[str], read: Collection[str]) -> dict[str, str]:
-    """What to say of each of the names that is not among those that were `read`."""
+    """A complaint for each of the names that is not among those that were `read`."""
     read = sorted({*read, *_READ_BY_THE_OPTIMIZER})
     listing = f"; it reads {', '.join(read)}"
     return {
@@ -21,7 +21,7 @@ def unread_scalars(names: Iterable[str], read: Collection[str]) -> dict[str, str
 
 
 def require_schedule_is_read(config: Config, read: Collection[str]) -> None:
-    """After a trial batch. A user's class may read a name only later, so that alone gets a warning."""
+    """Call after a trial batch. A user's class may read a name only later in the run, so that gets a warning."""
     for name, complaint in unread_scalars(config.schedule, read).items():
         if name in Config.model_fields or suggest(name, read) or not users_own(config):
             raise BadInputError(f"schedule names {complaint}")

@@ -41,7 +41,7 @@ def check_updates(algorithm: Algorithm, plugins: Plugins, env: TeamEnv) -> None:
 
 
 def _set_scalars(algorithm: Algorithm, value: float) -> None:
-    """All of them, since a weight of 0 would hide what it multiplies."""
+    """Set every scalar to `value`, since a weight of 0 would hide what it multiplies."""
     algorithm.scalars.update(dict.fromkeys([*algorithm.scalars.numbers, *algorithm.scalars.read], value))
     algorithm.before_rollout()
 
@@ -64,7 +64,7 @@ def _differentiate(algorithm: Algorithm, update: Update | None) -> None:
 
 
 def _updates(algorithm: Algorithm, batch: Any, rollout: Rollout) -> Iterator[Update]:
-    """The algorithm's, then the reward terms'."""
+    """Yield the algorithm's updates, then the reward terms', and check their type and number."""
     count, declared = 0, algorithm.updates_per_batch
     for update in algorithm.updates(batch):
         count += 1
@@ -115,7 +115,7 @@ def _check_recording(algorithm: Algorithm, collector: Collector) -> None:
 
 
 def _record(algorithm: Algorithm, rollout: Rollout) -> list[list[str]]:
-    """The listings of all of a batch but the environment's steps."""
+    """Record every part of a batch but the environment's steps, and return the programs' listings."""
     programs, generators = compiler.Programs(), _python_generators()
     with torch.no_grad():
         programs.run("act", lambda: algorithm.actor.act(*rollout.after[:2]))
