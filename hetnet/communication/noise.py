@@ -9,15 +9,15 @@ from torch.nn.functional import logsigmoid
 
 
 class Tape:
-    """Records `[batch, ...]` draws, or plays recorded ones back in the same order."""
+    """Records `[batch, ...]` random draws, or returns recorded ones in the same order."""
 
     def __init__(self, batch: int, recorded: Sequence[Tensor] | None = None) -> None:
-        self.batch, self.replays = batch, recorded is not None
+        self.batch, self.reuses_draws = batch, recorded is not None
         self.draws = list(recorded or ())
         self.position = 0
 
     def draw(self, sample: Callable[[], Tensor]) -> Tensor:
-        if not self.replays:
+        if not self.reuses_draws:
             with torch.no_grad():
                 self.draws.append(sample())
             if self.draws[-1].shape[:1] != (self.batch,):
@@ -51,11 +51,11 @@ class Noise:
         """Standard normal, in the shape of `like`."""
         return torch.zeros_like(like) if self._noiseless else self._tape.draw(lambda: self._normal(like))
 
-    def binarize(self, logits: Tensor, noisy: bool = True, temperature: float = 1.0) -> Tensor:
+    def binarize(self, logits: Tensor, noisy: bool = True, temperature: Tensor | float | None = None) -> Tensor:
         """0 or 1, with a sigmoid's gradient: the straight-through Gumbel-softmax over two values, or a threshold."""
         if noisy and not self._noiseless:
             logits = logits + self._tape.draw(lambda: self._uniform(logits).logit(1e-6))  # two Gumbels' difference
-        soft = (logits if temperature == 1 else logits / temperature).sigmoid()
+        soft = (logits if temperature is None else logits / temperature).sigmoid()
         return (logits > 0) + (soft - soft.detach())
 
     def choose(self, logits: Tensor, delayed: bool = False) -> Tensor:

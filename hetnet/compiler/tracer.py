@@ -1,6 +1,6 @@
-"""Recording a function's tensor operations, as a CUDA graph does on a GPU.
+"""Recording a function's tensor operations as a program, as a CUDA graph does on a GPU.
 
-A replay runs none of the function's Python. So the function must not read a tensor's values, no shape may depend on
+A program runs none of the function's Python. So the function must not read a tensor's values, no shape may depend on
 them, and whatever changes between calls must be a tensor. What cannot keep to that goes through `on_host`.
 """
 
@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from hetnet.compiler.layouts import TYPES
 from hetnet.compiler.lowering import RULES, NoKernel
@@ -49,19 +49,24 @@ def _describe(operation: Any) -> tuple[str, Kind]:
     if operation.is_view or name == "_unsafe_view" or torch.Tag.inplace_view in operation.tags:
         return name, Kind.VIEW
     if READS_VALUES.intersection(operation.tags) and name not in REWRITES:
-        raise RuntimeError(f"{operation} reads a tensor's values, so it cannot be recorded; use on_host")
+        raise RuntimeError(f"{operation} reads a tensor's values, so it cannot be recorded")
     if not operation._schema.is_mutable:
         return name, Kind.PURE
     return name if name.endswith("_") else str(operation), Kind.IN_PLACE  # with `out=`, it has no rule
 
 
-def is_recordable(part: Any) -> bool:
-    """Whether its class says that it keeps the rules above. A subclass has to say so again."""
-    return "recordable" in vars(type(part)) and bool(part.recordable)
+def is_built_in(part: object) -> bool:
+    return type(part).__module__.partition(".")[0] in ("hetnet", "hetnet_envs")
+
+
+def is_recordable(part: object) -> bool:
+    """Built-in classes keep the rules above, unless they say otherwise. Each class of a user's has to say so itself."""
+    asked = is_built_in(part) or "recordable" in vars(type(part))
+    return asked and bool(getattr(part, "recordable", True))
 
 
 class Tracer(TorchDispatchMode):
-    """Each operation is carried out just as a replay will do it, so the two agree bit for bit."""
+    """Records operations. It runs each just as the program will, so the two agree bit for bit."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -85,7 +90,8 @@ class Tracer(TorchDispatchMode):
         return Program(library, self.steps, self._blocks, workspace)
 
     def add_kernel(self, kernel: str, arguments: Sequence[Any]) -> None:
-        self.steps.append(KernelStep(kernel, [self._place(it) if isinstance(it, Tensor) else it for it in arguments]))
+        placed = [self._place(argument) if isinstance(argument, Tensor) else argument for argument in arguments]
+        self.steps.append(KernelStep(kernel, placed))
 
     def add_python(self, function: Callable[..., Any], arguments: Any, keywords: Any, results: list[Tensor]) -> None:
         self._note_new(results)
@@ -94,13 +100,15 @@ class Tracer(TorchDispatchMode):
             self._last_to_draw = len(self.steps)
 
     def _add_draw(self, fill: Callable[..., Tensor], result: Tensor, generator: torch.Generator | None) -> None:
-        """Draws keep their order but go early and together, since a lone return to torch finds the caches cold."""
+        """Random draws keep their order but are grouped early, since each lone call into torch finds cold caches."""
         place = self._place(result)
         place.block.first = self._last_to_draw
         self._draws[self._last_to_draw].append(PythonStep(fill, ((place,), {"generator": generator}), []))
 
     def __torch_dispatch__(self, operation: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         (name, kind), keywords = _describe(operation), keywords or {}
+        if name == "lift_fresh":
+            self._place(arguments[0]).block.is_constant = True
         if name in REWRITES:
             with self:
                 if (rewritten := REWRITES[name](*arguments, **keywords)) is not None:
@@ -143,17 +151,17 @@ class Tracer(TorchDispatchMode):
 
 
 class _NoReading(TorchFunctionMode):
-    """These read values with no operation that the tracer would see."""
+    """Refuses the methods that read a tensor's values with no operation that the tracer would see."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__) and _tracer.get():
-            raise RuntimeError(f"{function.__name__} reads a tensor's values, so it cannot be recorded; use on_host")
+            raise RuntimeError(f"{function.__name__} reads a tensor's values, so it cannot be recorded")
         return function(*arguments, **keywords or {})
 
 
 def _lowered(name: str, out: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
-    flat = [item for it in (out, *arguments) for item in (it if isinstance(it, list | tuple) else [it])]
-    if name in RULES and all(it.dtype in TYPES for it in flat if isinstance(it, Tensor)):
+    tensors = [leaf for leaf in tree_leaves((out, arguments)) if isinstance(leaf, Tensor)]
+    if name in RULES and all(tensor.dtype in TYPES for tensor in tensors):
         with suppress(NoKernel):
             RULES[name](out, *arguments, **keywords)
             return True
@@ -171,11 +179,11 @@ def _reporting_to(tracer: Tracer | None) -> Iterator[None]:
 
 
 def _own_copy(record: Result) -> Result:
-    return map_tensors(lambda it: it.detach().clone(memory_format=torch.contiguous_format), record)
+    return map_tensors(lambda tensor: tensor.detach().clone(memory_format=torch.contiguous_format), record)
 
 
 def on_host(function: Callable[..., Result], *arguments: Any) -> Result:
-    """`function(*arguments)`, which a replay calls again. It carries no gradient, and must not keep its arguments."""
+    """Call `function` now and each time the program runs. It carries no gradient, and must not keep its arguments."""
     if (tracer := _tracer.get()) is None:
         return function(*arguments)
     tracer.__exit__(None, None, None)
@@ -201,7 +209,7 @@ class Programs(dict[Hashable, _Recorded]):
         self._workspace = Workspace()
 
     def run(self, key: Hashable, function: Callable[..., Result], *inputs: Any) -> Result:
-        """`function(*inputs)` the first time for this key, and a replay after that, which refills the same result."""
+        """Record `function(*inputs)` at a key's first use. Later calls run the program, and refill the same result."""
         if (recorded := self.get(key)) is None:
             inputs, tracer = _own_copy(inputs), Tracer()
             with _reporting_to(tracer), _NoReading(), tracer:
@@ -211,7 +219,7 @@ class Programs(dict[Hashable, _Recorded]):
         with torch.no_grad():
             if recorded.inputs:
                 copy_into(recorded.inputs, tensors_of(inputs))
-            recorded.program.replay()
+            recorded.program.run()
         return recorded.result  # type: ignore[no-any-return]
 
     def __reduce__(self) -> tuple[type, tuple[()]]:

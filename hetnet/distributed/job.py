@@ -7,18 +7,18 @@ import socket
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 
 from hetnet.distributed.launching import fork_server
 from hetnet.distributed.machines import Machines
 from hetnet.distributed.pool import LocalWorker, WorkerPool
-from hetnet.distributed.protocol import MOMENTS, SharedState, Stat
-from hetnet.distributed.schedules import Clock
+from hetnet.distributed.protocol import MOMENTS, SharedState, Stat, Steering
 from hetnet.distributed.shared_memory import Buffers, Layout
 from hetnet.distributed.worker import SaveState, Worker, WorkerSpec
 from hetnet.settings.config import Config
+from hetnet.settings.schedules import Clock
 from hetnet.system.devices import one_thread
 from hetnet.system.errors import BadInputError, TrainingError
 from hetnet.system.identity import WorkerInfo
@@ -38,7 +38,7 @@ class TrainResult(NamedTuple):
 
 
 def worker_infos(machines: Machines, count: int) -> list[WorkerInfo]:
-    """For this master's workers. Masters that share GPUs take theirs first, since NCCL needs one for each."""
+    """One for each local worker. Masters that share a host get the first GPUs, since NCCL needs one each."""
     homes = machines.gather((socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES")))
     home = homes[machines.rank]
     place, sharing = homes[: machines.rank].count(home), homes.count(home)
@@ -53,7 +53,7 @@ class Job:
         """`layout` gives the shared buffers that the strategy needs beside the parameters."""
         self.config = config
         self.steps = self.updates = self.bad_batches = 0
-        self.options: dict[str, Any] = {}  # as in `SharedState`
+        self.steering = Steering()
         self.version = 0  # of the shared parameters
         self.save_command = SaveState(with_optimizer=workers_step)
         self.closed = False
@@ -88,7 +88,7 @@ class Job:
         with self.streams, user_code("making the trainer", config.worker_timeout, starting=True):
             self.master = master = Worker(spec, infos[0])
         on_close(self._close_learner)
-        self.sums = machines.copy_leader_(torch.tensor(master.learner.sums())).numpy()
+        self.moments = machines.copy_leader_(torch.tensor(master.learner.moments())).numpy()
         master.flat.write(machines.copy_leader_(master.flat.read()))
         shared = {"parameters": ((master.flat.size,), master.flat.dtype), **layout(self)}
         self.buffers = Buffers(shared, config.nprocesses)
@@ -113,13 +113,13 @@ class Job:
         return Clock(self.updates, min(1.0, self.steps / self.config.total_steps))
 
     def shared_state(self, epoch: int) -> SharedState:
-        return SharedState(epoch, self.clock().progress, self.sums, self.options)
+        return SharedState(epoch, self.clock(), self.moments, self.steering)
 
     def add_moments(self, stat: Stat) -> None:
-        """Move a batch's running sums from its stat into the job's."""
+        """Take a batch's additions to the running moments out of its stat, and add them to the job's."""
         added = stat.pop(MOMENTS, None)
         if added is not None and torch.from_numpy(added).isfinite().all():
-            self.sums = self.sums + added
+            self.moments = self.moments + added
 
     def judge_batch(self, finite: bool) -> None:
         self.bad_batches = 0 if finite else self.bad_batches + 1

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from hetnet.distributed.job import Job, ShouldStop, TrainResult
 from hetnet.distributed.protocol import MOMENTS, Gradient, SharedState, Stat, add_stats
-from hetnet.distributed.shared_memory import Layout
 from hetnet.distributed.worker import Command, Worker
 from hetnet.system.user_code import ready_for_user_code, user_code
 
@@ -42,11 +41,6 @@ class Differentiate(Command):
         return gradient
 
 
-def gradient_rows(job: Job) -> Layout:
-    rows = job.config.nprocesses if job.has_subprocesses else 0
-    return {"gradients": ((rows, job.master.flat.row_size), job.master.flat.dtype)}
-
-
 def train_in_lockstep(job: Job, epoch: int, batches: int, should_stop: ShouldStop) -> TrainResult:
     _publish(job)  # the caller may have changed the master's parameters
     stat: Stat = {"num_steps": 0}
@@ -64,7 +58,10 @@ def train_in_lockstep(job: Job, epoch: int, batches: int, should_stop: ShouldSto
 
 def _batch(job: Job, epoch: int) -> tuple[Stat, Stat]:
     pool = job.pool
-    collected = pool.ask_all(Collect(job.version, job.shared_state(epoch)))
+    shared_state = job.shared_state(epoch)
+    if not pool.local:  # it collects nothing, but its optimizer's step reads scalars
+        job.master.learner.adopt(shared_state)
+    collected = pool.ask_all(Collect(job.version, shared_state))
     pooled = add_stats(job.machines.gather(add_stats(collected.values())))
     pooled.pop(MOMENTS, None)
     stats, all_counts = [], [{"batches": 1}]
@@ -85,7 +82,7 @@ def _batch(job: Job, epoch: int) -> tuple[Stat, Stat]:
 
 
 def _update(job: Job, gradients: dict[int, Gradient]) -> Stat:
-    """Only rows whose workers have answered are read, so a half-written one never is."""
+    """Sum the gradients and step. Only the rows of workers that answered are read, so none is half written."""
     flat, takes_share = job.master.flat, job.pool.local is not None
     total = flat.row if takes_share else flat.row.zero_()
     for slot, gradient in gradients.items():

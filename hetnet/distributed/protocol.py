@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,35 +13,42 @@ from torch import Tensor
 
 from hetnet.distributed.flat import FlatParameters
 from hetnet.distributed.shared_memory import Allocate
+from hetnet.settings.schedules import Clock
 from hetnet.system.errors import BadInputError
 
 Stat = dict[str, Any]
 Moments = NDArray[np.float64]
-MOMENTS = "running_sums"  # the key under which a batch's stat carries additions to `Learner.sums`
+MOMENTS = "running_sums"  # the key under which a batch's stat carries additions to `Learner.moments`
+
+
+class Steering(NamedTuple):
+    """What callbacks in the master have set, for every worker."""
+
+    options: Mapping[str, Any] = {}  # of the environments' `reset`
+    scalars: Mapping[str, float] = {}
+    trainable: tuple[bool, ...] = ()  # each parameter's `requires_grad`, once a callback has changed any
+
+    @classmethod
+    def of(cls, state: Mapping[str, Any]) -> "Steering":
+        """From a strategy's `state_dict`."""
+        return cls(**{name: state[name] for name in cls._fields if name in state})
 
 
 class SharedState(NamedTuple):
     """What every worker is told before a batch."""
 
     epoch: int
-    progress: float  # the share of the run's steps that is done
-    sums: Moments
-    options: Mapping[str, Any] = MappingProxyType({})  # what the master has set for the workers' environments
+    clock: Clock
+    moments: Moments
+    steering: Steering
 
 
 class Gradient(NamedTuple):
-    """What goes with the gradient that one update has left on the parameters."""
+    """Describes the gradient that one update has left in `flat.row`."""
 
-    steps: float  # behind it; 0 if there was nothing to learn from
+    steps: float  # that it is summed over; 0 if there was nothing to learn from
     stat: Stat
-    finite: bool  # whether its losses were
-
-
-class Collected(NamedTuple):
-    """A batch that is yet to be learned from."""
-
-    stat: Stat
-    gradients: Callable[[Stat], Iterator[Gradient]]  # of the pooled stat; it leaves each in the flat gradient row
+    finite: bool  # whether its losses were finite
 
 
 class Learner(ABC):
@@ -50,8 +57,17 @@ class Learner(ABC):
     params: list[Tensor]
     optimizer: torch.optim.Optimizer
     updates_per_batch = 1
-    max_grad_norm = 0.0  # 0 is no clipping
     default_schedule: str | None = None  # None leaves the optimizer's rate alone
+    lrate: float | None = None  # wins over that schedule
+
+    @cached_property
+    def flat(self) -> FlatParameters:
+        return FlatParameters(self.params)
+
+    @property
+    def max_grad_norm(self) -> float:
+        """0 is no clipping."""
+        return 0.0
 
     @abstractmethod
     def run_batch(self, epoch: int) -> tuple[Any, Stat]:
@@ -59,37 +75,24 @@ class Learner(ABC):
 
     @abstractmethod
     def gradients(self, batch: Any, pooled: Stat) -> Iterator[Gradient]:
-        """Call `backward()` for each of the batch's updates in turn. The parameters are stepped between two of them.
+        """Leave each update's gradient in `flat.row`, in turn. The parameters are stepped between two of them.
 
         `pooled` is the stat of `run_batch`, summed over the workers that learn in lockstep.
         """
 
-    def collect(self, epoch: int, flat: FlatParameters) -> Collected:
-        """What a worker calls. Nobody else sees this batch, so a learner may take a faster way to the same end."""
-        batch, stat = self.run_batch(epoch)
-
-        def gathered(pooled: Stat) -> Iterator[Gradient]:
-            flat.clear_gradients()
-            for gradient in self.gradients(batch, pooled):
-                flat.gather_gradients()
-                yield gradient
-                flat.clear_gradients()
-
-        return Collected(stat, gathered)
-
-    def sums(self) -> Moments:
-        """Running statistics as sums, so that workers agree on them by adding."""
+    def moments(self) -> Moments:
+        """The normalizers' running moments, as totals that workers merge by adding."""
         return np.zeros(0)
 
     def adopt(self, shared_state: SharedState) -> None:  # noqa: B027
-        """Take on what the master has settled."""
+        """Apply the master's clock, running moments and steering."""
 
     def worker_state(self) -> dict[str, Any] | None:
         """What this worker needs, beyond its random state, to carry on exactly."""
         return None
 
     def load_worker_state(self, state: dict[str, Any] | None) -> None:  # noqa: B027
-        """With None, start afresh."""
+        """Restore a `worker_state`. With None, start afresh."""
 
     def share_out(self, states: list[dict[str, Any]], count: int) -> list[Any]:
         """For each of `count` workers that start afresh, what it can `inherit` from other workers' states."""
@@ -98,11 +101,14 @@ class Learner(ABC):
     def inherit(self, inheritance: Any) -> None:  # noqa: B027
         """Take a part of `share_out`."""
 
-    def use_lasting_memory(self, allocate: Allocate) -> None:  # noqa: B027
-        """A worker that replaces this one, and asks `allocate` for the same layout, finds what this one left there."""
+    def join_worker(self, allocate: Allocate) -> None:  # noqa: B027
+        """Called once a worker drives it. Memory from `allocate` outlasts the worker, for the one that replaces it."""
+
+    def notice_changes(self) -> None:  # noqa: B027
+        """Called in the master before training goes on, since a callback may have changed the learner."""
 
     def after_step(self) -> None:  # noqa: B027
-        """The optimizer has stepped. Changes to the parameters made here are shared along with its own."""
+        """Called after the optimizer's step. Changes to the parameters made here are shared along with it."""
 
     def upgrade(self, state: dict[str, Any]) -> dict[str, Any]:
         """A strategy's `state_dict`, perhaps from an earlier release, in today's form."""
@@ -116,9 +122,8 @@ class UserLearner(Learner):
     """A user's own trainer object, which has only the four members of the protocol."""
 
     def __init__(self, trainer: Any) -> None:
-        if missing := [
-            name for name in ("params", "optimizer", "run_batch", "compute_grad") if not hasattr(trainer, name)
-        ]:
+        required = "params", "optimizer", "run_batch", "compute_grad"
+        if missing := [name for name in required if not hasattr(trainer, name)]:
             raise BadInputError(f"trainer_maker returned a {type(trainer).__name__} without {', '.join(missing)}")
         self.trainer = trainer
         self.params = list(trainer.params)
@@ -137,15 +142,13 @@ class UserLearner(Learner):
 
     def gradients(self, batch: Any, pooled: Stat) -> Iterator[Gradient]:
         users_batch, steps = batch
+        self.flat.clear_gradients()
         stat = _plain(self.trainer.compute_grad(users_batch) or {})
+        self.flat.gather_gradients()
         stat.pop("num_steps", None)  # run_batch has counted them
         # The protocol has no other way to say which stats are losses.
         losses = [value for name, value in stat.items() if "loss" in str(name) and isinstance(value, float)]
         yield Gradient(steps, stat, all(map(math.isfinite, losses)))
-
-
-def as_learner(trainer: Any) -> Learner:
-    return trainer if isinstance(trainer, Learner) else UserLearner(trainer)
 
 
 def _plain(stat: Mapping[str, Any]) -> Stat:

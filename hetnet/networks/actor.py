@@ -1,7 +1,7 @@
 """The actor: encoders, memory, a communication method and action heads. It needs no critic."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -10,17 +10,19 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from hetnet import compiler, ops
-from hetnet.communication.binary import BinaryCodec
-from hetnet.communication.coding import Coding
+from hetnet.communication.coding import BinaryCodec, Coding
 from hetnet.communication.extras import Extras
 from hetnet.communication.history import Delayed, Sent
 from hetnet.communication.links import DenseRules, LinkRules, Links, NoLinks, SparseRules
-from hetnet.communication.methods.method import Method, reads_memory, uses_channel
+from hetnet.communication.messages import NOTHING
+from hetnet.communication.methods.method import Method, reads_memory
 from hetnet.communication.offsets import OffsetReader
 from hetnet.communication.radio import Radio, RadioState, SparseRadio
 from hetnet.communication.rounds import Account, Communicated, Mode, Steps, communicate
+from hetnet.compiler.python_state import has_hooks
 from hetnet.layers.by_class import ByClass, Layers, join, split
 from hetnet.layers.normalizer import Measured
+from hetnet.layers.scalars import Plugin, Scalars
 from hetnet.networks.encoders import Embedding, Encoder
 from hetnet.networks.heads import ActionHead
 from hetnet.settings.groups import ActorSettings
@@ -41,13 +43,13 @@ class ActorParts(NamedTuple):
 class Memory(NamedTuple):
     """What a team carries from one step to the next."""
 
-    hidden: Any  # the method's: [envs, agents, memory_size], or a record of such; maybe within `Delayed`
+    hidden: Any  # the method's: [envs, agents, memory_size], or a named tuple of such; maybe within `Delayed`
     last_actions: list[Tensor]  # for each class [envs, agents, features]
     radio: RadioState | None = None
 
 
 class Inputs(NamedTuple):
-    """All that is needed to compute a stretch of steps again, given the first hidden state. `[time, envs, ...]`"""
+    """All that is needed to recompute a segment, given the first hidden state. `[time, envs, ...]`"""
 
     observation: Observation
     last_actions: list[Tensor]
@@ -59,7 +61,7 @@ class Inputs(NamedTuple):
 class Outputs(NamedTuple):
     features: list[Tensor]  # for each class [time, envs, agents, features]
     distributions: list[Tensor]  # for each class, what its action head gives
-    extras: Extras  # the method's own choices, losses and figures, [time, envs, agents]
+    extras: Extras  # the method's own choices, losses and metrics, [time, envs, agents]
 
 
 class Decision(NamedTuple):
@@ -74,11 +76,13 @@ class Decision(NamedTuple):
 
 
 class Actor(nn.Module):
-    progress = 0.0  # the share of the run that is done, for methods that anneal something
-    detach_gap: int | None = None  # as the setting
+    detach_gap: int | None = None  # `--detach_gap`: the steps between two truncations of backpropagation through time
 
-    def __init__(self, team: Team, parts: ActorParts, settings: ActorSettings) -> None:
+    def __init__(
+        self, team: Team, parts: ActorParts, settings: ActorSettings, scalars: Mapping[str, float] = NOTHING
+    ) -> None:
         super().__init__()
+        self.scalars = Scalars(scalars)
         self.team, self.parts, self.last_action = team, parts, settings.last_action
         self.make_encoder: Callable[[Space], Encoder] = lambda space: build(
             "encoder", parts.encoder, settings, space, settings
@@ -96,20 +100,14 @@ class Actor(nn.Module):
         self.heads = ByClass(team, lambda kind: parts.head(kind.action_space, self.method.output_size, settings.random))
         self.radio: Radio | None = None
         self.coding = Coding({}, [])
+        self.scalars.attach(self)
         self._build_channel(settings)
 
     def _build_channel(self, settings: ActorSettings) -> None:
-        method, whole_team = self.method, uses_channel(type(self.method))
-        needs = {"use_binary": settings.use_binary, "comm_delay": settings.max_age}
-        needs |= {"comm_neighbors": settings.comm_neighbors or 0, "comm_offsets": settings.comm_offsets}
-        for name, wanted in needs.items():
-            if wanted and whole_team:
-                raise BadInputError(
-                    f"{name} needs a method with emit and absorb, but {type(method).__name__} uses a channel"
-                )
+        method = self.method
         rules = SparseRules if settings.sparse else DenseRules if self.communicates else NoLinks
         self.rules: LinkRules = rules(self.team, settings)
-        reads_age = settings.age_input and method.adds_age and not whole_team
+        reads_age = settings.age_input and method.adds_age
         reads_offset = settings.comm_offsets and method.adds_offset
         emitted = self.trial_messages() if settings.use_binary or reads_age or reads_offset else []
         real = {round: sent.shape[-1] for round, sent in enumerate(emitted) if sent.dtype != torch.bool}
@@ -118,18 +116,17 @@ class Actor(nn.Module):
         self.age_vectors = nn.ParameterList(torch.zeros(sent.shape[-1]) for sent in emitted if reads_age)
         self.offset_readers = Layers([OffsetReader(sent.shape[-1], settings) for sent in emitted if reads_offset])
         self.coding = Coding(codecs, self.age_vectors, self.offset_readers)  # type: ignore[arg-type]
-        self._forms = [sent.shape[2:] for sent in self.trial_messages()] if settings.max_age else []
+        self._message_shapes = [sent.shape[2:] for sent in self.trial_messages()] if settings.max_age else []
         if self.communicates and (settings.comm_drop or settings.max_age):
-            self.radio = (SparseRadio if settings.sparse else Radio)(settings, 1 if whole_team else method.rounds)
+            self.radio = (SparseRadio if settings.sparse else Radio)(settings, method.rounds)
 
     @property
     def communicates(self) -> bool:
-        return uses_channel(type(self.method)) or self.method.rounds > 0
+        return self.method.rounds > 0
 
     def initial_memory(self, num_envs: int) -> Memory:
         zeros, method, agents = self.rules.reach.new_zeros, self.method, len(self.team.agents)
-        hidden = zeros(num_envs, agents, method.memory_size)
-        hidden = hidden if uses_channel(type(method)) else method.initial_memory(hidden)
+        hidden = method.initial_memory(zeros(num_envs, agents, method.memory_size))
         sizes = [head.size if self.last_action else 0 for head in self.heads]
         last_actions = [zeros(num_envs, count, size) for count, size in zip(self.team.counts, sizes, strict=True)]
         if self.radio is None:
@@ -137,8 +134,8 @@ class Actor(nn.Module):
         earlier = num_envs, self.radio.max_age, agents
         positions = zeros(*earlier, COORDINATES) if self.rules.settings.comm_offsets else None
         history = [
-            Sent(list(zeros(math.prod(form[:-1]), *earlier, form[-1])), zeros(earlier), positions)
-            for form in self._forms
+            Sent(list(zeros(math.prod(shape[:-1]), *earlier, shape[-1])), zeros(earlier), positions)
+            for shape in self._message_shapes
         ]
         places = self.rules.places if isinstance(self.rules, SparseRules) else agents
         state = self.radio.initial_state(zeros(num_envs, agents, places))
@@ -152,7 +149,7 @@ class Actor(nn.Module):
         tracing: bool = False,
         noiseless: bool = False,
     ) -> Decision:
-        """Choose actions for one step. `greedy` is about those alone; `noiseless` takes the method's own noise away."""
+        """Choose actions for one step. `greedy` takes the likeliest; `noiseless` removes the method's own noise."""
         inputs, result, radio = self._step(observation, memory, acting=True, noiseless=noiseless, tracing=tracing)
         assert result.account is not None
         outputs, heads = self._outputs(result, inputs), list(self.heads)
@@ -165,11 +162,11 @@ class Actor(nn.Module):
         return Decision(actions, Memory(result.memory, last_actions, radio), samples, inputs, outputs, result.account)
 
     def features(self, observation: Observation, memory: Memory) -> list[Tensor]:
-        """Each class's `[1, envs, agents, features]` at a step that is not taken."""
+        """Each class's `[1, envs, agents, features]` for an observation, without advancing the memory."""
         return self._step(observation, memory)[1].features
 
     def peek(self, observation: Observation, memory: Memory) -> Outputs:
-        """What it would compute at a step that is not taken."""
+        """The outputs for an observation, without sampling actions or advancing the memory."""
         inputs, result, _ = self._step(observation, memory)
         return self._outputs(result, inputs)
 
@@ -180,7 +177,7 @@ class Actor(nn.Module):
         return hidden if reads_memory(self.method) else hidden[..., :0]
 
     def replay(self, inputs: Inputs, hidden: Any) -> Outputs:
-        """Compute recorded steps again with the present weights."""
+        """Recompute stored steps with the present weights, from the hidden state before the first."""
         steps, parts = len(inputs.observation.new_life), []
         gap = self.detach_gap if self.detach_gap and torch.is_grad_enabled() else steps
         for start in range(0, steps, gap):
@@ -211,9 +208,9 @@ class Actor(nn.Module):
         inputs = map_tensors(lambda now: now[None], Inputs(observation, memory.last_actions, None))
         links, radio = self.rules(inputs.observation), memory.radio
         if self.radio and radio:
-            goes_on = (
-                ~observation.new_life if observation.active is None else ~observation.new_life & observation.active
-            )
+            goes_on = ~observation.new_life
+            if observation.active is not None:
+                goes_on = goes_on & observation.active
             (arrivals, held), radio = self.radio.step(radio, links, goes_on)
             inputs = inputs._replace(arrivals=arrivals, held=held)
             links = links if held is None else self.rules(inputs.observation, held)
@@ -227,7 +224,7 @@ class Actor(nn.Module):
             last_actions = [last * kept for last, kept in zip(inputs.last_actions, split(keep, self.team), strict=True)]
         encoded = self.encoders(observation.exact(), last_actions)
         steps = Steps(observation.features, encoded, keep, links._replace(arrivals=inputs.arrivals), inputs.draws)
-        how = Mode(self.rules, self.rules.complete(observation), self.progress, **mode)
+        how = Mode(self.rules, self.rules.complete(observation), self.scalars, **mode)
         return communicate(self.method, self.coding, steps, hidden, how)
 
     def _outputs(self, result: Communicated, inputs: Inputs) -> Outputs:
@@ -241,25 +238,33 @@ class Actor(nn.Module):
         masks = inputs.observation.action_masks or [None] * len(result.features)
         return Outputs(result.features, self.heads(result.features, masks), result.extras)
 
-    @torch.no_grad()
     def trial_messages(self) -> list[Tensor]:
-        """Each round's, as in `RoundTrace`, on a blank observation."""
+        """Each round's messages for a blank observation, as in `RoundTrace`. They show the widths and types."""
+        return [sent for sent, _ in self._trial_step().trace]
+
+    def chooses_within_step(self) -> bool:
+        """Whether choices of the method's own, such as silence, shape the features of the step that makes them."""
+        with torch.random.fork_rng(devices=[]):  # the weights that are made after this must not depend on it
+            return self._trial_step().chose_within_step
+
+    @torch.no_grad()
+    def _trial_step(self) -> Account:
+        """Act once on a blank observation."""
         sizes = [(len(kind.agents), spaces.flatdim(kind.observation_space)) for kind in self.team.classes]
         new_life = torch.ones(1, len(self.team.agents), dtype=torch.bool)
-        blank = Observation(
-            tuple(torch.zeros(1, *size) for size in sizes), new_life, positions=new_life[..., None] * 0.0
-        )
-        if isinstance(self.rules, SparseRules):  # nobody, with no search, since the meta device has no values
-            blank = blank._replace(
-                neighbors=torch.arange(len(self.team.agents))[None, :, None].expand(1, -1, self.rules.places)
-            )
-        return [sent for sent, _ in self.act(blank, self.initial_memory(1), tracing=True).account.trace]
+        features = tuple(torch.zeros(1, *size) for size in sizes)
+        blank = Observation(features, new_life, positions=new_life[..., None] * 0.0)
+        if isinstance(self.rules, SparseRules):  # empty lists, with no search, since the meta device has no values
+            own_slots = torch.arange(len(self.team.agents))[None, :, None]
+            blank = blank._replace(neighbors=own_slots.expand(1, -1, self.rules.places))
+        with self.scalars.standing_in():
+            return self.act(blank, self.initial_memory(1), tracing=True).account
 
 
-def can_record(network: nn.Module, *other_kinds: type) -> bool:
-    """Whether the kernels serve it, no hook would be passed over, and each part that a user may replace allows it."""
-    modules, kinds = list(network.modules()), (Method, Encoder, ActionHead, *other_kinds)
-    if any(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks for module in modules):
+def can_record(network: nn.Module) -> bool:
+    """Whether it can run as a compiled program: that needs the kernels, no hooks, and recordable plug-ins."""
+    modules, parameters = list(network.modules()), list(network.parameters())
+    # A program would skip the hooks.
+    if any(map(has_hooks, modules)) or any(map(has_hooks, parameters)) or not ops.serves(*parameters):
         return False
-    replaceable = [module for module in modules if isinstance(module, kinds)]
-    return ops.serves(*network.parameters()) and all(map(compiler.is_recordable, replaceable))
+    return all(compiler.is_recordable(module) for module in modules if isinstance(module, Plugin))

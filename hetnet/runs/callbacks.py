@@ -1,4 +1,4 @@
-"""Callbacks: a user's code that watches a run, adds figures to it, and may steer or stop it."""
+"""Callbacks: a user's code that watches a run, adds metrics to it, and may steer or stop it."""
 
 import logging
 from collections.abc import Sequence
@@ -6,7 +6,11 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
+from hetnet.runs.steering import sharing_changes
+from hetnet.settings.config import check_scalar
+from hetnet.settings.groups import TUNABLE
 from hetnet.settings.plugins import find_plugin
+from hetnet.settings.schedules import scalars_at
 from hetnet.storage.folder import Line
 from hetnet.storage.plain_data import from_plain, to_plain
 from hetnet.system.errors import BadInputError
@@ -22,7 +26,7 @@ class RunControl:
     def __init__(self, strategy: "Strategy", run_dir: Path) -> None:
         self.trainer, self.config, self.dir = strategy.trainer, strategy.config, run_dir
         self._strategy = strategy
-        self._figures: dict[str, float] = {}
+        self._metrics: dict[str, float] = {}
         self._stop_wanted = False
 
     @property
@@ -35,29 +39,54 @@ class RunControl:
         return self._strategy.job.clock().progress
 
     def log(self, name: str, value: SupportsFloat) -> None:
-        """Add a figure to this epoch's metrics line and to TensorBoard."""
-        self._figures[str(name)] = float(value.detach() if hasattr(value, "detach") else value)
+        """Add a metric to this epoch's metrics line and to TensorBoard."""
+        self._metrics[str(name)] = _number(value)
 
     @property
     def options(self) -> dict[str, Any]:
         """What the environment's `reset` gets now, from the curriculum and from `set_options`."""
-        return self.config.reset_options(self.progress, self._strategy.job.options)
+        return self.config.reset_options(self.progress, self._strategy.job.steering.options)
 
     def set_options(self, **options: Any) -> None:
-        """For every copy's episodes from the next batch on, in the place of the curriculum's. None unsets one."""
+        """Set reset options in every environment from the next batch on, overriding the curriculum. None unsets one."""
         job = self._strategy.job
-        merged = job.options | from_plain(to_plain(options, "the options"))
+        merged = dict(job.steering.options) | from_plain(to_plain(options, "the options"))
         if merged := {name: value for name, value in merged.items() if value is not None}:
             self.trainer.env.set_options(self.config.reset_options(self.progress, merged))  # a bad one is never saved
-        job.options = merged
+        job.steering = job.steering._replace(options=merged)
+
+    @property
+    def scalars(self) -> dict[str, float]:
+        """The named scalars as the next batch will get them."""
+        return scalars_at(self.config, self._strategy.job.clock(), self._strategy.job.steering.scalars)
+
+    def set(self, **scalars: SupportsFloat | None) -> None:
+        """Give named scalars these values in every worker, from the next batch on. None goes back to the schedule."""
+        job = self._strategy.job
+        values = dict(job.steering.scalars)
+        for name, value in scalars.items():
+            if name in self.config.curriculum:
+                self.set_options(**{name: value})
+            if value is not None:
+                values[name] = _number(value)
+                check_scalar(self.config, name, values[name])
+            elif name in (*TUNABLE, *self.config.schedule, *self.config.curriculum):
+                values.pop(name, None)
+            else:
+                raise BadInputError(f"run.set({name}=None) would leave it with no value, since it has no schedule")
+        job.steering = job.steering._replace(scalars=values)
 
     def stop(self) -> None:
         """Evaluate, save and end the run after this epoch, with status 0."""
         self._stop_wanted = True
 
 
+def _number(value: SupportsFloat) -> float:
+    return float(value.detach() if hasattr(value, "detach") else value)
+
+
 class Callback:
-    """Runs in the master process alone."""
+    """The base of users' callbacks. They run in the master process alone."""
 
     def on_start(self, run: RunControl) -> None:
         """At each launch, before training."""
@@ -97,7 +126,7 @@ class Callbacks:
 
     def __init__(self, callbacks: list[Callback], run: RunControl) -> None:
         self._run = run
-        # By class and by place among its like, so that a resume may add or drop others.
+        # Keyed by class and by place among those of that class, so that a resume may add or drop others.
         names = [type(callback).__qualname__ for callback in callbacks]
         self._by_key = {f"{names[i]}/{names[:i].count(names[i])}": callback for i, callback in enumerate(callbacks)}
 
@@ -107,19 +136,19 @@ class Callbacks:
 
     def start(self, states: dict[str, Any]) -> None:
         for key, callback in self._by_key.items():
-            with self._calling(callback, starting=True):
+            with self._calling(callback, starting=True), self._sharing(callback):
                 if states.get(key):
                     callback.load_state_dict(states[key])
                 callback.on_start(self._run)
         to_plain(self.states(), "the callbacks' state_dict()")
 
     def epoch(self, line: Line) -> None:
-        """Adds their figures to the line."""
+        """Call each `on_epoch`, and add the metrics that they log to the line."""
         for callback in self._by_key.values():
-            with self._calling(callback):
+            with self._calling(callback), self._sharing(callback):
                 callback.on_epoch(self._run, line)
-            if self._run._figures:
-                line["figures"], self._run._figures = line.get("figures", {}) | self._run._figures, {}
+            if self._run._metrics:
+                line["figures"], self._run._metrics = line.get("figures", {}) | self._run._metrics, {}
 
     def end(self) -> None:
         for callback in self._by_key.values():
@@ -127,7 +156,7 @@ class Callbacks:
                 callback.on_end(self._run)
 
     def states(self) -> dict[str, Any]:
-        """One that cannot give its state must not cost the checkpoint."""
+        """Each callback's `state_dict`. One that fails is left out, so that the checkpoint is still saved."""
         states = {}
         for key, callback in self._by_key.items():
             try:
@@ -136,6 +165,10 @@ class Callbacks:
             except Exception as error:
                 logging.getLogger("hetnet").warning("warning: %s", describe_failure(f"{key}'s state_dict", error))
         return states
+
+    def _sharing(self, callback: Callback) -> AbstractContextManager[None]:
+        run = self._run
+        return sharing_changes(type(callback).__name__, run._strategy, run.scalars["lrate"], run.set)
 
     def _calling(self, callback: Callback, starting: bool = False) -> AbstractContextManager[None]:
         return user_code(f"the callback {type(callback).__name__}", self._run.config.worker_timeout, starting)

@@ -19,7 +19,6 @@ from hetnet.evaluation.opening import one_env_per_process
 from hetnet.evaluation.policy import Policy
 from hetnet.runs.trainer import Trainer
 from hetnet.storage.checkpoints import Checkpoint
-from hetnet.storage.saved_actors import saved_progress
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import derive_seeds
 from hetnet.system.user_code import describe_failure
@@ -39,39 +38,36 @@ log = logging.getLogger("hetnet")
 def policy_maker(
     strategy: Strategy, env: Factory | str | None, saved: Checkpoint | None = None
 ) -> Callable[[], Policy]:
-    """Of a copy of the master's policy, or of one that the run has `saved`, at the task as it now stands."""
+    """A function that builds the master's present policy, or the `saved` one, on the task's present options."""
     trainer: Trainer = strategy.trainer
-    actor, options = trainer.actor, dict(strategy.job.options)
+    actor, options = trainer.actor, dict(strategy.job.steering.options)
     if saved:
-        weights, progress, statistics = saved.weights, saved_progress(saved), saved.wrapper_statistics
+        weights, scalars, statistics = saved.weights, saved.scalars, saved.wrapper_statistics
     else:
-        weights, progress = snapshot(trainer.algorithm.state_dict()), actor.progress
+        weights, scalars = snapshot(trainer.algorithm.state_dict()), dict(actor.scalars.numbers)
         statistics = trainer.wrapper_statistics.read()
-    played = env or trainer.config.env_name, progress, trainer.lineup, options, statistics
+    played = env or trainer.config.env_name, scalars, trainer.lineup, options, statistics
     return partial(Policy, strategy.config, actor.team, weights, actor.parts, str(trainer.device), *played)
 
 
 class Evaluator:
     def __init__(self, strategy: Strategy, env: Factory | str | None) -> None:
         self.strategy, self.config, self.env = strategy, strategy.config, env
-        self.failed = False  # the latest did
-        self.options: dict[str, Any] = {}  # the reset options of the latest
+        self.failed = False  # whether the latest evaluation failed
+        self.options: dict[str, Any] = {}  # the reset options of the latest evaluation
 
     def evaluate(self, epoch: int, closing: bool) -> dict[str, Any]:
-        """`{"eval": figures}`, or nothing if it fails."""
-        seconds = self.config.closing_seconds * closing
+        """Evaluate the present policy. Returns `{"eval": metrics}`, or `{}` if that fails."""
+        seconds = self.config.closing_seconds if closing else 0.0
         if seconds:
             print(f"Evaluating, for up to about {seconds:g} s", flush=True)
-        self.options = self.config.evaluation_options(self.strategy.job.options)
-        figures = self._play(epoch, seconds)
-        self.failed = not figures
-        return figures
+        self.options = self.config.evaluation_options(self.strategy.job.steering.options)
+        metrics = self.play(epoch, seconds)
+        self.failed = not metrics
+        return metrics
 
-    def evaluate_again(self, saved: Checkpoint, epoch: int) -> dict[str, Any]:
-        """The same for an earlier policy of the run, on that epoch's episodes."""
-        return self._play(epoch, 0.0, saved)
-
-    def _play(self, epoch: int, seconds: float, saved: Checkpoint | None = None) -> dict[str, Any]:
+    def play(self, epoch: int, seconds: float = 0.0, saved: Checkpoint | None = None) -> dict[str, Any]:
+        """Play that epoch's evaluation episodes, with the present policy or a `saved` one."""
         config = self.config
         play = partial(play_until_tight, seed=derive_seeds(config.seed, epoch)[0], seconds=seconds)
         apart = one_env_per_process(config) and not is_batched(config.env_name)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from pydantic import PrivateAttr, ValidationError
 
 from hetnet.settings import groups, reference
-from hetnet.settings.defaults import DEPENDENT, tuned_defaults, tuned_names
-from hetnet.settings.plugins import KINDS, name_of
-from hetnet.settings.scenario import SELF_PLAY, curriculum_at
+from hetnet.settings.defaults import CLASS_DEFAULTS, DEPENDENT, Tuning, class_tuning, tuned_defaults, tuning_of
+from hetnet.settings.plugins import KINDS, LISTED, find_plugin, name_of
+from hetnet.settings.scenario import SELF_PLAY, curriculum_at, stops_of
 from hetnet.settings.upgrade import upgrade_settings
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
 from hetnet.system.errors import BadInputError
@@ -29,7 +29,8 @@ _SET_BY = {"num_envs": "batch_size", "total_steps": "num_epochs"}
 
 GIVEN = "given"  # in a saved run's settings, the names that its user gave
 _ONLY_IN_SAVED = {"trust_code", "keep_checkpoints", "average_every", "max_restarts"}  # for files with no `given`
-_MARKS = (*reference.MARKS, "saved")  # given, but no settings. The last: they come from a saved run, which states all
+# Kept among the given settings, but no settings themselves. "saved" marks those of a saved run, which states them all.
+_MARKS = (*reference.MARKS, "saved", CLASS_DEFAULTS)
 _MAKE_AN_ALGORITHM = {"algo", "model", "critic", "critic_state", "own_weights"}
 _DECIDING = ("model", "replay_steps", "eval_episodes")  # they have dependent defaults, and others depend on them
 
@@ -41,21 +42,22 @@ class Layer(NamedTuple):
     from_preset: frozenset[str] = frozenset()  # the names among them that only a preset set
 
     def under(self, later: "Layer") -> "Layer":
-        """A preset is tuned for its own learner. Another keeps its defaults, so that `ippo` never reads the state."""
+        """Merge with `later` on top. A preset's tuning yields to another algorithm's defaults, so `ippo` is IPPO."""
         settings = overlay(self.settings, later.settings)
         from_preset = self.from_preset.difference(later.settings) | later.from_preset
         overruled: set[str] = set()
         if "algo" in self.from_preset and settings["algo"] == self.settings["algo"]:
             from_preset |= {"algo"}
         elif "algo" not in from_preset:
-            overruled |= tuned_names(str(settings.get("algo")))
+            overruled |= tuning_of(settings).names()
         if self.from_preset and "reference" in later.settings:
             overruled |= {"num_envs", "rollout_steps", *reference.learner_defaults(settings)} - {"comm_passes"}
             settings = with_own_task(settings)
         if self.from_preset:
             settings.pop("recurrent", None)  # over a preset, it only chooses the cell
         overruled &= from_preset
-        return Layer({name: it for name, it in settings.items() if name not in overruled}, from_preset - overruled)
+        kept = {name: value for name, value in settings.items() if name not in overruled}
+        return Layer(kept, from_preset - overruled)
 
 
 class Config(
@@ -96,12 +98,12 @@ class Config(
 
     @classmethod
     def from_saved(cls, settings: Mapping[str, Any], given: Iterable[str] = ()) -> "Config":
-        """With exactly these values, but under `replace`, those that were defaults follow as they did at first."""
+        """A config with exactly these values. Those not `given` were defaults, which `replace` computes again."""
         return cls(**settings, given=list(given))
 
     def given(self) -> Settings:
         """The settings that were asked for, directly or through a file, without the defaults."""
-        return dict(self._given)
+        return {name: value for name, value in self._given.items() if name != CLASS_DEFAULTS}
 
     def replace(self, **changes: Any) -> "Config":
         """A copy with some settings changed. Defaults that depend on them follow."""
@@ -113,24 +115,33 @@ class Config(
 
     def naming(self, env: object = None, model: object = None, **plugins: Any) -> "Config":
         """A copy that records an environment and classes that were given as Python objects."""
-        objects = {
-            key: value for key, value in {"env_name": env, "model": model, **plugins}.items() if value is not None
-        }
-        names = {
-            key: [name_of(key, item) for item in value] if key == "callbacks" else name_of(key, value)
-            for key, value in objects.items()
-        }
-        changed = {key: name for key, name in names.items() if name != self._given.get(key)}
+        changed = {}
+        for key, value in {"env_name": env, "model": model, **plugins}.items():
+            if value is not None:
+                name = [name_of(key, item) for item in value] if key in LISTED else name_of(key, value)
+                if name != self._given.get(key):
+                    changed[key] = name
         return self.replace(**changed) if changed else self
 
+    def with_class_defaults(self, algorithm: type | str | None = None) -> "Config":
+        """A copy with the defaults of the user's algorithm, which this imports. A saved run's are already in."""
+        if self.algo in KINDS["algo"].built_in or CLASS_DEFAULTS in self._given:
+            return self
+        return self.replace(**{CLASS_DEFAULTS: class_tuning(find_plugin("algo", algorithm or self.algo))})
+
+    @property
+    def tuning(self) -> Tuning:
+        """The defaults of its algorithm."""
+        return tuning_of(self._given)
+
     def saved(self) -> Settings:
-        """What `config.yaml` and checkpoints hold. Trust is the reader's to give, so it is saved as false."""
+        """What `config.yaml` and checkpoints hold. `trust_code` is saved as false, since only a reader may grant it."""
         return self.model_dump(exclude={"run_dir", "resume"}) | {"trust_code": False}
 
     def stated(self) -> Settings:
         """What wins over a run that is loaded or resumed: the given settings, and all of a saved settings file."""
         spelled = self.model_dump(include=set(DEPENDENT)) if "saved" in self._given else {}
-        return spelled | {name: value for name, value in self._given.items() if name != "saved"}
+        return spelled | {name: value for name, value in self.given().items() if name != "saved"}
 
     def typed_names(self) -> list[str]:
         """Of the settings whose default depends on others, those that the user chose. A run saves them as `given`."""
@@ -142,7 +153,7 @@ class Config(
         return task_options(self.env_name, self.env_args).model_dump() if built_in else dict(self.env_args)
 
     def reset_options(self, progress: float, set_by_callbacks: Mapping[str, Any]) -> Settings:
-        """What the environment is given in training."""
+        """The options of the environment's `reset` in training, at that share of the run."""
         return {**curriculum_at(self.curriculum, progress), **set_by_callbacks}
 
     def task_ramp(self, epoch: int) -> Settings:
@@ -150,12 +161,12 @@ class Config(
         return task_options(self.env_name, self.env_args).at_epoch(epoch) if self.env_name in TASK_OPTIONS else {}
 
     def evaluation_options(self, set_by_callbacks: Mapping[str, Any]) -> Settings:
-        """And in evaluation."""
+        """The options of `reset` in evaluation, where the curriculum is at its end."""
         return {**set_by_callbacks, **curriculum_at(self.curriculum, 1)}
 
     @property
     def fixed_opponents(self) -> dict[str, str]:
-        """Those of the sides that do not learn."""
+        """The players of the sides that do not learn, by side."""
         return {side: player for side, player in self.opponents.items() if player != SELF_PLAY}
 
     @property
@@ -188,7 +199,7 @@ def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> L
     if not (isinstance(typed, list) and all(isinstance(name, str) for name in typed)):
         raise BadInputError(f"{GIVEN} is {typed!r}, but must be a list of settings' names")
     refuse_unknown(stated, SETTING_NAMES, "setting")
-    for name in (*_OPTIONS_OF.values(), "classes", "sides", "info_metrics", "curriculum", "opponents"):
+    for name in (*_OPTIONS_OF.values(), "classes", "sides", "info_metrics", "curriculum", "schedule", "opponents"):
         if name in stated and stated[name] is None:  # a heading with nothing under it
             del stated[name]
         if not isinstance(stated.get(name, {}), Mapping):
@@ -216,6 +227,8 @@ def _saved_layer(saved: Settings, typed: list[str]) -> Layer:
     Those that make an algorithm what it is act as a preset's unless they were typed, so that `ippo` is IPPO.
     """
     kept = {name: value for name, value in saved.items() if name not in DEPENDENT or name in typed}
+    if ":" in str(saved.get("algo")):  # its class may have changed, and must not be imported unasked
+        kept[CLASS_DEFAULTS] = Tuning()
     fields = Config.model_fields
     while True:
         usual = {name: fields[name].default for name in DEPENDENT} | _defaults(kept)
@@ -224,7 +237,8 @@ def _saved_layer(saved: Settings, typed: list[str]) -> Layer:
         unusual = [name for name in saved if name not in kept and saved[name] != usual[name]]
         if not unusual:
             return Layer(kept | {"saved": True}, frozenset(_MAKE_AN_ALGORITHM.intersection(kept).difference(typed)))
-        kept |= {name: saved[name] for name in [name for name in _DECIDING if name in unusual][:1] or unusual}
+        deciding = [name for name in _DECIDING if name in unusual]
+        kept |= {name: saved[name] for name in deciding[:1] or unusual}
 
 
 def with_own_task(settings: Settings) -> Settings:
@@ -251,6 +265,8 @@ def _undotted(settings: Mapping[str, Any]) -> Settings:
 def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
     """Later wins. Options are merged key by key, and dropped when they belong to another environment or class."""
     merged = {**earlier, **later}
+    if merged.get("algo") != earlier.get("algo") and CLASS_DEFAULTS not in later:
+        merged.pop(CLASS_DEFAULTS, None)
     for size, source in _SET_BY.items():
         if size in later and source not in later:
             merged.pop(source, None)
@@ -266,7 +282,7 @@ def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
 
 
 def still_decides(curriculum: Mapping[str, Any], earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
-    """A built-in task's curriculum yields to another environment, and to later options that set the same thing."""
+    """The part of a built-in task's curriculum that survives a later environment, or later options."""
     task = TASK_OPTIONS.get(str(earlier.get("env_name")))
     if task is None:
         return dict(curriculum)
@@ -321,25 +337,42 @@ def _derived(config: Config, given: Settings) -> Settings:
 
 def check_together(config: Config) -> None:
     workers = config.nprocesses * machine_count()
+    if config.num_envs < workers:
+        raise BadInputError(
+            f"num_envs is {config.num_envs}, but must be at least {workers}, one environment for each worker"
+        )
+    if config.lossy_comm and config.comm_range == -1:
+        raise BadInputError("lossy_comm needs a finite range, but comm_range is -1; give it a distance")
+    if config.split_rewards and not config.sparse:
+        raise BadInputError("split_rewards needs neighbours; give their number with comm_neighbors")
+    if (least := config.min_comm_loss) > (most := config.max_comm_loss):
+        raise BadInputError(f"min_comm_loss is {least}, but must be at most max_comm_loss ({most})")
     shortest_burst = config.comm_drop / (1 - config.comm_drop) if config.comm_drop < 1 else 0
-    conflicts = {
-        f"num_envs is {config.num_envs}, but must be at least {workers}, one copy for each worker": (
-            config.num_envs < workers
-        ),
-        "lossy_comm needs a finite range, but comm_range is -1; give it a distance": (
-            config.lossy_comm and config.comm_range == -1
-        ),
-        "split_rewards needs neighbours; give their number with comm_neighbors": config.split_rewards
-        and not config.sparse,
-        f"min_comm_loss is {config.min_comm_loss}, but must be at most max_comm_loss ({config.max_comm_loss})": (
-            config.min_comm_loss > config.max_comm_loss
-        ),
-        f"comm_burst is {config.comm_burst}, but losing {config.comm_drop} of all packets takes runs of at least "
-        f"{shortest_burst:.4g}": (config.comm_burst or math.inf) < shortest_burst - 1e-9,
-        f"comm_max_age is {config.comm_max_age}, but must be at least the longest comm_delay ({config.delays[1]})": (
-            config.max_age < config.delays[1]
-        ),
-    }
-    for message, conflict in conflicts.items():
-        if conflict:
-            raise BadInputError(message)
+    if config.comm_burst and config.comm_burst < shortest_burst - 1e-9:
+        raise BadInputError(
+            f"comm_burst is {config.comm_burst}, but losing {config.comm_drop} of all packets takes runs of at least "
+            f"{shortest_burst:.4g}"
+        )
+    if (age := config.max_age) < (longest := config.delays[1]):
+        raise BadInputError(f"comm_max_age is {age}, but must be at least the longest comm_delay ({longest})")
+    for name, course in config.schedule.items():
+        if name in config.curriculum:
+            raise BadInputError(f"{name} is in both schedule and curriculum; keep it in one")
+        for value in stops_of(course):
+            check_scalar(config, name, value)
+
+
+def check_scalar(config: Config, name: str, value: float) -> None:
+    """Refuse a value that the named scalar cannot take, or a name that cannot be a scalar's."""
+    if not math.isfinite(value):
+        raise BadInputError(f"the scalar {name} is {value}, but must be a finite number")
+    if name == "gamma" and value == 1 and not config.ends_at_time_limit:
+        raise BadInputError("the scalar gamma reaches 1, which needs --finite_horizon")
+    if name in groups.TUNABLE:
+        if value:  # each may fall to 0
+            try:
+                groups.LearningSettings(**{name: value})  # type: ignore[arg-type]
+            except ValidationError as error:
+                raise explain(error, groups.LearningSettings, {name: value}) from None
+    elif name in (*Config.model_fields, "progress") or not name.isidentifier():
+        raise BadInputError(f"{name} cannot change during a run; the settings that can are {', '.join(groups.TUNABLE)}")

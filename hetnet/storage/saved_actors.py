@@ -1,4 +1,4 @@
-"""Trained weights, set to work for any team or part of one."""
+"""Building an actor from trained weights, for any team or part of one."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -21,19 +21,17 @@ class TrainedActor(NamedTuple):
     team: Team
     weights: Mapping[str, Tensor]  # an algorithm's
     parts: ActorParts
-    progress: float
+    scalars: Mapping[str, float]
 
     def actor_for(self, team: Team, device: torch.device) -> Actor:
         config = self.config
         if isinstance(config.comm_range, dict):  # one side lacks the others' classes
             absent = {kind.origin for kind in self.team.classes} - {kind.origin for kind in team.classes}
-            config = config.replace(
-                comm_range={name: it for name, it in config.comm_range.items() if name not in absent}
-            )
+            ranges = {name: distance for name, distance in config.comm_range.items() if name not in absent}
+            config = config.replace(comm_range=ranges)
         with PrivateStreams():  # first weights draw from the caller's random stream
-            actor = Actor(team, self.parts, config)
+            actor = Actor(team, self.parts, config, {**self.scalars, "epsilon": 0.0})  # it no longer explores
         load_actor(actor, self.weights, self.team)
-        actor.progress = self.progress
         return actor.to(device).requires_grad_(False).eval()
 
 
@@ -47,15 +45,11 @@ def saved_parts(checkpoint: Checkpoint, config: Config, trust_code: bool, **give
     return ActorParts(find("model"), find("encoder"), find("algo").head if checkpoint.algo_has_head else ActionHead)
 
 
-def saved_progress(checkpoint: Checkpoint) -> float:
-    return float(min(1.0, checkpoint.training["steps"] / checkpoint.settings["total_steps"]))
-
-
 def read_actor(path: str, host: Config, parts: ActorParts, trust_code: bool) -> TrainedActor:
-    """Another run's actor, which plays with the channel that it was trained on. `parts` are the `host` run's."""
+    """Another run's actor, which keeps the radio settings that it was trained on. `parts` are the `host` run's."""
     checkpoint = find_checkpoint(path)
     config = Config(**checkpoint.settings)
     known = {"model": parts.method, "encoder": parts.encoder}
     shared = {name: kind for name, kind in known.items() if getattr(host, name) == getattr(config, name)}
     parts = saved_parts(checkpoint, config, trust_code, **shared)
-    return TrainedActor(config, checkpoint.team, checkpoint.weights, parts, saved_progress(checkpoint))
+    return TrainedActor(config, checkpoint.team, checkpoint.weights, parts, checkpoint.scalars)

@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import hetnet
 from hetnet.__main__ import dispatch
-from hetnet.storage.folder import read_metrics
+from hetnet.storage.folder import RunFolder, read_metrics
 from manual_pages import save_examples
 from processes import ROOT, run
 
@@ -31,7 +31,7 @@ def test_extending(capsys):
     examples = follow(
         "extending.md", "--num_envs 32 --total_steps 3200 --epoch_size 2 --eval_episodes 20 --nprocesses 1"
     )
-    assert [len(code.splitlines()) < 60 for code in examples.values()] == [True] * 6
+    assert [len(code.splitlines()) < 60 for code in examples.values()] == [True] * 8
     last = read_metrics(Path("runs/whisper"))[-1]
     assert 0 < last["bits_per_agent_step"] < 2 * 4 * 32 and set(last["losses"]) == {"message_size", "reconstruction"}
     assert 0 < float(re.search(r"link_share +(\S+)", capsys.readouterr().out)[1]) < 1
@@ -39,6 +39,14 @@ def test_extending(capsys):
     assert {"loss/message_size", "loss/reconstruction"} < set(events.Tags()["scalars"])
     first, *_, latest = (event.value for event in events.Scalars("figures/temperature"))
     assert 0.5 > first > 0.1 > latest > 0
+    curious, penalized = read_metrics(Path("runs/curiosity")), read_metrics(Path("runs/penalty"))
+    assert curious[-1]["losses"]["prediction"] < curious[0]["losses"]["prediction"] / 2
+    for line in curious:  # within an epoch, the weight falls a little further
+        bonus = line["scalars"]["bonus"] * line["losses"]["prediction"]
+        assert 0.7 * bonus < line["figures"]["reward_from_Curiosity"] <= bonus * 1.0001
+    steps = [0, *(line["env_steps"] for line in penalized[:-1])]
+    assert [line["scalars"]["beta"] for line in penalized] == pytest.approx([2 * step / 3200 for step in steps])
+    assert penalized[1]["lrate"] == 3e-3 > penalized[-1]["lrate"] and penalized[-1]["losses"]["kl_penalty"] > 0
 
 
 @pytest.mark.parametrize(
@@ -47,22 +55,29 @@ def test_extending(capsys):
         ({"model": "whisper:Whisper"}, "reconstruction"),
         ({"algo": "imitation:SelfImitation"}, "imitation"),
         ({"algo": "reinforce:Reinforce"}, "advantage_size"),
+        ({"algo": "penalty:KLPenalty", "schedule": {"beta": "0:2"}}, "kl_penalty"),
+        ({"reward_terms": "curiosity:Curiosity", "schedule": {"bonus": "1:0"}}, "prediction"),
         ({"critic": "mean_field:MeanField"}, "value_loss"),
         ({"encoder": "fourier:Fourier"}, "value_loss"),
         ({"callbacks": "good_enough:GoodEnough"}, "weight_norm"),
     ],
     ids=str,
 )
-def test_each_extension_learns_with_two_workers_through_a_stop_and_a_resume(plugin, logged):
-    def interrupt(line):
+def test_each_extension_learns_with_two_workers_through_a_stop_and_a_resume(plugin, logged, monkeypatch):
+    append = RunFolder.append
+
+    def interrupt(folder, line):
+        append(folder, line)
         if line["epoch"] == 2:
             signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(RunFolder, "append", interrupt)
 
     save_examples("extending.md")
     sizes = {"num_envs": 64, "rollout_steps": 3, "hid_size": 16, "total_steps": 12_000, "epoch_size": 2}
     config = hetnet.Config(**sizes, **plugin, env_name="toy_envs:Riddle", nprocesses=2, lrate=0.01, minibatches=1)
     with pytest.raises(hetnet.RunStopped):
-        hetnet.fit(config.replace(run_dir="run"), on_epoch=interrupt)
+        hetnet.fit(config.replace(run_dir="run"))
     with pytest.raises(hetnet.BadInputError, match=f"{next(iter(plugin.values()))}.*trust_code"):
         hetnet.fit(resume="run", env="toy_envs:Riddle")
     assert dispatch(["train", "--resume", "run", "--trust_code"]) == 0

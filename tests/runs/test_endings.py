@@ -17,11 +17,12 @@ from hetnet.storage.folder import read_metrics
 from hetnet.system import user_code, watchdog
 from processes import TINY, family_of, finish, flags, gone, launch, run, train, wait_for
 from simulators import Troubled, Wandering, misbehave
+from toy_callbacks import EachEpoch
 
 SHORT = TINY | {"num_envs": 2, "total_steps": 64, "run_dir": "run", "save_every": 0, "eval_episodes": 1}
 ENDLESS = SHORT | {"total_steps": 10**9}
 IMPATIENT = "from hetnet.system import watchdog; watchdog.GRACE = 1"
-FIRST_EVALUATION = 4  # of the copies that one process opens: two for the check, and two for training
+FIRST_EVALUATION = 4  # of the environments that one process opens: two for the check, and two for training
 
 
 def steps_saved():
@@ -48,9 +49,10 @@ def armed_when_hanging(monkeypatch):
 
 def test_a_lost_output_harms_neither_the_master_nor_a_worker():
     settings = SHORT | {"nprocesses": 2, "num_envs": 4, "env_name": "simulators:Chatty", "max_restarts": 0}
-    process = launch("-m", "hetnet.train", *flags(**settings | {"total_steps": 1600}), stderr=subprocess.STDOUT)
+    steps = 320  # they print more than a pipe holds, so the run cannot end before the pipe is closed
+    process = launch("-m", "hetnet.train", *flags(**settings | {"total_steps": steps}), stderr=subprocess.STDOUT)
     process.stdout.readline(), process.stdout.close()  # as `head` does
-    assert process.wait() == 0 and steps_saved() == 1600
+    assert process.wait() == 0 and steps_saved() == steps
 
 
 def test_ctrl_c_through_tee_saves():
@@ -75,7 +77,9 @@ def test_a_closed_terminal_saves():
 def test_under_nohup_a_hangup_changes_nothing():
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
-        assert len(hetnet.fit(**SHORT, on_epoch=lambda _: signal.raise_signal(signal.SIGHUP)).metrics) == 4
+        assert (
+            len(hetnet.fit(**SHORT, callbacks=[EachEpoch(lambda _: signal.raise_signal(signal.SIGHUP))]).metrics) == 4
+        )
     finally:
         signal.signal(signal.SIGHUP, before)
 
@@ -137,12 +141,6 @@ def test_a_callback_is_watched_and_the_run_saved(how):
 
     with pytest.raises(hetnet.TrainingError, match="the callback Faulty"):
         hetnet.fit(**SHORT, callbacks=[Faulty], worker_timeout=0.5)
-    assert steps_saved() == 16
-
-
-def test_an_exit_from_on_epoch_saves():
-    with pytest.raises(SystemExit):
-        hetnet.fit(**SHORT, on_epoch=lambda _: misbehave("exit"))
     assert steps_saved() == 16
 
 

@@ -14,19 +14,17 @@ from hetnet.communication.messages import Absorbed, Inbox, Message
 from hetnet.communication.methods.commnet import CommNet
 from hetnet.communication.methods.method import Context
 from hetnet.ops import Linear
-from hetnet.settings.groups import ModelSettings
+from hetnet.settings.groups import ActorSettings
 from hetnet_envs.team import Team
 
 
 class Gated(NamedTuple):
     state: Tensor  # the cell's
-    switched: Tensor  # [batch, agents, 1]: 1 if the gate is not as it starts, since a new life starts from zeros
+    switched: Tensor  # [batch, agents, 1]: 1 if the gate differs from its start, since an episode starts from zeros
 
 
 class IC3Net(CommNet):
-    recordable = True
-
-    def __init__(self, team: Team, settings: ModelSettings) -> None:
+    def __init__(self, team: Team, settings: ActorSettings) -> None:
         super().__init__(team, settings)
         self.gate = None if settings.comm_action_one else Linear(self.hid_size, 1, exact=True)
         self.blocks_hearing = settings.gate_blocks_hearing and self.gate is not None
@@ -47,7 +45,7 @@ class IC3Net(CommNet):
         return absorbed._replace(features=Gated(absorbed.features, switched))
 
     def _is_open(self, memory: Gated) -> Tensor:
-        return memory.switched == float(self.blocks_hearing)
+        return memory.switched == (1.0 if self.blocks_hearing else 0.0)
 
     def read_out(self, memory: Gated) -> Tensor:
         return super().read_out(memory.state)

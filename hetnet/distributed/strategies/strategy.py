@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 
 from hetnet.distributed.job import Job, ShouldStop, TrainResult
-from hetnet.distributed.protocol import Stat
+from hetnet.distributed.protocol import Stat, Steering
 from hetnet.distributed.shared_memory import Layout
 from hetnet.distributed.worker import LoadState, WorkerSpec, snapshot
 from hetnet.settings.config import Config
@@ -25,9 +25,8 @@ class Strategy(ABC):
 
     def __init__(self, config: Config, trainer_maker: Callable[[], Any]) -> None:
         self.config = config
-        self.job = Job(
-            config, WorkerSpec(trainer_maker, config.seed, config.lr_schedule), self.workers_step, self._layout
-        )
+        spec = WorkerSpec(trainer_maker, config.seed, config.lr_schedule)
+        self.job = Job(config, spec, self.workers_step, self._layout)
         self.trainer = self.job.master.trainer
         self._incidents = [0.0, 0.0]
 
@@ -48,20 +47,25 @@ class Strategy(ABC):
         return self.job.updates
 
     def train(self, epoch: int, batches: int, should_stop: ShouldStop = lambda: False) -> TrainResult:
-        """`should_stop` is asked between batches."""
+        """Train for that many batches of every worker, or until `should_stop`, which is asked between them."""
         self._require_open()
-        self.job.options = self.job.machines.gather(self.job.options)[0]  # callbacks run on rank 0 alone
+        job, master = self.job, self.job.master
+        if job.machines.count > 1:  # callbacks run on rank 0 alone
+            job.steering = job.machines.gather(job.steering)[0]
+            master.flat.write(job.machines.copy_leader_(master.flat.read()))
+        master.learner.notice_changes()
         try:
             return self._train(epoch, batches, should_stop)
         finally:
-            self.job.master.learner.adopt(self.job.shared_state(epoch))
+            master.learner.adopt(job.shared_state(epoch))
 
     def train_batch(self, epoch: int) -> tuple[Stat, list[int], list[int]]:
         """One batch of every worker; under the asynchronous strategies, `epoch_size` of them.
 
         Returns the summed stats, and each worker's CPU and GPU memory peak in bytes since the last call.
         """
-        if self.job.master.schedule in ("linear", "cosine") and self.job.steps >= self.config.total_steps:
+        falls_to_zero = self.job.master.schedule in ("linear", "cosine") and self.job.master.learner.lrate is None
+        if falls_to_zero and self.job.steps >= self.config.total_steps:
             warnings.warn(
                 "the learning rate has fallen to 0 at total_steps; raise it, or set lr_schedule", stacklevel=2
             )
@@ -91,10 +95,10 @@ class Strategy(ABC):
             "format_version": FORMAT_VERSION,
             "params": learner.params,
             "optimizer": learner.optimizer.state_dict(),
-            "sums": torch.tensor(self.job.sums),
+            "sums": torch.tensor(self.job.moments),
             "steps": self.job.steps,
             "updates": self.job.updates,
-            "options": self.job.options,
+            **self.job.steering._asdict(),
             "restarts": max(worker.info.restarts for worker in self.job.pool.workers),
             "device": self.job.master.flat.device.type,
             "workers": [],
@@ -105,15 +109,14 @@ class Strategy(ABC):
         """Tensors and plain data that carry training on exactly. On several machines, all must call it."""
         self._require_open()
         state, saved = self.master_state(), self.job.pool.ask_all(self.job.save_command)
-        machines = self.job.machines.gather(
-            (state["restarts"], [saved.get(slot) for slot in range(self.config.nprocesses)])
-        )
+        local_workers = [saved.get(slot) for slot in range(self.config.nprocesses)]
+        machines = self.job.machines.gather((state["restarts"], local_workers))
         state["restarts"] = max(restarts for restarts, _ in machines)
         state["workers"] = [worker for _, workers in machines for worker in workers]
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """With another number of workers or kind of device, the workers start on fresh random streams."""
+        """Restore a `state_dict`. With another worker count or kind of device, workers get fresh random streams."""
         self._require_open()
         master, pool = self.job.master, self.job.pool
         state = master.learner.upgrade(state)
@@ -121,16 +124,15 @@ class Strategy(ABC):
             raise BadInputError("the saved state is of another model: the shapes of its parameters differ")
         master.flat.write(torch.cat([param.flatten() for param in state["params"]]))
         master.learner.optimizer.load_state_dict(snapshot(state["optimizer"]))
-        self.job.sums, self.job.steps, self.job.updates = state["sums"].numpy(), state["steps"], state["updates"]
-        self.job.options = dict(state.get("options", {}))
+        self.job.moments, self.job.steps, self.job.updates = state["sums"].numpy(), state["steps"], state["updates"]
+        self.job.steering = Steering.of(state)
         master.learner.adopt(self.job.shared_state(0))
         pool.renew(range(self.config.nprocesses), self.job.save_command)
         exact = len(state["workers"]) == master.info.count and state["device"] == master.flat.device.type
         saved = state["workers"] if exact else [None] * master.info.count
-        unused = [
-            it["learner"] for it in [*state.get("earlier_workers", []), *([] if exact else state["workers"])] if it
-        ]
-        heirs = [rank for rank, it in enumerate(saved) if it is None]
+        left_over = [*state.get("earlier_workers", []), *([] if exact else state["workers"])]
+        unused = [worker_state["learner"] for worker_state in left_over if worker_state]
+        heirs = [rank for rank, worker_state in enumerate(saved) if worker_state is None]
         shares = dict(zip(heirs, master.learner.share_out(unused, len(heirs)), strict=True))
         commands = {}
         for slot, worker in enumerate(pool.workers):

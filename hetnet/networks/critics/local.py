@@ -22,8 +22,6 @@ from hetnet_envs.interface import Observation
 
 
 class LocalCritic(Critic):
-    recordable = True
-
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         if not self.settings.sparse:
@@ -39,14 +37,11 @@ class LocalCritic(Critic):
     def forward(self, features: list[Tensor], observation: Observation, elapsed: Tensor) -> Tensor:
         assert observation.neighbors is not None
         senders, reports = observation.neighbors.flatten(0, 1), join(self.reports(features))
-        read = self.reader(
-            of_senders(reports.flatten(0, 1), senders), offsets_to(placed(observation).flatten(0, 1), senders)
-        )
+        offsets = offsets_to(placed(observation).flatten(0, 1), senders)
+        read = self.reader(of_senders(reports.flatten(0, 1), senders), offsets)
         counted = filled(senders).to(read)
         weights = counted / torch.sqrt(1 + counted.sum(-1, keepdim=True))
-        context, shift = (
-            mix(weights.flatten(0, 1)[:, None], read.flatten(0, 1)).view(reports.shape),
-            self.clock(elapsed),
-        )
+        context = mix(weights.flatten(0, 1)[:, None], read.flatten(0, 1)).view(reports.shape)
+        shift = self.clock(elapsed)
         by_class = zip(self.heads, features, split(context, self.team), strict=True)
         return join([head(own, heard, shift) for head, own, heard in by_class])
