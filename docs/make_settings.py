@@ -11,12 +11,24 @@ from hetnet_envs.tasks import TASK_OPTIONS
 INTRODUCTION = """\
 # Settings
 
-A name is at once a flag (`--hid_size` or `--hid-size`), a YAML key, a `hetnet.Config` keyword and a sweep key.
-Later wins: defaults, `--config` (a YAML file or a preset), flags. A file may start from another with `config: pcp`.
-A switch such as `--use_binary` also takes `false`. `config.replace(lrate=1e-3)` gives a changed copy.
+Change a setting with a flag, a line in a YAML file, or a keyword in Python. Each has the same name in all three, and in sweeps:
 
-`num_envs` and `total_steps` count the whole run, so more workers make the same experiment faster.
+```sh
+python -m hetnet.train --config pcp --hid_size 128
+```
+
+Flags override `--config`, which names a YAML file or a [preset](tasks.md#presets), and that overrides the defaults. A file may
+start from another with `config: pcp`. A switch such as `--use_binary` also takes `false`. In Python,
+`config.replace(lrate=1e-3)` gives a changed copy of a `hetnet.Config`.
+
+`num_envs` and `total_steps` are totals over all workers, so more workers run the same experiment, faster while there are free
+cores.
 """
+
+ALGORITHMS = """\
+Choosing an algorithm changes these defaults. They override the table above, and a preset that was tuned for another algorithm.
+Q-learning uses a replay buffer on PettingZoo and Gymnasium environments, and fresh rollouts elsewhere, unless you set
+`replay_steps`."""
 
 
 def table(declared: type[Declared]) -> list[str]:
@@ -42,7 +54,7 @@ def page() -> str:
         lines += [f"## {group.__doc__}", "", *table(group)]
     lines += ["## Defaults for outside environments", ""]
     lines += side_by_side({"PettingZoo and Gymnasium": defaults.OUTSIDE_DEFAULTS, "VMAS": defaults.VMAS_DEFAULTS})
-    lines += ["", "## Defaults of the algorithms", "", "These win over the table above, and over a preset.", ""]
+    lines += ["", "## Defaults of the algorithms", "", ALGORITHMS, ""]
     by_algorithm = {f"`{name}`": defaults.BY_ALGORITHM[name].fresh for name in ("mappo", "ippo", "happo")}
     lines += [*side_by_side(by_algorithm), ""]
     lines += side_by_side(

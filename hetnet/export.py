@@ -61,10 +61,10 @@ def main(words: Sequence[str]) -> int:
         try:
             summary = score_folder(folder, policy, split, env, given, episodes, greedy)
         except BadInputError as error:  # the files serve without the environment
-            print(f"The files have not been scored: {error}")
+            print(f"The exported agents have not been scored: {error}")
         else:
             played = f"{summary['episodes']} fresh episodes{' of greedy play' if greedy else ''}"
-            print(f"The files score, over {played}: {describe(summary)}")
+            print(f"Score of the exported agents over {played}: {describe(summary)}")
             for detail in filter(None, (describe_intervals(summary), describe_infos(summary))):
                 print(f"  {detail}")
     return 0

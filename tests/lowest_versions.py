@@ -19,7 +19,7 @@ COMMANDS = {
         r"Result over 50 fresh episodes: \d\.\d\d steps"
     ),
     "evaluate runs/a --episodes 100 --video a.gif --dump a.npz": r"episode_steps +\d\.",
-    "export runs/a --out team --episodes 50": r"files score, over 50 fresh episodes: \d\.\d\d steps",
+    "export runs/a --out team --episodes 50": r"exported agents over 50 fresh episodes: \d\.\d\d steps",
     "train --env_name CartPole-v1 --total_steps 2000 --eval_episodes 4 --nprocesses 1 --run_dir runs/b": "over 4 fresh",
     "report runs": "Tables and figures",
 }

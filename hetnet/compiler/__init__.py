@@ -1,5 +1,5 @@
 """Records a function's tensor operations once, as a program, and then runs the program with no Python."""
 
-from hetnet.compiler.tracer import Programs, is_built_in, is_recordable, on_host
+from hetnet.compiler.tracer import Programs, is_built_in, is_recordable, is_tracing, on_host
 
-__all__ = ["Programs", "is_built_in", "is_recordable", "on_host"]
+__all__ = ["Programs", "is_built_in", "is_recordable", "is_tracing", "on_host"]

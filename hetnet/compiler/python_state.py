@@ -38,7 +38,7 @@ class PythonState(dict[str, object]):
     def __init__(self, roots: Mapping[str, object], inputs: Iterable[object] = (), contents: bool = False) -> None:
         """`inputs` are left out. With `contents`, the values of tensors other than parameters are compared too."""
         self._inputs, self._contents = set(map(id, inputs)), contents
-        self._visited: dict[int, object] = {}  # holds each object, or a later one could get its id
+        self._visited: dict[int, tuple[str, object]] = {}  # holds each object, or a later one could get its id
         self._packages = {"__main__"}  # of the user's classes, wherever those are installed
         for name, root in roots.items():
             self._add(name, root)
@@ -55,10 +55,13 @@ class PythonState(dict[str, object]):
             return
         elif isinstance(value, Tensor):
             self[path] = self._of_tensor(value)
-        elif id(value) not in self._visited:
-            self._visited[id(value)] = value
-            if (parts := self._parts(value)) is None:
-                self[path] = _summary(value)
+        elif id(value) in self._visited:
+            self[path] = self._visited[id(value)][0]
+        else:
+            self._visited[id(value)], parts = (path, value), self._parts(value)
+            self[path] = (
+                _summary(value) if parts is None else value.__code__ if type(value) is FunctionType else type(value)
+            )
             for suffix, part in parts or ():
                 self._add(path + suffix, part)
 

@@ -55,6 +55,10 @@ def _describe(operation: Any) -> tuple[str, Kind]:
     return name if name.endswith("_") else str(operation), Kind.IN_PLACE  # with `out=`, it has no rule
 
 
+def is_tracing() -> bool:
+    return _tracer.get() is not None
+
+
 def is_built_in(part: object) -> bool:
     return type(part).__module__.partition(".")[0] in ("hetnet", "hetnet_envs")
 
@@ -154,7 +158,7 @@ class _NoReading(TorchFunctionMode):
     """Refuses the methods that read a tensor's values with no operation that the tracer would see."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__) and _tracer.get():
+        if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__) and is_tracing():
             raise RuntimeError(f"{function.__name__} reads a tensor's values, so it cannot be recorded")
         return function(*arguments, **keywords or {})
 

@@ -66,7 +66,7 @@ class Cell(NamedTuple):
             raise BadInputError(f"{reserved[0]} is set by the sweep; give the sweep's folder with --run_dir")
         if seed == -1:
             raise BadInputError("seed is -1, but a sweep needs fixed seeds to know its trials again")
-        return Trial(self.varied, Config(**settings | {"seed": seed}), self.title)
+        return Trial(self.varied, Config(**settings | {"seed": seed}).with_class_defaults(), self.title)
 
 
 def describe_settings(settings: Mapping[str, Any]) -> str:
@@ -138,7 +138,13 @@ def read_sweep(sweep: str | Path | Mapping[str, Any]) -> tuple[list[Cell], Any]:
                 raise BadInputError("it has a space, but the sweep has no search")
             # A preset lies under base, as --config lies under flags; a trial's own replaces base's.
             preset, stated = split(varied)
-            given = (preset if "config" in varied else base_preset).under(shared).under(stated).settings
+            given = (
+                (preset if "config" in varied else base_preset)
+                .under(shared)
+                .under(stated)
+                .with_class_defaults()
+                .settings
+            )
             title = _title(row.get("label", content.get("label")), base | varied, given)
         own_seeds = [varied.pop("seed")] if "seed" in varied else seeds
         cells.append(Cell(varied, {"nprocesses": 1} | given, own_seeds, title, row.get("space")))

@@ -20,7 +20,7 @@ from hetnet.runs.checks.environment import check_run
 from hetnet.runs.metric_names import require_metric
 from hetnet.runs.resume import plan_new
 from hetnet.runs.stopping import StopRequest
-from hetnet.settings.plugins import find_plugin, require_keywords, users_own
+from hetnet.settings.plugins import KINDS, find_plugin, require_keywords, users_own
 from hetnet.storage.folder import holds_run, lock_folder
 from hetnet.system.commands import path_word, program_word
 from hetnet.system.devices import require_device
@@ -150,8 +150,9 @@ def _check(trial: Trial) -> Team | None:
             return check_run(plan, None, {}).team
         require_device(config.device)
         config.all_env_args()  # checks a built-in task's options
-        for setting, plugin in find_plugins(config, plan.untrusted)._asdict().items():
-            require_keywords(setting, plugin, config)
+        plugins = find_plugins(config, plan.untrusted)
+        for setting in KINDS:
+            require_keywords(setting, getattr(plugins, setting), config)
         for callback in config.callbacks:
             find_plugin("callbacks", callback)
         if names_code(config.env_name) and "env_name" not in plan.untrusted:

@@ -8,7 +8,7 @@ from hetnet.experiments.grid import Trial
 from hetnet.experiments.outcomes import is_trial, read_outcome, update_outcome
 from hetnet.runs.resume import plan_new
 from hetnet.settings.config import Config
-from hetnet.settings.plugins import KINDS
+from hetnet.settings.plugins import KINDS, LISTED
 from hetnet.storage.experiment import Experiment, Source, fingerprint
 from hetnet.storage.folder import CONFIG, read_settings
 from hetnet.storage.provenance import Provenance, read_source
@@ -42,7 +42,7 @@ class TrialFolders:
         return [folder for folder in alike if read_source(folder) is None and folder not in self._chosen.values()]
 
     def provenance(self, config: Config) -> Provenance:
-        named = fingerprint(config.model_dump(include={"env_name", "opponents", "callbacks", "load", *KINDS}))
+        named = fingerprint(config.model_dump(include={"env_name", "opponents", "load", *KINDS, *LISTED}))
         if named not in self._provenances:
             self._provenances[named] = Provenance(config)
         return self._provenances[named]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from hetnet.compiler import is_recordable
+from hetnet.compiler import is_recordable, is_tracing
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.errors import suggest
 
@@ -45,6 +45,8 @@ class Scalars(nn.Module):
 
     def number(self, name: str) -> float:
         """The scalar as a Python number, for code that is never recorded."""
+        if is_tracing():
+            raise RuntimeError(f"scalars.number({name!r}) cannot be recorded; use scalars[{name!r}]")
         self.read.add(name)
         return self.numbers[name]
 

@@ -40,7 +40,7 @@ def find_plugins(config: Config, untrusted: frozenset[str] = frozenset(), **give
 def assemble(team: Team, plugins: Plugins, config: Config) -> Algorithm:
     if reason := plugins.algo.refusal(team, config):
         raise BadInputError(f"algo {config.algo} {reason}")
-    actor = Actor(team, plugins.parts, config, scalars_at(config, Clock(0, 0.0), {}))
+    actor = Actor(team, plugins.parts, config, scalars_at(config, Clock(0, 0.0)))
     actor.detach_gap = config.detach_gap
 
     def make_critic() -> Critic:

@@ -58,19 +58,20 @@ class RunControl:
     @property
     def scalars(self) -> dict[str, float]:
         """The named scalars as the next batch will get them."""
-        return scalars_at(self.config, self._strategy.job.clock(), self._strategy.job.steering.scalars)
+        job = self._strategy.job
+        return scalars_at(self.config, job.clock(), job.steering.scalars, job.steering.options)
 
     def set(self, **scalars: SupportsFloat | None) -> None:
         """Give named scalars these values in every worker, from the next batch on. None goes back to the schedule."""
         job = self._strategy.job
         values = dict(job.steering.scalars)
         for name, value in scalars.items():
-            if name in self.config.curriculum:
+            if name in self.config.curriculum and name not in TUNABLE:
                 self.set_options(**{name: value})
-            if value is not None:
+            elif value is not None:
                 values[name] = _number(value)
                 check_scalar(self.config, name, values[name])
-            elif name in (*TUNABLE, *self.config.schedule, *self.config.curriculum):
+            elif name in (*TUNABLE, *self.config.schedule):
                 values.pop(name, None)
             else:
                 raise BadInputError(f"run.set({name}=None) would leave it with no value, since it has no schedule")

@@ -81,13 +81,13 @@ def fit(
     """
     launched = time.monotonic() - _seconds_spent
     classes: dict[str, Any] = {"model": model, "algo": algo, "critic": critic, "encoder": encoder}
-    classes["reward_terms"] = reward_terms
-    for name, listed in {"callbacks": callbacks, "reward_terms": reward_terms}.items():
+    lists = {"callbacks": callbacks, "reward_terms": reward_terms}
+    for name, listed in lists.items():
         if listed is not None and not isinstance(listed, list | tuple):
             raise BadInputError(f"{name} is {listed!r}, but must be a list")
     if not isinstance(config, Config):
         config = Config() if config is None else Config(config=config)
-    asked = config.naming(env, callbacks=callbacks, **classes)
+    asked = config.naming(env, **classes, **lists)
     asked = asked.replace(**settings) if settings else asked
     scripts = given_scripts(settings.get("opponents") or asked.opponents)
     with ExitStack() as stack:
@@ -108,13 +108,9 @@ def fit(
             if wanted := callbacks or plan.config.callbacks:
                 with user_code("making the callbacks", plan.config.worker_timeout, starting=True):
                     watchers.extend(make_callbacks(wanted, "callbacks" not in plan.untrusted))
-            plan = check_run(plan, env, scripts, probe_late_rewards=True, **classes)
+            plan = check_run(plan, env, scripts, probe_late_rewards=True, reward_terms=reward_terms, **classes)
             objects: dict[str, list[Any]] = {name: [thing] for name, thing in {"env_name": env, **classes}.items()}
-            objects |= {
-                "opponents": [*scripts.values()],
-                "callbacks": watchers,
-                "reward_terms": [*(reward_terms or ())],
-            }
+            objects |= {name: [*(listed or ())] for name, listed in lists.items()} | {"opponents": [*scripts.values()]}
             with chdir(home):
                 provenance = Provenance(plan.config, objects)
             drop_other_replay(plan, provenance.source)
@@ -127,6 +123,7 @@ def fit(
         stop = stack.enter_context(StopRequest(launched + 60 * (config.max_minutes or math.inf)))
         stack.enter_context(_failing_as_stopped(stop))
         ids = None if config.env_name in TASK_OPTIONS else Registrations()
+        classes["reward_terms"] = reward_terms
         maker = partial(_make_trainer, config, env, classes, plan.loaded, plan.start(scripts), ids)
         strategy = stack.enter_context(STRATEGIES[config.strategy](config, maker))
         progress = Progress()

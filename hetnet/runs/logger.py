@@ -152,9 +152,9 @@ class EpochLogger:
             log.warning("warning: TensorBoard gets no recording: %s", describe_failure("drawing", error))
 
     def _line(self, progress: Progress, sums: Stat, peaks: Peaks) -> Line:
-        config, strategy = self.config, self.strategy
+        config, strategy, steering = self.config, self.strategy, self.strategy.job.steering
         clock = Clock(strategy.updates, (strategy.steps - sums["num_steps"]) / config.total_steps)
-        scalars, actor = changing_scalars(config, clock, strategy.job.steering.scalars), self.trainer.actor
+        scalars, actor = changing_scalars(config, clock, steering.scalars, steering.options), self.trainer.actor
         means = {family: _means(sums.get(family, {})) for family in ("losses", "figures")}
         parameters = sum(param.numel() for param in actor.parameters())
         line = {
@@ -174,7 +174,7 @@ class EpochLogger:
             "policy": {"parameters": parameters, "rounds": actor.method.rounds},
             "time": time.time(),
         }
-        shown = {*sums.get(SCALARS_READ, ()), *config.curriculum, *config.schedule, *strategy.job.steering.scalars}
+        shown = {*sums.get(SCALARS_READ, ()), *config.curriculum, *config.schedule, *steering.scalars}
         means["scalars"] = {name: value for name, value in scalars.items() if name in shown}
         line |= {family: named for family, named in means.items() if named}
         if "workers" in sums:

@@ -40,6 +40,12 @@ def python_state(algorithm: Algorithm, contents: bool = False, **others: object)
     return PythonState(roots, [algorithm.actor.scalars, *carried], contents)
 
 
+def task_rules(collector: Collector) -> dict[str, object]:
+    """The numbers that a built-in task's steps depend on. Its tensors are carried state."""
+    attributes = vars(collector.task).items() if collector.task else ()
+    return {name: value for name, value in attributes if isinstance(value, Number | str)}
+
+
 def changes_itself(path: str) -> str:
     return (
         f"changes {path} as it runs, which a recorded batch would not repeat; take what changes from named scalars "
@@ -112,6 +118,4 @@ class Recordings:
         return play(), map_tensors(Tensor.clone, self._carried())
 
     def _read_state(self) -> PythonState:
-        attributes = vars(self.collector.task).items() if self.collector.task else ()
-        rules = {name: value for name, value in attributes if isinstance(value, Number | str)}
-        return python_state(self.algorithm, task=rules, kernels=ops.loaded())
+        return python_state(self.algorithm, task=task_rules(self.collector), kernels=ops.loaded())

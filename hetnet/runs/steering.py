@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from hetnet.compiler.python_state import PythonState, has_hooks
 from hetnet.distributed.strategies.strategy import Strategy
-from hetnet.runs.recording import python_state
+from hetnet.runs.recording import python_state, task_rules
 from hetnet.system.errors import BadInputError
 
 
@@ -20,7 +20,8 @@ def sharing_changes(
 
     def state() -> PythonState:
         groups = [{**group, "params": None, "lr": None} for group in trainer.optimizer.param_groups]
-        return python_state(trainer.algorithm, contents=True, optimizer=None if steps_alone else groups)
+        optimizer = None if steps_alone else groups
+        return python_state(trainer.algorithm, contents=True, env=task_rules(trainer.collector), optimizer=optimizer)
 
     for group in trainer.optimizer.param_groups:
         group["lr"] = lrate
@@ -38,7 +39,7 @@ def sharing_changes(
     for path in state().changed_since(before):
         if not alone or path.endswith(".settings"):
             raise BadInputError(
-                f"the callback {callback} changed {path} in the master, which training would not follow; for a number, "
-                'call run.set(name=value), and read it as self.scalars["name"] or context.scalars["name"]'
+                f"the callback {callback} changed {path} in the master, which training would not follow; call "
+                'run.set(name=value) and read self.scalars["name"], or for the environment call run.set_options'
             )
         job.moments = trainer.moments()  # it may have been a normalizer's

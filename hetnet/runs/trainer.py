@@ -89,13 +89,8 @@ class Trainer(Learner):
         reward_terms: Sequence[type[RewardTerm] | str] | None = None,
         _start: Start = Start(),  # noqa: B008
     ) -> None:
-        classes: dict[str, Any] = {
-            "model": model,
-            "algo": algo,
-            "critic": critic,
-            "encoder": encoder,
-            "reward_terms": reward_terms,
-        }
+        classes: dict[str, Any] = {"model": model, "algo": algo, "critic": critic, "encoder": encoder}
+        classes["reward_terms"] = reward_terms
         self.config = config = config.naming(env, **classes).with_class_defaults(algo)
         plugins = find_plugins(config, **classes)
         retain_freed_memory()
@@ -259,7 +254,7 @@ class Trainer(Learner):
         _, clock, moments, (options, scalars, trainable) = shared_state
         self._moments.write(moments)
         self.reset_options = self.config.reset_options(clock.progress, options)
-        self.scalars.update(scalars_at(self.config, clock, scalars))
+        self.scalars.update(scalars_at(self.config, clock, scalars, options))
         self.lrate = self.scalars.number("lrate") if "lrate" in {*scalars, *self.config.schedule} else None
         if trainable and tuple(trainable) != tuple(param.requires_grad for param in self.params):
             for param, flag in zip(self.params, trainable, strict=True):

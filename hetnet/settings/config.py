@@ -59,6 +59,13 @@ class Layer(NamedTuple):
         kept = {name: value for name, value in settings.items() if name not in overruled}
         return Layer(kept, from_preset - overruled)
 
+    def with_class_defaults(self, algorithm: type | str | None = None) -> "Layer":
+        """With the defaults of the user's algorithm, which this imports. A saved run's are already in."""
+        name = str(self.settings.get("algo"))
+        if ":" not in name or CLASS_DEFAULTS in self.settings:
+            return self
+        return self.under(Layer({CLASS_DEFAULTS: class_tuning(find_plugin("algo", algorithm or name))}))
+
 
 class Config(
     groups.RunSettings,
@@ -124,10 +131,10 @@ class Config(
         return self.replace(**changed) if changed else self
 
     def with_class_defaults(self, algorithm: type | str | None = None) -> "Config":
-        """A copy with the defaults of the user's algorithm, which this imports. A saved run's are already in."""
-        if self.algo in KINDS["algo"].built_in or CLASS_DEFAULTS in self._given:
-            return self
-        return self.replace(**{CLASS_DEFAULTS: class_tuning(find_plugin("algo", algorithm or self.algo))})
+        layer = Layer(self._given, self._from_preset).with_class_defaults(algorithm)
+        return (
+            self if layer.settings is self._given else self.replace(**{CLASS_DEFAULTS: layer.settings[CLASS_DEFAULTS]})
+        )
 
     @property
     def tuning(self) -> Tuning:
@@ -356,7 +363,7 @@ def check_together(config: Config) -> None:
     if (age := config.max_age) < (longest := config.delays[1]):
         raise BadInputError(f"comm_max_age is {age}, but must be at least the longest comm_delay ({longest})")
     for name, course in config.schedule.items():
-        if name in config.curriculum:
+        if name in config.curriculum and name not in groups.TUNABLE:
             raise BadInputError(f"{name} is in both schedule and curriculum; keep it in one")
         for value in stops_of(course):
             check_scalar(config, name, value)

@@ -57,9 +57,11 @@ class TaskSettings(Declared):
 
     env_name: str = setting("predator_capture", "a built-in task, or an outside environment", min_length=1)
     env_args: dict[str, Any] = setting({}, "the environment's options, as key=value")
-    classes: dict[str, list[str]] = setting({}, "group outside agents into classes, as class=agent,pattern*")
+    classes: dict[str, list[str]] = setting(
+        {}, "group agents that share weights, as in scouts=scout_0,scout_1 or scouts='scout_*'"
+    )
     sides: dict[str, list[str]] = setting(
-        {}, "competing teams, as side=agent,pattern*; messages, shared rewards and success stay within a side"
+        {}, "competing teams, as in red='red_*' blue='blue_*'; messages, shared rewards and success stay within a side"
     )
 
     _plain = field_validator("env_args")(_plain_data)
@@ -85,10 +87,14 @@ class PlaySettings(Declared):
     curriculum: dict[str, str | int | float] = setting(
         {}, "reset options that change over the run, as name=START:END; 2:6 gives whole numbers, 2.0:6.0 fractions"
     )
-    opponents: dict[str, str] = setting({}, "who plays a side: side=random, self_play, module:function or a run folder")
-    pool_size: int = setting(10, "self_play: earlier policies to keep, spaced evenly over the run", ge=1, le=1000)
+    opponents: dict[str, str] = setting(
+        {}, "who plays a side, as in blue=random; or self_play, module:function or a run folder"
+    )
+    pool_size: int = setting(
+        10, "self_play: how many earlier policies to keep, spaced evenly over the run", ge=1, le=1000
+    )
     max_set_size: int = setting(32, "the most items that a Sequence in an observation may hold", ge=1, le=MAX_WIDTH)
-    threaded_envs: bool = setting(False, "step a worker's environments in threads, for a simulator that waits")
+    threaded_envs: bool = setting(False, "step a worker's environments in threads, for a simulator that waits on I/O")
 
     _curriculum = field_validator("curriculum", mode="before")(checked_curriculum)
 
@@ -113,21 +119,21 @@ class ModelSettings(Declared):
     agent_index: bool = setting(False, "give each agent its index in its class as an input, so that roles can differ")
     own_weights: bool = setting(False, "give each agent its own weights, as a class of one")
     comm_passes: int = setting(2, "rounds of messages in each step", ge=1, le=16)
-    num_heads: int = setting(4, "attention heads of hetnet and of the critic's state node", ge=1, le=64)
+    num_heads: int = setting(4, "attention heads in hetnet and in the critics that use attention", ge=1, le=64)
     head_size: int | None = setting(None, "features of a head; hid_size / num_heads if unset", ge=1, le=MAX_WIDTH)
-    residual: bool = setting(True, "skip connections around HetGAT layers; if false, the last averages its heads")
+    residual: bool = setting(True, "skip connections in hetnet; false gives the paper's layers, which have none")
     gated: bool = setting(False, "multiply each HetGAT layer's output by a linear map of the receiver's own features")
     use_binary: bool = setting(False, "send each message as msg_dim bits")
     msg_dim: int = setting(16, "bits in a binary message; size of tarmac's keys", ge=1, le=MAX_WIDTH)
     binarizer: Literal["gumbel", "ste"] = setting("gumbel", "straight-through Gumbel-softmax, or a plain threshold")
-    comm_action_one: bool = setting(False, "hold ic3net's gates open")
+    comm_action_one: bool = setting(False, "ic3net: agents always talk")
     gate_blocks_hearing: bool = setting(
         False, "ic3net: a closed gate also blocks hearing, and gates start closed, as in its authors' program"
     )
     age_input: bool | None = setting(
         None, "give built-in methods each message's age as an input; if unset, true when messages can be late"
     )
-    comm_offsets: bool = setting(False, "give each message its sender's offset from the receiver")
+    comm_offsets: bool = setting(False, "give each message its sender's position relative to the receiver")
     critic: str = setting("per_agent", f"the critic: {choices('critic')}")
     critic_args: dict[str, Any] = setting({}, "keyword arguments of a module:Class critic")
     critic_state: bool = setting(False, "the critic also reads the environment's state(), where there is one")
@@ -147,13 +153,15 @@ class ChannelSettings(Declared):
     comm_range: float | dict[str, float] = setting(-1.0, "reach of a sender, for all or as class=range; -1 is no limit")
     comm_neighbors: int | None = setting(
         None,
-        "hear only this many senders in range, the nearest; cost then grows with the team, not its square",
+        "hear only this many senders in range, the nearest; run time then grows linearly with the team",
         ge=1,
         le=MAX_WIDTH,
     )
     comm_mask_zero: bool = setting(False, "block all messages")
     lossy_comm: bool = setting(False, "noise that grows with distance; needs a finite comm_range")
-    min_comm_loss: float = setting(0.0, "least chance that a bit flips or a float message is lost", ge=0, lt=0.5)
+    min_comm_loss: float = setting(
+        0.0, "lossy_comm: least chance that a bit flips or a float message is lost", ge=0, lt=0.5
+    )
     max_comm_loss: float = setting(0.3, "lossy_comm: that chance at the edge of the range", gt=0, lt=0.5)
     comm_delay: int | str = setting(
         0, f"steps until a message arrives, up to {MAX_DELAY}; MIN:MAX draws them for each link and step"
@@ -229,10 +237,10 @@ class LearningSettings(Declared):
     optimizer: Literal["adam", "soap", "rmsprop", "sgd"] = setting("adam", "the optimizer")
     lrate: float = setting(3e-3, "learning rate at the start", gt=0, le=100)
     lr_schedule: Literal["constant", "linear", "cosine", "inverse_power"] | None = setting(
-        None, "how the learning rate falls; if unset, linear to 0, and a trainer object of your own keeps its rate"
+        None, "how the learning rate falls; if unset, linearly to 0 (a custom trainer's is left alone)"
     )
     schedule: dict[str, str | int | float] = setting(
-        {}, "values that change over the run, as name=START:END: lrate, entr and the like, or a scalar of your own"
+        {}, "values that change over the run, as in lrate=3e-3:0 or beta=0:1; see docs/extending.md"
     )
     gamma: float = setting(0.9, "discount; 1 implies finite_horizon", ge=0, le=1)
     finite_horizon: bool = setting(
@@ -292,7 +300,7 @@ class SizeSettings(Declared):
     rollout_steps: int = setting(8, "steps of each environment in a batch", ge=1, le=100_000)
     total_steps: int = setting(1_000_000, "environment steps in the run; schedules follow it", ge=1, le=MAX_COUNT)
     epoch_size: int = setting(10, "batches in an epoch; metrics are written once an epoch", ge=1, le=10**9)
-    batch_size: int | None = setting(None, "steps for each worker in a batch; sets num_envs", ge=1, le=10**9)
+    batch_size: int | None = setting(None, "steps for each worker in a batch; replaces num_envs", ge=1, le=10**9)
     num_epochs: int | None = setting(None, "epochs; sets total_steps", ge=1, le=10**9)
     max_minutes: float | None = setting(None, "evaluate, save and stop after this long, with status 0", gt=0)
 
@@ -300,13 +308,13 @@ class SizeSettings(Declared):
 class WorkerSettings(Declared):
     """Workers"""
 
-    nprocesses: int = setting(8, "workers on each machine; the usable CPUs, at most 8, unless set", ge=1, le=1024)
+    nprocesses: int = setting(8, "workers on each machine; by default no more than the usable CPUs", ge=1, le=1024)
     strategy: Literal["sync", "hogwild", "downpour", "warehouse"] = setting("sync", "how workers combine updates")
     device: str = setting("cpu", "cpu, cuda:N, or cuda, which spreads workers over the visible GPUs")
     seed: int = setting(0, "the seed of the run; -1 draws one and records it", ge=-1, le=2**63 - 1)
     n_push: int = setting(1, "downpour: updates between pushes", ge=1)
     n_pull: int = setting(1, "downpour: updates between pulls", ge=1)
-    versions: int = setting(8, "warehouse: versions of the weights that the server keeps", ge=1, le=1024)
+    versions: int = setting(8, "warehouse strategy: versions of the weights that the server keeps", ge=1, le=1024)
     average_every: int = setting(100, "warehouse: versions between averagings of the replicas", ge=1)
     worker_timeout: float = setting(
         300, "seconds of silence before a worker is replaced; 0 is no limit", ge=0, le=10**7
@@ -329,7 +337,7 @@ class RunSettings(Declared):
     run_dir: str | None = setting(None, "where the run is written; a new folder under runs/ if unset", min_length=1)
     resume: str | None = setting(None, "a run folder to carry on, or auto for run_dir if it holds a run", min_length=1)
     load: str | None = setting(None, "start from the weights of this checkpoint or run folder", min_length=1)
-    trust_code: bool = setting(False, "import the factory and the classes that a checkpoint names")
+    trust_code: bool = setting(False, "import the Python modules that a saved run names")
     callbacks: list[str] = setting([], "hetnet.Callback classes, as module:Class")
     save_every: int = setting(10, "epochs between checkpoints; 0 saves only at the end", ge=0)
     keep_checkpoints: int = setting(3, "newest checkpoints to keep, besides the best", ge=1)
@@ -337,7 +345,7 @@ class RunSettings(Declared):
     eval_episodes: int = setting(500, "fresh episodes in each evaluation", ge=1, le=10**7)
     closing_seconds: float = setting(
         0.0,
-        "seconds that the last evaluation may add to narrow its confidence interval; 0 if eval_episodes is set",
+        "seconds that the last evaluation may add to narrow its confidence interval; giving eval_episodes makes the default 0",
         ge=0,
     )
     eval_max_steps: int = setting(10_000, "truncate an evaluation episode that has not ended by then", ge=1)

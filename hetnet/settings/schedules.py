@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hetnet.settings.groups import TUNABLE
 from hetnet.settings.scenario import curriculum_at, interpolate
 
 if TYPE_CHECKING:
     from hetnet.settings.config import Config
+
+
+Values = Mapping[str, Any]
 
 
 class Clock(NamedTuple):
@@ -25,13 +28,13 @@ SCHEDULES: dict[str, Callable[[Clock], float]] = {
 }
 
 
-def scalars_at(config: "Config", clock: Clock, set_by_callbacks: Mapping[str, float]) -> dict[str, float]:
+def scalars_at(config: "Config", clock: Clock, set_by_callbacks: Values = {}, options: Values = {}) -> dict[str, float]:
     """Every scalar's value at that point of the run."""
     constants = {name: getattr(config, name) for name in TUNABLE}
-    return constants | {"progress": clock.progress} | changing_scalars(config, clock, set_by_callbacks)
+    return constants | {"progress": clock.progress} | changing_scalars(config, clock, set_by_callbacks, options)
 
 
-def changing_scalars(config: "Config", clock: Clock, set_by_callbacks: Mapping[str, float]) -> dict[str, float]:
+def changing_scalars(config: "Config", clock: Clock, set_by_callbacks: Values, options: Values) -> dict[str, float]:
     """The scalars that vary. A callback's value wins over `--schedule`, and that over the other settings."""
     progress = clock.progress
     values = {
@@ -42,5 +45,8 @@ def changing_scalars(config: "Config", clock: Clock, set_by_callbacks: Mapping[s
         values["entr"] = interpolate([config.entr, config.entr_final], progress)
     if config.worst_warmup:
         values["worst_ratio"] = interpolate([0, config.worst_ratio], progress / config.worst_warmup)
-    values = curriculum_at(config.curriculum, progress) | values
+    for name, option in config.reset_options(progress, options).items():
+        # An environment's option may have the name of a setting, and is then no scalar.
+        if name in config.curriculum and name not in (*TUNABLE, "progress") and isinstance(option, int | float):
+            values[name] = option
     return values | curriculum_at(config.schedule, progress, fractions=True) | dict(set_by_callbacks)

@@ -12,6 +12,7 @@ from torch import nn
 
 import hetnet
 from hetnet.algorithms import ppo
+from hetnet.compiler.python_state import PythonState
 from processes import TINY
 
 SHORT = TINY | {"total_steps": 160, "epoch_size": 1, "rollout_steps": 4, "comm_passes": 1, "minibatches": 1}
@@ -183,7 +184,7 @@ def term(forward):
     [
         (lambda self: time.perf_counter(), "two recordings differ"),
         (lambda self: torch.tensor(time.perf_counter_ns() % 10**6 / 1e6), "two recordings differ"),
-        (lambda self: self.scalars.number("progress"), "two recordings differ"),
+        (lambda self: self.scalars.number("progress") > 0.9, "cannot be recorded"),
         (lambda self: self.scalars["progress"].item(), "cannot be recorded"),
         (lambda self: float(random.random() < 1e-9), "draws from random"),
         (lambda self: float(np.random.rand() < 1e-9), "draws from random"),
@@ -234,3 +235,34 @@ def test_the_overrides_of_a_trainers_subclass_run_in_every_batch():
     with hetnet.MultiProcessTrainer(config, lambda: Counting(config)) as strategy:
         counts = [strategy.train_batch(epoch)[0]["losses"]["entropy"]["count"] for epoch in range(3)]
     assert counts == [0, 96, 192]
+
+
+@pytest.mark.parametrize("swap", ["layer", "function", "alias"])
+def test_swapping_one_part_for_another_counts_as_a_change(swap):
+    module = nn.ModuleDict({"first": nn.ReLU(), "second": nn.ReLU()})
+    module.function, module.chosen = lambda x: x + 1, [module["first"]]
+    before = PythonState({"module": module})
+    assert not PythonState({"module": module}).changed_since(before)
+    if swap == "layer":
+        module["second"] = nn.Tanh()
+    elif swap == "function":
+        module.function = lambda x: x + 2
+    else:
+        module.chosen[0] = module["second"]
+    assert PythonState({"module": module}).changed_since(before)
+
+
+def test_after_step_may_count_for_itself_but_not_for_the_losses():
+    class Counting(hetnet.PPO):
+        steps = 0
+
+        def after_step(self):
+            self.steps += 1
+
+    class Annealing(Counting):
+        def losses(self, batch, scores):
+            return super().losses(batch, scores) | {"late": (self.steps > 100) * scores.entropy}
+
+    assert hetnet.fit(**SHORT | {"nprocesses": 2}, algo=Counting).metrics
+    with pytest.raises(hetnet.BadInputError, match=r"^Annealing changes algorithm\.steps in after_step"):
+        hetnet.fit(**SHORT | {"nprocesses": 2}, algo=Annealing)

@@ -252,11 +252,7 @@ def test_load_agent_takes_another_radio_and_a_larger_team():
 
 @pytest.mark.parametrize("run", sorted((TESTS / "released/format_1/runs").iterdir()), ids=lambda run: run.name)
 def test_released_runs_run_apart(run, monkeypatch):
-    monkeypatch.syspath_prepend(run.parent.parent)
+    monkeypatch.syspath_prepend(TESTS / "support/upgraded")
     policy = hetnet.load_policy(run, trust_code=True)
-    if run.name.startswith("own_"):
-        with pytest.raises(hetnet.BadInputError, match="reads the whole team's tensors"):
-            SplitPolicy(policy, policy.team)
-        return
     split = SplitPolicy(policy, policy.team)
     require_agreement(split, [TorchAgent(split, name, noisy=False) for name in policy.team.agents])

@@ -62,7 +62,7 @@ def test_evaluate_act_agents_and_the_exported_files_all_toss_the_same_coin(capsy
     policy, seen = hetnet.load_policy("run", trust_code=True), dict.fromkeys(Toss.possible_agents, 0)
     agents = [hetnet.load_agent("run", name, trust_code=True, seed=0) for name in seen]
     assert dispatch(["export", "run", "--out", "team", "--trust_code", "--episodes", "600"]) == 0
-    scores = [float(re.search(r"files score, over 600 fresh episodes: .*return (\S+)", capsys.readouterr().out)[1])]
+    scores = [float(re.search(r"exported agents over 600 fresh episodes: .*return (\S+)", capsys.readouterr().out)[1])]
     for greedy in (False, True):
         scores.append(hetnet.evaluate_policy(policy, 600, greedy=greedy)["agent_return"])
         scores.append(np.mean([sum(policy.act(seen, greedy=greedy).values()) == 1 for _ in range(600)]))

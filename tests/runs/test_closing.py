@@ -8,8 +8,8 @@ import textwrap
 from pathlib import Path
 
 import pytest
-import yaml
 from PIL import Image
+from ruamel.yaml import YAML
 from scipy import stats
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
@@ -54,7 +54,8 @@ def test_tensorboard_has_the_settings_the_workers_charts_and_a_recording():
         for tag in ("settings", "custom_scalars__config__", "policy")
     )
     assert (
-        text.startswith(b"    ") and yaml.safe_load(textwrap.dedent(text.decode())).items() > run.config.saved().items()
+        text.startswith(b"    ")
+        and YAML(typ="safe").load(textwrap.dedent(text.decode())).items() > run.config.saved().items()
     )
     charts = [chart.multiline.tag[0] for chart in Layout.FromString(layout).category[0].chart]
     assert [[tag for tag in events.Tags()["tensors"] if re.match(pattern, tag)] for pattern in charts] == [

@@ -202,8 +202,11 @@ def test_a_best_metric_that_is_never_logged_lists_those_that_are(caplog):
     assert caplog.text.count("best_metric names entropie") == 1 and "loss/entropy" in caplog.text
 
 
-def test_a_sweep_runs_plugins():
+def test_a_sweep_runs_plugins_once():
     base = TINY | {"num_epochs": 9, "eval_episodes": 2, "callbacks": ["test_plugins:Wave"]}
     trial = {"model": "test_plugins:Plain", "model_args": {"width": 2}}
     rows = hetnet.run_sweep({"base": base, "trials": [trial]}, "out")
     assert [(row["status"], row["bits_per_agent_step"]) for row in rows] == [("done", 2 * 2 * 32)]
+    written = {path: path.stat().st_mtime_ns for path in Path("out").rglob("*.pt")}
+    hetnet.run_sweep({"base": base, "trials": [trial]}, "out")
+    assert {path: path.stat().st_mtime_ns for path in Path("out").rglob("*.pt")} == written != {}

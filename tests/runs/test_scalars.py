@@ -6,6 +6,7 @@ from torch import nn
 
 import hetnet
 from hetnet.evaluation.policy import load_policy
+from hetnet.settings.schedules import Clock, scalars_at
 from processes import TINY
 
 SHORT = TINY | {"total_steps": 128, "epoch_size": 1, "optimizer": "sgd", "minibatches": 1, "max_grad_norm": 0}
@@ -144,3 +145,14 @@ def test_a_callback_may_run_the_networks():
 
     radio = {"nprocesses": 2, "comm_delay": 1, "comm_range": 2}
     assert len(hetnet.fit(**SHORT | radio, **callback(on_epoch=probe)).metrics) == 4
+
+
+def test_a_curriculum_is_a_scalar_but_never_changes_a_setting_of_its_name():
+    config = hetnet.Config(env_name="CartPole-v1", gamma=0.5, curriculum={"gamma": "0:1", "wind": "0.0:8.0"})
+    assert [scalars_at(config, Clock(0, 0.25))[name] for name in ("gamma", "wind")] == [0.5, 2]
+    assert scalars_at(config, Clock(0, 0.25), options={"wind": 7})["wind"] == 7
+
+
+def test_a_callback_cannot_change_the_task_of_one_worker_alone():
+    with pytest.raises(hetnet.BadInputError, match=r"changed env\['max_steps'\].*run\.set_options"):
+        hetnet.fit(**SHORT | {"nprocesses": 2}, **callback(lambda run: setattr(run.trainer.env, "max_steps", 2)))

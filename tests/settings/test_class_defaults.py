@@ -50,3 +50,6 @@ def test_loading_another_algorithms_weights_and_sweeps_take_them_too():
     assert hetnet.fit(load=first.dir, algo=Same, **QUICK).config.replay_steps == 100_000
     [trial] = read_trials({"base": {"env_name": "CartPole-v1", "algo": "test_class_defaults:Same"}})
     assert trial.config.replay_steps == 100_000
+    rows = [{"algo": "qmix"}, {"algo": "test_class_defaults:Same"}]
+    parent, child = (trial.config.saved() for trial in read_trials({"base": {"config": "pcp"}, "trials": rows}))
+    assert child | {"algo": "qmix"} == parent

@@ -51,7 +51,7 @@ class OpponentPool:
 
     def player(self, earlier: EarlierSelf) -> ActorPlayer:
         actor, clock = self._actor, Clock(0, earlier.mark / self.config.pool_size)
-        scalars = actor.scalars.numbers | scalars_at(self.config, clock, {})  # as scheduled then
+        scalars = actor.scalars.numbers | scalars_at(self.config, clock)  # as scheduled then
         trained = TrainedActor(self.config, actor.team, self.weights[earlier.mark], actor.parts, scalars)
         side = self.team.only(self.team.sides[earlier.side])
         side = side.one_class_each() if self.config.own_weights else side

@@ -9,6 +9,7 @@ import torch
 from hetnet import compiler
 from hetnet.algorithms.algorithm import Algorithm
 from hetnet.algorithms.updates import Update, total_loss
+from hetnet.distributed.flat import FlatParameters
 from hetnet.rollouts.collector import Collector
 from hetnet.rollouts.rollout import Rollout
 from hetnet.runs.assembly import Plugins
@@ -18,6 +19,8 @@ from hetnet.runs.recording import changes_itself, may_record, python_state, user
 from hetnet.storage.board import SECTIONS
 from hetnet.system.randomness import random_state
 from hetnet_envs.interface import TeamEnv
+
+STEPS_AHEAD = 1000  # calls of `after_step` that are tried, for a count that acts only now and then
 
 
 def check_updates(algorithm: Algorithm, plugins: Plugins, env: TeamEnv) -> None:
@@ -33,7 +36,7 @@ def check_updates(algorithm: Algorithm, plugins: Plugins, env: TeamEnv) -> None:
         for update in _updates(algorithm, _prepare(algorithm, rollout), rollout):
             _require_gradients(update)
             _differentiate(algorithm, update)
-        algorithm.after_step()
+        _check_after_step(algorithm, _collect(collector, algorithm))
     require_schedule_is_read(config, algorithm.scalars.read)
     if has_users_code and may_record(algorithm):
         with blaming(config, plugins, "is recordable, but fails when recorded"):
@@ -95,6 +98,27 @@ def _require_gradients(update: Update) -> None:
             raise Fault(
                 f"gave the loss {name} with no gradient, so it would train nothing; do not detach it, or move it to "
                 "figures, which are only logged"
+            )
+
+
+def _check_after_step(algorithm: Algorithm, rollout: Rollout) -> None:
+    """Only the master calls it, so it may keep a count for itself, but nothing that the workers' losses read."""
+
+    def losses() -> list[float]:
+        torch.manual_seed(0)
+        update = next(algorithm.updates(batch))
+        return total_loss(update)[1].sums.tolist() if update.steps else []
+
+    batch, parameters = _prepare(algorithm, rollout), FlatParameters(list(algorithm.parameters()))
+    first, weights, before = losses(), parameters.read(), python_state(algorithm, contents=True)
+    algorithm.after_step()
+    if algorithm.settings.nprocesses > 1 and (changed := python_state(algorithm, contents=True).changed_since(before)):
+        for _ in range(STEPS_AHEAD):
+            algorithm.after_step()
+        parameters.write(weights)
+        if losses() != first:
+            raise Fault(
+                f"changes {changed[0]} in after_step, which the other workers would not see; use a named scalar"
             )
 
 

@@ -45,8 +45,6 @@ def spread_rate(fuel: Tensor, wind_speed: Tensor) -> Tensor:
 
 
 class FireCommander(GridTeam[Wildfire]):
-    recordable = True
-
     def __init__(self, options: FireCommanderOptions, num_envs: int, device: torch.device) -> None:
         super().__init__(options, num_envs, device)
         self.options = options

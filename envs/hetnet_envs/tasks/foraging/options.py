@@ -15,7 +15,7 @@ class ForagingOptions(TaskOptions):
     nagents: int = Field(2, ge=1, le=MAX_CROWD, description="number of agents")
     nfoods: int = Field(2, ge=1, le=16, description="number of foods, where there is room for them")
     vision: int = Field(-1, ge=-1, le=MAX_DIM, description="radius of the square that an agent sees; -1 is all")
-    coop: bool = Field(False, description="every food is as heavy as the three weakest agents together can load")
+    coop: bool = Field(False, description="each food needs all agents, or three in a larger team, to load it")
     max_steps: int = Field(50, ge=1, le=MAX_STEPS, description="steps after which an episode is truncated")
 
     def table_bytes(self) -> int:

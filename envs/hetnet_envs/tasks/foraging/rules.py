@@ -30,8 +30,6 @@ class Meadow(NamedTuple):
 
 
 class Foraging(Task[Meadow]):
-    recordable = True
-
     def __init__(self, options: ForagingOptions, num_envs: int, device: torch.device) -> None:
         super().__init__(options.max_steps, num_envs, device)
         self.options, self.grid = options, Grid(options.dim, device, MOVES)

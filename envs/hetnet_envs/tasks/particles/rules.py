@@ -66,8 +66,6 @@ def _lengths(offsets: Tensor) -> Tensor:
 class Spread(ParticleTask):
     """Cover every landmark without colliding."""
 
-    recordable = True
-
     def __init__(self, options: SpreadOptions, num_envs: int, device: torch.device) -> None:
         count = options.nagents
         agents = [f"agent_{index}" for index in range(count)]
@@ -105,8 +103,6 @@ class Spread(ParticleTask):
 
 class SpeakerListener(ParticleTask):
     """The speaker knows the goal and cannot move; the listener moves and does not know it."""
-
-    recordable = True
 
     def __init__(self, options: ParticleOptions, num_envs: int, device: torch.device) -> None:
         classes = [

@@ -21,8 +21,6 @@ class PredatorWorld(NamedTuple):
 
 
 class PredatorCapture(GridTeam[PredatorWorld]):
-    recordable = True
-
     def place(self, agents: Tensor, targets: Tensor) -> PredatorWorld:
         return PredatorWorld(agents, targets, torch.zeros_like(agents, dtype=torch.bool))
 

@@ -24,7 +24,6 @@ class Swarm(NamedTuple):
 
 
 class SwarmRescue(Task[Swarm]):
-    recordable = True
     count_names = ("rescues",)
 
     def __init__(self, options: SwarmOptions, num_envs: int, device: torch.device) -> None:

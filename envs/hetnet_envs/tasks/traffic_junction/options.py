@@ -16,8 +16,10 @@ _JUNCTIONS = {
 
 
 class TrafficJunctionOptions(TaskOptions):
-    difficulty: Literal["easy", "medium", "hard"] = Field("easy", description="the roads, and the other defaults")
-    dim: int = Field(6, ge=4, le=MAX_DIM, description="side of the grid (one more on easy)")
+    difficulty: Literal["easy", "medium", "hard"] = Field(
+        "easy", description="the road layout; also sets the defaults below"
+    )
+    dim: int = Field(6, ge=4, le=MAX_DIM, description="side of the grid; on easy the side is dim + 1")
     vision: int = Field(1, ge=0, le=MAX_DIM, description="radius of the square that a car sees")
     nagents: int = Field(5, ge=1, le=MAX_AGENTS, description="slots for cars")
     max_steps: int = Field(20, ge=1, le=MAX_STEPS, description="length of an episode")

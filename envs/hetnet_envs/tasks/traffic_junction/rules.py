@@ -33,7 +33,6 @@ class Traffic(NamedTuple):
 
 class TrafficJunction(Task[Traffic]):
     count_names = ("cars_delivered",)
-    recordable = True
 
     def __init__(self, options: TrafficJunctionOptions, num_envs: int, device: torch.device) -> None:
         super().__init__(options.max_steps, num_envs, device)

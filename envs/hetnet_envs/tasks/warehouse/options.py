@@ -18,7 +18,7 @@ class WarehouseOptions(TaskOptions):
     size: Literal["tiny", "small", "medium", "large"] = Field("tiny", description="the floor plan")
     nagents: int = Field(4, ge=1, le=MAX_CROWD, description="number of robots")
     difficulty: Literal["easy", "normal", "hard"] = Field(
-        "normal", description="2, 1 or 0.5 shelves are requested for each robot"
+        "normal", description="2, 1 or 0.5 requests for each robot are open at any time"
     )
     max_steps: int = Field(500, ge=1, le=MAX_STEPS, description="length of an episode")
 

@@ -33,8 +33,6 @@ class Stock(NamedTuple):
 
 
 class Warehouse(Task[Stock]):
-    recordable = True
-
     def __init__(self, options: WarehouseOptions, num_envs: int, device: torch.device) -> None:
         super().__init__(options.max_steps, num_envs, device)
         self.options, self.floor = options, Floor(options.racks, device)
