@@ -11,24 +11,25 @@ from hetnet_envs.tasks import TASK_OPTIONS
 INTRODUCTION = """\
 # Settings
 
-Change a setting with a flag, a line in a YAML file, or a keyword in Python. Each has the same name in all three, and in sweeps:
+Change a setting with a flag, a line in a YAML file, or a keyword in Python. It has the same name in all three,
+and in sweeps:
 
 ```sh
 python -m hetnet.train --config pcp --hid_size 128
 ```
 
-Flags override `--config`, which names a YAML file or a [preset](tasks.md#presets), and that overrides the defaults. A file may
-start from another with `config: pcp`. A switch such as `--use_binary` also takes `false`. In Python,
+Flags override `--config`, which names a YAML file or a [preset](tasks.md#presets), and that overrides the defaults.
+A file may start from another with `config: pcp`. A switch such as `--use_binary` also takes `false`. In Python,
 `config.replace(lrate=1e-3)` gives a changed copy of a `hetnet.Config`.
 
-`num_envs` and `total_steps` are totals over all workers, so more workers run the same experiment, faster while there are free
-cores.
+`num_envs` and `total_steps` are totals over all workers, so more workers run the same experiment, faster while
+there are free cores.
 """
 
 ALGORITHMS = """\
-Choosing an algorithm changes these defaults. They override the table above, and a preset that was tuned for another algorithm.
-Q-learning uses a replay buffer on PettingZoo and Gymnasium environments, and fresh rollouts elsewhere, unless you set
-`replay_steps`."""
+Choosing an algorithm changes these defaults. They override the table above, and a preset that was tuned for another
+algorithm. Q-learning uses a replay buffer on PettingZoo and Gymnasium environments, and fresh rollouts elsewhere,
+unless you set `replay_steps`."""
 
 
 def table(declared: type[Declared]) -> list[str]:

@@ -86,7 +86,7 @@ def _compare(kernel: str, swapped: bool, out: Tensor, a: Tensor, b: Tensor | flo
     pointwise(kernel, out, *((b, a) if swapped else (a, b)), dtype=torch.result_type(a, b))
 
 
-def _only_for(dtype: torch.dtype, kernel: str, out: Tensor, *operands: Tensor | float) -> None:
+def _only_for(dtype: torch.dtype | None, kernel: str, out: Tensor, *operands: Tensor | float) -> None:
     _require(out.dtype == dtype)
     pointwise(kernel, out, *operands)
 
@@ -172,6 +172,7 @@ RULES: dict[str, Callable[..., None]] = {
     "gt": partial(_compare, "lt", True),
     "ge": partial(_compare, "le", True),
     "bitwise_and": partial(_only_for, torch.bool, "minimum"),
+    "logical_and": lambda out, a, b: _only_for(a.dtype if a.dtype == b.dtype else None, "minimum", out, a, b),
     "bitwise_or": partial(_only_for, torch.bool, "maximum"),
     "bitwise_not": lambda out, x: _only_for(torch.bool, "eq", out, x, False),
     "masked_fill": lambda out, x, mask, value: pointwise("where", out, mask, value, x),

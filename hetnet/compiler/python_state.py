@@ -59,9 +59,8 @@ class PythonState(dict[str, object]):
             self[path] = self._visited[id(value)][0]
         else:
             self._visited[id(value)], parts = (path, value), self._parts(value)
-            self[path] = (
-                _summary(value) if parts is None else value.__code__ if type(value) is FunctionType else type(value)
-            )
+            kind = value.__code__ if type(value) is FunctionType else type(value)
+            self[path] = _summary(value) if parts is None else kind
             for suffix, part in parts or ():
                 self._add(path + suffix, part)
 

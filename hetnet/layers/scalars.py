@@ -29,7 +29,7 @@ class Scalars(nn.Module):
             if name not in self.numbers:
                 self.register_buffer(_key(name), self.unit * value, persistent=False)
             elif value != self.numbers[name]:
-                self.get_buffer(_key(name)).fill_(value)
+                getattr(self, _key(name)).fill_(value)
             self.numbers[name] = value
 
     def __getitem__(self, name: str) -> Tensor:

@@ -17,7 +17,8 @@ def mean_reward(reward: Tensor, active: Tensor) -> Tensor:
 
 def worst_reward(reward: Tensor, active: Tensor) -> Tensor:
     """The lowest among the agents that acted, `[time, envs, 1]`; 0 if none did."""
-    return reward.masked_fill(active == 0, torch.inf).amin(-1, keepdim=True).nan_to_num(torch.nan, posinf=0)
+    lowest = reward.masked_fill(active == 0, torch.inf).amin(-1, keepdim=True)
+    return lowest.masked_fill(lowest == torch.inf, 0)
 
 
 def mix_rewards(

@@ -15,6 +15,7 @@ from hetnet_envs.adapters.normalizing_wrappers import WrapperStatistics
 class RunningMoments:
     def __init__(self, network: nn.Module, wrappers: WrapperStatistics) -> None:
         self.wrappers = wrappers
+        self._written: Moments | None = None
         self.normalizers = [module for module in network.modules() if isinstance(module, Normalizer)]
 
     def read(self) -> Moments:
@@ -24,6 +25,9 @@ class RunningMoments:
         return _joined(_vector([*sums, *origins]), self.wrappers.read())
 
     def write(self, vector: Moments) -> None:
+        if vector is self._written:  # the master hears them both after an epoch and before the next batch
+            return
+        self._written = vector
         sizes = [len(normalizer.origin) for normalizer in self.normalizers]
         shapes = [moments.sums.shape for moments in self.wrappers.moments]
         parts = torch.tensor(vector).split([*(3 * size for size in sizes), *sizes, *map(math.prod, shapes)])

@@ -123,6 +123,7 @@ class Trainer(Learner):
         self.optimizer = OPTIMIZERS[config.optimizer].make(self.params, config.lrate)
         terms = self.algorithm.reward_terms
         self.updates_per_batch = self.algorithm.updates_per_batch + terms.have_losses
+        self._params_of_terms = list(terms.parameters())
         self.collector = Collector(self.env, self.actor, terms, self.device, config)
         self._moments = RunningMoments(self.algorithm, self.wrapper_statistics)
         self._recordings = Recordings(self.algorithm, self.collector)
@@ -317,7 +318,7 @@ class Trainer(Learner):
             self.algorithm.segment_buffer.allocate = allocate
 
     def after_step(self) -> None:
-        if not any(param.grad is not None for param in self.algorithm.reward_terms.parameters()):
+        if not any(param.grad is not None for param in self._params_of_terms):  # their update is not the algorithm's
             self.algorithm.after_step()
 
     def upgrade(self, state: dict[str, Any]) -> dict[str, Any]:

@@ -345,7 +345,7 @@ class RunSettings(Declared):
     eval_episodes: int = setting(500, "fresh episodes in each evaluation", ge=1, le=10**7)
     closing_seconds: float = setting(
         0.0,
-        "seconds that the last evaluation may add to narrow its confidence interval; giving eval_episodes makes the default 0",
+        "seconds that the last evaluation may add to narrow its confidence interval; unset, 0 with eval_episodes",
         ge=0,
     )
     eval_max_steps: int = setting(10_000, "truncate an evaluation episode that has not ended by then", ge=1)

@@ -28,10 +28,16 @@ SCHEDULES: dict[str, Callable[[Clock], float]] = {
 }
 
 
-def scalars_at(config: "Config", clock: Clock, set_by_callbacks: Values = {}, options: Values = {}) -> dict[str, float]:
-    """Every scalar's value at that point of the run."""
+def scalars_at(
+    config: "Config", clock: Clock, set_by_callbacks: Values | None = None, options: Values | None = None
+) -> dict[str, float]:
+    """Every scalar's value at that point of the run. `options` are the reset options that callbacks have set."""
     constants = {name: getattr(config, name) for name in TUNABLE}
-    return constants | {"progress": clock.progress} | changing_scalars(config, clock, set_by_callbacks, options)
+    return (
+        constants
+        | {"progress": clock.progress}
+        | changing_scalars(config, clock, set_by_callbacks or {}, options or {})
+    )
 
 
 def changing_scalars(config: "Config", clock: Clock, set_by_callbacks: Values, options: Values) -> dict[str, float]:
