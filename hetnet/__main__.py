@@ -1,7 +1,6 @@
 """usage: hetnet {train,evaluate,sweep,report,robustness,export} [--help] ..."""
 
 import importlib
-import sys
 from collections.abc import Sequence
 
 from hetnet.system.commands import run_command
@@ -19,7 +18,7 @@ def dispatch(words: Sequence[str]) -> int:
 
 
 def main() -> None:
-    run_command(dispatch, sys.argv[1:])
+    run_command(dispatch)
 
 
 if __name__ == "__main__":

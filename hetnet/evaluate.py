@@ -1,7 +1,6 @@
 """Evaluate a trained team on fresh episodes, and record them if asked. Several runs play against each other."""
 
 import json
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,8 @@ from tabulate import tabulate
 
 import hetnet
 from hetnet.evaluation.intervals import describe_infos, describe_intervals
-from hetnet.settings.flags import Parser
+from hetnet.settings.flags import Parser, add_saved_run_flags, take_loading
 from hetnet.settings.groups import RunSettings, WorkerSettings
-from hetnet.settings.saved_run_flags import add_saved_run_flags, take_loading
 from hetnet.settings.scenario import RANDOM, is_script, player_name
 from hetnet.settings.yaml_files import parse_number
 from hetnet.storage.files import write_whole
@@ -116,4 +114,4 @@ def main(words: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    run_command(main, sys.argv[1:])
+    run_command(main)

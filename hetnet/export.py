@@ -1,6 +1,5 @@
 """Write a trained team as a folder from which each agent runs by itself, with only NumPy and ONNX Runtime."""
 
-import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,9 +7,8 @@ from textwrap import shorten
 
 from hetnet.evaluation.intervals import describe_infos, describe_intervals
 from hetnet.runs.terminal import describe
-from hetnet.settings.flags import Parser
+from hetnet.settings.flags import Parser, add_saved_run_flags, take_loading
 from hetnet.settings.groups import ChannelSettings
-from hetnet.settings.saved_run_flags import add_saved_run_flags, take_loading
 from hetnet.settings.yaml_files import parse_number
 from hetnet.system.commands import run_command
 from hetnet.system.errors import BadInputError
@@ -59,7 +57,7 @@ def main(words: Sequence[str]) -> int:
     if episodes != 0:
         greedy |= any("exploration" not in kind["arrays"] for kind in manifest["classes"])
         try:
-            summary = score_folder(folder, policy, split, env, given, episodes, greedy)
+            summary = score_folder(folder, split, env, given, episodes, greedy)
         except BadInputError as error:  # the files serve without the environment
             print(f"The exported agents have not been scored: {error}")
         else:
@@ -71,4 +69,4 @@ def main(words: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    run_command(main, sys.argv[1:])
+    run_command(main)

@@ -1,7 +1,5 @@
 """Turn finished runs into a table and figures, with 95% intervals over seeds."""
 
-import logging
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +8,7 @@ from hetnet.experiments.collecting import compare, find_runs, headline_metric
 from hetnet.settings.best_metric import KNOWN_DIRECTIONS
 from hetnet.settings.flags import Parser
 from hetnet.system.commands import make_out_folder, run_command
+from hetnet.system.errors import warn
 from hetnet_envs.support.errors import refuse_unknown
 
 METRICS = ("episode_steps", "success_rate", "agent_return", "team_return", "cars_delivered", "rescues")
@@ -27,7 +26,7 @@ def main(words: Sequence[str]) -> int:
     comparisons, repeats = compare(runs)
     left_out = unfinished | repeats
     for folder, reason in left_out.items():
-        logging.getLogger("hetnet").warning("warning: leaving out %s, which %s", folder, reason)
+        warn(f"leaving out {folder}, which {reason}")
 
     from hetnet.experiments import plots  # only now, since Matplotlib is slow to load
 
@@ -52,4 +51,4 @@ def main(words: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    run_command(main, sys.argv[1:])
+    run_command(main)

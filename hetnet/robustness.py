@@ -1,6 +1,5 @@
 """Evaluate trained teams over a range of loss, delay or range, and draw the curves with 95% intervals."""
 
-import sys
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
@@ -8,9 +7,8 @@ from typing import Any
 
 from hetnet.evaluation.intervals import Estimate, describe_bounds, episode_estimate
 from hetnet.settings.config import Config
-from hetnet.settings.flags import Parser
+from hetnet.settings.flags import Parser, add_saved_run_flags, take_loading
 from hetnet.settings.groups import ChannelSettings
-from hetnet.settings.saved_run_flags import add_saved_run_flags, take_loading
 from hetnet.settings.yaml_files import comma_in_number, parse_number, parse_value
 from hetnet.system.commands import make_out_folder, run_command
 from hetnet.system.errors import BadInputError
@@ -94,4 +92,4 @@ def main(words: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    run_command(main, sys.argv[1:])
+    run_command(main)

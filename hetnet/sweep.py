@@ -1,6 +1,5 @@
 """Run a grid of settings and seeds, tuned if asked. The same command again carries on where it was interrupted."""
 
-import sys
 from collections.abc import Sequence
 
 import hetnet
@@ -24,4 +23,4 @@ def main(words: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    run_command(main, sys.argv[1:])
+    run_command(main)

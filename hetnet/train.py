@@ -1,6 +1,5 @@
 """Train a team. Each setting is also a YAML key and a keyword of hetnet.Config; flags win over --config."""
 
-import sys
 from collections.abc import Sequence
 
 import hetnet
@@ -15,4 +14,4 @@ def main(words: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    run_command(main, sys.argv[1:])
+    run_command(main)

@@ -118,7 +118,7 @@ def _set_by_callbacks(folder: Path, config: Config, lines: list[Line], is_earlie
     return dict(lines[-1].get("options", {})) if config.callbacks and lines else {}
 
 
-def _partition(runs: Sequence[FinishedRun], key: Callable[[FinishedRun], Settings]) -> list[list[FinishedRun]]:
+def _partition(runs: Sequence[FinishedRun], key: Callable[[FinishedRun], object]) -> list[list[FinishedRun]]:
     parts: dict[str, list[FinishedRun]] = {}
     for run in runs:
         parts.setdefault(fingerprint(key(run)), []).append(run)
@@ -224,7 +224,4 @@ def _label(settings: Settings, every: list[Settings], env_name: str) -> str:
 
 
 def _one_for_each_seed(runs: list[FinishedRun]) -> list[FinishedRun]:
-    by_seed: dict[int, FinishedRun] = {}
-    for run in runs:
-        by_seed.setdefault(run.config.seed, run)
-    return list(by_seed.values())
+    return [repeats[0] for repeats in _partition(runs, lambda run: run.config.seed)]

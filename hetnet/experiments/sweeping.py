@@ -11,13 +11,12 @@ import torch
 from hetnet.experiments.grid import Trial, blamed_on, read_sweep, trials_of
 from hetnet.experiments.outcomes import read_outcome
 from hetnet.experiments.scheduling import Slots, schedule
-from hetnet.experiments.search_space import FIRST_SEED, Search, read_searches
+from hetnet.experiments.search_space import FIRST_SEED, Search, read_searches, require_metric
 from hetnet.experiments.sweep_results import FinalTrials, Row
 from hetnet.experiments.trial_folders import TrialFolders
 from hetnet.experiments.tuning import CellTuning, Tuning, distinct_tunings
 from hetnet.runs.assembly import find_plugins
 from hetnet.runs.checks.environment import check_run
-from hetnet.runs.metric_names import require_metric
 from hetnet.runs.resume import plan_new
 from hetnet.runs.stopping import StopRequest
 from hetnet.settings.plugins import KINDS, find_plugin, require_keywords, users_own
@@ -64,7 +63,7 @@ def run_sweep(
         plain = search.cell.trial(FIRST_SEED, search.base)
         config = plan_new(plain.config).config
         team = teams[plain.label] if plain.label in teams else _check(plain)
-        require_metric(search.metric.figure, config, team, folders.provenance(config).files.values())
+        require_metric(search.metric.name, config, team, folders.provenance(config).files.values())
     if searches and not find_spec("optuna"):
         raise BadInputError("a search needs Optuna: pip install optuna")
     if dry_run:
@@ -75,24 +74,20 @@ def run_sweep(
         tuned = [trial for tuning in distinct_tunings(searches, folders) for trial in tuning.final_trials()]
         return FinalTrials(folders, tuned if searches else listed)
 
-    lock = lock_folder(sweep_dir, f".lock_{share.start}_of_{share.step}")
-    try:
-        with StopRequest() as stop:
-            slots = Slots(usable_cpus(), torch.cuda.device_count(), per_gpu)
-            tunings = _tune(searches, folders, share, slots, stop) if searches else []
-            chosen = [trial for tuning in tunings for trial in tuning.final_trials()] if searches else listed[share]
-            finals, keys = all_finals(), {trial.key for trial in chosen}
-            mine = [folder for folder, trial in finals.trials.items() if trial.key in keys]
-            try:
-                finals.begin(mine)
-                print(f"{len(mine)} trials, {len(finals.to_run)} to run", flush=True)
-                schedule(finals, slots, stop)
-            finally:
-                finals = all_finals()  # other shards may have tuned more cells by now
-                rows = finals.rows()
-                folders.settle(finals.trials, [name for tuning in tunings for name in tuning.earlier_searches])
-    finally:
-        lock.release()
+    with lock_folder(sweep_dir, f".lock_{share.start}_of_{share.step}"), StopRequest() as stop:
+        slots = Slots(usable_cpus(), torch.cuda.device_count(), per_gpu)
+        tunings = _tune(searches, folders, share, slots, stop) if searches else []
+        chosen = [trial for tuning in tunings for trial in tuning.final_trials()] if searches else listed[share]
+        finals, keys = all_finals(), {trial.key for trial in chosen}
+        mine = [folder for folder, trial in finals.trials.items() if trial.key in keys]
+        try:
+            finals.begin(mine)
+            print(f"{len(mine)} trials, {len(finals.to_run)} to run", flush=True)
+            schedule(finals, slots, stop)
+        finally:
+            finals = all_finals()  # other shards may have tuned more cells by now
+            rows = finals.rows()
+            folders.settle(finals.trials, [name for tuning in tunings for name in tuning.earlier_searches])
     print(finals.closing_table(rows))
     print(f"Results: {sweep_dir / 'results.csv'}")
     print(f"Report:  {program_word('python')} -m hetnet.report {path_word(sweep_dir)} --out report")

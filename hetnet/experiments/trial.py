@@ -1,7 +1,6 @@
 """One trial of a sweep, as a process: train or resume, then evaluate."""
 
 import os
-import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,4 +34,4 @@ def main(words: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    run_command(main, sys.argv[1:])
+    run_command(main)

@@ -1,6 +1,5 @@
 """Which folder of a sweep holds which trial. A folder is reused only if it holds the same experiment."""
 
-import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from hetnet.settings.plugins import KINDS, LISTED
 from hetnet.storage.experiment import Experiment, Source, fingerprint
 from hetnet.storage.folder import CONFIG, read_settings
 from hetnet.storage.provenance import Provenance, read_source
-from hetnet.system.errors import BadInputError
+from hetnet.system.errors import BadInputError, warn
 
 
 class TrialFolders:
@@ -72,9 +71,7 @@ class TrialFolders:
         """Mark the folders that these trials have replaced, so that reports leave them out."""
         for folder, trial in trials.items():
             if (folder / CONFIG).exists() and not self.holds(folder, trial):
-                logging.getLogger("hetnet").warning(
-                    "warning: your code changed while the sweep ran, and %s has the new; run the sweep again", folder
-                )
+                warn(f"your code changed while the sweep ran, and {folder} has the new; run the sweep again")
             elif (folder / CONFIG).exists() and read_source(folder) is None:
                 self.provenance(plan_new(trial.config).config).write(folder)
                 update_outcome(folder, key=trial.key)

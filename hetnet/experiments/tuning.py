@@ -12,10 +12,9 @@ from hetnet.experiments.scheduling import Work
 from hetnet.experiments.search_space import FIRST_SEED, Search, value_in
 from hetnet.experiments.spreadsheets import write_csv
 from hetnet.experiments.trial_folders import TrialFolders
-from hetnet.runs.metric_names import find_metric
 from hetnet.settings.config import Settings
 from hetnet.settings.yaml_files import to_yaml
-from hetnet.storage.board import tagged
+from hetnet.storage.board import find_metric, tagged
 from hetnet.storage.experiment import digest
 from hetnet.storage.files import write_whole
 from hetnet.storage.folder import CONFIG, Line, read_metrics
@@ -81,7 +80,7 @@ class CellTuning:
         curve: dict[int, float] = {}
         for line in read_metrics(folder):
             with suppress(KeyError):
-                value = find_metric(line, self.search.metric.figure)
+                value = find_metric(line, self.search.metric.name)
                 if value is not None and FIRST_JUDGED <= (part := PARTS * line["env_steps"] // total_steps) < PARTS:
                     curve.setdefault(part, self.search.metric.sign * value)
         return curve
@@ -93,7 +92,7 @@ class CellTuning:
             return
         if outcome["status"] == "done":
             value = self._final_value(outcome["evaluation"], lines[-1] if lines else {})
-            missing = {"status": "failed", "cause": f"it has no value for {self.search.metric.figure}"}
+            missing = {"status": "failed", "cause": f"it has no value for {self.search.metric.name}"}
             fields = missing if value is None else {"score": self.search.metric.sign * value}
         if lines and (trial := self.trial(folder)):
             fields["curve"] = list(self.curve(folder, trial.config.total_steps).items())
@@ -149,15 +148,12 @@ class CellTuning:
 
     def _final_value(self, evaluation: Line, last_line: Line) -> float | None:
         """The search's metric in the closing evaluation, or else in the last epoch."""
-        name, evaluated = self.search.metric.figure, flat_metrics(evaluation)
-        for tag, value in evaluated.items():
-            if f"eval/{tag}".endswith(f"/{name}") or name == f"eval/{tag}":
-                return None if value is None else float(value)
-        try:
-            return find_metric(last_line, name)
-        except KeyError:
-            known = ", ".join(dict.fromkeys([*evaluated, *tagged(last_line)]))
-            raise BadInputError(f"the search's metric is {name}, but a trial's metrics are {known}") from None
+        name = self.search.metric.name
+        for line in ({"eval": evaluation}, last_line):
+            with suppress(KeyError):
+                return find_metric(line, name)
+        known = ", ".join(dict.fromkeys([*flat_metrics(evaluation), *tagged(last_line)]))
+        raise BadInputError(f"the search's metric is {name}, but a trial's metrics are {known}")
 
     def _row(self, folder: Path) -> dict[str, Any]:
         outcome, (metric, sign) = self.ended[folder], self.search.metric

@@ -91,7 +91,7 @@ def require_learners(env: TeamEnv, config: Config) -> None:
     learning = len(env.team.sides) - len(env.team.opponents)
     if not env.team.own_agents:
         raise BadInputError("opponents names a player for every side, so nobody would learn")
-    if learning > 1 and parse_best_metric(config.best_metric).figure == "success_rate":
+    if learning > 1 and parse_best_metric(config.best_metric).name == "success_rate":
         raise BadInputError(
             f"each side has its own success, so best_metric must be like {next(iter(env.team.sides))}/success_rate"
         )

@@ -11,7 +11,7 @@ from hetnet.runs.terminal import describe, describe_outcome
 from hetnet.runs.trainer import Trainer
 from hetnet.settings.config import Config
 from hetnet.settings.plugins import users_own
-from hetnet.settings.scenario import counts, is_script
+from hetnet.settings.scenario import in_whole_numbers, is_script
 from hetnet.storage.folder import Line, latest_with_episodes
 from hetnet.system.commands import path_word, program_word
 from hetnet_envs.registry import names_code
@@ -32,7 +32,7 @@ class Announcer:
         for side, members in strategy.trainer.env.team.sides.items():
             player = f" ({config.opponents[side]})" if side in config.opponents else ""
             print(f"Side {side}: {strategy.trainer.env.team.only(members)}{player}")
-        if whole := [name for name, course in config.curriculum.items() if counts(course)]:
+        if whole := [name for name, course in config.curriculum.items() if in_whole_numbers(course)]:
             print(f"Curriculum: {', '.join(whole)} in whole numbers; for fractions, write the stops as in 2.0:6.0")
         print(_describe_compute(strategy.trainer), flush=True)
 

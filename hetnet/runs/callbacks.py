@@ -1,29 +1,27 @@
 """Callbacks: a user's code that watches a run, adds metrics to it, and may steer or stop it."""
 
-import logging
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, SupportsFloat
+from typing import Any, SupportsFloat
 
-from hetnet.runs.steering import sharing_changes
+from hetnet.compiler.python_state import PythonState, has_hooks
+from hetnet.distributed.strategies.strategy import Strategy
+from hetnet.runs.recording import python_state, task_rules
 from hetnet.settings.config import check_scalar
 from hetnet.settings.groups import TUNABLE
 from hetnet.settings.plugins import find_plugin
 from hetnet.settings.schedules import scalars_at
 from hetnet.storage.folder import Line
 from hetnet.storage.plain_data import from_plain, to_plain
-from hetnet.system.errors import BadInputError
+from hetnet.system.errors import BadInputError, warn
 from hetnet.system.user_code import describe_failure, user_code
-
-if TYPE_CHECKING:
-    from hetnet.distributed.strategies.strategy import Strategy
 
 
 class RunControl:
     """What a callback is handed. `trainer` is the master's `Trainer`, which holds the present weights."""
 
-    def __init__(self, strategy: "Strategy", run_dir: Path) -> None:
+    def __init__(self, strategy: Strategy, run_dir: Path) -> None:
         self.trainer, self.config, self.dir = strategy.trainer, strategy.config, run_dir
         self._strategy = strategy
         self._metrics: dict[str, float] = {}
@@ -137,7 +135,7 @@ class Callbacks:
 
     def start(self, states: dict[str, Any]) -> None:
         for key, callback in self._by_key.items():
-            with self._calling(callback, starting=True), self._sharing(callback):
+            with self._calling(callback, starting=True), _sharing_changes(callback, self._run):
                 if states.get(key):
                     callback.load_state_dict(states[key])
                 callback.on_start(self._run)
@@ -146,7 +144,7 @@ class Callbacks:
     def epoch(self, line: Line) -> None:
         """Call each `on_epoch`, and add the metrics that they log to the line."""
         for callback in self._by_key.values():
-            with self._calling(callback), self._sharing(callback):
+            with self._calling(callback), _sharing_changes(callback, self._run):
                 callback.on_epoch(self._run, line)
             if self._run._metrics:
                 line["figures"], self._run._metrics = line.get("figures", {}) | self._run._metrics, {}
@@ -164,12 +162,46 @@ class Callbacks:
                 with self._calling(callback):
                     states[key] = callback.state_dict()
             except Exception as error:
-                logging.getLogger("hetnet").warning("warning: %s", describe_failure(f"{key}'s state_dict", error))
+                warn(describe_failure(f"{key}'s state_dict", error))
         return states
-
-    def _sharing(self, callback: Callback) -> AbstractContextManager[None]:
-        run = self._run
-        return sharing_changes(type(callback).__name__, run._strategy, run.scalars["lrate"], run.set)
 
     def _calling(self, callback: Callback, starting: bool = False) -> AbstractContextManager[None]:
         return user_code(f"the callback {type(callback).__name__}", self._run.config.worker_timeout, starting)
+
+
+@contextmanager
+def _sharing_changes(callback: Callback, run: RunControl) -> Iterator[None]:
+    """A callback sees the master's trainer alone. What it changes there either reaches every worker, or is refused.
+
+    A new learning rate, frozen weights and gradient hooks are passed on.
+    """
+    name, strategy, lrate = type(callback).__name__, run._strategy, run.scalars["lrate"]
+    job, trainer = strategy.job, strategy.trainer
+    alone = job.machines.count == 1 and not job.has_subprocesses
+    steps_alone = job.machines.count == 1 and (alone or not strategy.workers_step)
+
+    def state() -> PythonState:
+        groups = [{**group, "params": None, "lr": None} for group in trainer.optimizer.param_groups]
+        optimizer = None if steps_alone else groups
+        return python_state(trainer.algorithm, contents=True, env=task_rules(trainer.collector), optimizer=optimizer)
+
+    for group in trainer.optimizer.param_groups:
+        group["lr"] = lrate
+    unhooked = [param for param in trainer.params if not has_hooks(param)]
+    trainable, before = tuple(param.requires_grad for param in trainer.params), state()
+    yield
+    if (rate := trainer.optimizer.param_groups[0]["lr"]) != lrate:
+        run.set(lrate=rate)
+    if (flags := tuple(param.requires_grad for param in trainer.params)) != trainable:
+        job.steering = job.steering._replace(trainable=flags)
+    for param in unhooked:
+        if param._backward_hooks and steps_alone:  # left in place, they would see the master's share alone
+            job.master.gradient_hooks.append((param, param._backward_hooks))
+            param._backward_hooks = None
+    for path in state().changed_since(before):
+        if not alone or path.endswith(".settings"):
+            raise BadInputError(
+                f"the callback {name} changed {path} in the master, which training would not follow; call "
+                'run.set(name=value) and read self.scalars["name"], or for the environment call run.set_options'
+            )
+        job.moments = trainer.moments()  # it may have been a normalizer's

@@ -2,45 +2,60 @@
 
 import math
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from hetnet.distributed.strategies.strategy import Strategy
+from hetnet.runs.announcing import Announcer
 from hetnet.runs.logger import EpochLogger, Progress
 from hetnet.runs.stopping import StopRequest
-from hetnet.runs.terminal import Display
+from hetnet.storage.checkpoints import numbered_checkpoints
 from hetnet.system import watchdog
 from hetnet.system.errors import TrainingError, UnsavedError
 
 
-def train_and_record(strategy: Strategy, logger: EpochLogger, stop: StopRequest) -> None:
-    """Train on rank 0, which also logs and shows progress, and saves if training fails."""
-    with ExitStack() as stack:
-        save = logger.save_after_failure
-        watchdog.last_words.append(save)
-        stack.callback(watchdog.last_words.remove, save)
-        display = stack.enter_context(closing(Display(strategy.config.total_steps, strategy.steps)))
+def lead(logger: EpochLogger, stop: StopRequest, announcer: Announcer) -> None:
+    """Train on rank 0, which also logs, calls the callbacks and shows progress, and saves if training fails."""
+    strategy = logger.strategy
+    announcer.start(strategy)
+    logger.callbacks.start(logger.progress.callbacks)
+    try:
+        with logger.display, _saving_on_failure(logger.save_after_failure):
+            train_epochs(strategy, logger.progress, stop, logger)
+    except Exception:
+        if numbered_checkpoints(logger.folder.path):
+            announcer.resume()
+        raise
+    logger.callbacks.end()
+    finished = strategy.steps >= strategy.config.total_steps
+    is_over = finished or logger.callbacks.stop_wanted
+    if is_over and not (stop.signal or logger.evaluator.failed):
+        logger.record_video()
+    announcer.end(logger.folder.metrics, finished, strategy.steps)
+    if is_over and logger.evaluator.failed:
+        raise TrainingError("the run is trained and saved, but its closing evaluation failed; see the warning above")
 
-        try:
-            train_epochs(strategy, logger.progress, stop, logger, display)
-        except KeyboardInterrupt:  # a second Ctrl-C exits at once
-            raise
-        except BaseException as error:
-            save()
-            if isinstance(error, watchdog.Stalled):
-                raise TrainingError(str(error)) from None
-            raise
+
+@contextmanager
+def _saving_on_failure(save: Callable[[], None]) -> Iterator[None]:
+    watchdog.last_words.append(save)
+    try:
+        yield
+    except KeyboardInterrupt:  # a second Ctrl-C exits at once
+        raise
+    except BaseException as error:
+        save()
+        if isinstance(error, watchdog.Stalled):
+            raise TrainingError(str(error)) from None
+        raise
+    finally:
+        watchdog.last_words.remove(save)
 
 
-def train_epochs(
-    strategy: Strategy,
-    progress: Progress,
-    stop: StopRequest,
-    logger: EpochLogger | None = None,
-    display: Display | None = None,
-) -> None:
+def train_epochs(strategy: Strategy, progress: Progress, stop: StopRequest, logger: EpochLogger | None = None) -> None:
     def should_stop() -> bool:
-        if display:
-            display.show_steps(strategy.steps)
+        if logger:
+            logger.display.show_steps(strategy.steps)
         return stop.wanted()
 
     config = strategy.config
@@ -57,14 +72,14 @@ def train_epochs(
         out_of_time = result.stopped and stop.out_of_time()
         if finished or progress.unfinished["batches"] >= config.epoch_size:
             peaks = strategy.take_peaks()
-            if logger and display:
-                display.show_epoch(logger.record(peaks, out_of_time))
+            if logger:
+                logger.record(peaks, out_of_time)
             else:
                 progress.finish_epoch()
         elif result.stopped:
             peaks = strategy.take_peaks()  # on every machine, or on none
-            if logger and display and out_of_time and progress.unfinished["num_steps"]:
-                display.show_epoch(logger.record_unfinished(peaks))
+            if logger and out_of_time and progress.unfinished["num_steps"]:
+                logger.record_unfinished(peaks)
         # A signal may have come during an evaluation. If the time has run out in one, the next batch is the last.
         called_off = bool(stop.signal or (logger and logger.callbacks.stop_wanted))
         over = finished or result.stopped or any(strategy.job.machines.gather(called_off))

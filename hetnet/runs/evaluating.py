@@ -1,6 +1,5 @@
 """The evaluations of a run under way. Whatever goes wrong in one, the training goes on."""
 
-import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import Any
 import cloudpickle
 from gymnasium.error import DependencyNotInstalled
 
-from hetnet.distributed.calling_apart import call_apart
+from hetnet.distributed.process import call_in_subprocess
 from hetnet.distributed.strategies.strategy import Strategy
 from hetnet.distributed.worker import snapshot
 from hetnet.evaluation.episodes import play_until_tight
@@ -19,7 +18,8 @@ from hetnet.evaluation.opening import one_env_per_process
 from hetnet.evaluation.policy import Policy
 from hetnet.runs.trainer import Trainer
 from hetnet.storage.checkpoints import Checkpoint
-from hetnet.system.errors import BadInputError
+from hetnet.storage.saved_actors import TrainedActor
+from hetnet.system.errors import BadInputError, warn
 from hetnet.system.identity import derive_seeds
 from hetnet.system.user_code import describe_failure
 from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch
@@ -32,22 +32,6 @@ from hetnet_envs.tasks.task import Task
 from hetnet_envs.wrappers.wrapper import layers
 
 VIDEO_EPISODES, VIDEO_SIDE = 3, 640
-log = logging.getLogger("hetnet")
-
-
-def policy_maker(
-    strategy: Strategy, env: Factory | str | None, saved: Checkpoint | None = None
-) -> Callable[[], Policy]:
-    """A function that builds the master's present policy, or the `saved` one, on the task's present options."""
-    trainer: Trainer = strategy.trainer
-    actor, options = trainer.actor, dict(strategy.job.steering.options)
-    if saved:
-        weights, scalars, statistics = saved.weights, saved.scalars, saved.wrapper_statistics
-    else:
-        weights, scalars = snapshot(trainer.algorithm.state_dict()), dict(actor.scalars.numbers)
-        statistics = trainer.wrapper_statistics.read()
-    played = env or trainer.config.env_name, scalars, trainer.lineup, options, statistics
-    return partial(Policy, strategy.config, actor.team, weights, actor.parts, str(trainer.device), *played)
 
 
 class Evaluator:
@@ -55,6 +39,19 @@ class Evaluator:
         self.strategy, self.config, self.env = strategy, strategy.config, env
         self.failed = False  # whether the latest evaluation failed
         self.options: dict[str, Any] = {}  # the reset options of the latest evaluation
+
+    def policy_maker(self, saved: Checkpoint | None = None) -> Callable[[], Policy]:
+        """A function that builds the master's present policy, or the `saved` one, on the task's present options."""
+        trainer: Trainer = self.strategy.trainer
+        actor, options = trainer.actor, dict(self.strategy.job.steering.options)
+        if saved:
+            weights, scalars, statistics = saved.weights, saved.scalars, saved.wrapper_statistics
+        else:
+            weights, scalars = snapshot(trainer.algorithm.state_dict()), dict(actor.scalars.numbers)
+            statistics = trainer.wrapper_statistics.read()
+        trained = TrainedActor(self.config, actor.team, weights, actor.parts, scalars)
+        source = self.env or trainer.config.env_name
+        return partial(Policy, trained, str(trainer.device), source, trainer.lineup, options, statistics)
 
     def evaluate(self, epoch: int, closing: bool) -> dict[str, Any]:
         """Evaluate the present policy. Returns `{"eval": metrics}`, or `{}` if that fails."""
@@ -74,7 +71,7 @@ class Evaluator:
         try:
             return {"eval": self._call("the evaluation", play, apart, saved)}
         except Exception as error:
-            log.warning("warning: epoch %d has no evaluation: %s", epoch, describe_failure("the evaluation", error))
+            warn(f"epoch {epoch} has no evaluation: {describe_failure('the evaluation', error)}")
             return {}
 
     def film(self) -> bytes | None:
@@ -86,11 +83,11 @@ class Evaluator:
         return gif
 
     def _call(self, what: str, function: Callable[[Policy], Any], apart: bool, saved: Checkpoint | None = None) -> Any:
-        call, sent = partial(_call_on_policy, function, policy_maker(self.strategy, self.env, saved)), b""
+        call, sent = partial(_call_on_policy, function, self.policy_maker(saved)), b""
         if apart:
             with suppress(Exception):  # a factory that cannot be sent can still be called here
                 sent = cloudpickle.dumps(partial(call, Registrations()))
-        return call_apart(what, sent, self.config.worker_timeout, self.strategy.job.folder) if sent else call()
+        return call_in_subprocess(what, sent, self.config.worker_timeout, self.strategy.job.folder) if sent else call()
 
 
 def _can_draw(env: TeamEnv) -> bool:

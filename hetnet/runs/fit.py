@@ -1,9 +1,8 @@
 """`fit`: everything that the train command does."""
 
-import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, chdir, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -21,24 +20,23 @@ from hetnet.distributed.strategies.warehouse import WarehouseTrainer
 from hetnet.evaluation.policy import Policy
 from hetnet.networks.critics.critic import Critic
 from hetnet.networks.encoders import Encoder
-from hetnet.networks.transfer import load_matching
 from hetnet.rollouts.opponents.players import given_scripts
 from hetnet.rollouts.reward_terms import RewardTerm
 from hetnet.runs.announcing import Announcer
+from hetnet.runs.assembly import Plugins
 from hetnet.runs.callbacks import Callback, Callbacks, RunControl, make_callbacks
 from hetnet.runs.checks.environment import check_run
-from hetnet.runs.epochs import train_and_record, train_epochs
-from hetnet.runs.evaluating import Evaluator, policy_maker
+from hetnet.runs.epochs import lead, train_epochs
+from hetnet.runs.evaluating import Evaluator
 from hetnet.runs.logger import EpochLogger, Progress
-from hetnet.runs.resume import Plan, drop_other_replay, folder_to_resume, plan_new, plan_resume
+from hetnet.runs.resume import Plan, folder_to_resume, plan_new, plan_resume, restore_replay
 from hetnet.runs.stopping import StopRequest
-from hetnet.runs.trainer import Start, Trainer
+from hetnet.runs.trainer import Trainer
 from hetnet.settings.config import Config
-from hetnet.storage.checkpoints import Checkpoint, numbered_checkpoints
 from hetnet.storage.folder import Line, RunFolder, holds_run, new_run_dir
 from hetnet.storage.provenance import Provenance
 from hetnet.system.devices import one_thread
-from hetnet.system.errors import BadInputError, RunStopped, TrainingError, UnsavedError
+from hetnet.system.errors import BadInputError, RunStopped, TrainingError, UnsavedError, warn
 from hetnet.system.output import forgiving_output
 from hetnet.system.user_code import keeping_folder, user_code
 from hetnet_envs.adapters.registrations import Registrations
@@ -80,14 +78,14 @@ def fit(
     Raises `BadInputError` before anything has started, and `TrainingError` or `RunStopped` after saving.
     """
     launched = time.monotonic() - _seconds_spent
-    classes: dict[str, Any] = {"model": model, "algo": algo, "critic": critic, "encoder": encoder}
     lists = {"callbacks": callbacks, "reward_terms": reward_terms}
+    plugins: dict[str, Any] = {"model": model, "algo": algo, "critic": critic, "encoder": encoder, **lists}
     for name, listed in lists.items():
         if listed is not None and not isinstance(listed, list | tuple):
             raise BadInputError(f"{name} is {listed!r}, but must be a list")
     if not isinstance(config, Config):
         config = Config() if config is None else Config(config=config)
-    asked = config.naming(env, **classes, **lists)
+    asked = config.naming(env, **plugins)
     asked = asked.replace(**settings) if settings else asked
     scripts = given_scripts(settings.get("opponents") or asked.opponents)
     with ExitStack() as stack:
@@ -99,67 +97,54 @@ def fit(
         watchers: list[Callback] = []
         provenance: Provenance | None = None
 
-        def claim(path: Path) -> None:
-            nonlocal folder
-            folder = stack.enter_context(closing(RunFolder(path)))
-
-        def check(plan: Plan) -> Plan:
-            nonlocal provenance
+        def prepare() -> tuple[Plan, Path]:
+            """Check everything, and only then make the folder of a new run."""
+            nonlocal folder, watchers, provenance
+            if run_dir := folder_to_resume(asked):
+                folder = stack.enter_context(closing(RunFolder(run_dir)))
+                plan = plan_resume(asked, run_dir)
+            else:
+                with user_code("importing the run's classes", asked.worker_timeout, starting=True):
+                    tuned = asked.with_class_defaults(algo)
+                plan = plan_new(tuned)
             if wanted := callbacks or plan.config.callbacks:
                 with user_code("making the callbacks", plan.config.worker_timeout, starting=True):
-                    watchers.extend(make_callbacks(wanted, "callbacks" not in plan.untrusted))
-            plan = check_run(plan, env, scripts, probe_late_rewards=True, reward_terms=reward_terms, **classes)
-            objects: dict[str, list[Any]] = {name: [thing] for name, thing in {"env_name": env, **classes}.items()}
-            objects |= {name: [*(listed or ())] for name, listed in lists.items()} | {"opponents": [*scripts.values()]}
-            with chdir(home):
-                provenance = Provenance(plan.config, objects)
-            drop_other_replay(plan, provenance.source)
-            return plan
+                    watchers = make_callbacks(wanted, "callbacks" not in plan.untrusted)
+            plan = check_run(plan, env, scripts, probe_late_rewards=True, **plugins)
+            with chdir(home):  # importing the environment may have changed the current folder
+                provenance = Provenance(plan.config, {"env_name": env, **plugins, "opponents": [*scripts.values()]})
+                if run_dir is None:
+                    run_dir = Path(asked.run_dir) if asked.run_dir else new_run_dir(plan.config)
+                    folder = stack.enter_context(closing(RunFolder(run_dir)))
+                    if holds_run(run_dir):
+                        raise BadInputError(f"run_dir is {run_dir}, where another process has just written a run")
+                restore_replay(plan, provenance.source, run_dir)
+            return plan, run_dir
 
-        plan, run_dir = machines.from_leader(lambda: _prepare(asked, algo, check, claim))
+        plan, run_dir = machines.from_leader(prepare)
         config = plan.config
         with chdir(home):
             announcer = Announcer(config, run_dir)
         stop = stack.enter_context(StopRequest(launched + 60 * (config.max_minutes or math.inf)))
         stack.enter_context(_failing_as_stopped(stop))
         ids = None if config.env_name in TASK_OPTIONS else Registrations()
-        classes["reward_terms"] = reward_terms
-        maker = partial(_make_trainer, config, env, classes, plan.loaded, plan.start(scripts), ids)
+        classes = {name: plugins[name] for name in Plugins._fields}
+        maker = partial(Trainer, config, env, **classes, _start=plan.start(scripts)._replace(ids=ids))
         strategy = stack.enter_context(STRATEGIES[config.strategy](config, maker))
-        progress = Progress()
+        progress, evaluator = Progress(), Evaluator(strategy, env)
         if plan.resumed:
             strategy.load_state_dict(plan.resumed.training)
             progress = Progress(**{name: plan.resumed.progress[name] for name in vars(progress)})
         if folder and provenance:
             folder.begin(config, provenance, progress.epoch)
             hooks = Callbacks(watchers, RunControl(strategy, folder.path))
-            evaluator = Evaluator(strategy, env)
-            logger = EpochLogger(folder, progress, evaluator, hooks, provenance.source)
-            _lead(strategy, logger, stop, announcer)
+            logger = EpochLogger(folder, progress, evaluator, hooks)
+            lead(logger, stop, announcer)
         else:
             train_epochs(strategy, progress, stop)
         if signal_number := max(machines.gather(stop.signal)):
             raise RunStopped(signal_number)
-        return Run(run_dir, config, folder.metrics if folder else [], policy_maker(strategy, env)())
-
-
-def _lead(strategy: Strategy, logger: EpochLogger, stop: StopRequest, announcer: Announcer) -> None:
-    announcer.start(strategy)
-    logger.callbacks.start(logger.progress.callbacks)
-    try:
-        train_and_record(strategy, logger, stop)
-    except Exception:
-        if numbered_checkpoints(logger.folder.path):
-            announcer.resume()
-        raise
-    logger.callbacks.end()
-    finished = strategy.steps >= strategy.config.total_steps
-    is_over = finished or logger.callbacks.stop_wanted
-    if is_over and not (stop.signal or logger.evaluator.failed):
-        logger.record_video()
-    announcer.end(logger.folder.metrics, finished, strategy.steps)
-    if is_over and logger.evaluator.failed:
-        raise TrainingError("the run is trained and saved, but its closing evaluation failed; see the warning above")
+        return Run(run_dir, config, folder.metrics if folder else [], evaluator.policy_maker()())
 
 
 @contextmanager
@@ -170,41 +155,5 @@ def _failing_as_stopped(stop: StopRequest) -> Iterator[None]:
     except TrainingError as error:
         if not stop.signal or isinstance(error, UnsavedError):
             raise
-        logging.getLogger("hetnet").warning("warning: while stopping, %s", error)
+        warn(f"while stopping, {error}")
         raise RunStopped(stop.signal) from error
-
-
-def _prepare(
-    config: Config, algo: type | str | None, check: Callable[[Plan], Plan], claim: Callable[[Path], None]
-) -> tuple[Plan, Path]:
-    """Check everything, and only then make the folder."""
-    if run_dir := folder_to_resume(config):
-        claim(run_dir)
-        return check(plan_resume(config, run_dir)), run_dir
-    home = Path.cwd()
-    with user_code("importing the run's classes", config.worker_timeout, starting=True):
-        config = config.with_class_defaults(algo)
-    plan = check(plan_new(config))
-    with chdir(home):  # importing the environment may have changed the current folder
-        run_dir = Path(config.run_dir) if config.run_dir else new_run_dir(plan.config)
-        claim(run_dir)
-        if holds_run(run_dir):
-            raise BadInputError(f"run_dir is {run_dir}, where another process has just written a run")
-    return plan, run_dir
-
-
-def _make_trainer(
-    config: Config,
-    env: Factory | str | None,
-    classes: dict[str, Any],
-    loaded: Checkpoint | None,
-    start: Start,
-    ids: Registrations | None,
-) -> Trainer:
-    if ids:
-        ids.restore()
-    trainer = Trainer(config, env, **classes, _start=start)
-    if loaded:
-        load_matching(trainer.algorithm, loaded.weights)
-        trainer.algorithm.after_load()
-    return trainer

@@ -1,7 +1,6 @@
 """What rank 0 does with each epoch: make its metrics line, evaluate, save, and show it."""
 
 import json
-import logging
 import time
 from collections.abc import Callable
 from copy import deepcopy
@@ -18,21 +17,20 @@ from hetnet.rollouts.episode_statistics import TRAFFIC, results
 from hetnet.rollouts.info_metrics import warn_of_missing
 from hetnet.runs.best import BestKeeper
 from hetnet.runs.callbacks import Callbacks
-from hetnet.runs.checks.scalars import unread_scalars
 from hetnet.runs.evaluating import Evaluator
+from hetnet.runs.terminal import Display
 from hetnet.runs.trainer import COMPLETED, FOR_POOLING, SCALARS_READ
-from hetnet.settings.schedules import Clock, changing_scalars
+from hetnet.settings.schedules import Clock, changing_scalars, unread_scalars
 from hetnet.storage import checkpoints
 from hetnet.storage.board import SECTIONS
 from hetnet.storage.checkpoints import Checkpoint
-from hetnet.storage.experiment import Source, as_json, fingerprint
+from hetnet.storage.experiment import as_json, fingerprint
 from hetnet.storage.folder import Line, RunFolder, strict
 from hetnet.storage.plain_data import UnsavableError
-from hetnet.system.errors import why_not_written
+from hetnet.system.errors import warn, why_not_written
 from hetnet.system.resources import MEBIBYTE
 from hetnet.system.user_code import describe_failure
 
-log = logging.getLogger("hetnet")
 DIVERGED = 100  # a value loss; it is in units of the returns' variance, and usually below 1
 COUNTERS = ("worker_restarts", "worker_retirements", "skipped_updates")
 Peaks = tuple[list[int], list[int]]
@@ -60,20 +58,19 @@ class Progress:
 
 
 class EpochLogger:
-    def __init__(
-        self, folder: RunFolder, progress: Progress, evaluator: Evaluator, callbacks: Callbacks, source: Source
-    ) -> None:
+    def __init__(self, folder: RunFolder, progress: Progress, evaluator: Evaluator, callbacks: Callbacks) -> None:
         self.folder, self.progress, self.evaluator, self.callbacks = folder, progress, evaluator, callbacks
         self.strategy, self.trainer, self.config = evaluator.strategy, evaluator.strategy.trainer, evaluator.config
-        self.source, self.why_unsaved, self._unchecked_infos = source, "", True
+        self.why_unsaved, self._unchecked_infos = "", True
+        self.display = Display(self.config.total_steps, self.strategy.steps)
         self._diverging = 0  # epochs in a row
         self._info_names: set[str] = set()
         self._unread: set[str] = set()  # scalars that have been warned of
         write = partial(checkpoints.write_checkpoint, checkpoints.checkpoint_folder(folder.path) / checkpoints.BEST)
-        self._best = BestKeeper(self.config, source, evaluator, folder.path, partial(self._attempt, write))
+        self._best = BestKeeper(folder, evaluator, partial(self._attempt, write))
 
-    def record(self, peaks: Peaks, out_of_time: bool) -> Line:
-        """End the epoch: evaluate if that is due, call the callbacks, and write and return its metrics line."""
+    def record(self, peaks: Peaks, out_of_time: bool) -> None:
+        """End the epoch: evaluate if that is due, call the callbacks, and write and show its metrics line."""
         config, strategy, sums = self.config, self.strategy, self.progress.finish_epoch()
         epoch, trained_with = self.progress.epoch, self._training_options(self.progress.epoch - 1)
         line = self._line(self.progress, sums, peaks)
@@ -81,7 +78,7 @@ class EpochLogger:
         self._warn_if_diverging(line)
         read = {*sums.get(SCALARS_READ, ()), *self.trainer.scalars.read, *self._unread}
         for name, complaint in unread_scalars(strategy.job.steering.scalars, read).items():
-            log.warning("warning: a callback has set %s", complaint)
+            warn(f"a callback has set {complaint}")
             self._unread.add(name)
         self._info_names.update(sums.get(INFO_NAMES, ()))
         if self._unchecked_infos and (line["episodes"] or finished):  # some are reported only as an episode ends
@@ -100,10 +97,9 @@ class EpochLogger:
                     line |= self.evaluator.evaluate(epoch, closing=True)
         finally:  # the epoch was trained, even if a callback fails
             line = self._append(line, trained_with)
-        self._consider_as_best(line, trained_with)
-        return line
+        self._conclude(line, trained_with)
 
-    def record_unfinished(self, peaks: Peaks) -> Line:
+    def record_unfinished(self, peaks: Peaks) -> None:
         """A closing line for a run whose time ends within an epoch. A resume sets it aside, and finishes the epoch."""
         progress = deepcopy(self.progress)
         line = self._line(progress, progress.finish_epoch(), peaks)
@@ -111,8 +107,7 @@ class EpochLogger:
         if self.config.eval_every:
             line |= self.evaluator.evaluate(progress.epoch, closing=True)
         line = self._append(line, trained_with)
-        self._consider_as_best(line, trained_with)
-        return line
+        self._conclude(line, trained_with)
 
     def _training_options(self, epoch: int) -> dict[str, Any]:
         job = self.strategy.job
@@ -130,26 +125,26 @@ class EpochLogger:
         self.folder.append(line := dict(strict(line)))
         return line
 
-    def _consider_as_best(self, line: Line, trained_with: dict[str, Any]) -> None:
+    def _conclude(self, line: Line, trained_with: dict[str, Any]) -> None:
+        """Keep the policy if the written line is the best so far, and show the line."""
         # The workers' states let a resume from the best be exact, but the other machines are not here to give theirs.
         state = self.strategy.state_dict if self.strategy.job.machines.count == 1 else self.strategy.master_state
         self._best.consider(line, trained_with, lambda: self._checkpoint(state()))
+        self.display.show_epoch(line)
 
     def _warn_if_diverging(self, line: Line) -> None:
         """A final observation gets no target. If agents drift outwards, its value is a guess that feeds on itself."""
         self._diverging = self._diverging + 1 if (line["value_loss"] or 0) > DIVERGED else 0
         if self._diverging == 3 and not self.config.ends_at_time_limit:
-            log.warning(
-                "warning: value_loss has grown to %.3g; if episodes end at a time limit, try --finite_horizon",
-                line["value_loss"],
-            )
+            loss = line["value_loss"]
+            warn(f"value_loss has grown to {loss:.3g}; if episodes end at a time limit, try --finite_horizon")
 
     def record_video(self) -> None:
         try:
             if self.config.eval_every and self.config.video_frames and (gif := self.evaluator.film()):
                 self.folder.add_video(gif, self.strategy.steps)
         except Exception as error:
-            log.warning("warning: TensorBoard gets no recording: %s", describe_failure("drawing", error))
+            warn(f"TensorBoard gets no recording: {describe_failure('drawing', error)}")
 
     def _line(self, progress: Progress, sums: Stat, peaks: Peaks) -> Line:
         config, strategy, steering = self.config, self.strategy, self.strategy.job.steering
@@ -201,7 +196,7 @@ class EpochLogger:
     def _checkpoint(self, training: dict[str, Any]) -> Checkpoint:
         actor, weights = self.trainer.actor, snapshot(self.trainer.algorithm.state_dict())
         progress = asdict(self.progress) | {"callbacks": snapshot(self.callbacks.states())}
-        progress |= {"given": self.config.typed_names(), "source": list(self.source)}
+        progress |= {"given": self.config.typed_names(), "source": list(self.folder.source)}
         progress["scalars"] = dict(actor.scalars.numbers)
         progress["wrapper_statistics"] = self.trainer.wrapper_statistics.read()
         return Checkpoint(
@@ -213,14 +208,12 @@ class EpochLogger:
             try:
                 write(checkpoint)
             except UnsavableError as error:  # a state that passed the check at the start has changed its form
-                log.warning("warning: saving without the workers' and the callbacks' states: %s", error)
+                warn(f"saving without the workers' and the callbacks' states: {error}")
                 checkpoint.training["workers"], checkpoint.progress["callbacks"] = [], {}
                 write(checkpoint)
         except OSError as error:
             self.why_unsaved = why_not_written(error)
-            log.warning(
-                "warning: could not save in %s: %s; earlier checkpoints are intact", self.folder.path, self.why_unsaved
-            )
+            warn(f"could not save in {self.folder.path}: {self.why_unsaved}; earlier checkpoints are intact")
             return False
         return True
 

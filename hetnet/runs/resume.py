@@ -1,6 +1,5 @@
 """Where a run starts from: nothing, another run's weights (`load`), or its own checkpoint (`resume`)."""
 
-import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -25,7 +24,7 @@ from hetnet.storage.checkpoints import (
 )
 from hetnet.storage.experiment import Experiment, Source
 from hetnet.storage.folder import holds_run, read_metrics, read_settings
-from hetnet.system.errors import BadInputError
+from hetnet.system.errors import BadInputError, warn
 from hetnet_envs.team import Team
 
 _FIXED_ON_RESUME = (*groups.TaskSettings.model_fields, *groups.ModelSettings.model_fields, "optimizer", "seed")
@@ -51,7 +50,8 @@ class Plan(NamedTuple):
     def start(self, scripts: Mapping[str, Script | str]) -> Start:
         saved = self.resumed.training if self.resumed else {}
         progress = min(1.0, saved.get("steps", 0) / self.config.total_steps)
-        start = Start(progress, Steering.of(saved), scripts, self.team, pays_late=self.pays_late)
+        weights = self.loaded.weights if self.loaded else None
+        start = Start(progress, Steering.of(saved), scripts, self.team, pays_late=self.pays_late, weights=weights)
         if checkpoint := self.resumed or self.loaded:
             return start._replace(team=self.team or checkpoint.team, wrapper_statistics=checkpoint.wrapper_statistics)
         return start
@@ -132,8 +132,6 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
                 "resumed run must keep it; leave it out, with any --config, or start a new run with --load"
             )
     _require_same_algorithm(before, after, run_dir)
-    if resumed and after.replay_steps and not all(resumed.training["workers"] or [None]):
-        resumed.training["earlier_workers"] = _earlier_workers(run_dir, resumed)
     loaded = find_checkpoint(after.load) if resumed is None and after.load else None
     return _plan(config, after)._replace(resumed=resumed, loaded=loaded)
 
@@ -148,23 +146,21 @@ def _require_same_algorithm(before: Config, after: Config, run_dir: Path) -> Non
         )
 
 
-def drop_other_replay(plan: Plan, source: Source) -> None:
-    """Empty a resumed replay buffer if the task, channel or rewards have changed, since its steps no longer hold."""
+def restore_replay(plan: Plan, source: Source, run_dir: Path) -> None:
+    """Complete the resumed replay buffers, or empty them if the task, channel or rewards have changed."""
     if not (plan.resumed and plan.config.replay_steps):
         return
-    if plan.resumed.experiment(source).replay_key() != Experiment.of(plan.config, source).replay_key():
-        logging.getLogger("hetnet").warning(
-            "warning: the saved replay buffer is of another task, radio, reward or source, so it starts empty"
-        )
-        plan.resumed.training["earlier_workers"] = []
-        for worker in filter(None, plan.resumed.training["workers"]):
+    training, replay_key = plan.resumed.training, Experiment.of(plan.config, source).replay_key()
+    if plan.resumed.experiment(source).replay_key() != replay_key:
+        warn("the saved replay buffer is of another task, radio, reward or source, so it starts empty")
+        for worker in filter(None, training["workers"]):
             worker["learner"] = worker["learner"] and worker["learner"] | {"replay": None}
+    elif not all(training["workers"] or [None]):
+        training["earlier_workers"] = _earlier_workers(run_dir, training["workers"], source, replay_key)
 
 
-def _earlier_workers(run_dir: Path, resumed: Checkpoint) -> list[Any]:
+def _earlier_workers(run_dir: Path, workers: list[Any], source: Source, replay_key: str) -> list[Any]:
     """A checkpoint lacks the states of workers that had failed, so their replay buffers come from an older one."""
-    workers, source = resumed.training["workers"], Source(*resumed.progress.get("source", ()))
-    replay_key = resumed.experiment(source).replay_key()
     for path in [*numbered_checkpoints(run_dir), checkpoint_folder(run_dir) / BEST]:
         with suppress(BadInputError):
             checkpoint = read_checkpoint(path)
@@ -174,7 +170,7 @@ def _earlier_workers(run_dir: Path, resumed: Checkpoint) -> list[Any]:
             wanted = [old for old, new in zip(earlier, workers or [None] * len(earlier), strict=False) if new is None]
             if wanted and all(wanted):
                 return wanted
-    logging.getLogger("hetnet").warning("warning: a failed worker's replay buffer is in no checkpoint, and is lost")
+    warn("a failed worker's replay buffer is in no checkpoint, and is lost")
     return []
 
 

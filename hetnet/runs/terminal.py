@@ -39,7 +39,13 @@ class Display:
             refresh_per_second=2,
         )
         self._task = self._bar.add_task("", total=total_steps, completed=steps_done)
+
+    def __enter__(self) -> None:
         self._bar.start()
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
 
     def show_steps(self, steps: int) -> None:
         self._bar.update(self._task, completed=steps)
@@ -50,7 +56,3 @@ class Display:
         if self._bar.disable:
             place = f"epoch {line['epoch']} | {line['env_steps']:,} of {self._total_steps:,} steps"
             print(f"{place} | {line['elapsed_s']:.0f} s | {summary}", flush=True)
-
-    def close(self) -> None:
-        if not self._bar.disable:
-            self._bar.stop()

@@ -23,6 +23,7 @@ from hetnet.distributed.shared_memory import Allocate
 from hetnet.layers.precision import set_precision
 from hetnet.networks.critics.critic import Critic
 from hetnet.networks.encoders import Encoder
+from hetnet.networks.transfer import load_matching
 from hetnet.rollouts.collector import Collector, Counts
 from hetnet.rollouts.environment import make_environment, pettingzoo_batch, wrapper_statistics
 from hetnet.rollouts.opponents.opposed import Opposed
@@ -40,6 +41,7 @@ from hetnet.storage.experiment import fingerprint
 from hetnet.system.devices import worker_device
 from hetnet.system.identity import first_env_seed, worker_info
 from hetnet.system.resources import retain_freed_memory
+from hetnet_envs.adapters.registrations import Registrations
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team
@@ -69,6 +71,8 @@ class Start(NamedTuple):
     team: Team | None = None  # every worker orders agents and Dict keys as this team does
     wrapper_statistics: Sequence[Any] = ()
     pays_late: bool = False  # the environment is known to reward agents after they have terminated
+    weights: Mapping[str, Tensor] | None = None  # of the run that `load` names
+    ids: Registrations | None = None  # the environment ids that the master knows
 
 
 class Trainer(Learner):
@@ -89,6 +93,8 @@ class Trainer(Learner):
         reward_terms: Sequence[type[RewardTerm] | str] | None = None,
         _start: Start = Start(),  # noqa: B008
     ) -> None:
+        if _start.ids:
+            _start.ids.restore()
         classes: dict[str, Any] = {"model": model, "algo": algo, "critic": critic, "encoder": encoder}
         classes["reward_terms"] = reward_terms
         self.config = config = config.naming(env, **classes).with_class_defaults(algo)
@@ -109,6 +115,9 @@ class Trainer(Learner):
         self._pool = self._opposed and self._opposed.pool
         try:
             self._build(plugins)
+            if _start.weights is not None:
+                load_matching(self.algorithm, _start.weights)
+                self.algorithm.after_load()
         except BaseException:
             self.env.close()
             raise

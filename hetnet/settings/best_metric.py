@@ -9,7 +9,7 @@ _SIGNS = {"max": 1, "min": -1}
 
 
 class BestMetric(NamedTuple):
-    figure: str
+    name: str
     sign: int  # the metric times this is a score, of which more is better
 
 

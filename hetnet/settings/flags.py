@@ -7,11 +7,14 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from hetnet.settings import groups, reference
+from hetnet.settings import reference
+from hetnet.settings.groups import GROUPS, ChannelSettings, PlaySettings, TaskSettings
 from hetnet.settings.yaml_files import PRESETS, parse_value
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.errors import suggest
 from hetnet_envs.tasks import TASK_OPTIONS
+
+LOADING = ("model", "encoder", "algo", "best", "trust_code")  # the flags that are arguments of `load_policy`
 
 
 class Parser(argparse.ArgumentParser):
@@ -60,7 +63,7 @@ def add_setting(group: Any, name: str, field: FieldInfo, help: str | None = None
     if field.annotation is bool:
         shape |= {"nargs": "?", "const": True, "metavar": "false"}
     elif "dict" in str(field.annotation):
-        may_be_cleared = name in (*groups.PlaySettings.model_fields, "sides", "schedule")
+        may_be_cleared = name in (*PlaySettings.model_fields, "sides", "schedule")
         shape = {"nargs": "*" if may_be_cleared else "+", "action": _Pairs, "metavar": "KEY=VALUE"}
     elif field.annotation == list[str]:
         shape = {"nargs": "*", "metavar": "NAME"}
@@ -93,7 +96,7 @@ def training_parser(description: str | None) -> Parser:
     parser = Parser("train", description, "%(prog)s [--config PRESET_OR_FILE] [--setting value ...]")
     presets = ", ".join(sorted(path.stem for path in PRESETS.glob("*.yaml")))
     parser.add_argument("--config", default=argparse.SUPPRESS, help=f"a YAML file, or a preset: {presets}")
-    for declared in groups.GROUPS:
+    for declared in GROUPS:
         add_settings(parser, declared.__doc__, declared.model_fields.items())
     add_task_options(parser)
     parser.epilog = (
@@ -104,3 +107,21 @@ def training_parser(description: str | None) -> Parser:
         hidden = argparse.SUPPRESS
         parser.add_argument(f"--{name}", type=parse_value, nargs="?", const=True, default=hidden, help=hidden)
     return parser
+
+
+def add_saved_run_flags(parser: Parser, **other_settings: Any) -> None:
+    """Add the flags that say how to load a run, and the settings that may differ from its training."""
+    parser.add_argument("--best", action="store_true", help="take the run folder's best checkpoint")
+    parser.add_argument("--model", metavar="MODULE:CLASS", help="the run's own model class, to import it")
+    parser.add_argument("--encoder", metavar="MODULE:CLASS", help="the run's own encoder class, to import it")
+    parser.add_argument("--algo", metavar="MODULE:CLASS", help="the run's own algorithm, if it has its own heads")
+    parser.add_argument("--trust_code", action="store_true", help="import the factory and classes that the run names")
+    changeable = {**TaskSettings.model_fields, **PlaySettings.model_fields, **ChannelSettings.model_fields}
+    del changeable["pool_size"]
+    add_settings(parser, "What may differ from training", (changeable | other_settings).items())
+    add_task_options(parser)
+
+
+def take_loading(given: dict[str, Any]) -> dict[str, Any]:
+    """Moves the arguments of `load_policy` out of the parsed flags."""
+    return {name: given.pop(name) for name in LOADING}

@@ -36,14 +36,14 @@ def _is_whole(stop: str) -> bool:
     return re.fullmatch(r"\s*[-+]?\d+(_\d+)*\s*", stop) is not None
 
 
-def counts(course: object) -> bool:
+def in_whole_numbers(course: object) -> bool:
     """Whether the stops are whole numbers, as in 2:6. Stops of only 0 and 1 describe a fraction, so they are not."""
     return isinstance(course, str) and all(map(_is_whole, course.split(":"))) and not {*stops_of(course)} <= {0, 1}
 
 
 def in_fractions(curriculum: Mapping[str, Any]) -> dict[str, Any]:
     """The curriculum with whole-number stops rewritten as fractions: 2.0:6.0 for 2:6."""
-    whole = {name: course for name, course in curriculum.items() if counts(course)}
+    whole = {name: course for name, course in curriculum.items() if in_whole_numbers(course)}
     return dict(curriculum) | {name: ":".join(map(str, stops_of(course))) for name, course in whole.items()}
 
 
@@ -59,7 +59,7 @@ def curriculum_at(curriculum: Mapping[str, str | float], progress: float, fracti
     values = {}
     for name, course in curriculum.items():
         value = interpolate(stops_of(course), progress) if isinstance(course, str) else course
-        values[name] = round(value) if counts(course) and not fractions else value
+        values[name] = round(value) if in_whole_numbers(course) and not fractions else value
     return values
 
 

@@ -1,17 +1,18 @@
 """Named scalars: the values that change during a run. Every worker computes them alike, from counts that all share."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 
+from hetnet.settings.config import Config
 from hetnet.settings.groups import TUNABLE
+from hetnet.settings.plugins import users_own
 from hetnet.settings.scenario import curriculum_at, interpolate
-
-if TYPE_CHECKING:
-    from hetnet.settings.config import Config
-
+from hetnet.system.errors import BadInputError, warn
+from hetnet_envs.support.errors import suggest
 
 Values = Mapping[str, Any]
+_READ_BY_THE_OPTIMIZER = ("lrate", "max_grad_norm")
 
 
 class Clock(NamedTuple):
@@ -29,18 +30,15 @@ SCHEDULES: dict[str, Callable[[Clock], float]] = {
 
 
 def scalars_at(
-    config: "Config", clock: Clock, set_by_callbacks: Values | None = None, options: Values | None = None
+    config: Config, clock: Clock, set_by_callbacks: Values | None = None, options: Values | None = None
 ) -> dict[str, float]:
     """Every scalar's value at that point of the run. `options` are the reset options that callbacks have set."""
     constants = {name: getattr(config, name) for name in TUNABLE}
-    return (
-        constants
-        | {"progress": clock.progress}
-        | changing_scalars(config, clock, set_by_callbacks or {}, options or {})
-    )
+    changing = changing_scalars(config, clock, set_by_callbacks or {}, options or {})
+    return constants | {"progress": clock.progress} | changing
 
 
-def changing_scalars(config: "Config", clock: Clock, set_by_callbacks: Values, options: Values) -> dict[str, float]:
+def changing_scalars(config: Config, clock: Clock, set_by_callbacks: Values, options: Values) -> dict[str, float]:
     """The scalars that vary. A callback's value wins over `--schedule`, and that over the other settings."""
     progress = clock.progress
     values = {
@@ -56,3 +54,20 @@ def changing_scalars(config: "Config", clock: Clock, set_by_callbacks: Values, o
         if name in config.curriculum and name not in (*TUNABLE, "progress") and isinstance(option, int | float):
             values[name] = option
     return values | curriculum_at(config.schedule, progress, fractions=True) | dict(set_by_callbacks)
+
+
+def unread_scalars(names: Iterable[str], read: Collection[str]) -> dict[str, str]:
+    """A complaint for each of the names that was not `read`, since it would change nothing, in silence."""
+    read = sorted({*read, *_READ_BY_THE_OPTIMIZER})
+    listing = f"; it reads {', '.join(read)}"
+    return {
+        name: f"{name}, which nothing has read{suggest(name, read) or listing}" for name in names if name not in read
+    }
+
+
+def require_schedule_is_read(config: Config, read: Collection[str]) -> None:
+    """Call after a trial batch. A user's class may read a name only later in the run, so that gets a warning."""
+    for name, complaint in unread_scalars(config.schedule, read).items():
+        if name in Config.model_fields or suggest(name, read) or not users_own(config):
+            raise BadInputError(f"schedule names {complaint}")
+        warn(f"schedule names {complaint}")

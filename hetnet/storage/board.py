@@ -29,6 +29,7 @@ SECTIONS = {
 }
 _WHOLE_SECTIONS = {"eval": "eval", "losses": "loss", "figures": "figures", "scalars": "scalars"}
 _SECTION_OF = {name: section for section, names in SECTIONS.items() for name in names}
+_EVALUATED = ("train/", "communication/")  # the sections whose metrics an evaluation has too
 
 
 def tagged(line: Mapping[str, Any]) -> dict[str, float | None]:
@@ -36,6 +37,25 @@ def tagged(line: Mapping[str, Any]) -> dict[str, float | None]:
     metrics = {name: value for name, value in line.items() if name not in ("time", "compute", "policy", "options")}
     tags = {name: _WHOLE_SECTIONS.get(name) or f"{_SECTION_OF.get(name, 'train')}/{name}" for name in metrics}
     return flat_metrics({tags[name]: value for name, value in metrics.items()})
+
+
+def find_tag(line: Mapping[str, Any], name: str, evaluates: bool) -> str:
+    """The TensorBoard tag that is or ends in `name`. A run that `evaluates` gets the evaluation's, if it has one.
+
+    The line may have no value there. Raises `KeyError` if the run has no such metric.
+    """
+    metrics = tagged(line)
+    if name in metrics or (name.startswith("eval/") and evaluates and "eval" not in line):
+        return name
+    for tag in metrics:
+        if tag.endswith(f"/{name}"):
+            return f"eval/{tag.partition('/')[2]}" if evaluates and tag.startswith(_EVALUATED) else tag
+    raise KeyError(name)
+
+
+def find_metric(line: Mapping[str, Any], name: str) -> float | None:
+    """The value of that metric in the line: the training one, if the line has an evaluation's too."""
+    return tagged(line).get(find_tag(line, name, evaluates=False))
 
 
 def opening_summaries(settings: str) -> list[Any]:

@@ -1,7 +1,6 @@
 """Checkpoint files: plain data and tensors, written whole, and read without running any code."""
 
 import io
-import logging
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,10 +15,9 @@ from hetnet.storage.experiment import Experiment, Source
 from hetnet.storage.files import write_whole
 from hetnet.storage.plain_data import from_plain, to_plain
 from hetnet.storage.upgrade import upgrade_checkpoint
-from hetnet.system.errors import BadInputError
+from hetnet.system.errors import BadInputError, warn
 from hetnet_envs.team import Team
 
-log = logging.getLogger("hetnet")
 FORMAT = "hetnet-checkpoint"
 FORMAT_VERSION = 3
 BEST = "best.pt"
@@ -110,10 +108,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
             settings = {name: value for name, value in content["settings"].items() if name in Config.model_fields}
             # A file must not grant itself trust_code, and its sizes are already resolved.
             settings |= {"trust_code": False, "batch_size": None, "num_epochs": None}
-            team = Team.from_data(content["team"])
-            return Checkpoint(
-                settings, team, content["weights"], content["training"], content["progress"], content["algo_has_head"]
-            )
+            content |= {"settings": settings, "team": Team.from_data(content["team"])}
+            return Checkpoint(**{name: content[name] for name in Checkpoint._fields})
     except Exception as error:  # a damaged file can fail in any way
         raise DamagedCheckpoint(f"{path} is damaged, or is not a hetnet checkpoint") from error
     raise BadInputError(
@@ -143,11 +139,11 @@ def newest_checkpoint(run_dir: Path, set_aside: bool = False) -> Checkpoint | No
         return None
     path, checkpoint = found
     for bad in damaged:
-        log.warning("warning: %s is damaged; falling back to %s", bad, path.name)
+        warn(f"{bad} is damaged; falling back to {path.name}")
         if set_aside and bad in numbered:
             bad.rename(bad.with_suffix(".damaged"))
     if not numbered:
-        log.warning("warning: %s has no numbered checkpoint; taking %s", run_dir, path.name)
+        warn(f"{run_dir} has no numbered checkpoint; taking {path.name}")
     return checkpoint
 
 

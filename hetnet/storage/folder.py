@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -78,17 +78,15 @@ def strict(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def lock_folder(path: Path, name: str = ".lock") -> FileLock:
-    """Lock a folder. The kernel holds the lock, so that a killed run leaves no stale lock."""
+def lock_folder(path: Path, name: str = ".lock") -> AbstractContextManager[object]:
+    """Lock a folder for a `with` block. The kernel holds the lock, so that a killed run leaves no stale lock."""
     try:
         path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(path / name, thread_local=False)
-        lock.acquire(timeout=0)
+        return FileLock(path / name, thread_local=False).acquire(timeout=0)
     except Timeout:
         raise BadInputError(f"another process is already running in {path}") from None
     except OSError as error:
         raise BadInputError(f"run_dir is {path}, but that folder cannot be written: {why_not_written(error)}") from None
-    return lock
 
 
 class RunFolder:
@@ -99,29 +97,28 @@ class RunFolder:
         self.metrics: list[Line] = []
         self.metrics_lost = False
         self._open = ExitStack()
-        self._open.callback(lock_folder(path).release)
+        self._open.enter_context(lock_folder(path))
 
     def begin(self, config: Config, provenance: Provenance, epochs_done: int) -> None:
         """Lines past `epochs_done` are set aside: the checkpoint does not hold their work, so it is done again."""
+        self.source = provenance.source
         with self._writing():
             provenance.write(self.path)
-            self._begin(config, epochs_done)
-
-    def _begin(self, config: Config, epochs_done: int) -> None:
-        for leftover in [*self.path.glob(f".*{PARTIAL}"), *self.path.glob(f"checkpoints/.*{PARTIAL}")]:
-            leftover.unlink()
-        write_whole(self.path / CONFIG, (settings := to_yaml(config.saved() | {GIVEN: config.typed_names()})).encode())
-        lines = read_metrics(self.path)
-        self.metrics = [line for line in lines if line["epoch"] <= epochs_done]
-        if dropped := lines[len(self.metrics) :]:
-            _append(self.path / DROPPED, dropped)
-        write_whole(self.path / METRICS, b"".join(map(_encode, self.metrics)))
-        board = self._open.enter_context(closing(EventFile(self.path, lines=self.metrics)))
-        for summary in opening_summaries(settings):
-            board.add_summary(summary, 0, time.time())
-        self._views: list[EventFile | WandbMirror] = [board]
-        if config.wandb_project:
-            self._views.append(self._open.enter_context(closing(WandbMirror(self.path, config, self.metrics))))
+            for leftover in [*self.path.glob(f".*{PARTIAL}"), *self.path.glob(f"checkpoints/.*{PARTIAL}")]:
+                leftover.unlink()
+            settings = to_yaml(config.saved() | {GIVEN: config.typed_names()})
+            write_whole(self.path / CONFIG, settings.encode())
+            lines = read_metrics(self.path)
+            self.metrics = [line for line in lines if line["epoch"] <= epochs_done]
+            if dropped := lines[len(self.metrics) :]:
+                _append(self.path / DROPPED, dropped)
+            write_whole(self.path / METRICS, b"".join(map(_encode, self.metrics)))
+            board = self._open.enter_context(closing(EventFile(self.path, lines=self.metrics)))
+            for summary in opening_summaries(settings):
+                board.add_summary(summary, 0, time.time())
+            self._views: list[EventFile | WandbMirror] = [board]
+            if config.wandb_project:
+                self._views.append(self._open.enter_context(closing(WandbMirror(self.path, config, self.metrics))))
 
     def append(self, line: Line) -> None:
         with self._writing():

@@ -25,7 +25,7 @@ _PACKAGES = ("hetnet", "torch", "numpy", "gymnasium", "pettingzoo", "mpe2", "vma
 class Provenance:
     """`objects` are the factory, classes, callbacks and scripts that were given as such, by their settings."""
 
-    def __init__(self, config: Config, objects: Mapping[str, list[Any]] | None = None) -> None:
+    def __init__(self, config: Config, objects: Mapping[str, Any] | None = None) -> None:
         self.task, self.learner = UserModules(), UserModules()
         self._add_environment(config.env_name)
         for player in config.fixed_opponents.values():
@@ -39,7 +39,7 @@ class Provenance:
             _add_run(self.learner, config.load)
         for setting, things in (objects or {}).items():
             modules = self.task if setting in ("env_name", "opponents") else self.learner
-            for thing in things:
+            for thing in things if isinstance(things, list | tuple) else [things]:
                 if thing is not None and not isinstance(thing, str):
                     modules.add_object(thing)
         self.source = Source(self.task.digest(), self.learner.digest())

@@ -1,7 +1,6 @@
 """TensorBoard's metrics, sent to Weights & Biases too. Whatever goes wrong there, the training goes on."""
 
 import io
-import logging
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from typing import Any
 from hetnet.settings.config import Config
 from hetnet.storage.board import tagged
 from hetnet.storage.files import write_whole
-from hetnet.system.errors import BadInputError
+from hetnet.system.errors import BadInputError, warn
 
 STEPS = "progress/env_steps"
 
@@ -70,4 +69,4 @@ class WandbMirror:
             yield
         except Exception as error:
             self._run = None
-            logging.getLogger("hetnet").warning("warning: going on without Weights & Biases: %s", error)
+            warn(f"going on without Weights & Biases: {error}")

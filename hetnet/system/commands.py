@@ -15,9 +15,10 @@ from hetnet.system.output import STANDARD_ERROR, STANDARD_OUTPUT, fill_closed_st
 from hetnet_envs.support.errors import EnvironmentFault
 
 
-def run_command(main: Callable[[Sequence[str]], int], words: Sequence[str]) -> NoReturn:
+def run_command(main: Callable[[Sequence[str]], int], words: Sequence[str] | None = None) -> NoReturn:
+    """Run `main` on the `words`, by default those of the command line, and exit."""
     fill_closed_streams()
-    status, message = _outcome(main, words)
+    status, message = _outcome(main, sys.argv[1:] if words is None else words)
     if message:
         with suppress(OSError):
             print(f"error: {message}", file=sys.stderr)

@@ -1,10 +1,11 @@
-"""The ways a run can end early. Each has its own exit status."""
+"""The ways a run can end early. Each has its own exit status. What does not end it is a warning."""
 
 import errno
+import logging
 
 from hetnet_envs.support.errors import BadInputError
 
-__all__ = ["BadInputError", "RunStopped", "TrainingError", "UnsavedError", "disk_is_full", "why_not_written"]
+__all__ = ["BadInputError", "RunStopped", "TrainingError", "UnsavedError", "disk_is_full", "warn", "why_not_written"]
 
 
 class TrainingError(RuntimeError):
@@ -20,6 +21,10 @@ class RunStopped(SystemExit):
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(128 + signal_number)
+
+
+def warn(message: str) -> None:
+    logging.getLogger("hetnet").warning("warning: %s", message)
 
 
 def disk_is_full(error: OSError) -> bool:

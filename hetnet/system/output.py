@@ -5,7 +5,7 @@ import errno
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO
 
 STANDARD_OUTPUT, STANDARD_ERROR = 1, 2
@@ -49,16 +49,12 @@ class _Forgiving:
 @contextmanager
 def forgiving_output() -> Iterator[None]:
     """Inside, a print that cannot be written is dropped, whoever makes it."""
-    streams = {name: getattr(sys, name) for name in ("stdout", "stderr")}
-    streams = {name: stream for name, stream in streams.items() if stream and not isinstance(stream, _Forgiving)}
-    for name, stream in streams.items():
-        setattr(sys, name, _Forgiving(stream))
-    try:
+    with ExitStack() as stack:
+        for stream, redirect in ((sys.stdout, redirect_stdout), (sys.stderr, redirect_stderr)):
+            if stream and not isinstance(stream, _Forgiving):
+                stack.callback(flush_or_discard, stream)
+                stack.enter_context(redirect(_Forgiving(stream)))
         yield
-    finally:
-        for name, stream in streams.items():
-            setattr(sys, name, stream)
-            flush_or_discard(stream)
 
 
 def fill_closed_streams() -> None:

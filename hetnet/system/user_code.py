@@ -1,6 +1,5 @@
 """Calling a user's code in the master process, where a hang, an exit or a stray child would otherwise cost the run."""
 
-import logging
 import os
 import traceback
 from collections.abc import Callable, Iterator
@@ -8,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hetnet.system.children import adopting
-from hetnet.system.errors import RunStopped, TrainingError
+from hetnet.system.errors import RunStopped, TrainingError, warn
 from hetnet.system.watchdog import Stalled, interruptible, watching
 
 LEAST_START_TIMEOUT = 30.0  # a start imports libraries and launches simulators, so it may outlast any batch
@@ -43,7 +42,7 @@ def close_quietly(close: Callable[[], None], timeout: float) -> None:
         with user_code("closing the environment", timeout):
             close()
     except Exception as error:
-        logging.getLogger("hetnet").warning("warning: %s", describe_failure("closing the environment", error))
+        warn(describe_failure("closing the environment", error))
 
 
 def describe_failure(what: str, error: Exception) -> str:

@@ -17,10 +17,9 @@ import hetnet
 from hetnet import report, robustness
 from hetnet.experiments.collecting import compare, find_runs
 from hetnet.experiments.grid import read_sweep, read_trials
-from hetnet.experiments.search_space import read_searches
+from hetnet.experiments.search_space import read_searches, require_metric
 from hetnet.experiments.trial_folders import TrialFolders
 from hetnet.experiments.tuning import CellTuning, Tuning
-from hetnet.runs.metric_names import require_metric
 from hetnet.runs.resume import plan_new
 from hetnet.settings.yaml_files import parse_value, read_mapping, to_yaml
 from hetnet.storage.board import tagged

@@ -1,6 +1,5 @@
 """`check_run`: build the environment and the networks, and try them, before any worker starts."""
 
-import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -27,7 +26,7 @@ from hetnet.settings.plugins import name_of
 from hetnet.storage.plain_data import to_plain
 from hetnet.storage.wandb_mirror import require_wandb
 from hetnet.system.devices import require_device
-from hetnet.system.errors import BadInputError
+from hetnet.system.errors import BadInputError, warn
 from hetnet.system.user_code import user_code
 from hetnet_envs.interface import Observation, TeamEnv, Transition, require_new_life_flags
 from hetnet_envs.registry import Factory
@@ -106,12 +105,12 @@ def check_run(
 
 
 def _warn_of_text_and_wrappers(env: TeamEnv) -> None:
-    log, adapter = logging.getLogger("hetnet"), pettingzoo_batch(env)
+    adapter = pettingzoo_batch(env)
     if adapter and (keys := adapter.text_keys()):
-        log.warning("warning: training without the text in the observations: %s", ", ".join(keys))
+        warn(f"training without the text in the observations: {', '.join(keys)}")
     if wrapper_statistics(env).scales_rewards:
-        log.warning(
-            "warning: returns are in the moving units of the environment's NormalizeReward; leave that wrapper out, "
+        warn(
+            "returns are in the moving units of the environment's NormalizeReward; leave that wrapper out, "
             "since training scales rewards by itself"
         )
 

@@ -91,7 +91,7 @@ def replay_bytes(algorithm: Algorithm, observation: Observation) -> float:
         return 0
     actor, settings, envs = algorithm.actor, algorithm.settings, len(observation.new_life)
     decision = actor.act(observation, actor.initial_memory(envs))
-    memory = decision.memory._replace(hidden=actor.worth_keeping(decision.memory.hidden))
+    memory = decision.memory._replace(hidden=actor.without_unread_memory(decision.memory.hidden))
     ends = 1 if settings.ends_at_time_limit or settings.rollout_steps == 1 else 2
     step = _bytes(decision.inputs, decision.samples) + 16 * observation.new_life.numel()
     segment = settings.rollout_steps * step + _bytes(memory.hidden) + ends * _bytes(observation, memory)

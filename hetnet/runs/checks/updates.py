@@ -14,8 +14,8 @@ from hetnet.rollouts.collector import Collector
 from hetnet.rollouts.rollout import Rollout
 from hetnet.runs.assembly import Plugins
 from hetnet.runs.checks.blame import Fault, blaming
-from hetnet.runs.checks.scalars import require_schedule_is_read
 from hetnet.runs.recording import changes_itself, may_record, python_state, users_plugins
+from hetnet.settings.schedules import require_schedule_is_read
 from hetnet.storage.board import SECTIONS
 from hetnet.system.randomness import random_state
 from hetnet_envs.interface import TeamEnv
