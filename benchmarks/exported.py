@@ -62,7 +62,7 @@ def compare(python: str, policy: hetnet.Policy, folder: Path) -> str:
             while env.agents and agree:
                 batched, apart = play.step(observations, infos)
                 agree, steps = batched == apart, steps + 1
-                logged += int(play.decision.account.traffic.bits.sum())
+                logged += int(play.decision.record.traffic.bits.sum())
                 in_bodies += sum(
                     8 * len(packet[HEADER_BYTES:]) for packets in play.airwaves.sent[0] for packet in packets
                 )

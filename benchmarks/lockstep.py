@@ -6,7 +6,6 @@ import sys
 import time
 from functools import partial
 
-from hetnet.distributed.worker import Command
 from measuring import A2C, alternate, training, training_speed
 
 # Each waits for its line, so that both are timed over the same seconds.
@@ -22,9 +21,8 @@ with training(**A2C) as trainer:
 """
 
 
-class Nothing(Command):
-    def run(self, worker: object) -> None:
-        pass
+def nothing(worker: object) -> None:
+    pass
 
 
 def together(runs: list[subprocess.Popen[str]]) -> float:
@@ -45,12 +43,12 @@ def supervision_share() -> float:
                 times.append(time.perf_counter() - began)
             return statistics.median(times)
 
-        empty = seconds(partial(trainer.job.pool.ask_all, sys.modules["lockstep"].Nothing()), 200)
+        empty = seconds(partial(trainer.job.pool.ask_all, sys.modules["lockstep"].nothing), 200)
         return (1 + trainer.trainer.updates_per_batch) * empty / seconds(partial(trainer.train_batch, 0), 20)
 
 
 if __name__ == "__main__":
-    import lockstep  # noqa: F401  # so that workers can import `Nothing`
+    import lockstep  # noqa: F401  # so that workers can import `nothing`
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": sys.path[0]}
     with subprocess.Popen([sys.executable, "-c", SEPARATE], **pipes) as first:  # noqa: SIM117

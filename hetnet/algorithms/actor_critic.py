@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hetnet.algorithms.algorithm import ReturnTracking
 from hetnet.algorithms.losses import value_loss
 from hetnet.algorithms.returns import centred_on_return_to_go, generalized_advantages, time_baseline
 from hetnet.algorithms.updates import Update
-from hetnet.algorithms.value_scale import ValueScale
 from hetnet.compiler import on_host
-from hetnet.layers.by_class import by_agent, split
-from hetnet.layers.normalizer import Measured
+from hetnet.layers.by_class import ByClass, by_agent, split
+from hetnet.layers.normalizer import Measured, Normalizer
 from hetnet.networks.actor import Inputs, Outputs
-from hetnet.rollouts.rewards import mean_reward, within_sides
+from hetnet.rollouts.reward_terms import mean_reward, within_sides
 from hetnet.rollouts.rollout import Rollout, Situation, final_at_truncation
 from hetnet.settings.config import Config
 from hetnet_envs.support.records import concatenate, map_tensors
@@ -46,6 +45,40 @@ class Batch(NamedTuple):
     advantage: Tensor
     returns: Tensor
     earned: Tensor  # each agent's discounted reward so far in its episode, which sets the scale of the returns
+
+
+class ValueScale(nn.Module):
+    """A critic's units, for each class or with `shared` for the team: a return is mean + deviation * value."""
+
+    def __init__(self, team: Team, shared: bool) -> None:
+        super().__init__()
+        self.team, self.shared = team, shared
+        if shared:
+            self.scale = Normalizer([True])
+        else:
+            self.scales = ByClass(team, lambda _: Normalizer([True]))
+
+    def measure(self, moments: Tensor) -> Iterator[Measured]:
+        """Pair each normalizer with its part of `moments`: `[3, classes]` counts, sums and sums of squares."""
+        if self.shared:
+            return iter([(self.scale, moments.sum(1, keepdim=True))])
+        return zip(self.scales, moments.split(1, 1), strict=True)
+
+    def units(self, added: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Each agent's mean and deviation; with `added`, as they will be once those moments are counted in."""
+        if added is None:
+            added = torch.zeros(3, len(self.team.classes))
+        pairs = [scale.statistics(scale.sums + more.to(scale.sums)) for scale, more in self.measure(added)]
+        counts = [len(self.team.agents)] if self.shared else self.team.counts
+        by_agent = [torch.stack(pair).expand(2, count) for pair, count in zip(pairs, counts, strict=True)]
+        mean, deviation = torch.cat(by_agent, 1).float()
+        return mean, deviation
+
+    def known(self) -> Tensor:
+        """For each agent, whether any of its rewards have been counted."""
+        scales = [self.scale] * len(self.team.classes) if self.shared else self.scales
+        counted = [scale.sums[0].expand(count) for scale, count in zip(scales, self.team.counts, strict=True)]
+        return torch.cat(counted) > 0
 
 
 class ActorCritic(ReturnTracking):

@@ -1,18 +1,21 @@
 """The base of all algorithms. The trainer collects a rollout, and an algorithm turns it into updates."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hetnet.algorithms.returns import discounted_so_far
+from hetnet.algorithms.targets import Target
 from hetnet.algorithms.updates import Update
 from hetnet.communication.messages import NOTHING
 from hetnet.layers.normalizer import Measured
 from hetnet.layers.scalars import Plugin
 from hetnet.networks.actor import Actor
 from hetnet.networks.critics.critic import Critic
+from hetnet.networks.critics.team_view import AgentViews, TeamView
 from hetnet.networks.heads import ActionHead
 from hetnet.rollouts.replay_buffer import ReplayBuffer
 from hetnet.rollouts.reward_terms import RewardTerms
@@ -88,9 +91,14 @@ class Algorithm(Plugin):
 
     def measure_observations(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
         """Yield each observation normalizer of the critics, with the moments that these steps add to it."""
-        for critic in self.modules():
-            if isinstance(critic, Critic):
-                yield from critic.measure(observation, active)
+        for observer in self._observers:
+            yield from observer.measure(observation, active)
+
+    @cached_property
+    def _observers(self) -> list[Critic | TeamView | AgentViews]:
+        """Target networks are skipped, since they share their sources' normalizers."""
+        targets: set[nn.Module] = {child for child in self.children() if isinstance(child, Target)}
+        return [part for _, part in self.named_modules(targets) if isinstance(part, Critic | TeamView | AgentViews)]
 
     def measure(self, batch: Any) -> Iterator[Measured]:
         """Yield any other normalizer of the algorithm's, with the moments that the batch adds to it."""

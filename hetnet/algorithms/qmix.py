@@ -3,7 +3,6 @@
 Q = |W2(s)| elu(|W1(s)| q + b1(s)) + b2(s),    q = (Q_1, ..., Q_n), with 0 for an agent that is absent
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,7 +10,6 @@ from torch import Tensor, nn
 from hetnet.algorithms.algorithm import require_within
 from hetnet.algorithms.q_learning import QLearning
 from hetnet.layers.by_class import Layers, join
-from hetnet.layers.normalizer import Measured
 from hetnet.networks.critics.team_view import MLP, TeamView, presence, to_agents
 from hetnet.settings.config import Config
 from hetnet.settings.defaults import BY_ALGORITHM
@@ -66,6 +64,3 @@ class QMIX(QLearning):
     def make_mixer(self) -> Mixer:
         view = TeamView(self.actor.team, self.settings, self.actor.make_encoder)
         return Mixer(view, self.members, *self._sizes, self.settings)
-
-    def measure_observations(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
-        return self.mixer.view.measure(observation, active)

@@ -91,7 +91,7 @@ def segment_of(rollout: Rollout, actor: Actor) -> Segment:
     ends = [end._replace(observation=actor.rules.with_neighbors(end.observation)) for end in ends]
     return Segment(
         rollout.inputs,
-        map_tensors(lambda hidden: hidden[None], actor.worth_keeping(rollout.first_hidden)),
+        map_tensors(lambda hidden: hidden[None], actor.without_unread_memory(rollout.first_hidden)),
         rollout.samples,
         rollout.elapsed,
         rollout.active * has_target,
@@ -105,4 +105,6 @@ def segment_of(rollout: Rollout, actor: Actor) -> Segment:
 
 
 def _kept(situation: Situation, actor: Actor) -> Situation:
-    return situation._replace(memory=situation.memory._replace(hidden=actor.worth_keeping(situation.memory.hidden)))
+    return situation._replace(
+        memory=situation.memory._replace(hidden=actor.without_unread_memory(situation.memory.hidden))
+    )

@@ -1,6 +1,5 @@
 """What MASAC and MADDPG share: twin critics of Box actions, with target networks and a replay buffer."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor
@@ -9,12 +8,10 @@ from hetnet.algorithms.losses import value_loss
 from hetnet.algorithms.off_policy import OffPolicy
 from hetnet.algorithms.segments import Segment
 from hetnet.algorithms.targets import Target, frozen
-from hetnet.layers.normalizer import Measured
 from hetnet.networks.actor import Outputs
-from hetnet.networks.critics.twins import JointTwinCritics, OwnTwinCritics
+from hetnet.networks.critics.twin_critics import JointTwinCritics, OwnTwinCritics
 from hetnet.networks.heads import HUGE
 from hetnet.settings.config import Config
-from hetnet_envs.interface import Observation
 from hetnet_envs.spaces import ActionLayout
 from hetnet_envs.team import Team
 
@@ -59,6 +56,3 @@ class TwinCritic(OffPolicy):
         """The lesser of the two target critics' values, at all frames."""
         values: Tensor = self.target_critic.network(*segment.frames(), actions)
         return values.amin(0)
-
-    def measure_observations(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
-        return self.critic.view.measure(observation, active)

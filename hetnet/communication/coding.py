@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from hetnet.communication.messages import Message
 from hetnet.communication.noise import Noise
-from hetnet.communication.offsets import OffsetReader
 from hetnet.ops import Linear
-from hetnet.settings.groups import ModelSettings
+from hetnet.settings.groups import ChannelSettings, ModelSettings
+from hetnet_envs.interface import COORDINATES
+
+LONGEST_OFFSET = 4.0  # units; a longer offset reads as one of this length
 
 
 class BinaryCodec(nn.Module):
@@ -28,6 +31,27 @@ class BinaryCodec(nn.Module):
     def decode(self, bits: Tensor) -> Tensor:
         numbers: Tensor = self.from_bits(2 * bits - 1)
         return numbers
+
+
+class OffsetReader(nn.Module):
+    """How the built-in methods read where a message comes from: m + ReLU(m + W [offset, direction, distance] + b).
+
+    The ReLU lets a receiver tell how far away a thing is that the message places relative to its sender.
+    """
+
+    def __init__(self, width: int, settings: ChannelSettings) -> None:
+        super().__init__()
+        ranges = settings.comm_range.values() if isinstance(settings.comm_range, dict) else [settings.comm_range]
+        longest_range = max((distance for distance in ranges if distance > 0), default=1)
+        # A parameter, so that it is saved: an offset keeps its scale when a later run changes the range.
+        self.unit = nn.Parameter(torch.tensor(float(longest_range)), requires_grad=False)
+        self.linear = Linear(2 * COORDINATES + 1, width)
+
+    def forward(self, messages: Tensor, offsets: Tensor) -> Tensor:
+        distance = offsets.square().sum(-1, keepdim=True).sqrt()
+        direction, length = offsets / distance.clamp(min=1e-12), (distance / self.unit).clamp(max=LONGEST_OFFSET)
+        placed: Tensor = self.linear(torch.cat([direction * length, direction, length], -1))
+        return messages + (messages + placed).relu_()
 
 
 class Coding(NamedTuple):

@@ -6,7 +6,6 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from hetnet.communication.coding import Coding
 from hetnet.communication.history import Sent
 from hetnet.communication.messages import Inbox, Message
 from hetnet.communication.transport import Transport, flip_bits
@@ -14,9 +13,7 @@ from hetnet.layers.by_class import join
 
 
 class DenseTransport(Transport):
-    def deliver(
-        self, round: int, messages: Sequence[Message], coding: Coding, before: Sent | None
-    ) -> tuple[list[Inbox], Sent | None]:
+    def deliver(self, round: int, messages: Sequence[Message], before: Sent | None) -> tuple[list[Inbox], Sent | None]:
         links, (mask, late) = self.links, self._arrive(round, messages, before)
         complete = self.complete and mask is links.open
         inboxes: list[Inbox] = []
@@ -27,8 +24,8 @@ class DenseTransport(Transport):
                 content = late.newest(index, receivers, senders) if late else message.to_class(index).unsqueeze(1)
                 if message.binary and links.loss is not None:
                     content = flip_bits(content, links.loss[:, receivers, senders], self.tape)
-                content = coding.decode(round, content)
-                arrived.append(coding.annotate(round, content, None if age is None else age[..., senders]))
+                content = self.coding.decode(round, content)
+                arrived.append(self.coding.annotate(round, content, None if age is None else age[..., senders]))
             inboxes.append(TeamInbox(self, index, arrived, mask[:, receivers], expected, age, complete))
         return inboxes, late.after if late else None
 

@@ -19,13 +19,6 @@ class RadioState(NamedTuple):
     senders: Tensor | None = None  # [..., age - 1]: on the sparse transport, who was in each place
 
 
-class Fate(NamedTuple):
-    """Which packets one step delivers, with a time axis of 1. The fields are as in `Links`."""
-
-    arrivals: Tensor
-    held: Tensor | None = None
-
-
 class Radio:
     def __init__(self, settings: ActorSettings, rounds: int) -> None:
         self.drop, self.burst = settings.comm_drop, settings.comm_burst
@@ -38,16 +31,16 @@ class Radio:
             zeros if self.burst else None, zeros.new_zeros(*zeros.shape, self.max_age) if self.max_age else None
         )
 
-    def step(self, state: RadioState, links: Links, goes_on: Tensor) -> tuple[Fate, RadioState]:
-        """`links` have a time axis of 1. `goes_on` is `[envs, agents]`: present, and not in a new episode."""
+    def step(self, state: RadioState, links: Links, goes_on: Tensor) -> tuple[Links, RadioState]:
+        """Fill in one step's `links.arrivals`. `goes_on` is `[envs, agents]`: present, and not in a new episode."""
         is_open = links.open[0].expand(len(goes_on), -1, -1)
         carried, excess_loss = self._transmit(is_open, state.excess_loss)
         if state.in_flight is None:
-            return Fate(carried[None]), RadioState(excess_loss, None)
+            return links._replace(arrivals=carried[None]), RadioState(excess_loss, None)
         # A receiver cannot know that a sender has died, so its packets still arrive.
         same_episode = goes_on[:, :, None] & goes_on[:, None] if self.drops_dead_senders else goes_on[:, :, None]
         arrived, in_flight = self._delay(carried, state.in_flight * same_episode[..., None])
-        return Fate(arrived[None]), RadioState(excess_loss, in_flight)
+        return links._replace(arrivals=arrived[None]), RadioState(excess_loss, in_flight)
 
     def _transmit(self, is_open: Tensor, excess_loss: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """`[..., packets]`: which of this step's packets are not lost."""
@@ -84,7 +77,7 @@ class SparseRadio(Radio):
         senders = zeros.new_zeros(*zeros.shape, max(1, self.max_age), dtype=torch.long)
         return super().initial_state(zeros)._replace(senders=senders)
 
-    def step(self, state: RadioState, links: Links, goes_on: Tensor) -> tuple[Fate, RadioState]:
+    def step(self, state: RadioState, links: Links, goes_on: Tensor) -> tuple[Links, RadioState]:
         assert links.senders is not None and state.senders is not None
         now, is_open, excess_loss = links.senders[0], links.open[0], state.excess_loss
         if excess_loss is not None:
@@ -93,7 +86,7 @@ class SparseRadio(Radio):
         excess_loss = None if excess_loss is None else excess_loss * is_open
         senders = torch.cat([now[..., None], state.senders], -1)
         if state.in_flight is None:
-            return Fate(carried[None]), RadioState(excess_loss, None, senders[..., :-1])
+            return links._replace(arrivals=carried[None]), RadioState(excess_loss, None, senders[..., :-1])
         same_episode = goes_on[:, :, None, None]
         if self.drops_dead_senders:
             same_episode = same_episode & of_senders(goes_on, state.senders)
@@ -103,7 +96,8 @@ class SparseRadio(Radio):
         wanted = torch.cat([arrived.mT.flatten(-2), is_open], -1)
         held = _first_distinct(candidates, wanted, now.shape[-1])
         arrivals = ((held[..., None, None] == senders[:, :, None]) & arrived[:, :, None]).any(-2)
-        return Fate(arrivals[None], held[None]), RadioState(excess_loss, in_flight, senders[..., :-1])
+        links = links._replace(arrivals=arrivals[None], held=held[None])
+        return links, RadioState(excess_loss, in_flight, senders[..., :-1])
 
 
 def _first_distinct(candidates: Tensor, wanted: Tensor, places: int) -> Tensor:

@@ -6,19 +6,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hetnet.communication.coding import Coding
 from hetnet.communication.dense import DenseTransport
 from hetnet.communication.extras import Extras, gather_extras
 from hetnet.communication.history import Delayed, Sent
-from hetnet.communication.links import LinkRules, Links
-from hetnet.communication.messages import Absorbed, Message
+from hetnet.communication.links import Links
+from hetnet.communication.messages import Absorbed, Inbox, Message
 from hetnet.communication.methods.method import Context, Method
 from hetnet.communication.noise import Noise, Tape
 from hetnet.communication.sparse import SparseTransport
-from hetnet.communication.tracing import RoundTrace, trace_round
-from hetnet.communication.traffic import Traffic, count_traffic
+from hetnet.communication.transport import Mode, Traffic
 from hetnet.layers.by_class import join, split
-from hetnet.layers.scalars import Scalars
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.records import concatenate, map_tensors, refill, tensors_of
 
@@ -33,16 +30,14 @@ class Steps(NamedTuple):
     draws: Sequence[Tensor] | None  # recorded noise; None draws afresh
 
 
-class Mode(NamedTuple):
-    rules: LinkRules
-    complete: bool  # everyone is sure to hear everyone else
-    scalars: Scalars
-    acting: bool = False  # one step, whose noise is kept and whose traffic is counted
-    noiseless: bool = False  # the method's noise is its median
-    tracing: bool = False
+class RoundTrace(NamedTuple):
+    """Messages and attention as whole-team arrays, for `--dump`."""
+
+    messages: Tensor  # [envs, senders, width], or [envs, senders, receiving classes, width]; bool if binary
+    attention: Tensor  # [envs, receivers, places, heads]
 
 
-class Account(NamedTuple):
+class StepRecord(NamedTuple):
     """What acting records about a step, beside its features."""
 
     draws: list[Tensor]  # [envs, ...]
@@ -55,63 +50,56 @@ class Communicated(NamedTuple):
     features: list[Tensor]  # for each class [time, envs, agents, output_size]
     memory: Any
     extras: Extras  # [time, envs, agents]
-    account: Account | None
+    record: StepRecord | None
 
 
-class _Rounds(NamedTuple):
-    features: list[Any]  # for each group
-    history: list[Sent]
-    extras: Extras
-    account: Account | None
-
-
-def communicate(method: Method, coding: Coding, steps: Steps, hidden: Any, mode: Mode) -> Communicated:
+def communicate(method: Method, steps: Steps, hidden: Any, mode: Mode) -> Communicated:
     """Run the method over `steps`. `hidden` is its memory before them, alone or in `Delayed`."""
     if method.shared_calls:
         steps = steps._replace(observations=[None], encoded=[join(steps.encoded)])
     run = _step_by_step if method.feeds_memory else _all_at_once
-    result = run(method, coding, steps, hidden if isinstance(hidden, Delayed) else Delayed(hidden, []), mode)
+    result = run(method, steps, hidden if isinstance(hidden, Delayed) else Delayed(hidden, []), mode)
     return result if isinstance(hidden, Delayed) else result._replace(memory=result.memory.memory)
 
 
-def _all_at_once(method: Method, coding: Coding, steps: Steps, before: Delayed, mode: Mode) -> Communicated:
+def _all_at_once(method: Method, steps: Steps, before: Delayed, mode: Mode) -> Communicated:
     if method.shared_calls:
         whole_team, memory = method.cell(steps.encoded[0], before.memory, steps.keep)
         hidden = [whole_team]
     else:
         hidden, memory = method.remember(list(steps.encoded), before.memory, steps.keep)
     flat_steps, flat_hidden = map_tensors(lambda by_time: by_time.flatten(0, 1), (steps, hidden))
-    features, history, extras, account = _rounds(method, coding, flat_steps, flat_hidden, before.history, mode)
+    features, history, extras, record = _rounds(method, flat_steps, flat_hidden, before.history, mode)
     sizes = steps.keep.shape[:2]
     outputs, extras = map_tensors(lambda flat: torch.unflatten(flat, 0, sizes), (_read_out(method, features), extras))
-    return Communicated(outputs, Delayed(memory, history), extras, account)
+    return Communicated(outputs, Delayed(memory, history), extras, record)
 
 
-def _step_by_step(method: Method, coding: Coding, steps: Steps, before: Delayed, mode: Mode) -> Communicated:
+def _step_by_step(method: Method, steps: Steps, before: Delayed, mode: Mode) -> Communicated:
     # Unbound once: a slice for each step would cost a whole tensor of zeros in the backward pass.
     unbound = [whole.unbind() for whole in tensors_of(steps)]
-    (memory, history), results, account = before, [], None
+    (memory, history), results, record = before, [], None
     for time in range(len(steps.keep)):
         now = refill(steps, [by_step[time % len(by_step)] for by_step in unbound])
         memory = map_tensors(now.keep.mul, memory)
         by_group = [memory]
         if not method.shared_calls:
             by_group = [map_tensors(lambda part, g=group: part[:, g], memory) for group in method.team.slices]
-        features, history, extras, account = _rounds(method, coding, now, by_group, history, mode)
+        features, history, extras, record = _rounds(method, now, by_group, history, mode)
         memory = features[0] if len(features) == 1 else concatenate(features, 1)
         results.append((_read_out(method, features), extras))
     outputs, extras = map_tensors(lambda *by_step: torch.stack(by_step), *results)
-    return Communicated(outputs, Delayed(memory, history), extras, account)
+    return Communicated(outputs, Delayed(memory, history), extras, record)
 
 
 def _rounds(
-    method: Method, coding: Coding, steps: Steps, features: list[Any], before: list[Sent], mode: Mode
-) -> _Rounds:
+    method: Method, steps: Steps, features: list[Any], before: list[Sent], mode: Mode
+) -> tuple[list[Any], list[Sent], Extras, StepRecord | None]:
     """Tensors are `[batch, ...]` here, and `features` has an entry for each group: the agents of one call."""
     tape = Tape(len(steps.keep), steps.draws)
     groups = [slice(0, len(method.team.agents))] if method.shared_calls else method.team.slices
     kind = DenseTransport if steps.links.senders is None else SparseTransport
-    transport = kind(mode.rules, groups, steps.links, tape, mode.complete, mode.tracing)
+    transport = kind(mode, groups, steps.links, tape)
     progress = mode.scalars.progress_for(method)
     contexts = [
         Context(0, index, observation, encoded, progress, Noise(tape, mode.noiseless), mode.scalars)
@@ -122,8 +110,8 @@ def _rounds(
     for round in range(method.rounds):
         contexts = [Context(round, *context[1:]) for context in contexts]
         emitted = zip(_emit(method, features, contexts), contexts, strict=True)
-        messages = [coding.encode(round, message, context.noise) for message, context in emitted]
-        inboxes, after = transport.deliver(round, messages, coding, before[round] if before else None)
+        messages = [mode.coding.encode(round, message, context.noise) for message, context in emitted]
+        inboxes, after = transport.deliver(round, messages, before[round] if before else None)
         if after:
             history.append(after)
         returned = map(method.absorb, features, inboxes, contexts)
@@ -132,14 +120,14 @@ def _rounds(
         sent.append(messages)
         received.append(results)
         if mode.tracing:
-            trace.append(trace_round(messages, inboxes, results))
+            trace.append(_trace_round(messages, inboxes, results))
     choices = [context.noise.choices for context in contexts]
     extras = gather_extras([*sent, *received], choices, groups, steps.keep[..., 0])
     if not mode.acting:
-        return _Rounds(features, history, extras, None)
+        return features, history, extras, None
     chose_within_step = any(not choice.delayed for made in choices for choice in made)
-    account = Account(tape.draws, count_traffic(sent, transport), trace, chose_within_step)
-    return _Rounds(features, history, extras, account)
+    record = StepRecord(tape.draws, transport.count_traffic(sent), trace, chose_within_step)
+    return features, history, extras, record
 
 
 def _emit(method: Method, features: list[Any], contexts: list[Context]) -> list[Message]:
@@ -170,3 +158,18 @@ def _fault(message: Message, first: Message, shape: torch.Size, groups: int) -> 
 def _read_out(method: Method, features: list[Any]) -> list[Tensor]:
     outputs = [method.read_out(group) for group in features]
     return split(outputs[0], method.team, 1) if method.shared_calls else outputs
+
+
+def _trace_round(messages: Sequence[Message], inboxes: Sequence[Inbox], results: Sequence[Absorbed]) -> RoundTrace:
+    """A method that reports no attention shows a weight of 1 for each message that arrived."""
+    contents = [m.content if isinstance(m.content, Tensor) else torch.stack(list(m.content), 2) for m in messages]
+    sent, rows = join(contents, 1), []
+    for inbox, result in zip(inboxes, results, strict=True):
+        given = inbox.mask.float() if result.attention is None else result.attention
+        columns = [given] if isinstance(given, Tensor) else given
+        by_head = [weights if weights.dim() == 4 else weights[..., None] for weights in columns]
+        heads = max(weights.shape[-1] for weights in by_head)
+        parts = [weights.expand(len(sent), -1, -1, heads) for weights in by_head]
+        # A sparse inbox is split into classes by masks, so each class's weights cover all places.
+        rows.append(torch.stack(parts).sum(0) if type(inbox) is Inbox else join(parts))
+    return RoundTrace(sent > 0 if messages[0].binary else sent, join(rows, 1))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from hetnet.communication.coding import Coding
 from hetnet.communication.history import Sent, Timeline
 from hetnet.communication.messages import Inbox, Message
 from hetnet.communication.neighbors import of_senders, offsets_to
@@ -19,9 +18,7 @@ class SparseTransport(Transport):
         assert self.links.senders is not None
         return self.links.senders
 
-    def deliver(
-        self, round: int, messages: Sequence[Message], coding: Coding, before: Sent | None
-    ) -> tuple[list[Inbox], Sent | None]:
+    def deliver(self, round: int, messages: Sequence[Message], before: Sent | None) -> tuple[list[Inbox], Sent | None]:
         links, (mask, late) = self.links, self._arrive(round, messages, before)
         listed, in_range, age = self.senders, links.open, None
         if late and links.held is not None:
@@ -35,7 +32,7 @@ class SparseTransport(Transport):
         offsets, inboxes = self._offsets(late), []
         flips = messages[0].binary and links.loss is not None
         # Where all receivers get the same bits, it is enough to decode each sender's once.
-        parts = [] if late else [part if flips else coding.decode(round, part) for part in whole_team(messages)]
+        parts = [] if late else [part if flips else self.coding.decode(round, part) for part in whole_team(messages)]
         for index, group in enumerate(self.groups):
             if late:
                 content = late.newest(index, group, slice(None))
@@ -43,9 +40,9 @@ class SparseTransport(Transport):
                 content = of_senders(parts[index % len(parts)], listed[:, group])
             if flips and links.loss is not None:
                 content = flip_bits(content, links.loss[:, group], self.tape)
-            content = coding.decode(round, content) if late or flips else content
+            content = self.coding.decode(round, content) if late or flips else content
             known = [None if by_link is None else by_link[:, group] for by_link in (age, offsets)]
-            content, classes = coding.annotate(round, content, *known), kinds[listed[:, group]]
+            content, classes = self.coding.annotate(round, content, *known), kinds[listed[:, group]]
             inboxes.append(Inbox(content, mask[:, group], in_range[:, group], classes, len(self.team.classes), *known))
         return inboxes, late.after if late else None
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,34 @@ from hetnet.communication.links import LinkRules, Links
 from hetnet.communication.messages import Inbox, Message
 from hetnet.communication.noise import Tape
 from hetnet.layers.by_class import join
+from hetnet.layers.scalars import Scalars
+
+
+class Mode(NamedTuple):
+    rules: LinkRules
+    coding: Coding
+    complete: bool  # everyone is sure to hear everyone else
+    scalars: Scalars
+    acting: bool = False  # one step, whose noise is kept and whose traffic is counted
+    noiseless: bool = False  # the method's noise is its median
+    tracing: bool = False
+
+
+class Traffic(NamedTuple):
+    """What was sent in one step. The first axis is 1 where all environments are alike."""
+
+    bits: Tensor  # [envs, senders]
+    used: Tensor  # [envs, receivers, places] bool: a message went over this link in some round, lost or not
+    senders: Tensor | None  # as in `Links`
+
+    def table(self, env: int) -> Tensor:
+        """One environment's `used` as a sparse `[receivers, senders]` tensor."""
+        used = self.used[env % len(self.used)]
+        receivers, places = used.nonzero().unbind(1)
+        senders = places if self.senders is None else self.senders[env % len(self.senders), receivers, places]
+        pairs = torch.stack([receivers, senders])
+        with torch.sparse.check_sparse_tensor_invariants(False):  # torch 2.11 warns unless it is said this way
+            return torch.sparse_coo_tensor(pairs, used[used], (len(used), len(used))).coalesce()
 
 
 def flip_bits(bits: Tensor, loss: Tensor, tape: Tape) -> Tensor:
@@ -23,17 +52,13 @@ def flip_bits(bits: Tensor, loss: Tensor, tape: Tape) -> Tensor:
 class Transport(ABC):
     """Messages come from, and inboxes go to, *groups*: each class apart, or the whole team as one."""
 
-    def __init__(
-        self, rules: LinkRules, groups: Sequence[slice], links: Links, tape: Tape, complete: bool, tracing: bool
-    ) -> None:
-        """`links` are `[batch or 1, receivers, places]`. With `complete`, all of them are open."""
-        self.rules, self.team, self.groups, self.links, self.tape = rules, rules.team, groups, links, tape
-        self.complete, self.tracing = complete and not tracing, tracing
+    def __init__(self, mode: Mode, groups: Sequence[slice], links: Links, tape: Tape) -> None:
+        """`links` are `[batch or 1, receivers, places]`. With `mode.complete`, all of them are open."""
+        self.rules, self.team, self.groups, self.links, self.tape = mode.rules, mode.rules.team, groups, links, tape
+        self.coding, self.complete, self.tracing = mode.coding, mode.complete and not mode.tracing, mode.tracing
 
     @abstractmethod
-    def deliver(
-        self, round: int, messages: Sequence[Message], coding: Coding, before: Sent | None
-    ) -> tuple[list[Inbox], Sent | None]:
+    def deliver(self, round: int, messages: Sequence[Message], before: Sent | None) -> tuple[list[Inbox], Sent | None]:
         """Each group's inbox. If messages can be late, the round's history goes in and comes out."""
 
     @abstractmethod
@@ -49,6 +74,18 @@ class Transport(ABC):
         if all(message.send is None for message in messages):
             return self.links.open
         return self.links.open & self.to_places(self._spoke(messages))
+
+    def count_traffic(self, rounds: Sequence[Sequence[Message]]) -> Traffic:
+        """A broadcast counts once, if anyone can hear it. So does each class's part of a message, if that class can."""
+        links = self.links
+        used = links.open.new_zeros(1, *links.open.shape[1:])
+        bits = used[..., 0].float()
+        for messages in rounds:
+            offered, first = self.offered(messages), messages[0]
+            audiences = [slice(None)] if len(first.parts()) == 1 else self.team.slices
+            parts_heard = torch.stack([self.reached(offered, receivers) for receivers in audiences]).sum(0)
+            bits, used = bits + first.bits() * parts_heard, used | offered
+        return Traffic(bits, used, links.senders)
 
     def _arrive(self, round: int, messages: Sequence[Message], before: Sent | None) -> tuple[Tensor, Timeline | None]:
         """The mask of the links on which a message has arrived, and the timeline if messages can be late."""

@@ -2,22 +2,28 @@
 
 import ast
 import json
+import logging
 import runpy
 import tempfile
+import warnings
 import zlib
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from hetnet import ops
 from hetnet.deployment.comparing import agents_to_check, require_agreement
 from hetnet.deployment.manifest import SplitPolicy
 from hetnet.deployment.onboard.exported import FORMAT, FORMAT_VERSION, MANIFEST
-from hetnet.deployment.onnx_graphs import to_onnx
+from hetnet.deployment.stages import Stage
 from hetnet.storage.files import write_whole
 from hetnet.system.commands import make_out_folder
 from hetnet.system.errors import BadInputError
 
+OPSET = 18
 RUNTIME = "hetnet_agent.py"
 ONBOARD = ("spaces", "packets", "mailbox", "nearest", "agent", "exported")  # each after those that it imports
 TITLE = '''"""One agent of an exported hetnet team. It needs NumPy and ONNX Runtime.
@@ -58,6 +64,28 @@ def export(policy: SplitPolicy, folder: Path) -> dict[str, Any]:
     for name, content in contents.items():
         write_whole(folder / name, content)
     return manifest
+
+
+def to_onnx(stage: Stage) -> tuple[bytes, list[str]]:
+    """The file, and the inputs that it turns out to need."""
+    examples = tuple(example.clone() for example in stage.examples.values())
+    options: dict[str, Any] = {"input_names": list(stage.examples), "output_names": stage.outputs, "verbose": False}
+    logging.disable(logging.WARNING)  # the exporter warns of its own internals, and of packages that are not needed
+    try:
+        with ops.using(ops.OFF), warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(stage.eval(), examples, **options, opset_version=OPSET, dynamo=True)
+    except torch.onnx.OnnxExporterError as error:
+        method, cause = type(stage.actor.method).__name__, str(error.__cause__ or error).strip().splitlines()[0]
+        raise BadInputError(f"the policy of {method} cannot be written as ONNX: {cause}") from error
+    finally:
+        logging.disable(logging.NOTSET)
+    assert program is not None
+    graph = program.model.graph
+    for unused in [value for value in graph.inputs if not value.uses() and not value.is_graph_output()]:
+        graph.inputs.remove(unused)
+    for node in graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of the machine that exported
+    return program.model_proto.SerializeToString(), [str(value.name) for value in graph.inputs]
 
 
 def _require_room(folder: Path) -> None:

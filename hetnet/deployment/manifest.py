@@ -24,7 +24,7 @@ class SplitPolicy:
         team = team.only(team.own_agents)  # the opponents' weights were never trained
         masks = {kind.name: kind.masks for kind in policy.team.classes}
         team = replace(team, classes=[replace(kind, masks=masks.get(kind.name)) for kind in team.classes])
-        self.config, self.team, self.wrapper_statistics = policy.config, team, policy.wrapper_statistics
+        self.whole, self.config, self.team = policy, policy.config, team
         # Agents have no use for simulated bit errors, which would only spoil a comparison with them.
         self.actor = policy.actor_for(team, policy.config.replace(lossy_comm=False))
         method = type(self.actor.method)
@@ -67,7 +67,7 @@ class SplitPolicy:
             "policy": self._identity(shared),
             "assume_in_range": "everyone" if may_be_unheard else "heard",
             "told_who_is_in_range": config.oracle_links,
-            "wrapper_statistics": [_moments(sums) for sums in self.wrapper_statistics],
+            "wrapper_statistics": [_moments(sums) for sums in self.whole.wrapper_statistics],
             "classes": list(map(_describe, self.steps)),
         }
 

@@ -15,7 +15,6 @@ from hetnet.deployment.exporting import RUNTIME
 from hetnet.deployment.manifest import SplitPolicy
 from hetnet.deployment.onboard.agent import BaseAgent
 from hetnet.evaluation.episodes import open_evaluation, play_episodes
-from hetnet.evaluation.policy import Policy
 from hetnet.rollouts.opponents.players import Sight, act_one_by_one
 from hetnet.settings.config import Config
 from hetnet_envs.interface import Observation
@@ -51,13 +50,14 @@ class TeamOnBoard:
             intact = torch.rand_like(links.loss) < (1 - links.loss) ** self.fragile_bits
             links = links._replace(open=links.open & intact)
         continuing = ~own.new_life if own.active is None else ~own.new_life & own.active
-        fate, self.state = self.radio.step(self.state, links, continuing)
+        links, self.state = self.radio.step(self.state, links, continuing)
 
         def choose(_: int, sights: list[Sight]) -> list[Any]:
             present = {name: (seen, info) for name, seen, info in sights}
             for agent in self.agents:
                 agent.observe(*present.get(agent.name, (None, {"active": False})))
-            self.airwaves.trade(fate.arrivals[0, 0].numpy())
+            assert links.arrivals is not None
+            self.airwaves.trade(links.arrivals[0, 0].numpy())
             actions = {agent.name: agent.act(self.greedy) for agent in self.agents}
             return [actions[name] for name in present]
 
@@ -72,17 +72,11 @@ def _no_actions(agents: int, layout: ActionLayout) -> Tensor:
 
 
 def score_folder(
-    folder: Path,
-    policy: Policy,
-    split: SplitPolicy,
-    env: str | None,
-    changes: dict[str, Any],
-    episodes: int | None,
-    greedy: bool,
+    folder: Path, split: SplitPolicy, env: str | None, changes: dict[str, Any], episodes: int | None, greedy: bool
 ) -> dict[str, Any]:
     """With no number of `episodes`, it plays until the intervals are tight, for up to `SECONDS`."""
     agent_class = runpy.run_path(str(folder / RUNTIME))["Agent"]
-    with open_evaluation(policy, episodes or 1, env, changes, max_envs=1) as setup:
+    with open_evaluation(split.whole, episodes or 1, env, changes, max_envs=1) as setup:
         agents = [agent_class(folder, name, seed=0) for name in split.team.agents]
         setup = setup._replace(stand_in=TeamOnBoard(split, agents, setup.env.team, greedy))
         return play_episodes(setup, episodes or 1, 0, greedy, seconds=0 if episodes else SECONDS).summary

@@ -3,7 +3,9 @@
 import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from operator import sub
 from typing import NamedTuple
 
@@ -12,11 +14,11 @@ from torch import Tensor
 from hetnet.distributed.job import Job, ShouldStop, TrainResult
 from hetnet.distributed.pool import TICK
 from hetnet.distributed.protocol import MOMENTS, SharedState, Stat, add_stats
-from hetnet.distributed.worker import Command, Worker
-from hetnet.distributed.worker_main import Failure
+from hetnet.distributed.worker import Command, Failure, Worker
 from hetnet.settings.schedules import Clock
 
 EXCHANGE_PERIOD = 0.02  # seconds between two exchanges of several machines
+LocalUpdate = Callable[[Worker], tuple["Stepped", Tensor]]  # `local_update`, with its other arguments given
 
 
 class Stepped(NamedTuple):
@@ -24,23 +26,18 @@ class Stepped(NamedTuple):
     grad_norm: float | None  # None if there was nothing to learn from; not finite if the update was skipped
 
 
-@dataclass(frozen=True)
-class LocalUpdate:
-    """One update of a worker's own replica. A batch's first update collects the batch."""
+def local_update(worker: Worker, index: int, shared_state: SharedState | None, clock: Clock) -> tuple[Stepped, Tensor]:
+    """One update of a worker's own replica. A batch's first update collects the batch.
 
-    index: int
-    shared_state: SharedState | None
-    clock: Clock
-
-    def run(self, worker: Worker) -> tuple[Stepped, Tensor]:
-        """Returns the outcome and the parameters' change, in float64 so that adding changes up loses nothing."""
-        stat = {} if self.shared_state is None else worker.collect(self.shared_state)
-        before = worker.flat.read().double()
-        gradient, norm = worker.differentiate(self.index, None), None
-        if gradient.steps:
-            norm = worker.step(gradient.steps, self.clock) if gradient.finite else math.nan
-            stat = add_stats([stat, gradient.stat]) if math.isfinite(norm) else stat
-        return Stepped(stat, norm), (worker.flat.read().double() - before).cpu()
+    Returns the outcome and the parameters' change, in float64 so that adding changes up loses nothing.
+    """
+    stat = {} if shared_state is None else worker.collect(shared_state)
+    before = worker.flat.read().double()
+    gradient, norm = worker.differentiate(index, None), None
+    if gradient.steps:
+        norm = worker.step(gradient.steps, clock) if gradient.finite else math.nan
+        stat = add_stats([stat, gradient.stat]) if math.isfinite(norm) else stat
+    return Stepped(stat, norm), (worker.flat.read().double() - before).cpu()
 
 
 @dataclass
@@ -131,13 +128,14 @@ class Dispatcher:
         if turn.index == 0:
             if pool.spent(slot):
                 self.exchange.flush([slot])
-            if pool.renew([slot], self.job.save_command):
+            if pool.renew([slot]):
                 self.exchange.join(slot)
             if slot not in pool.present():
                 return
             self._started += 1
             pool.workers[slot].batches += 1
-        update = LocalUpdate(turn.index, None if turn.index else self.job.shared_state(epoch), self.job.clock())
+        shared_state = None if turn.index else self.job.shared_state(epoch)
+        update = partial(local_update, index=turn.index, shared_state=shared_state, clock=self.job.clock())
         command, refreshes = self.exchange.command(slot, update)
         if refreshes:
             turn.unseen = 0

@@ -21,7 +21,7 @@ from typing import NamedTuple, NoReturn
 from hetnet.system.children import STOP_SIGNALS
 from hetnet.system.output import STANDARD_ERROR, STANDARD_OUTPUT, forgiving_output
 
-PRELOAD = ("torch", "hetnet.distributed.worker_main", "hetnet.runs.trainer")  # shared by all subprocesses
+PRELOAD = ("torch", "hetnet.distributed.worker", "hetnet.runs.trainer")  # shared by all subprocesses
 REAPING_PERIOD = 0.05
 
 

@@ -1,7 +1,6 @@
 """A `Job`: one machine's workers and buffers, and the counts that every strategy keeps."""
 
 import atexit
-import logging
 import os
 import socket
 from collections.abc import Callable
@@ -13,14 +12,14 @@ import torch
 
 from hetnet.distributed.launching import fork_server
 from hetnet.distributed.machines import Machines
-from hetnet.distributed.pool import LocalWorker, WorkerPool
+from hetnet.distributed.pool import WorkerPool
 from hetnet.distributed.protocol import MOMENTS, SharedState, Stat, Steering
 from hetnet.distributed.shared_memory import Buffers, Layout
-from hetnet.distributed.worker import SaveState, Worker, WorkerSpec
+from hetnet.distributed.worker import Worker, WorkerSpec
 from hetnet.settings.config import Config
 from hetnet.settings.schedules import Clock
 from hetnet.system.devices import one_thread
-from hetnet.system.errors import BadInputError, TrainingError
+from hetnet.system.errors import BadInputError, TrainingError, warn
 from hetnet.system.identity import WorkerInfo
 from hetnet.system.randomness import PrivateStreams, announce_identity
 from hetnet.system.user_code import close_quietly, user_code
@@ -49,26 +48,25 @@ def worker_infos(machines: Machines, count: int) -> list[WorkerInfo]:
 
 
 class Job:
-    def __init__(self, config: Config, spec: WorkerSpec, workers_step: bool, layout: Callable[[Self], Layout]) -> None:
+    def __init__(self, config: Config, spec: WorkerSpec, layout: Callable[[Self], Layout]) -> None:
         """`layout` gives the shared buffers that the strategy needs beside the parameters."""
         self.config = config
         self.steps = self.updates = self.bad_batches = 0
         self.steering = Steering()
         self.version = 0  # of the shared parameters
-        self.save_command = SaveState(with_optimizer=workers_step)
         self.closed = False
         self._cleanup = ExitStack()
         try:
-            self._open(spec, workers_step, layout)
+            self._open(spec, layout)
         except BaseException:
             self.close()
             raise
 
-    def _open(self, spec: WorkerSpec, workers_step: bool, layout: Callable[[Self], Layout]) -> None:
+    def _open(self, spec: WorkerSpec, layout: Callable[[Self], Layout]) -> None:
         config, on_close = self.config, self._cleanup.callback
         recycles = config.worker_max_batches is not None or config.worker_max_memory_mb is not None
         # A master that hands out batches must always be free to answer.
-        takes_share = not recycles and not (workers_step and config.nprocesses > 1)
+        takes_share = not recycles and not (spec.workers_step and config.nprocesses > 1)
         self.has_subprocesses = config.nprocesses > 1 or not takes_share
         if self.has_subprocesses:
             fork_server()
@@ -94,8 +92,8 @@ class Job:
         self.buffers = Buffers(shared, config.nprocesses)
         on_close(self.buffers.close)
         master.attach(self.buffers, 0, self.buffers.slot_files[0].fileno())
-        local = LocalWorker(master, self.streams) if takes_share else None
-        self.pool = WorkerPool(config, spec, infos, local, self.buffers, self.folder)
+        local = master if takes_share else None
+        self.pool = WorkerPool(config, spec, infos, local, self.streams, self.buffers, self.folder)
         on_close(self.pool.close)
         atexit.register(self.close)  # so that a script which never quits still closes its environments
         on_close(atexit.unregister, self.close)
@@ -129,4 +127,4 @@ class Job:
                 "Look for NaN or huge values in the data, or lower lrate"
             )
         if self.bad_batches == 1:
-            logging.getLogger("hetnet").warning("warning: skipped an update whose gradient or loss was not finite")
+            warn("skipped an update whose gradient or loss was not finite")

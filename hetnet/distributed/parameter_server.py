@@ -1,7 +1,7 @@
 """Training against a parameter server, which lives in the master. `downpour` and `warehouse` each supply one."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
 import torch
@@ -45,30 +45,23 @@ class Server(ABC):
         """Apply a change that needs no answer: a leaving worker's last, or another machine's."""
 
 
-@dataclass(frozen=True)
-class Push(Command):
-    def run(self, worker: Worker) -> None:
-        worker.buffers["pushes"][worker.slot] = 0 if worker.unpushed is None else worker.unpushed
-        worker.unpushed = None
+def _push(worker: Worker) -> None:
+    worker.buffers["pushes"][worker.slot] = 0 if worker.unpushed is None else worker.unpushed
+    worker.unpushed = None
 
 
-@dataclass(frozen=True)
-class ReplicaUpdate(Command):
-    update: LocalUpdate
-    answer: Kind | None  # what waits in the worker's row of the answers
-    push: bool
-
-    def run(self, worker: Worker) -> Stepped:
-        values = worker.buffers["answers"][worker.slot]
-        if self.answer == "whole":
-            worker.flat.write(values if worker.unpushed is None else values + worker.unpushed)
-        elif self.answer == "change":
-            worker.flat.write(values + worker.flat.read().cpu())
-        stepped, change = self.update.run(worker)
-        worker.unpushed = change if worker.unpushed is None else worker.unpushed.add_(change)
-        if self.push:
-            Push().run(worker)
-        return stepped
+def _update_replica(worker: Worker, update: LocalUpdate, answer: Kind | None, push: bool) -> Stepped:
+    """`answer` says what waits in the worker's row of the answers."""
+    values = worker.buffers["answers"][worker.slot]
+    if answer == "whole":
+        worker.flat.write(values if worker.unpushed is None else values + worker.unpushed)
+    elif answer == "change":
+        worker.flat.write(values + worker.flat.read().cpu())
+    stepped, change = update(worker)
+    worker.unpushed = change if worker.unpushed is None else worker.unpushed.add_(change)
+    if push:
+        _push(worker)
+    return stepped
 
 
 class ServerExchange(Exchange):
@@ -92,14 +85,15 @@ class ServerExchange(Exchange):
         answer = self._answers.pop(slot)
         if answer is not None:
             self.job.buffers["answers"][slot] = answer.values
-        return ReplicaUpdate(update, answer.kind if answer else None, self.server.wants_push(slot)), answer is not None
+        kind, push = answer.kind if answer else None, self.server.wants_push(slot)
+        return partial(_update_replica, update=update, answer=kind, push=push), answer is not None
 
     def updated(self, slot: int) -> None:
         change = self.job.buffers["pushes"][slot] if self.server.wants_push(slot) else None
         self._answers[slot] = self.server.report(slot, change)
 
     def flush(self, slots: list[int]) -> None:
-        for slot in self.job.pool.ask(dict.fromkeys(slots, Push())):
+        for slot in self.job.pool.ask(dict.fromkeys(slots, _push)):
             self.server.add(self.job.buffers["pushes"][slot])
 
     def trade(self) -> None:

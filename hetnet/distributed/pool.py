@@ -1,29 +1,27 @@
 """Supervision, for all strategies: starting workers, waiting for them, and replacing or retiring them."""
 
-import logging
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 
 from hetnet.distributed.process import MultiProcessWorker
 from hetnet.distributed.shared_memory import Buffers
-from hetnet.distributed.worker import Command, LoadState, Reply, SaveState, Worker, WorkerSpec
-from hetnet.distributed.worker_main import Failure
+from hetnet.distributed.worker import Command, Failure, Reply, Worker, WorkerSpec
 from hetnet.settings.groups import WorkerSettings
-from hetnet.system.errors import BadInputError, TrainingError
+from hetnet.system.errors import BadInputError, TrainingError, warn
 from hetnet.system.identity import WorkerInfo
 from hetnet.system.randomness import PrivateStreams
 from hetnet.system.resources import MEBIBYTE
 from hetnet.system.user_code import describe_failure, user_code
 from hetnet.system.watchdog import hurried, longest_wait
 
-log = logging.getLogger("hetnet")
 LEAST_START_TIMEOUT = 60.0  # a start imports libraries and builds environments, so it may outlast any batch
 CLOSING_TIME = 30.0  # for a worker that is leaving to close its environments, unless worker_timeout is less
 TICK = 0.5
@@ -43,24 +41,21 @@ class WorkerSlot:
     gpu_peak: int = 0
 
 
-class LocalWorker(NamedTuple):
-    worker: Worker
-    streams: PrivateStreams
-
-
 class WorkerPool:
-    """Slots number this machine's workers. If `local` is given, the master works in slot 0 itself."""
+    """Slots number this machine's workers. If `local` is given, the master works in slot 0, on `streams`."""
 
     def __init__(
         self,
         settings: WorkerSettings,
         spec: WorkerSpec,
         infos: Sequence[WorkerInfo],
-        local: LocalWorker | None,
+        local: Worker | None,
+        streams: PrivateStreams,
         buffers: Buffers,
         folder: Path,
     ) -> None:
-        self.settings, self.local, self.buffers, self._folder = settings, local, buffers, folder
+        self.settings, self.buffers, self._folder = settings, buffers, folder
+        self.local, self._streams = local, streams
         self.workers = [WorkerSlot(info) for info in infos]
         self.failures = self.retirements = 0
         self._timeout = settings.worker_timeout or math.inf
@@ -122,13 +117,13 @@ class WorkerPool:
         too_old = worker.batches >= (settings.worker_max_batches or math.inf)
         return bool(worker.process and worker.batches) and (too_large or too_old)
 
-    def renew(self, slots: Iterable[int], save: SaveState) -> list[int]:
+    def renew(self, slots: Iterable[int]) -> list[int]:
         """Between batches: retire the spent among these workers, and fill the empty slots. Returns the new workers.
 
         A run that is stopping starts no worker, so slots may stay empty.
         """
         slots = [] if hurried() else list(slots)
-        saved_states = self.ask({slot: save for slot in slots if self.spent(slot)})
+        saved_states = self.ask({slot: Worker.save_state for slot in slots if self.spent(slot)})
         self._dismiss(saved_states, patience=CLOSING_TIME)
         self.retirements += len(saved_states)
         renewed = [slot for slot in slots if slot not in self.present()]
@@ -139,9 +134,14 @@ class WorkerPool:
                 worker.info = replace(worker.info, restarts=worker.info.restarts + 1)
                 self._launch(slot)
             successors = [slot for slot in self._answers(empty) if slot in saved_states]
-            self.ask({slot: LoadState(self.workers[slot].info.restarts, saved_states.pop(slot)) for slot in successors})
+            self.ask({slot: self.loading(slot, saved_states.pop(slot)) for slot in successors})
             empty = [slot for slot in renewed if slot not in self.present() and not hurried()]
         return renewed
+
+    def loading(self, slot: int, state: dict[str, Any] | None, inheritance: Any = None) -> Command:
+        """The command that makes this slot's worker carry on from a saved state."""
+        restarts = self.workers[slot].info.restarts
+        return partial(Worker.load_state, restarts=restarts, state=state, inheritance=inheritance)
 
     def take_peaks(self) -> list[tuple[int, int]]:
         """Each worker's CPU and GPU peak since the last call."""
@@ -175,13 +175,13 @@ class WorkerPool:
         self._dismiss([slot], patience=CLOSING_TIME if failure.leaving else 0)
         reason = f"worker {self.workers[slot].info.rank} {failure.cause}"
         if hurried():  # the signal that stops the job has probably ended its simulators too
-            log.warning("warning: while stopping, %s", reason)
+            warn(f"while stopping, {reason}")
             return
         self.failures += 1
         allowed = self.settings.max_restarts
         if self.failures > allowed:
             raise TrainingError(f"more workers failed than max_restarts ({allowed}) allows; {reason}")
-        log.warning("warning: replacing a worker (restart %d of %d): %s", self.failures, allowed, reason)
+        warn(f"replacing a worker (restart {self.failures} of {allowed}): {reason}")
 
     def _answers(self, slots: Iterable[int]) -> dict[int, Any]:
         answers: dict[int, Any] = {}
@@ -226,7 +226,7 @@ class WorkerPool:
         assert self.local is not None and command is not None
         what = f"worker {self.workers[0].info.rank}, the master itself,"
         try:
-            with self.local.streams, user_code(what, self.settings.worker_timeout, yields_to_stop=False):
-                return self.local.worker.execute(command)
+            with self._streams, user_code(what, self.settings.worker_timeout, yields_to_stop=False):
+                return self.local.execute(command)
         except Exception as error:
             raise TrainingError(describe_failure(what, error)) from error

@@ -1,4 +1,4 @@
-"""The master's handle on one subprocess, and `MultiProcessWorker`, the kind that trains."""
+"""The master's handle on one subprocess, and its two uses: a worker that trains, and a single call."""
 
 import os
 import pickle
@@ -6,24 +6,32 @@ import signal
 import socket
 import struct
 import sys
+import threading
 import time
+import traceback
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
 import psutil
+import torch
 
 from hetnet.distributed.forkserver import Launch, Request
 from hetnet.distributed.launching import fork_server, lifeline, private_pipe
 from hetnet.distributed.shared_memory import Buffers, memory_file
-from hetnet.distributed.worker_main import Failure, serve
+from hetnet.distributed.worker import Failure, serve
 from hetnet.system import sweeper
 from hetnet.system.children import new_mark
+from hetnet.system.errors import TrainingError
 from hetnet.system.identity import WorkerInfo
 from hetnet.system.output import STANDARD_ERROR, STANDARD_OUTPUT
+from hetnet.system.user_code import user_code
+from hetnet.system.watchdog import TICK
+from hetnet_envs.support.pulse import PULSES, pulse
 
 DYING_TIME = 10.0  # seconds that the kernel may need to end a large process
 
@@ -130,3 +138,44 @@ class MultiProcessWorker(Subprocess):
         with suppress(OSError), socket.socket(fileno=os.dup(self.fileno())) as near:  # a death shows in `receive`
             near.setblocking(True)
             socket.send_fds(near, [b"."], [buffers.slot_files[slot].fileno()])
+
+
+def call_in_subprocess(what: str, function: bytes, timeout: float, folder: Path) -> Any:
+    """Call a pickled function and return its result. Its heartbeats are passed on to the caller's watchdog."""
+    process = Subprocess(partial(_call, function=function), timeout, folder)
+    try:
+        with user_code(what, timeout, starting=True):
+            while True:
+                message = None
+                if wait([process.fileno()], TICK):
+                    message = process.receive()
+                    pulse()
+                elif not process.alive():
+                    message = process.death()
+                if isinstance(message, Failure):
+                    raise TrainingError(f"{what} {message.cause}")
+                if message is not None:
+                    return message[0]
+    finally:
+        process.stop()
+
+
+def _call(pipe: Connection, _: int, *, function: bytes) -> None:
+    torch.set_num_threads(1)
+    caller, done = threading.get_ident(), threading.Event()
+
+    def relay_pulses() -> None:
+        seen = 0
+        while not done.wait(TICK):
+            if seen != PULSES[caller]:
+                seen = PULSES[caller]
+                pipe.send_bytes(pickle.dumps(None))
+
+    with ThreadPoolExecutor(1) as relay:
+        relay.submit(relay_pulses)
+        try:
+            outcome: Any = [pickle.loads(function)()]
+        except BaseException:
+            outcome = Failure(f"failed:\n{traceback.format_exc().rstrip()}")
+        done.set()
+    pipe.send_bytes(pickle.dumps(outcome))

@@ -1,23 +1,31 @@
-"""What a worker holds, in whichever process it runs, and the commands that every strategy uses."""
+"""What a worker holds and does, in whichever process it runs, and the main loop of one that is a subprocess."""
 
 import math
-from abc import ABC, abstractmethod
+import os
+import pickle
+import socket
+import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+import cloudpickle
 import torch
 from torch import Tensor
 
 from hetnet.distributed.flat import GradientHooks
 from hetnet.distributed.memory_peaks import MemoryUse, take_memory_use
 from hetnet.distributed.protocol import Gradient, Learner, SharedState, Stat, UserLearner
-from hetnet.distributed.shared_memory import map_buffers
+from hetnet.distributed.shared_memory import Layout, map_buffers
 from hetnet.settings.schedules import SCHEDULES, Clock
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import WorkerInfo
 from hetnet.system.randomness import random_state, seed_worker, set_random_state
+
+Command = Callable[["Worker"], Any]  # pickled, sent down a worker's pipe, and called there
 
 
 class WorkerSpec(NamedTuple):
@@ -26,6 +34,7 @@ class WorkerSpec(NamedTuple):
     maker: Callable[[], Any]
     seed: int
     schedule: str | None
+    workers_step: bool  # each steps an optimizer of its own
 
 
 class Reply(NamedTuple):
@@ -33,11 +42,9 @@ class Reply(NamedTuple):
     memory: MemoryUse | None
 
 
-class Command(ABC):
-    """Sent down a worker's pipe, and run there."""
-
-    @abstractmethod
-    def run(self, worker: "Worker") -> Any: ...
+class Failure(NamedTuple):
+    cause: str  # completes "worker 3 ..."
+    leaving: bool = False  # it has reported this itself, and is closing its environments
 
 
 class Worker:
@@ -46,7 +53,7 @@ class Worker:
 
     def __init__(self, spec: WorkerSpec, info: WorkerInfo) -> None:
         seed_worker(info, spec.seed)
-        self.seed, self.info = spec.seed, info
+        self.spec, self.info = spec, info
         self.trainer = spec.maker()
         self.learner = self.trainer if isinstance(self.trainer, Learner) else UserLearner(self.trainer)
         self.flat = self.learner.flat
@@ -66,7 +73,7 @@ class Worker:
         self.learner.join_worker(partial(map_buffers, file=slot_file))
 
     def execute(self, command: Command) -> Reply:
-        value = command.run(self)
+        value = command(self)
         return Reply(value, None if self._gradients else take_memory_use())  # read once, at the batch's end
 
     def collect(self, shared_state: SharedState) -> Stat:
@@ -104,6 +111,27 @@ class Worker:
             self.learner.after_step()
         return norm
 
+    def save_state(self) -> Any:
+        state = {
+            "random": random_state(self.flat.device),
+            "learner": self.learner.worker_state(),
+            "optimizer": self.learner.optimizer.state_dict() if self.spec.workers_step else None,
+        }
+        return snapshot(state)
+
+    def load_state(self, restarts: int, state: dict[str, Any] | None, inheritance: Any = None) -> None:
+        """Carry on from a saved state. What the state lacks starts afresh, on streams that no worker has used."""
+        self.info = replace(self.info, restarts=restarts)
+        seed_worker(self.info, self.spec.seed)
+        state = snapshot(state)
+        self.learner.load_worker_state(state and state["learner"])
+        if inheritance is not None:  # its part of `Learner.share_out`
+            self.learner.inherit(inheritance)
+        if state is not None:
+            set_random_state(state["random"], self.flat.device)
+            if state["optimizer"] is not None:
+                self.learner.optimizer.load_state_dict(state["optimizer"])
+
 
 def snapshot(value: Any) -> Any:
     """A copy on the CPU of nested dictionaries and lists of tensors."""
@@ -114,35 +142,21 @@ def snapshot(value: Any) -> Any:
     return [snapshot(item) for item in value] if isinstance(value, list) else value
 
 
-@dataclass(frozen=True)
-class SaveState(Command):
-    with_optimizer: bool
-
-    def run(self, worker: Worker) -> Any:
-        state = {
-            "random": random_state(worker.flat.device),
-            "learner": worker.learner.worker_state(),
-            "optimizer": worker.learner.optimizer.state_dict() if self.with_optimizer else None,
-        }
-        return snapshot(state)
-
-
-@dataclass(frozen=True)
-class LoadState(Command):
-    """Carry on from a saved state. What the state lacks starts afresh, on streams that no worker has used."""
-
-    restarts: int
-    state: dict[str, Any] | None
-    inheritance: Any = None  # its part of `Learner.share_out`
-
-    def run(self, worker: Worker) -> None:
-        worker.info = replace(worker.info, restarts=self.restarts)
-        seed_worker(worker.info, worker.seed)
-        state = snapshot(self.state)
-        worker.learner.load_worker_state(state and state["learner"])
-        if self.inheritance is not None:
-            worker.learner.inherit(self.inheritance)
-        if state is not None:
-            set_random_state(state["random"], worker.flat.device)
-            if state["optimizer"] is not None:
-                worker.learner.optimizer.load_state_dict(state["optimizer"])
+def serve(pipe: Connection, shared_memory: int, *, spec: bytes, info: WorkerInfo, layout: Layout, slot: int) -> None:
+    torch.set_num_threads(1)
+    worker = None
+    try:
+        with socket.socket(fileno=os.dup(pipe.fileno())) as far:
+            far.setblocking(True)
+            _, [slot_file], *_ = socket.recv_fds(far, 1, 1)
+        os.set_inheritable(slot_file, False)
+        worker = Worker(pickle.loads(spec), info)
+        worker.attach(map_buffers(layout, shared_memory), slot, slot_file)
+        pipe.send_bytes(pickle.dumps(Reply(None, take_memory_use())))
+        while command := pickle.loads(pipe.recv_bytes()):
+            pipe.send_bytes(cloudpickle.dumps(worker.execute(command)))
+    except BaseException:  # an environment's sys.exit() too
+        with suppress(OSError):
+            pipe.send_bytes(pickle.dumps(Failure(f"failed:\n{traceback.format_exc().rstrip()}", leaving=True)))
+    if worker:
+        worker.learner.close()

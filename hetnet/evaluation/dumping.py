@@ -31,19 +31,19 @@ def dump_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path
 
     def watch(now: EvalStep) -> None:
         decision, counted = now.decision, now.counted.nonzero().flatten()
-        observation, account = decision.inputs.observation, decision.account
+        observation, record = decision.inputs.observation, decision.record
         shape = observation.new_life.shape
         taken = env.joint_actions(decision.actions) if isinstance(env, Wrapper) else decision.actions
         step: dict[str, Any] = {
             "positions": observation.positions,
             "active": torch.ones_like(observation.new_life) if observation.active is None else observation.active,
-            "links": account.traffic.used.expand(*shape, -1 if talks else shape[-1]),
+            "links": record.traffic.used.expand(*shape, -1 if talks else shape[-1]),
             "neighbors": observation.neighbors,
             "held": decision.inputs.held,
             **{f"actions_{kind.name}": chosen[None] for kind, chosen in zip(team.classes, taken, strict=True)},
         }
-        if account.trace:
-            step["messages"], step["attention"] = map(_stack_rounds, zip(*account.trace, strict=True))
+        if record.trace:
+            step["messages"], step["attention"] = map(_stack_rounds, zip(*record.trace, strict=True))
             if observation.opposed is not None:  # what the policy would say in an opponent's place was never sent
                 opposed = observation.opposed.view(*shape[:2], 1, -1, *[1] * (step["messages"].dim() - 4))
                 step["messages"] = step["messages"].masked_fill(opposed, 0)
@@ -53,7 +53,7 @@ def dump_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, path
         columns["episode"].append(now.first_episode + counted.cpu())
         columns["step"].append(torch.full(counted.shape, now.step))
 
-    result = play_episodes(setup, episodes, seed, greedy, watch)
+    result = play_episodes(setup._replace(watch=watch), episodes, seed, greedy)
     order = torch.cat(columns["episode"]).argsort(stable=True)
     arrays = {name: torch.cat(parts)[order].numpy() for name, parts in columns.items()}
     for name, values in result.episodes.items():

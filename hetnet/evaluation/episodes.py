@@ -1,8 +1,7 @@
 """Evaluation on fresh episodes."""
 
-import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
@@ -19,7 +18,7 @@ from hetnet.rollouts.info_metrics import wanted_infos, warn_of_missing
 from hetnet.rollouts.opponents.players import given_scripts
 from hetnet.settings.config import Config, read_layer
 from hetnet.settings.groups import ChannelSettings, PlaySettings
-from hetnet.system.errors import BadInputError
+from hetnet.system.errors import BadInputError, warn
 from hetnet.system.identity import derive_seeds
 from hetnet.system.watchdog import hurried
 from hetnet_envs.interface import Observation, TeamEnv
@@ -59,9 +58,9 @@ class EvalSetup(NamedTuple):
     env: TeamEnv
     actor: Actor
     device: torch.device
-    max_steps: int
-    info_metrics: Mapping[str, str]
+    config: Config
     stand_in: StandIn | None = None
+    watch: Callable[[EvalStep], None] | None = None  # is shown each step of the actor
 
 
 class Wave(NamedTuple):
@@ -96,9 +95,9 @@ def open_evaluation(
     opening = opened("the evaluation", config, source, num_envs, bool(named), options, lineup, policy.device, *trained)
     with naming_lack_of_memory(), opening as made:
         _require_trained(policy.team, made.team)
-        with naming_changes(policy.trained_options, config):
+        with naming_changes(policy.trained.config, config):
             actor = policy.actor_for(made.team, config)
-        yield EvalSetup(made, actor, policy.device, config.eval_max_steps, config.info_metrics)
+        yield EvalSetup(made, actor, policy.device, config)
 
 
 def _require_trained(trained: Team, team: Team) -> None:
@@ -116,14 +115,7 @@ def team_under(policy: Policy, env: Factory | str | None, changes: dict[str, Any
 
 
 @torch.no_grad()
-def play_episodes(
-    setup: EvalSetup,
-    episodes: int,
-    seed: int,
-    greedy: bool,
-    watch: Callable[[EvalStep], None] | None = None,
-    seconds: float = 0.0,
-) -> EvalResult:
+def play_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, seconds: float = 0.0) -> EvalResult:
     """Each environment plays one whole episode, wave after wave. Taking the first to end would favour short ones.
 
     For up to `seconds`, it plays more than `episodes`, until the intervals are tight.
@@ -135,8 +127,8 @@ def play_episodes(
     torch.default_generator.manual_seed(for_actions)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(for_actions)
-    env.wants_infos = wanted_infos(env, setup.info_metrics)
-    statistics, waves, played = EpisodeStatistics(env, device, setup.info_metrics), list[Wave](), 0
+    env.wants_infos = wanted_infos(env, setup.config.info_metrics)
+    statistics, waves, played = EpisodeStatistics(env, device, setup.config.info_metrics), list[Wave](), 0
 
     def wants_more() -> bool:
         after_next_wave = (time.monotonic() - began) * (1 + 1 / len(waves))
@@ -144,25 +136,15 @@ def play_episodes(
 
     while played < episodes or wants_more():
         count = env.num_envs if seconds else min(env.num_envs, episodes - played)
-        waves.append(_play_wave(setup, statistics, range(played, played + count), for_envs // 2, greedy, watch))
+        waves.append(_play_wave(setup, statistics, range(played, played + count), for_envs // 2, greedy))
         played += count
     if truncated := sum(wave.truncated for wave in waves):
-        logging.getLogger("hetnet").warning(
-            "warning: %d episodes had not ended after %d steps (eval_max_steps) and count as they stood",
-            truncated,
-            setup.max_steps,
-        )
+        limit = setup.config.eval_max_steps
+        warn(f"{truncated} episodes had not ended after {limit} steps (eval_max_steps) and count as they stood")
     return _result(statistics, waves)
 
 
-def _play_wave(
-    setup: EvalSetup,
-    statistics: EpisodeStatistics,
-    numbers: range,
-    seed: int,
-    greedy: bool,
-    watch: Callable[[EvalStep], None] | None,
-) -> Wave:
+def _play_wave(setup: EvalSetup, statistics: EpisodeStatistics, numbers: range, seed: int, greedy: bool) -> Wave:
     env, actor, device = setup.env, setup.actor, setup.device
     observation, memory = env.reset(seed + numbers.start), actor.initial_memory(env.num_envs)
     counted = torch.arange(env.num_envs, device=device) < len(numbers)
@@ -171,15 +153,15 @@ def _play_wave(
     statistics.clear()
     if setup.stand_in:
         setup.stand_in.reset()
-    for step in range(setup.max_steps):
+    for step in range(setup.config.eval_max_steps):
         if setup.stand_in:
             actions = setup.stand_in.act(observation)
         else:
-            decision = actor.act(observation, memory, greedy, tracing=watch is not None)
-            if watch:
-                watch(EvalStep(numbers.start, step, counted, decision))
+            decision = actor.act(observation, memory, greedy, tracing=setup.watch is not None)
+            if setup.watch:
+                setup.watch(EvalStep(numbers.start, step, counted, decision))
             actions, memory = decision.actions, decision.memory
-            traffic = traffic + counted.double() @ step_traffic(decision.account.traffic, observation)
+            traffic = traffic + counted.double() @ step_traffic(decision.record.traffic, observation)
         transition = env.step(actions)
         pulse()
         rows = torch.where(counted[:, None], statistics.add(transition), rows)
@@ -240,5 +222,5 @@ def evaluate_policy(
     """
     with open_evaluation(policy, episodes, env, changes) as setup:
         result = play_episodes(setup, episodes, seed, greedy)
-    warn_of_missing(setup.info_metrics, result.info_names)
+    warn_of_missing(setup.config.info_metrics, result.info_names)
     return result.summary

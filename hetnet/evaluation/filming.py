@@ -53,7 +53,7 @@ def film(
             add_ending()
         if len(frames) >= max_frames:
             raise _Full
-        links = None if isinstance(world, PettingZooBatch) else now.decision.account.traffic.table(0)
+        links = None if isinstance(world, PettingZooBatch) else now.decision.record.traffic.table(0)
         add(world.render(links if links is None or isinstance(world, Task) else links.to_dense()), _frame_ms(world))
 
     def add_outside_ending() -> None:
@@ -67,7 +67,7 @@ def film(
         if asked or not (isinstance(world, PettingZooBatch) and world.can_draw and not world.draws):
             if isinstance(world, PettingZooBatch):
                 world.on_ending = add_outside_ending
-            play_episodes(setup, episodes, seed, greedy, watch)
+            play_episodes(setup._replace(watch=watch), episodes, seed, greedy)
             add_ending()
     if not frames:
         changes = changes | {"env_args": env_args | {"render_mode": "rgb_array"}}

@@ -1,6 +1,5 @@
 """`Policy`: a trained team that needs no environment and no trainer."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,7 +14,7 @@ from hetnet import compiler
 from hetnet.communication.messages import NOTHING
 from hetnet.communication.methods.method import Method
 from hetnet.evaluation.opening import opened
-from hetnet.networks.actor import Actor, ActorParts, Memory, can_record
+from hetnet.networks.actor import Actor, Memory, can_record
 from hetnet.networks.encoders import Encoder
 from hetnet.rollouts.opponents.players import Lineup
 from hetnet.settings.config import Config, read_layer, still_decides
@@ -24,7 +23,7 @@ from hetnet.settings.scenario import curriculum_at
 from hetnet.storage.checkpoints import find_checkpoint
 from hetnet.storage.saved_actors import TrainedActor, saved_parts
 from hetnet.system.devices import worker_device
-from hetnet.system.errors import BadInputError
+from hetnet.system.errors import BadInputError, warn
 from hetnet_envs.adapters.normalizing_wrappers import WrapperStatistics
 from hetnet_envs.adapters.packing import EnvObservation, Packer, info_of
 from hetnet_envs.interface import Observation
@@ -39,31 +38,25 @@ class Policy:
 
     def __init__(
         self,
-        config: Config,
-        team: Team,
-        weights: Mapping[str, Tensor],
-        parts: ActorParts,
+        trained: TrainedActor,
         device: str = "cpu",
         trusted_env: Factory | str | None = None,
-        scalars: Mapping[str, float] = NOTHING,
         lineup: Lineup | None = None,
         options: Mapping[str, Any] = NOTHING,
         wrapper_statistics: Sequence[Any] = (),
     ) -> None:
-        self.config, self.team, self.device = config, team, worker_device(device)
+        self.trained, self.device = trained, worker_device(device)
+        self.config, self.team = trained.config, trained.team
         self.trusted_env = trusted_env  # the environment, if the user has named it and not only a checkpoint
-        self._lineup = lineup or Lineup(parts, {})
+        self._lineup = lineup or Lineup(trained.parts, {})
         self._options = options  # of the environment, as callbacks have set them
-        self.trained_options = config.env_name, config.env_args
         self.wrapper_statistics = wrapper_statistics
         self._has_warned, self._needs_wrappers = False, bool(wrapper_statistics)
-        self._weights, self._parts, self._scalars = weights, parts, scalars
-        self._acting_for(team)
+        self._acting_for(self.team)
 
     def actor_for(self, team: Team, config: Config) -> Actor:
         """The trained actor, for a team of any size and under the channel of `config`."""
-        trained = TrainedActor(config, self.team, self._weights, self._parts, self._scalars)
-        return trained.actor_for(team, self.device)
+        return self.trained._replace(config=config).actor_for(team, self.device)
 
     def reset_options(self, config: Config) -> dict[str, Any]:
         """What the environment is given under `config`: the run's own options, less those that `config` overrules."""
@@ -72,9 +65,7 @@ class Policy:
             trained = still_decides(trained, self.config.saved(), config.saved())
         options = trained | curriculum_at(config.curriculum, 1)
         if trained and (unknown := [name for name in options if name not in trained]):
-            logging.getLogger("hetnet").warning(
-                "warning: curriculum names %s, but the run was trained with %s", ", ".join(unknown), ", ".join(trained)
-            )
+            warn(f"curriculum names {', '.join(unknown)}, but the run was trained with {', '.join(trained)}")
         return options
 
     def restore_wrappers(self, env: Any) -> None:
@@ -131,16 +122,16 @@ class Policy:
     def _warn_of_misuse(self, count: int) -> None:
         if self._needs_wrappers:
             self._needs_wrappers = False
-            logging.getLogger("hetnet").warning(
-                "warning: the run's environment has a normalizing wrapper, which starts anew in each one that is made; "
+            warn(
+                "the run's environment has a normalizing wrapper, which starts anew in each one that is made; "
                 "call policy.restore_wrappers(env) so that the policy sees what it saw in training"
             )
         self._had_company |= count > 1  # the last of a team to be left alive is no mistake
         talks = self._actor.communicates and len(self.team.own_agents) > 1 and not self.config.comm_mask_zero
         if count == 1 and talks and not (self._had_company or self._has_warned):
             self._has_warned = True
-            logging.getLogger("hetnet").warning(
-                "warning: act was given one agent of a team that communicates, so it hears nobody; give it the whole "
+            warn(
+                "act was given one agent of a team that communicates, so it hears nobody; give it the whole "
                 "team's observations at once, or run each agent by itself with hetnet.load_agent"
             )
 
@@ -170,7 +161,7 @@ class Policy:
         options = self.reset_options(config)
         with opened("loading the policy", config, source, 1, trusted, options, self._lineup, like=self.team) as env:
             self.config, self._options, team = config, options, env.team
-        with naming_changes(self.trained_options, config):
+        with naming_changes(self.trained.config, config):
             self._acting_for(team)
 
     def _admit(self, strangers: list[str]) -> None:
@@ -193,18 +184,18 @@ class Policy:
 
 
 @contextmanager
-def naming_changes(trained: tuple[str, Mapping[str, Any]], config: Config) -> Iterator[None]:
+def naming_changes(trained: Config, config: Config) -> Iterator[None]:
     """A team that does not fit the policy is the doing of an option that has changed, so the message lists those."""
     try:
         yield
     except BadInputError as error:
-        before, now = Config(env_name=trained[0], env_args=trained[1]).all_env_args(), config.all_env_args()
+        before, now = trained.all_env_args(), config.all_env_args()
         changed = [
             f"{name} is {value} and was {before.get(name, 'unset')}"
             for name, value in now.items()
             if before.get(name) != value
         ]
-        if not changed or trained[0] != config.env_name:
+        if not changed or trained.env_name != config.env_name:
             raise
         raise BadInputError(f"{error}; {', '.join(changed)}") from None
 
@@ -235,8 +226,8 @@ def load_policy(
     config = checkpoint.config(device=device, **channel)
     parts = saved_parts(checkpoint, config, trust_code, model=model, encoder=encoder, algo=algo)
     trusted_env, lineup = config.env_name if trust_code else None, Lineup(parts, {}, trust_code)
-    played = trusted_env, checkpoint.scalars, lineup, checkpoint.options, checkpoint.wrapper_statistics
-    policy = Policy(config, checkpoint.team, checkpoint.weights, parts, device, *played)
+    trained = TrainedActor(config, checkpoint.team, checkpoint.weights, parts, checkpoint.scalars)
+    policy = Policy(trained, device, trusted_env, lineup, checkpoint.options, checkpoint.wrapper_statistics)
     if env_args:
         policy._move_to(config.replace(env_args=env_args))
     return policy

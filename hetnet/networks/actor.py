@@ -10,15 +10,15 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from hetnet import compiler, ops
-from hetnet.communication.coding import BinaryCodec, Coding
+from hetnet.communication.coding import BinaryCodec, Coding, OffsetReader
 from hetnet.communication.extras import Extras
 from hetnet.communication.history import Delayed, Sent
 from hetnet.communication.links import DenseRules, LinkRules, Links, NoLinks, SparseRules
 from hetnet.communication.messages import NOTHING
 from hetnet.communication.methods.method import Method, reads_memory
-from hetnet.communication.offsets import OffsetReader
 from hetnet.communication.radio import Radio, RadioState, SparseRadio
-from hetnet.communication.rounds import Account, Communicated, Mode, Steps, communicate
+from hetnet.communication.rounds import Communicated, StepRecord, Steps, communicate
+from hetnet.communication.transport import Mode
 from hetnet.compiler.python_state import has_hooks
 from hetnet.layers.by_class import ByClass, Layers, join, split
 from hetnet.layers.normalizer import Measured
@@ -72,7 +72,7 @@ class Decision(NamedTuple):
     samples: list[Tensor]
     inputs: Inputs
     outputs: Outputs
-    account: Account
+    record: StepRecord
 
 
 class Actor(nn.Module):
@@ -151,15 +151,15 @@ class Actor(nn.Module):
     ) -> Decision:
         """Choose actions for one step. `greedy` takes the likeliest; `noiseless` removes the method's own noise."""
         inputs, result, radio = self._step(observation, memory, acting=True, noiseless=noiseless, tracing=tracing)
-        assert result.account is not None
+        assert result.record is not None
         outputs, heads = self._outputs(result, inputs), list(self.heads)
         samples = [head.sample(given, greedy) for head, given in zip(heads, outputs.distributions, strict=True)]
         last_actions = memory.last_actions
         if self.last_action:
             last_actions = [head.encode(sample[0]) for head, sample in zip(heads, samples, strict=True)]
         actions = [head.to_env(sample[0]) for head, sample in zip(heads, samples, strict=True)]
-        inputs = inputs._replace(draws=[draw[None] for draw in result.account.draws])
-        return Decision(actions, Memory(result.memory, last_actions, radio), samples, inputs, outputs, result.account)
+        inputs = inputs._replace(draws=[draw[None] for draw in result.record.draws])
+        return Decision(actions, Memory(result.memory, last_actions, radio), samples, inputs, outputs, result.record)
 
     def features(self, observation: Observation, memory: Memory) -> list[Tensor]:
         """Each class's `[1, envs, agents, features]` for an observation, without advancing the memory."""
@@ -170,10 +170,10 @@ class Actor(nn.Module):
         inputs, result, _ = self._step(observation, memory)
         return self._outputs(result, inputs)
 
-    def worth_keeping(self, hidden: Any) -> Any:
+    def without_unread_memory(self, hidden: Any) -> Any:
         """A hidden state, without the part that a method with `--memory none` never reads."""
         if isinstance(hidden, Delayed):
-            return hidden._replace(memory=self.worth_keeping(hidden.memory))
+            return hidden._replace(memory=self.without_unread_memory(hidden.memory))
         return hidden if reads_memory(self.method) else hidden[..., :0]
 
     def replay(self, inputs: Inputs, hidden: Any) -> Outputs:
@@ -211,9 +211,9 @@ class Actor(nn.Module):
             goes_on = ~observation.new_life
             if observation.active is not None:
                 goes_on = goes_on & observation.active
-            (arrivals, held), radio = self.radio.step(radio, links, goes_on)
-            inputs = inputs._replace(arrivals=arrivals, held=held)
-            links = links if held is None else self.rules(inputs.observation, held)
+            links, radio = self.radio.step(radio, links, goes_on)
+            inputs = inputs._replace(arrivals=links.arrivals, held=links.held)
+            links = links if links.held is None else self.rules(inputs.observation, links.held)
         return inputs, self._communicate(inputs, links, memory.hidden, **mode), radio
 
     def _communicate(self, inputs: Inputs, links: Links, hidden: Any, **mode: bool) -> Communicated:
@@ -224,8 +224,8 @@ class Actor(nn.Module):
             last_actions = [last * kept for last, kept in zip(inputs.last_actions, split(keep, self.team), strict=True)]
         encoded = self.encoders(observation.exact(), last_actions)
         steps = Steps(observation.features, encoded, keep, links._replace(arrivals=inputs.arrivals), inputs.draws)
-        how = Mode(self.rules, self.rules.complete(observation), self.scalars, **mode)
-        return communicate(self.method, self.coding, steps, hidden, how)
+        how = Mode(self.rules, self.coding, self.rules.complete(observation), self.scalars, **mode)
+        return communicate(self.method, steps, hidden, how)
 
     def _outputs(self, result: Communicated, inputs: Inputs) -> Outputs:
         size = self.method.output_size
@@ -248,7 +248,7 @@ class Actor(nn.Module):
             return self._trial_step().chose_within_step
 
     @torch.no_grad()
-    def _trial_step(self) -> Account:
+    def _trial_step(self) -> StepRecord:
         """Act once on a blank observation."""
         sizes = [(len(kind.agents), spaces.flatdim(kind.observation_space)) for kind in self.team.classes]
         new_life = torch.ones(1, len(self.team.agents), dtype=torch.bool)
@@ -258,7 +258,7 @@ class Actor(nn.Module):
             own_slots = torch.arange(len(self.team.agents))[None, :, None]
             blank = blank._replace(neighbors=own_slots.expand(1, -1, self.rules.places))
         with self.scalars.standing_in():
-            return self.act(blank, self.initial_memory(1), tracing=True).account
+            return self.act(blank, self.initial_memory(1), tracing=True).record
 
 
 def can_record(network: nn.Module) -> bool:

@@ -47,25 +47,25 @@ class Collector:
     def collect_rollout(self, steps: int) -> tuple[Rollout, Counts]:
         """With gradients enabled, the rollout's outputs keep their graph."""
         settings, first_hidden, chose_within_step = self.settings, self.memory.hidden, False
-        records, finals, ended, traffic = [], [], [], []
+        played, finals, ended, traffic = [], [], [], []
         for step in range(steps):
             if settings.detach_gap and step % settings.detach_gap == 0:
                 self.memory = map_tensors(Tensor.detach, self.memory)
             decision, elapsed = self.actor.act(self.observation, self.memory), self.episodes.elapsed()
-            actions, account = decision.actions, decision.account
+            actions, record = decision.actions, decision.record
             transition, row = self._step(actions) if self.task else on_host(self._step_outside, actions)
             pulse()
-            bits = account.traffic.bits.expand_as(transition.reward)
+            bits = record.traffic.bits.expand_as(transition.reward)
             outcome = elapsed, transition.reward, transition.terminated, transition.truncated, bits
-            records.append((decision.inputs, decision.outputs, decision.samples, [now[None] for now in outcome]))
+            played.append((decision.inputs, decision.outputs, decision.samples, [now[None] for now in outcome]))
             finals.append(Situation(transition.final or transition.observation, decision.memory, elapsed + 1))
             ended.append(self.episodes.add_step(row, transition.done).masked_fill(~transition.done[:, None], 0))
-            traffic.append(step_traffic(account.traffic, self.observation))
-            chose_within_step |= account.chose_within_step
+            traffic.append(step_traffic(record.traffic, self.observation))
+            chose_within_step |= record.chose_within_step
             self.observation, self.memory = transition.observation, decision.memory
         # Without nan_to_num one bad step would stay in the memory for good: clearing it multiplies by 0.
         self.memory = map_tensors(lambda part: part.detach().nan_to_num(0, 0, 0), self.memory)
-        inputs, outputs, samples, (elapsed, reward, terminated, truncated, bits) = concatenate(records)
+        inputs, outputs, samples, (elapsed, reward, terminated, truncated, bits) = concatenate(played)
         active = torch.ones_like(reward) if inputs.observation.active is None else inputs.observation.active.float()
         max_truncations = math.ceil(steps / self.task.max_steps) if self.task else None
         if settings.ends_at_time_limit:

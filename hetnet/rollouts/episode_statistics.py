@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hetnet.communication.traffic import Traffic
+from hetnet.communication.transport import Traffic
 from hetnet.rollouts.info_metrics import InfoMetrics
 from hetnet_envs.adapters.infos import VERDICTS
 from hetnet_envs.interface import Observation, TeamEnv, Transition

@@ -1,12 +1,12 @@
 """Metrics from an environment's infos: reduced over each agent's episode, then averaged over agents."""
 
-import logging
 import math
 from collections.abc import Collection, Iterable, Mapping
 
 import torch
 from torch import Tensor
 
+from hetnet.system.errors import warn
 from hetnet_envs.adapters.infos import VERDICTS
 from hetnet_envs.interface import TeamEnv, Transition
 from hetnet_envs.support.errors import EnvironmentFault
@@ -20,9 +20,7 @@ def warn_of_missing(wanted: Iterable[str], seen: Collection[str]) -> None:
     for name in wanted:
         if name not in seen:
             listing = f"the names seen are {', '.join(sorted(seen))}" if seen else "they have held no names"
-            logging.getLogger("hetnet").warning(
-                "warning: info_metrics names %s, which has not appeared in the environment's infos; %s", name, listing
-            )
+            warn(f"info_metrics names {name}, which has not appeared in the environment's infos; {listing}")
 
 
 class InfoMetrics:

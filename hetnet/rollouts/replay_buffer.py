@@ -1,6 +1,5 @@
 """`ReplayBuffer`: one worker's share of the latest segments."""
 
-import logging
 import zlib
 from typing import Any, TypeVar
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hetnet.distributed.shared_memory import Allocate, Layout, map_buffers, memory_file
+from hetnet.system.errors import warn
 from hetnet_envs.support.records import refill, tensors_of
 
 State = dict[str, Any]
@@ -90,7 +90,7 @@ class ReplayBuffer:
     def _warn_once(self, text: str) -> None:
         if text not in self._warnings:
             self._warnings.add(text)
-            logging.getLogger("hetnet").warning("warning: %s", text)
+            warn(text)
 
 
 def share_out(states: list[State], count: int) -> list[State | None]:

@@ -10,7 +10,7 @@ from hetnet.algorithms import losses
 from hetnet.algorithms.returns import discounted_so_far, generalized_advantages, time_baseline
 from hetnet.distributed.protocol import MOMENTS, SharedState, Steering
 from hetnet.networks.heads import ActionHead
-from hetnet.rollouts.rewards import mix_rewards
+from hetnet.rollouts.reward_terms import mix_rewards
 from hetnet.settings.schedules import Clock
 from processes import TINY
 from toy_envs import Constant, Patience, Relay, Unequal
@@ -275,7 +275,7 @@ def test_normalizers_hold_the_statistics_of_the_agents_that_were_present():
 
 def test_random_play_learns_nothing():
     runs = [hetnet.fit(hetnet.Config(**TINY, random=True, total_steps=steps)) for steps in (32, 320)]
-    weights = [{name: own for name, own in run.policy._weights.items() if "scales" not in name} for run in runs]
+    weights = [{name: own for name, own in run.policy.trained.weights.items() if "scales" not in name} for run in runs]
     torch.testing.assert_close(*weights, atol=0, rtol=0)
     assert runs[1].metrics[-1]["entropy"] == pytest.approx((2 * math.log(5) + math.log(6)) / 3)
 

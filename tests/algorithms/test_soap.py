@@ -53,4 +53,4 @@ def test_a_resumed_run_repeats_bit_for_bit():
     half = hetnet.fit(config.replace(num_epochs=3))
     resumed, whole = hetnet.fit(config.replace(resume=half.dir)), hetnet.fit(config)
     assert half.metrics[-1]["updates"] > 20
-    torch.testing.assert_close(resumed.policy._weights, whole.policy._weights, atol=0, rtol=0)
+    torch.testing.assert_close(resumed.policy.trained.weights, whole.policy.trained.weights, atol=0, rtol=0)

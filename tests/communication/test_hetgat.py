@@ -5,7 +5,8 @@ from torch.nn.functional import leaky_relu
 from hetnet import Config, HetNet, ops
 from hetnet.communication.coding import Coding
 from hetnet.communication.links import DenseRules, Links
-from hetnet.communication.rounds import Mode, Steps, communicate
+from hetnet.communication.rounds import Steps, communicate
+from hetnet.communication.transport import Mode
 from hetnet.layers.scalars import Scalars
 from toy_networks import make_team, scramble
 
@@ -37,8 +38,8 @@ def run(method, features, links, complete=False, loss=None):
     """On `[envs, agents, size]` features."""
     by_class = features[None].split(method.team.counts, 2)
     steps = Steps(by_class, by_class, torch.ones_like(features[None, ..., :1]), Links(links, loss), None)
-    mode = Mode(DenseRules(method.team, Config()), complete, Scalars({}))
-    return torch.cat(communicate(method, Coding({}, []), steps, features, mode).features, 2)[0]
+    mode = Mode(DenseRules(method.team, Config()), Coding({}, []), complete, Scalars({}))
+    return torch.cat(communicate(method, steps, features, mode).features, 2)[0]
 
 
 @pytest.mark.parametrize("counts", [(1,), (2,), (4,), (2, 1), (1, 1), (3, 1, 2), (8, 7), (34,)])

@@ -146,7 +146,7 @@ def test_the_range_is_the_senders():
     team = make_team(1, 1)
     network = make_actor(team, comm_range={"c0": math.sqrt(2) + 0.01, "c1": 1})
     decision = network.act(observe(team, 1, positions=torch.tensor([[[0.0, 0], [1, 1]]])), network.initial_memory(1))
-    assert decision.account.traffic.used[0].tolist() == [[False, False], [True, False]]
+    assert decision.record.traffic.used[0].tolist() == [[False, False], [True, False]]
 
 
 @pytest.mark.parametrize(
@@ -213,6 +213,6 @@ def test_ic3net_divides_by_the_teammates_that_it_might_hear(divisor, reach, weig
     memory = actor.initial_memory(1)
     memory = memory._replace(hidden=memory.hidden._replace(switched=torch.tensor([0.0, 0, 1, 0, 0]).view(1, 5, 1)))
     active, positions = torch.tensor([[True, True, True, False, True]]), torch.tensor([0.0, 0, 0, 0, 9]).view(1, 5, 1)
-    account = actor.act(observe(team, 1, active=active, positions=positions), memory, tracing=True).account
-    assert account.trace[0].attention[0, 0].flatten().tolist() == [0, weight, 0, 0, weight * (reach < 0)]
-    assert account.traffic.bits[0].tolist() == [512, 512, 0, 0, 512 * (reach < 0)]
+    record = actor.act(observe(team, 1, active=active, positions=positions), memory, tracing=True).record
+    assert record.trace[0].attention[0, 0].flatten().tolist() == [0, weight, 0, 0, weight * (reach < 0)]
+    assert record.traffic.bits[0].tolist() == [512, 512, 0, 0, 512 * (reach < 0)]

@@ -144,7 +144,7 @@ def test_a_resume_is_exact_with_messages_in_flight(radio):
     settings = TINY | radio | {"lr_schedule": "constant", "rollout_steps": 2}
     whole = hetnet.fit(**settings, num_epochs=2)
     resumed = hetnet.fit(resume=hetnet.fit(**settings, num_epochs=1).dir, num_epochs=2)
-    torch.testing.assert_close(resumed.policy._weights, whole.policy._weights, atol=0, rtol=0)
+    torch.testing.assert_close(resumed.policy.trained.weights, whole.policy.trained.weights, atol=0, rtol=0)
     assert len(hetnet.fit(resume=whole.dir, num_epochs=3, comm_delay=5, comm_burst=None).metrics) == 3
 
 
@@ -160,7 +160,7 @@ def test_lost_packets_still_count_as_sent_and_a_trained_team_takes_another_radio
 
 def test_a_team_that_is_tuned_to_a_delay_learns_to_read_ages():
     tuned = hetnet.fit(**TINY, total_steps=64, load=hetnet.fit(**TINY, total_steps=32).dir, comm_delay=1)
-    assert tuned.policy._weights["actor.age_vectors.0"].any()
+    assert tuned.policy.trained.weights["actor.age_vectors.0"].any()
 
 
 def test_robustness_takes_values_as_people_type_them():

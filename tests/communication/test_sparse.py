@@ -15,7 +15,8 @@ from hetnet.deployment.in_torch import TorchAgent
 from hetnet.deployment.manifest import SplitPolicy
 from hetnet.layers.by_class import join
 from hetnet.networks.critics.local import LocalCritic
-from hetnet.rollouts.rewards import split_rewards
+from hetnet.rollouts.reward_terms import split_rewards
+from hetnet.storage.saved_actors import TrainedActor
 from hetnet_envs.support.records import concatenate, tensors_of
 from processes import TINY
 from toy_networks import VARIANTS, make_actor, make_algorithm, make_policy, make_team, observe
@@ -72,7 +73,7 @@ def test_with_room_for_everyone_it_equals_the_dense_transport(variant, radio):
         active = torch.stack([observation.active for observation in steps])
         features = torch.cat([join(decision.outputs.features) for decision in decisions]) * active[..., None]
         gradients = torch.autograd.grad(features.square().sum(), list(actor.parameters()), materialize_grads=True)
-        traffic = [decision.account.traffic for decision in decisions]
+        traffic = [decision.record.traffic for decision in decisions]
         results.append([features, gradients, [(sent.bits.expand(3, -1), sent.table(1).to_dense()) for sent in traffic]])
     torch.testing.assert_close(*results, atol=2e-4, rtol=1e-3)
 
@@ -197,8 +198,8 @@ def test_nothing_is_as_large_as_a_table_of_all_pairs(settings):
     with Largest() as largest:
         trainer = Unrecorded(config)
         trainer.compute_grad(trainer.run_batch(0)[0])
-        weights = trainer.algorithm.state_dict()
-        hetnet.evaluate_policy(hetnet.Policy(config, trainer.actor.team, weights, trainer.actor.parts), 1)
+        trained = TrainedActor(config, trainer.actor.team, trainer.algorithm.state_dict(), trainer.actor.parts, {})
+        hetnet.evaluate_policy(hetnet.Policy(trained), 1)
     assert 1200 * 8 <= largest.size < 1200**2 / 10
 
 

@@ -161,7 +161,7 @@ def test_a_plugin_gives_the_same_weights_recorded_as_not_or_is_refused(host, pla
     plain = hetnet.fit(**SHORT, **draw_run(host, place, manner, recordable=False))
     assert recorded.metrics[-1]["compute"]["replays"] and not plain.metrics[-1]["compute"]["replays"]
     assert seen(recorded) == pytest.approx(EXPECTED.get(manner, seen(plain)), abs=1e-5)
-    torch.testing.assert_close(recorded.policy._weights, plain.policy._weights, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(recorded.policy.trained.weights, plain.policy.trained.weights, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("host", "place", "manner"), [draw for draw in draws(1) if draw[2] in EXPECTED])

@@ -21,7 +21,9 @@ class Robot:
 
     def observe(self, flat):
         method, encoded = self.method, self.actor.encoders[self.kind](flat, self.last_action)
-        self.context = hetnet.Context(0, self.kind, flat, encoded, 0.0, Noise(Tape(1), noiseless=True))
+        self.context = hetnet.Context(
+            0, self.kind, flat, encoded, 0.0, Noise(Tape(1), noiseless=True), self.actor.scalars
+        )
         if not method.feeds_memory:
             self.memory = (method.cell if method.shared_cell else method.cells[self.kind]).step(encoded, self.memory)
         start = self.memory if method.feeds_memory else self.memory[..., : method.hid_size]

@@ -83,7 +83,7 @@ def test_the_plain_loop_acts_as_the_policy_does_and_sends_the_bits_that_are_logg
             [row for by_class in decision.outputs.distributions for row in by_class[0, 0].tolist()],
         )
         torch.testing.assert_close(logits, expected, atol=1e-3, rtol=0)
-        assert sum(8 * len(packet[16:]) for packet in sent) == decision.account.traffic.bits.sum()
+        assert sum(8 * len(packet[16:]) for packet in sent) == decision.record.traffic.bits.sum()
         chosen = policy.act({agent.name: seen_by(agent, step) for agent in agents}, greedy=True)
         assert variant not in ("hetnet", "commnet") or list(chosen.values()) == list(map(np.argmax, logits))
 

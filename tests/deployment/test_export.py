@@ -75,7 +75,7 @@ def test_images_wide_numbers_and_every_kind_of_action_need_only_numpy_and_onnx_r
     )
     team = Team([AgentClass("../odd name", ["robot"], seen, EVERY_SPACE)])
     policy = make_policy(team, model="independent", normalize_observations=True, memory="none")
-    for name, weight in policy._weights.items():
+    for name, weight in policy.trained.weights.items():
         if name.endswith("normalizer.mean"):
             weight.uniform_()
     exporting.export(SplitPolicy(policy, team), Path("team"))

@@ -61,4 +61,6 @@ def test_two_nodes_of_two_workers_train_a_team_as_one_machine_with_four():
     assert "epoch 2" in leader.stdout and not other.stdout
     assert [len(line["cpu_peak_mb"]) for line in read_metrics(Path("both"))] == [4, 4]
     alone = hetnet.fit(hetnet.Config(**settings | {"nprocesses": 4}))
-    torch.testing.assert_close(hetnet.load_policy("both")._weights, alone.policy._weights, atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(
+        hetnet.load_policy("both").trained.weights, alone.policy.trained.weights, atol=1e-5, rtol=1e-4
+    )

@@ -56,7 +56,7 @@ hetnet.fit(**{settings}, callbacks=[Hold])
     assert not result.stderr and wait_for(lambda: all(map(gone, family)))
     resumed = hetnet.fit(resume="my run", callbacks=[hetnet.Callback])  # in the place of the script's own
     whole = hetnet.fit(**settings | {"run_dir": "whole"})
-    torch.testing.assert_close(resumed.policy._weights, whole.policy._weights, atol=0, rtol=0)
+    torch.testing.assert_close(resumed.policy.trained.weights, whole.policy.trained.weights, atol=0, rtol=0)
     assert [line["policy_loss"] for line in resumed.metrics] == [line["policy_loss"] for line in whole.metrics]
 
 

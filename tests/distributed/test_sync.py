@@ -66,7 +66,7 @@ def test_a_parameter_that_nobody_touched_is_left_alone():
 def test_the_same_seed_gives_the_same_weights(algo):
     def weights(seed):
         config = hetnet.Config(**TINY | {"nprocesses": 3}, algo=algo, seed=seed, total_steps=128)
-        return torch.cat([own.flatten() for own in hetnet.fit(config).policy._weights.values()])
+        return torch.cat([own.flatten() for own in hetnet.fit(config).policy.trained.weights.values()])
 
     first = weights(1)
     assert torch.equal(first, weights(1)) and not torch.equal(first, weights(2))

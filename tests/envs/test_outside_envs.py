@@ -101,7 +101,7 @@ def test_no_two_environments_share_a_seed_and_workers_agree_on_statistics(tmp_pa
     seeds = Path(log).read_text().split()
     # The 8 environments of two generations of workers, the check's second one, and the master's 2 idle ones.
     assert len(set(seeds)) == 2 * 8 + 1
-    assert run.policy._weights["actor.encoders.[agent].encoder.normalizer.sums"][0].item() == 96
+    assert run.policy.trained.weights["actor.encoders.[agent].encoder.normalizer.sums"][0].item() == 96
 
 
 def test_a_factory_in_the_current_folder_is_imported_only_when_trusted():

@@ -110,7 +110,7 @@ def test_one_agent_of_a_larger_team_is_the_same_however_its_size_is_given(run):
 
 def test_another_range_on_a_resume_keeps_what_an_offset_means(run):
     policy = hetnet.fit(resume=shutil.copytree(run, "copy"), comm_range=3, total_steps=128).policy
-    assert policy._weights["actor.offset_readers.0.unit"] == 6
+    assert policy.trained.weights["actor.offset_readers.0.unit"] == 6
 
 
 def test_a_team_too_large_to_hear_everyone_is_refused(monkeypatch):

@@ -25,7 +25,7 @@ def test_environments_step_concurrently_each_in_its_own_thread():
 
 def test_threads_change_nothing_that_is_learned():
     runs = [hetnet.fit(env=Meeting, **SHORT | {"threaded_envs": threaded}) for threaded in (False, True)]
-    torch.testing.assert_close(*(run.policy._weights for run in runs), atol=0, rtol=0)
+    torch.testing.assert_close(*(run.policy.trained.weights for run in runs), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -118,14 +118,13 @@ def test_bad_flags_are_named(run, words):
 )
 def test_act_in_a_pettingzoo_loop_equals_the_batched_policy(task, options):
     policy = hetnet.fit(hetnet.Config(**TINY, total_steps=1, env_name=task, max_steps=30, comm_range=2)).policy
-    policy._weights.update(scramble(policy._actor).state_dict(prefix="actor."))
+    policy.trained.weights.update(scramble(policy._actor).state_dict(prefix="actor."))
     expected = []
     with open_evaluation(policy, 1, None, options) as setup:
         seeds, reset = [], setup.env.reset
         setup.env.reset = lambda seed: seeds.append(seed) or reset(seed)
-        play_episodes(
-            setup, 1, 0, True, lambda now: expected.append(torch.cat(now.decision.actions, 1).flatten().tolist())
-        )
+        setup = setup._replace(watch=lambda now: expected.append(torch.cat(now.decision.actions, 1).flatten().tolist()))
+        play_episodes(setup, 1, 0, True)
     env = hetnet_envs.parallel_env(task, max_steps=30, **options)
     observations, infos = env.reset(seed=seeds[0])
     policy.reset()

@@ -92,7 +92,9 @@ def test_on_a_built_in_task_and_with_another_team_size():
     own, indexed = (hetnet.fit(**settings, **{name: True}) for name in ("own_weights", "agent_index"))
     assert list(own.metrics[-1]["class_return"]) == own.policy.team.agents and own.metrics[-1]["link_share"] < 0.2
     smaller = hetnet.fit(**settings, load=indexed.dir, nfriendly_P=1, lrate=1e-9)
-    before, after = (run.policy._weights["actor.encoders.[perception].index_vectors"] for run in (indexed, smaller))
+    before, after = (
+        run.policy.trained.weights["actor.encoders.[perception].index_vectors"] for run in (indexed, smaller)
+    )
     torch.testing.assert_close(after, before[:1])
     with pytest.raises(hetnet.BadInputError, match="3 agents, but agent_index was trained on 2"):
         hetnet.evaluate_policy(indexed.policy, 1, env_args={"nfriendly_P": 3})

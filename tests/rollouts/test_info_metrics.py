@@ -49,7 +49,7 @@ def test_the_commands_show_them(capsys):
     rows = csv.DictReader(Path("report/table.csv").read_text().splitlines())
     assert [row["mean"] for row in rows if row["metric"] == "info/max"] == ["-5.5"]
     words = ["run", "--trust_code", "--episodes", "2", "--info_metrics", "max=sum", "--dump", "out.npz"]
-    assert evaluate.main(words) == 0 and "info/max                    -36.5" in capsys.readouterr().out
+    assert evaluate.main(words) == 0 and "info/max -36.5" in " ".join(capsys.readouterr().out.split())
     assert np.load("out.npz")["info_max"].tolist() == [-36.5] * 2
 
 

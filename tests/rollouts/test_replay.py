@@ -201,7 +201,7 @@ def test_another_algorithm_or_regime_takes_a_load_and_starts_with_true_targets()
     for change in ({"replay_steps": 64}, {"algo": "vdn"}):
         with pytest.raises(hetnet.BadInputError, match="learns by qmix without replay"):
             hetnet.fit(resume="run", **change)
-    weights = hetnet.fit(load="run", total_steps=32, lrate=1e-9, **REPLAY).policy._weights
+    weights = hetnet.fit(load="run", total_steps=32, lrate=1e-9, **REPLAY).policy.trained.weights
     name = "heads.[action].linear.weight"
     torch.testing.assert_close(weights[f"target_actor.network.{name}"], weights[f"actor.{name}"])
     config = hetnet.fit(load="run", total_steps=32, algo="ippo", **TINY).config

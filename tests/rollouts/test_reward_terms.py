@@ -44,7 +44,7 @@ def test_a_term_is_learned_from_as_a_built_in_cost_is_and_logs_keep_the_environm
     own, built_in = (
         hetnet.fit(**SHORT, algo=algo, max_steps=3, **how) for how in ({"reward_terms": [Toll]}, {"step_cost": 0.25})
     )
-    torch.testing.assert_close(own.policy._weights, built_in.policy._weights, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(own.policy.trained.weights, built_in.policy.trained.weights, atol=1e-4, rtol=1e-3)
     assert own.metrics[-1]["figures"]["reward_from_Toll"] == pytest.approx(-0.25)
     assert -0.15 - 1e-6 <= own.metrics[-1]["agent_return"] <= 0
 
@@ -67,15 +67,15 @@ def test_the_next_observation_at_an_episodes_end_is_its_final_one():
 def test_its_loss_takes_one_step_a_batch_changes_nothing_else_and_outlasts_a_resume(others):
     settings = SHORT | others | {"lrate": 0.1, "lr_schedule": "constant", "max_grad_norm": 0, "entr_final": None}
     first = hetnet.fit(**settings, reward_terms=[Level])
-    learned = dict(first.policy._weights)
+    learned = dict(first.policy.trained.weights)
     assert learned.pop("reward_terms.users.Level.level") == pytest.approx(3 * (1 - 0.9**3))
     assert learned.pop("reward_terms.users.Level.batches") == 3
-    torch.testing.assert_close(learned, hetnet.fit(**settings).policy._weights, atol=0, rtol=0)
+    torch.testing.assert_close(learned, hetnet.fit(**settings).policy.trained.weights, atol=0, rtol=0)
     with pytest.raises(hetnet.BadInputError, match=r"Level.*trust_code"):
         hetnet.fit(resume=first.dir, total_steps=128)
     resumed = hetnet.fit(resume=first.dir, total_steps=128, trust_code=True)
     assert resumed.metrics[-1]["losses"]["level"] == pytest.approx((3 * 0.9**3) ** 2 / 2)
-    assert resumed.policy._weights["reward_terms.users.Level.batches"] == 4
+    assert resumed.policy.trained.weights["reward_terms.users.Level.batches"] == 4
 
 
 @pytest.mark.parametrize(

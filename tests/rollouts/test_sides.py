@@ -86,7 +86,7 @@ def test_a_side_learns_against_a_script_then_plays_others_in_its_place(capsys):
     last = run.metrics[-1]
     assert last["agent_return"] == last["sides"]["red"]["agent_return"] > 1.8 and last["success_rate"] > 0.95
     first = find_checkpoint(min(Path("red/checkpoints").glob("step*"))).weights
-    changed = {name for name, weight in run.policy._weights.items() if not torch.equal(weight, first[name])}
+    changed = {name for name, weight in run.policy.trained.weights.items() if not torch.equal(weight, first[name])}
     assert any("[red]" in name for name in changed) and not any("[blue]" in name for name in changed)
 
     policy = hetnet.load_policy("red")

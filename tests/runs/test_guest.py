@@ -27,7 +27,9 @@ class Noisy(Constant):
 
 
 def weights(**settings):
-    return hetnet.fit(**TINY | {"total_steps": 192, "eval_episodes": 2, "comm_passes": 1} | settings).policy._weights
+    return hetnet.fit(
+        **TINY | {"total_steps": 192, "eval_episodes": 2, "comm_passes": 1} | settings
+    ).policy.trained.weights
 
 
 def test_the_callers_random_streams_are_left_alone():

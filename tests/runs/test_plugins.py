@@ -188,7 +188,9 @@ def test_a_callback_stops_the_run_cleanly_and_carries_its_state_over_a_resume():
     assert first.calls == ["start 0", 1, 2, 3, 4, "end 256"] and "eval" in stopped.metrics[-1]
     resumed = hetnet.fit(resume=stopped.dir, callbacks=[second])
     assert second.calls == ["start 0", 1, 2, 3, 4, "start 256", 5, 6, "end 384"]
-    torch.testing.assert_close(resumed.policy._weights, hetnet.fit(config).policy._weights, atol=0, rtol=0)
+    torch.testing.assert_close(
+        resumed.policy.trained.weights, hetnet.fit(config).policy.trained.weights, atol=0, rtol=0
+    )
 
 
 @pytest.mark.parametrize(("metric", "epoch"), [("wave:max", 2), ("figures/wave:min", 5), ("progress/updates:min", 1)])

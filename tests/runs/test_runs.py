@@ -62,7 +62,7 @@ def test_two_and_two_epochs_equal_four(settings):
     whole = fit(**settings, num_epochs=4)
     half = fit(**settings | {"eval_every": 1, "eval_episodes": 2}, num_epochs=2)  # evaluating changes nothing
     resumed = hetnet.fit(hetnet.Config(resume=half.dir, num_epochs=4))
-    torch.testing.assert_close(resumed.policy._weights, whole.policy._weights, atol=0, rtol=0)
+    torch.testing.assert_close(resumed.policy.trained.weights, whole.policy.trained.weights, atol=0, rtol=0)
     assert [[line[key] for key in UNTIMED] for line in resumed.metrics] == [
         [line[key] for key in UNTIMED] for line in whole.metrics
     ]
@@ -72,7 +72,7 @@ def test_retiring_workers_changes_no_weight():
     plain, recycled = (
         fit(nprocesses=2, num_epochs=2, comm_passes=1, **more) for more in ({}, {"worker_max_batches": 1})
     )
-    torch.testing.assert_close(plain.policy._weights, recycled.policy._weights, atol=0, rtol=0)
+    torch.testing.assert_close(plain.policy.trained.weights, recycled.policy.trained.weights, atol=0, rtol=0)
     assert (recycled.metrics[-1]["worker_retirements"], recycled.metrics[-1]["worker_restarts"]) == (6, 0)
 
 
@@ -95,7 +95,7 @@ def test_a_damaged_checkpoint_falls_back_and_the_curves_neither_gap_nor_repeat(d
         metrics.write('{"epoch": 5, "env_st')
     resumed = hetnet.fit(hetnet.Config(resume=run.dir))
     assert "damaged; falling back" in caplog.text
-    torch.testing.assert_close(resumed.policy._weights, run.policy._weights, atol=0, rtol=0)
+    torch.testing.assert_close(resumed.policy.trained.weights, run.policy.trained.weights, atol=0, rtol=0)
     assert curves(run.dir)["progress/epoch"] == [(64 * n, n) for n in range(1, 5)] and len(read_metrics(run.dir)) == 4
 
 
@@ -164,7 +164,8 @@ def test_load_starts_a_new_run_for_another_team_and_names_a_real_mismatch():
     large = hetnet.fit(hetnet.Config(load=small.dir, nfriendly_P=4, nfriendly_A=6, lrate=1e-12, **sizes))
     assert str(large.policy.team) == "4 x perception, 6 x action" and large.config.env_args["vision"] == 1
     weights = [
-        {name: own for name, own in run.policy._weights.items() if "scales" not in name} for run in (small, large)
+        {name: own for name, own in run.policy.trained.weights.items() if "scales" not in name}
+        for run in (small, large)
     ]
     torch.testing.assert_close(*weights)
     with pytest.raises(

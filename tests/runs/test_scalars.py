@@ -18,7 +18,7 @@ def callback(on_start=lambda run: None, on_epoch=lambda run, line: None):
 
 
 def weights(**settings):
-    return hetnet.fit(**SHORT | settings).policy._weights
+    return hetnet.fit(**SHORT | settings).policy.trained.weights
 
 
 class Shifted(hetnet.Method):

@@ -84,9 +84,9 @@ def test_the_references_gate_starts_closed_and_then_also_blocks_hearing(as_refer
     team = make_team(3)
     actor = make_actor(team, model="ic3net", comm_passes=1, gate_blocks_hearing=as_reference)
     first = actor.act(observe(team, 200), actor.initial_memory(200))
-    assert first.account.traffic.used.any() != as_reference
+    assert first.record.traffic.used.any() != as_reference
     second = actor.act(observe(team, 200), first.memory, tracing=True)
-    talks, hears = second.account.traffic.used.any(1), second.account.trace[0].attention.any(-1).any(-1)
+    talks, hears = second.record.traffic.used.any(1), second.record.trace[0].attention.any(-1).any(-1)
     assert (hears & talks).any() and (hears & ~talks).any() != as_reference
 
 

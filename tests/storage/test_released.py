@@ -41,7 +41,7 @@ def test_old_weights_give_the_outputs_that_they_gave_then(name):
     env = hetnet_envs.make(policy.config.env_name, 3, options=policy.config.env_args)
     env.wants_state = env.team.state_space is not None
     algorithm = assemble(env.team, find_plugins(policy.config), policy.config)
-    assert algorithm.load_state_dict(policy._weights, strict=False) == (["critic.clock.weight"], [])
+    assert algorithm.load_state_dict(policy.trained.weights, strict=False) == (["critic.clock.weight"], [])
     actor = policy.actor_for(env.team, policy.config)
     observation, memory = env.reset(0), actor.initial_memory(3)
     for then in OUTPUTS[name]:

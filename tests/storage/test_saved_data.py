@@ -34,7 +34,9 @@ def test_a_resume_from_the_best_is_exact_and_sets_the_later_metrics_aside():
     whole = hetnet.fit(**SETTINGS, best_metric="progress/updates:min")
     for path in numbered_checkpoints(Path("run")):
         path.unlink()
-    torch.testing.assert_close(hetnet.fit(resume="run").policy._weights, whole.policy._weights, atol=0, rtol=0)
+    torch.testing.assert_close(
+        hetnet.fit(resume="run").policy.trained.weights, whole.policy.trained.weights, atol=0, rtol=0
+    )
     Path("run/metrics_dropped.jsonl").replace("metrics.jsonl")
     assert read_metrics(Path()) == whole.metrics[1:]
 

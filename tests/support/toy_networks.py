@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 from hetnet import Config, Policy
 from hetnet.runs.assembly import assemble, find_plugins
+from hetnet.storage.saved_actors import TrainedActor
 from hetnet_envs import AgentClass, Observation, Team
 
 VARIANTS = {
@@ -63,7 +64,7 @@ def make_actor(team, **settings):
 def make_policy(team, seed=0, **settings):
     torch.manual_seed(seed)
     algorithm = make_algorithm(team, **settings)
-    return Policy(algorithm.settings, team, algorithm.state_dict(), algorithm.actor.parts)
+    return Policy(TrainedActor(algorithm.settings, team, algorithm.state_dict(), algorithm.actor.parts, {}))
 
 
 def value_of(critic, decision):

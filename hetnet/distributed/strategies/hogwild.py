@@ -1,8 +1,7 @@
 """Hogwild (Recht et al., 2011): workers write their steps straight into the shared parameters, with no lock."""
 
-import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -13,19 +12,16 @@ from hetnet.distributed.shared_memory import Layout
 from hetnet.distributed.strategies.sync import MultiProcessTrainer
 from hetnet.distributed.worker import Command, Worker
 from hetnet.settings.config import Config
+from hetnet.system.errors import warn
 from hetnet.system.resources import machine_count
 
 
-@dataclass(frozen=True)
-class SharedUpdate(Command):
-    update: LocalUpdate
-
-    def run(self, worker: Worker) -> Stepped:
-        # On a private copy: another worker's write in the middle of a backward pass would silently spoil it.
-        worker.flat.write(worker.buffers["parameters"])
-        stepped, change = self.update.run(worker)
-        worker.buffers["parameters"].add_(change.to(worker.flat.dtype))
-        return stepped
+def _update_shared(worker: Worker, update: LocalUpdate) -> Stepped:
+    # On a private copy: another worker's write in the middle of a backward pass would silently spoil it.
+    worker.flat.write(worker.buffers["parameters"])
+    stepped, change = update(worker)
+    worker.buffers["parameters"].add_(change.to(worker.flat.dtype))
+    return stepped
 
 
 class SharedParameters(Exchange):
@@ -33,7 +29,7 @@ class SharedParameters(Exchange):
         self._parameters = job.buffers["parameters"].copy_(job.master.flat.read())
 
     def command(self, slot: int, update: LocalUpdate) -> tuple[Command, bool]:
-        return SharedUpdate(update), True
+        return partial(_update_shared, update=update), True
 
     def result(self) -> Tensor:
         return self._parameters
@@ -45,9 +41,7 @@ class HogwildTrainer(MultiProcessTrainer):
     def __init__(self, config: Config, trainer_maker: Callable[[], Any]) -> None:
         self.workers_step = config.nprocesses > 1 and config.device == "cpu" and machine_count() == 1
         if not self.workers_step:
-            logging.getLogger("hetnet").warning(
-                "warning: hogwild needs several CPU processes on one machine; training with sync instead"
-            )
+            warn("hogwild needs several CPU processes on one machine; training with sync instead")
         super().__init__(config, trainer_maker)
 
     def _layout(self, job: Job) -> Layout:

@@ -11,7 +11,7 @@ import torch
 from hetnet.distributed.job import Job, ShouldStop, TrainResult
 from hetnet.distributed.protocol import Stat, Steering
 from hetnet.distributed.shared_memory import Layout
-from hetnet.distributed.worker import LoadState, WorkerSpec, snapshot
+from hetnet.distributed.worker import Worker, WorkerSpec, snapshot
 from hetnet.settings.config import Config
 from hetnet.system.errors import BadInputError, TrainingError
 
@@ -25,8 +25,8 @@ class Strategy(ABC):
 
     def __init__(self, config: Config, trainer_maker: Callable[[], Any]) -> None:
         self.config = config
-        spec = WorkerSpec(trainer_maker, config.seed, config.lr_schedule)
-        self.job = Job(config, spec, self.workers_step, self._layout)
+        spec = WorkerSpec(trainer_maker, config.seed, config.lr_schedule, self.workers_step)
+        self.job = Job(config, spec, self._layout)
         self.trainer = self.job.master.trainer
         self._incidents = [0.0, 0.0]
 
@@ -108,7 +108,7 @@ class Strategy(ABC):
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain data that carry training on exactly. On several machines, all must call it."""
         self._require_open()
-        state, saved = self.master_state(), self.job.pool.ask_all(self.job.save_command)
+        state, saved = self.master_state(), self.job.pool.ask_all(Worker.save_state)
         local_workers = [saved.get(slot) for slot in range(self.config.nprocesses)]
         machines = self.job.machines.gather((state["restarts"], local_workers))
         state["restarts"] = max(restarts for restarts, _ in machines)
@@ -127,7 +127,7 @@ class Strategy(ABC):
         self.job.moments, self.job.steps, self.job.updates = state["sums"].numpy(), state["steps"], state["updates"]
         self.job.steering = Steering.of(state)
         master.learner.adopt(self.job.shared_state(0))
-        pool.renew(range(self.config.nprocesses), self.job.save_command)
+        pool.renew(range(self.config.nprocesses))
         exact = len(state["workers"]) == master.info.count and state["device"] == master.flat.device.type
         saved = state["workers"] if exact else [None] * master.info.count
         left_over = [*state.get("earlier_workers", []), *([] if exact else state["workers"])]
@@ -137,7 +137,7 @@ class Strategy(ABC):
         commands = {}
         for slot, worker in enumerate(pool.workers):
             worker.info = replace(worker.info, restarts=state["restarts"] + 1)
-            commands[slot] = LoadState(worker.info.restarts, saved[worker.info.rank], shares.get(worker.info.rank))
+            commands[slot] = pool.loading(slot, saved[worker.info.rank], shares.get(worker.info.rank))
         pool.ask(commands)
 
     def quit(self) -> None:

@@ -1,11 +1,9 @@
 """One value for the whole team, or for each of its sides, from a network that shares nothing with the actor."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor
 
-from hetnet.layers.normalizer import Measured
 from hetnet.networks.critics.critic import Critic
 from hetnet.networks.critics.team_view import MLP, TeamView, side_members, to_agents
 from hetnet_envs.interface import Observation
@@ -25,6 +23,3 @@ class GlobalCritic(Critic):
 
     def forward(self, features: list[Tensor], observation: Observation, elapsed: Tensor) -> Tensor:
         return to_agents(self.layers(self.view(observation, elapsed)), self.members)
-
-    def measure(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
-        return self.view.measure(observation, active)

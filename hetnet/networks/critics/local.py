@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hetnet.communication.coding import OffsetReader
 from hetnet.communication.links import placed
 from hetnet.communication.neighbors import filled, of_senders, offsets_to
-from hetnet.communication.offsets import OffsetReader
 from hetnet.layers.by_class import ByClass, join, split
 from hetnet.networks.critics.critic import Critic
 from hetnet.networks.critics.value_head import Clock, ValueHead

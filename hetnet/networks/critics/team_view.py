@@ -77,9 +77,7 @@ class TeamView(nn.Module):
         return join([*((features * there).flatten(2) for features, there in by_class), seen, time], -1)
 
     def measure(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
-        if not self.reads_state:
-            yield from self.agents.measure(observation, active)
-        elif observation.state is not None:
+        if self.reads_state and observation.state is not None:  # otherwise `agents` measures for itself
             yield from self.state.measure(observation.state, None)
 
 

@@ -1,6 +1,5 @@
 """Self-play against earlier selves (as in Bansal et al., 2018), which keeps a side from forgetting how to beat them."""
 
-import logging
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from hetnet.rollouts.opponents.players import ActorPlayer
 from hetnet.settings.config import Config
 from hetnet.settings.schedules import Clock, scalars_at
 from hetnet.storage.saved_actors import TrainedActor
+from hetnet.system.errors import warn
 from hetnet_envs.team import Team
 
 EARLIER_SHARE = 0.5  # the share of episodes with an earlier self on one side; in the rest, every side learns
@@ -36,7 +36,7 @@ class OpponentPool:
         self._actor, size = actor, self.config.pool_size
         mark = min(int(actor.scalars.number("progress") * size), size - 1)
         if mark and not self.weights:
-            logging.getLogger("hetnet").warning("warning: a new worker has no earlier selves, and starts a new pool")
+            warn("a new worker has no earlier selves, and starts a new pool")
         if mark not in self.weights:
             weights = actor.state_dict(prefix=ACTOR)
             self.weights[mark] = {name: weight.to("cpu", copy=True) for name, weight in weights.items()}
