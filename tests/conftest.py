@@ -1,4 +1,5 @@
 import gc
+from itertools import groupby
 
 import pytest
 import torch
@@ -14,3 +15,14 @@ def seeded_in_own_folder(tmp_path, monkeypatch):
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would go through all that the tests have imported
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for _, group in groupby(items, lambda item: item.nodeid.partition("[")[0]):
+        cases = list(group)
+        if sampled := cases[0].get_closest_marker("sampled"):
+            [count] = sampled.args
+            quick = {index * len(cases) // count for index in range(count)}
+            for index in set(range(len(cases))) - quick:
+                cases[index].add_marker(pytest.mark.slow)

@@ -38,4 +38,4 @@ def main():
 
 
 if __name__ == "__main__":
-    print(*(f"{name}=={it}" for name, it in BOUNDS.items() if name != "torch")) if "--pins" in sys.argv else main()
+    print(*(f"{name}=={pin}" for name, pin in BOUNDS.items() if name != "torch")) if "--pins" in sys.argv else main()

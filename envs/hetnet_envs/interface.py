@@ -71,6 +71,7 @@ class TeamEnv(ABC):
     num_envs: int
     count_names: tuple[str, ...] = ()
     wants_state = False  # set by the trainer before `reset` when the critic reads `Observation.state`
+    wants_final = False  # likewise, when `Transition.final` is read after terminations too
     wants_infos: tuple[str, ...] = ()  # likewise, the names that are read of `Transition.infos`
 
     @abstractmethod

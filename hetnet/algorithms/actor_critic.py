@@ -177,15 +177,9 @@ class ActorCritic(ReturnTracking):
         else:
             next_value = self._bootstrap_truncations(*truncations)
         value, next_value = mean + deviation * scaled_value, mean + deviation * next_value
-        advantage = generalized_advantages(
-            reward,
-            value,
-            next_value,
-            rollout.terminated,
-            rollout.truncated,
-            self.scalars["gamma"],
-            self.scalars["gae_lambda"],
-        )
+        gamma, gae_lambda = self.scalars["gamma"], self.scalars["gae_lambda"]
+        terminated, truncated = rollout.terminated, rollout.truncated
+        advantage = generalized_advantages(reward, value, next_value, terminated, truncated, gamma, gae_lambda)
         returns = advantage + value
         if not (rollout.chose_within_step and self.critic.reads_features):
             return advantage, returns

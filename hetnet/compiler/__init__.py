@@ -1,5 +1,3 @@
 """Records a function's tensor operations once, as a program, and then runs the program with no Python."""
 
 from hetnet.compiler.tracer import Programs, is_built_in, is_recordable, is_tracing, on_host
-
-__all__ = ["Programs", "is_built_in", "is_recordable", "is_tracing", "on_host"]

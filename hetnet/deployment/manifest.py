@@ -36,7 +36,8 @@ class SplitPolicy:
             raise BadInputError("this run played at random (--random), so it has no policy")
         with torch.no_grad(), PrivateStreams():
             self.steps = [AgentStep(self.actor, kind) for kind in range(len(team.classes))]
-        self._gated_rounds = {i for step in self.steps for i, it in enumerate(step.messages) if it.send is not None}
+        messages = [numbered for step in self.steps for numbered in enumerate(step.messages)]
+        self._gated_rounds = {round for round, message in messages if message.send is not None}
         for step in self.steps:
             step.gated_rounds = self._gated_rounds
 
@@ -47,8 +48,8 @@ class SplitPolicy:
         shared: dict[str, Any] = {
             "agents": [{"name": name, "class": i} for i, kind in enumerate(self.team.classes) for name in kind.agents],
             "rounds": [
-                {"width": it.parts()[0].shape[-1], "binary": it.binary, "addressed": len(it.parts()) > 1}
-                for it in messages
+                {"width": sent.parts()[0].shape[-1], "binary": sent.binary, "addressed": len(sent.parts()) > 1}
+                for sent in messages
             ],
             "muted": config.comm_mask_zero,
             "least_delay": config.delays[0],
@@ -92,5 +93,5 @@ def _describe(step: AgentStep) -> dict[str, Any]:
         "action_space": space_to_data(step.agent_class.action_space),
         "masks": step.agent_class.masks,
         "addresses": step.addresses,
-        "arrays": {name: [str(it.numpy().dtype), list(it.shape)] for name, it in step.examples.items()},
+        "arrays": {name: [str(array.numpy().dtype), list(array.shape)] for name, array in step.examples.items()},
     }

@@ -80,10 +80,6 @@ def as_text(value: Any) -> str:
         return str(value)
 
 
-def read_trials(sweep: str | Path | Mapping[str, Any]) -> list[Trial]:
-    return trials_of(read_sweep(sweep)[0])
-
-
 def trials_of(cells: list[Cell]) -> list[Trial]:
     """Each cell for every seed, with no experiment twice."""
     trials: dict[str, Trial] = {}

@@ -8,22 +8,3 @@ from hetnet.ops.dense import Activation, Linear, dense
 from hetnet.ops.distributions import draw, score_categorical, score_gaussian
 from hetnet.ops.library import OFF, loaded, serves, using
 from hetnet.ops.recurrent import gru, lstm
-
-__all__ = [
-    "OFF",
-    "Activation",
-    "Linear",
-    "attend",
-    "dense",
-    "draw",
-    "gru",
-    "loaded",
-    "lstm",
-    "masked_softmax",
-    "mix",
-    "pair_dots",
-    "score_categorical",
-    "score_gaussian",
-    "serves",
-    "using",
-]

@@ -35,7 +35,7 @@ class Collector:
         self.env, self.actor, self.terms, self.device, self.settings = env, actor, terms, device, settings
         self.task = env if isinstance(env, Task) and is_recordable(env) else None
         actor.rules.checks_positions = self.task is None
-        env.wants_infos = wanted_infos(env, settings.info_metrics)
+        env.wants_infos, env.wants_final = wanted_infos(env, settings.info_metrics), bool(terms.users)
         self._has_restarted = False
 
     def reset(self, seed: int) -> None:

@@ -131,10 +131,8 @@ class Config(
         return self.replace(**changed) if changed else self
 
     def with_class_defaults(self, algorithm: type | str | None = None) -> "Config":
-        layer = Layer(self._given, self._from_preset).with_class_defaults(algorithm)
-        return (
-            self if layer.settings is self._given else self.replace(**{CLASS_DEFAULTS: layer.settings[CLASS_DEFAULTS]})
-        )
+        tuning = Layer(self._given).with_class_defaults(algorithm).settings.get(CLASS_DEFAULTS)
+        return self if tuning is self._given.get(CLASS_DEFAULTS) else self.replace(**{CLASS_DEFAULTS: tuning})
 
     @property
     def tuning(self) -> Tuning:

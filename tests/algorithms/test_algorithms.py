@@ -12,11 +12,11 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 import hetnet
 from hetnet.algorithms.returns import lambda_returns
 from hetnet.algorithms.updates import total_loss
-from hetnet.experiments.grid import read_trials
 from hetnet.layers.scalars import Scalars
 from hetnet.networks.off_policy_heads import QHead, SquashedGaussianHead
 from hetnet_envs.support.records import map_tensors
 from processes import ROOT, TINY
+from sweep_files import read_trials
 from toy_envs import AnySpaces, BoxRelay, Constant, Relay
 from toy_networks import scramble
 
@@ -302,6 +302,7 @@ def test_the_two_step_game(algo, payoff):
     ],
     ids=lambda settings: settings["algo"],
 )
+@pytest.mark.sampled(2)
 def test_a_cue_gets_across_by_messages(settings):
     sizes = {"total_steps": 6000, "num_envs": 32, "rollout_steps": 2, "hid_size": 16, "lrate": 0.01}
     assert GAMES["score"](GAMES["Cue"], **sizes | settings) > 0.95

@@ -138,6 +138,7 @@ def test_truncation_bootstraps_and_termination_does_not(terminate):
 
 @pytest.mark.parametrize("algo", ["a2c", "ppo"])
 @pytest.mark.parametrize("critic", ["per_agent", "separate"])
+@pytest.mark.sampled(2)
 def test_with_no_discount_a_late_2_beats_an_early_1(algo, critic):
     sizes = {"num_envs": 32, "rollout_steps": 8, "hid_size": 16, "total_steps": 16_000}
     run = hetnet.fit(hetnet.Config(**SILENT | sizes, algo=algo, critic=critic, gamma=1, lrate=0.01), env=Patience)
@@ -203,6 +204,7 @@ def test_each_bit_or_step_costs_its_agent_in_learning_but_not_in_the_logs(name, 
 
 
 @pytest.mark.parametrize("settings", [{"nprocesses": 1}, {"nprocesses": 2}, {"nprocesses": 2, "strategy": "downpour"}])
+@pytest.mark.sampled(1)
 def test_the_first_metrics_are_not_those_of_the_lucky_episodes(settings):
     sizes = {"num_envs": 256, "rollout_steps": 5, "epoch_size": 1, "total_steps": 256 * 70}
     run = hetnet.fit(hetnet.Config(**SILENT | sizes | settings, random=True, dim=3, max_steps=30))

@@ -105,6 +105,7 @@ def test_every_method_has_finite_gradients_on_every_task(variant, algo, task):
 @pytest.mark.parametrize(
     "variant", [pytest.param(name, marks=[pytest.mark.slow] if "_" in name else []) for name in VARIANTS]
 )
+@pytest.mark.sampled(3)
 def test_only_a_team_that_talks_solves_the_riddle(variant):
     sizes = {
         "num_envs": 64,
@@ -166,6 +167,7 @@ def test_the_range_is_the_senders():
         ({"comm_range": {"action": 0.5}, "max_steps": 1}, 2 * 8 * 32 * 4 / 3, 4 / 6),
     ],
 )
+@pytest.mark.sampled(8)
 def test_bits_and_links_are_counted(settings, bits, share):
     run = hetnet.fit(hetnet.Config(**TINY, **{"max_steps": 5} | settings, total_steps=32))
     for metrics in (run.metrics[0], hetnet.evaluate_policy(run.policy, 3)):

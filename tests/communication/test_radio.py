@@ -140,6 +140,7 @@ def test_a_receivers_loss_reaches_the_step_in_which_the_message_was_made():
 
 
 @pytest.mark.parametrize("radio", RADIOS, ids=str)
+@pytest.mark.sampled(1)
 def test_a_resume_is_exact_with_messages_in_flight(radio):
     settings = TINY | radio | {"lr_schedule": "constant", "rollout_steps": 2}
     whole = hetnet.fit(**settings, num_epochs=2)

@@ -64,6 +64,7 @@ def test_the_nearest_equal_a_plain_loop(seed):
 
 @pytest.mark.parametrize("radio", [{}, {"comm_range": RANGES}, {"comm_range": RANGES, "comm_delay": 1}], ids=str)
 @pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.sampled(19)
 def test_with_room_for_everyone_it_equals_the_dense_transport(variant, radio):
     settings, steps, results = VARIANTS[variant] | radio, list(wandering(TEAM, 5)), []
     dense = make_actor(TEAM, **settings)

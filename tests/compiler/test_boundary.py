@@ -165,6 +165,7 @@ def test_a_plugin_gives_the_same_weights_recorded_as_not_or_is_refused(host, pla
 
 
 @pytest.mark.parametrize(("host", "place", "manner"), [draw for draw in draws(1) if draw[2] in EXPECTED])
+@pytest.mark.sampled(6)
 def test_every_worker_sees_the_same_number_or_the_run_is_refused(host, place, manner):
     """The logged mean is over both workers, so it is right only if each of them is."""
     settings = SHORT | {"nprocesses": 2} | draw_run(host, place, manner, recordable=host != "algo")

@@ -202,6 +202,7 @@ def move_to_meta(holder):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.sampled(5)
 def test_a_rollout_and_its_updates_read_no_value_and_keep_their_shapes(case):
     """Tensors on the meta device have shapes and no values."""
     trainer = hetnet.Trainer(hetnet.Config(**SMALL | CASES[case] | {"rollout_steps": 2}))

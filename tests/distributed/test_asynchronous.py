@@ -146,6 +146,7 @@ def test_hogwild_with_one_process_says_so_and_uses_sync(caplog):
 
 
 @pytest.mark.parametrize("strategy", ["hogwild", "downpour", "warehouse"])
+@pytest.mark.sampled(1)
 def test_a_run_resumes_and_reports_each_workers_updates(strategy):
     run = hetnet.fit(hetnet.Config(**TINY | {"nprocesses": 2}, strategy=strategy, num_epochs=2))
     lines = hetnet.fit(hetnet.Config(resume=run.dir, num_epochs=4)).metrics

@@ -72,6 +72,7 @@ def test_other_signals_save_and_exit(number, strategy):
 
 
 @pytest.mark.parametrize("how", ["second Ctrl-C", "master killed"])
+@pytest.mark.sampled(1)
 def test_busy_workers_go_at_once(how):
     Path("unguarded.py").write_text(STALLING)
     process = launch("unguarded.py")

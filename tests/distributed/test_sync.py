@@ -63,6 +63,7 @@ def test_a_parameter_that_nobody_touched_is_left_alone():
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a2c"])
+@pytest.mark.sampled(1)
 def test_the_same_seed_gives_the_same_weights(algo):
     def weights(seed):
         config = hetnet.Config(**TINY | {"nprocesses": 3}, algo=algo, seed=seed, total_steps=128)

@@ -46,6 +46,7 @@ SPACES = [
         ("vmas/simple_speaker_listener", {"max_steps": 10, "continuous_actions": False}, "1 x speaker, 1 x listener"),
     ],
 )
+@pytest.mark.sampled(5)
 def test_real_packages_train_save_load_and_evaluate_with_two_workers(name, env_args, classes, capsys):
     run = hetnet.fit(hetnet.Config(**SMALL | {"nprocesses": 2}, env_name=name, env_args=env_args, max_restarts=0))
     assert classes in capsys.readouterr().out and run.metrics[-1]["env_steps"] == 64
@@ -54,6 +55,7 @@ def test_real_packages_train_save_load_and_evaluate_with_two_workers(name, env_a
 
 
 @pytest.mark.parametrize("space", SPACES, ids=str)
+@pytest.mark.sampled(5)
 def test_every_space_serves_for_observations_and_actions(space):
     assert space_from_data(space_to_data(space)) == space
     run = hetnet.fit(hetnet.Config(**SMALL, lrate=1.0), env=lambda: AnySpaces(space, space))

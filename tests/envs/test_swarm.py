@@ -95,6 +95,7 @@ def test_a_large_map_is_filmed_as_an_overview_with_links_and_a_close_up(run):
     assert min(purple()) > 100 and purple(comm_mask_zero=True) == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_large_swarm_exports(run):
     assert dispatch(["export", str(run), "--out", "team", "--nscouts", "500", "--episodes", "0"]) == 0
     agent = runpy.run_path("team/hetnet_agent.py")["Agent"]("team", "scout_499")

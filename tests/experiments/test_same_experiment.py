@@ -16,7 +16,7 @@ from gymnasium.spaces import Discrete
 import hetnet
 from hetnet import report, robustness
 from hetnet.experiments.collecting import compare, find_runs
-from hetnet.experiments.grid import read_sweep, read_trials
+from hetnet.experiments.grid import read_sweep
 from hetnet.experiments.search_space import read_searches, require_metric
 from hetnet.experiments.trial_folders import TrialFolders
 from hetnet.experiments.tuning import CellTuning, Tuning
@@ -28,6 +28,7 @@ from hetnet.storage.folder import read_metrics
 from hetnet.storage.provenance import Provenance
 from processes import TINY, run
 from quick_trials import fork_trials
+from sweep_files import read_trials
 from test_search import pretend
 
 QUIET = TINY | {"model": "independent", "epoch_size": 1, "total_steps": 160}

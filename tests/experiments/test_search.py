@@ -13,7 +13,7 @@ from PIL import Image
 
 import hetnet
 from hetnet import report, sweep
-from hetnet.experiments.grid import read_sweep, read_trials
+from hetnet.experiments.grid import read_sweep
 from hetnet.experiments.outcomes import read_outcome, update_outcome
 from hetnet.experiments.search_space import Range, read_searches
 from hetnet.experiments.trial_folders import TrialFolders
@@ -21,6 +21,7 @@ from hetnet.experiments.tuning import CellTuning, Tuning
 from hetnet.settings.yaml_files import to_yaml
 from processes import TINY, finish, gone, launch, wait_for
 from quick_trials import fork_trials
+from sweep_files import read_trials
 
 SPACE = {"lrate": {"low": 1e-4, "high": 1e-1, "log": True}, "comm_passes": [1, 2, 3]}
 

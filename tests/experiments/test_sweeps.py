@@ -11,11 +11,12 @@ from tensorboard.plugins.hparams import metadata
 
 import hetnet
 from hetnet import report, sweep
-from hetnet.experiments.grid import SWEEP_PRESETS, read_trials
+from hetnet.experiments.grid import SWEEP_PRESETS
 from hetnet.experiments.scheduling import Slots
 from hetnet.settings.yaml_files import to_yaml
 from processes import TINY, finish, gone, launch, wait_for
 from quick_trials import fork_trials
+from sweep_files import read_trials
 
 BASE = TINY | {"total_steps": 640, "save_every": 1, "eval_episodes": 5, "max_steps": 30}
 # As `sitecustomize`, it holds a trial just before its third checkpoint, so that a kill always finds it unfinished.

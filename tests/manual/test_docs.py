@@ -63,6 +63,7 @@ def test_extending(capsys):
     ],
     ids=str,
 )
+@pytest.mark.sampled(2)
 def test_each_extension_learns_with_two_workers_through_a_stop_and_a_resume(plugin, logged, monkeypatch):
     append = RunFolder.append
 
@@ -95,12 +96,13 @@ def test_own_environment():
     assert result.stdout.endswith("100 of 100\n"), result.stderr
 
 
+@pytest.mark.slow
 def test_robots():
     follow("robots.md", "--num_envs 8 --total_steps 64 --hid_size 8 --max_steps 4 --eval_every 0 --nprocesses 1")
     result = run("world.py")
     assert re.fullmatch(r"\d+ successes in 50 episodes of [\d.]+ steps\n", result.stdout), result.stderr
     counts = [ast.literal_eval(line.partition(" ")[2]) for line in result.stderr.splitlines()]
-    assert len(counts) == 3 and all(it["accepted"] > it["own"] > 50 for it in counts)
+    assert len(counts) == 3 and all(robot["accepted"] > robot["own"] > 50 for robot in counts)
     rows = list(csv.DictReader(Path("loss/comm_drop.csv").read_text().splitlines()))
     assert [row["comm_drop"] for row in rows] == ["0", "0.2", "0.4", "0.6", "0.8"]
     expected = hetnet.evaluate_policy(hetnet.load_policy("runs/radio", comm_drop=0.8))
@@ -110,6 +112,7 @@ def test_robots():
     assert Path("loss/comm_drop.png").stat().st_size > 10_000
 
 
+@pytest.mark.slow
 def test_own_model_under_every_strategy():
     follow("strategies.md")
     result = run("regression.py")

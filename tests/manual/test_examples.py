@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from hetnet.storage.folder import read_metrics
@@ -16,6 +17,7 @@ def main_of(name):
     return runpy.run_path(str(ROOT / "examples" / name))["main"]
 
 
+@pytest.mark.slow
 def test_drones(capsys):
     main_of("drones.py")("run", 512, comm_passes=1, **SHORT)
     assert re.search(r"every fire in \d+% of its flights", capsys.readouterr().out)

@@ -50,6 +50,7 @@ def test_the_encoder_ignores_order_and_padding_but_not_the_items():
     assert not torch.allclose(encoded(items, 4), encoded([items[0], *items[:3]], 4)) and encoded([], 4).isfinite().all()
 
 
+@pytest.mark.slow
 def test_the_nearest_is_learned_and_a_larger_set_is_explained():
     settings = {"env_args": {"least": 2, "most": 3}, "max_set_size": 3, "hid_size": 32, "lrate": 0.01, "gamma": 0}
     run = hetnet.fit(env=Nearest, **TINY | settings | {"num_envs": 64, "total_steps": 24_000, "memory": "none"})

@@ -32,6 +32,7 @@ SHORT = TINY | {"num_envs": 6, "rollout_steps": 3, "total_steps": 180, "eval_eve
 
 
 @pytest.mark.parametrize("nprocesses", [1, 3])
+@pytest.mark.sampled(1)
 def test_every_reduction_is_exact_everywhere(nprocesses, caplog):
     settings = SHORT | {"nprocesses": nprocesses, "info_metrics": REDUCTIONS, "best_metric": "sum:min"}
     run = hetnet.fit(env=Ledger, run_dir="run", **settings)

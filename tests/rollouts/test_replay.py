@@ -129,6 +129,7 @@ def test_the_estimate_is_near_the_buffers_size(settings):
 
 
 @pytest.mark.parametrize(("algo", "env"), [("qmix", Relay), ("masac", BoxRelay), ("happo", Relay)])
+@pytest.mark.sampled(1)
 def test_three_workers_take_the_step_of_one_process_on_the_same_data(algo, env, monkeypatch):
     settings = REPLAY | {"algo": algo, "optimizer": "sgd", "lrate": 0.05, "replay_updates": 3, "minibatches": 1}
     settings |= {"replay_steps": 0, "ppo_epochs": 1} if algo == "happo" else {}

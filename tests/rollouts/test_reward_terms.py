@@ -1,5 +1,7 @@
 """Reward terms of the user's own."""
 
+import gymnasium
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -91,3 +93,27 @@ def test_its_loss_takes_one_step_a_batch_changes_nothing_else_and_outlasts_a_res
 def test_a_faulty_term_is_refused_before_the_run(functions, cause):
     with pytest.raises(hetnet.BadInputError, match=f"^Mine.*{cause}"):
         hetnet.fit(**SHORT, reward_terms=[type("Mine", (Level,), functions)])
+
+
+class Walk(gymnasium.Env):
+    """It observes its step, and ends after 2 or 3: by a termination or by a truncation."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 9, (1,)), gymnasium.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.length, self.terminates = 0, self.np_random.integers(2, 4), self.np_random.random() < 0.5
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        over = self.time == self.length
+        return np.float32([self.time]), 0.0, over and self.terminates, over and not self.terminates, {}
+
+
+@pytest.mark.parametrize("settings", [{}, {"own_weights": True, "finite_horizon": True}], ids=str)
+def test_so_it_is_in_an_outside_environment_however_its_episodes_end(settings):
+    trainer = hetnet.Trainer(hetnet.Config(**TINY, **settings), Walk, reward_terms=[Toll])
+    rollout, _ = trainer.collector.collect_rollout(9)
+    assert rollout.terminated.any() and (settings or rollout.truncated.any())
+    assert torch.equal(rollout.next_observation.features[0], rollout.observation.features[0] + 1)

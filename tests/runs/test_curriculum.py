@@ -75,6 +75,7 @@ class Steer(hetnet.Callback):
 
 
 @pytest.mark.parametrize("strategy", ["hogwild", "downpour", "warehouse"])
+@pytest.mark.sampled(2)
 def test_the_schedule_and_a_callback_reach_the_workers_of_every_strategy(strategy):
     """Which worker gets a batch, and how many steps are in by then, is a race."""
     run = hetnet.fit(env=Windy, callbacks=[Steer], **WINDY | {"nprocesses": 2, "strategy": strategy})
@@ -95,6 +96,7 @@ def test_a_callbacks_options_outlast_a_resume_and_go_with_the_policy():
     assert metrics["info"] == {"wind": 20, "level": 16}
 
 
+@pytest.mark.sampled(1)
 def test_a_new_worker_starts_at_the_present_value():
     hetnet.fit(env=Windy, worker_max_batches=1, **WINDY | {"total_steps": 48})
     assert winds()[0][2:] == [wind for wind in (10, 12.5, 15, 17.5) for _ in range(12)]

@@ -57,6 +57,7 @@ def test_the_run_folder_holds_what_the_docs_promise():
         {"env_name": "traffic_junction", "model": "ic3net", "memory": "lstm", "curr_end": 4, "optimizer": "rmsprop"},
     ],
 )
+@pytest.mark.sampled(1)
 def test_two_and_two_epochs_equal_four(settings):
     settings = settings | {"nprocesses": 2, "lr_schedule": "constant", "comm_passes": 1}
     whole = fit(**settings, num_epochs=4)
@@ -68,6 +69,7 @@ def test_two_and_two_epochs_equal_four(settings):
     ]
 
 
+@pytest.mark.sampled(1)
 def test_retiring_workers_changes_no_weight():
     plain, recycled = (
         fit(nprocesses=2, num_epochs=2, comm_passes=1, **more) for more in ({}, {"worker_max_batches": 1})
@@ -87,6 +89,7 @@ def test_resume_takes_other_workers_and_auto_starts_or_carries_on():
 @pytest.mark.parametrize(
     "damage", [lambda raw: raw[:1000], lambda raw: b"", lambda raw: raw[:30_000] + bytes(9000) + raw[39_000:]]
 )
+@pytest.mark.sampled(2)
 def test_a_damaged_checkpoint_falls_back_and_the_curves_neither_gap_nor_repeat(damage, caplog):
     run = fit(num_epochs=4, save_every=1, keep_checkpoints=2, lr_schedule="constant")
     newest, _ = numbered_checkpoints(run.dir)
@@ -121,6 +124,7 @@ def test_other_files_are_refused_and_never_unpickled(write, message):
     assert not Path("ran").exists()
 
 
+@pytest.mark.sampled(1)
 def test_the_best_checkpoint_follows_its_metric():
     run = fit(num_epochs=6, eval_every=1, eval_episodes=5, best_metric="episode_steps", max_steps=200, dim=3)
     steps = [line["eval"]["episode_steps"] for line in run.metrics]
@@ -140,6 +144,7 @@ def test_a_second_process_on_the_same_folder_is_refused():
 @pytest.mark.parametrize(
     "settings", [{"nprocesses": 1}, {"nprocesses": 1, "worker_max_batches": 99, "max_restarts": 1}]
 )
+@pytest.mark.sampled(2)
 def test_a_failure_saves_the_last_good_state(settings):
     config = hetnet.Config(**TINY | settings, total_steps=10_000, run_dir="run", save_every=0)
     with pytest.raises(hetnet.TrainingError, match="the simulator broke"):

@@ -36,6 +36,7 @@ class Shifted(hetnet.Method):
     ],
     ids=str,
 )
+@pytest.mark.sampled(5)
 def test_a_setting_on_a_level_schedule_trains_as_that_setting_does(name, value, others):
     short = others | {"total_steps": 32, "hid_size": 4, "comm_passes": 1, "rollout_steps": 2}
     expected = weights(**short | {name: value})

@@ -3,8 +3,8 @@
 import pytest
 
 import hetnet
-from hetnet.experiments.grid import read_trials
 from hetnet.settings.plugins import KINDS, find_plugin
+from sweep_files import read_trials
 
 QUICK = {"total_steps": 32, "num_envs": 2, "hid_size": 4, "nprocesses": 1, "eval_every": 0}
 

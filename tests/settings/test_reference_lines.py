@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import hetnet
-from hetnet.experiments.grid import read_trials
 from processes import TINY
 from reference_lines import LINES
+from sweep_files import read_trials
 from test_settings import parse
 from toy_networks import make_actor, make_team, observe, scramble
 

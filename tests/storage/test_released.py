@@ -10,12 +10,12 @@ import torch
 
 import hetnet
 import hetnet_envs
-from hetnet.experiments.grid import read_trials
 from hetnet.runs.assembly import assemble, find_plugins
 from hetnet.runs.fit import STRATEGIES
 from hetnet.storage.checkpoints import find_checkpoint
 from hetnet_envs.support.records import map_tensors
 from processes import SUPPORT, TESTS, run
+from sweep_files import read_trials
 from toy_networks import value_of
 
 FORMAT_1 = TESTS / "released/format_1"

@@ -62,7 +62,7 @@ class PettingZooBatch(TeamEnv):
     def __init__(self, team: Team, envs: Sequence[Any], opened: OpenedEnvs, device: torch.device) -> None:
         self.team, self.num_envs, self.opened = team, len(envs), opened
         self.packer = Packer(team, device)
-        self.copies = opened.call_all({index: partial(TrackedEnv, env) for index, env in enumerate(envs)})
+        self.envs = opened.call_all({index: partial(TrackedEnv, env) for index, env in enumerate(envs)})
         self.agents = sorted(envs[0].possible_agents, key=self.packer.slots.__getitem__)
         self.options: Mapping[str, Any] = {}
         self.reports_success = False
@@ -73,7 +73,7 @@ class PettingZooBatch(TeamEnv):
 
     def text_keys(self) -> list[str]:
         """The observations' keys that hold text, and so are left out."""
-        spaces = self.opened.call(0, lambda: list(map(self.copies[0].env.observation_space, self.agents)))
+        spaces = self.opened.call(0, lambda: list(map(self.envs[0].env.observation_space, self.agents)))
         return list(dict.fromkeys(key for space in spaces for key in without_text(space)[1]))
 
     def credit_late_rewards(self, seen: bool = False) -> LateRewards:
@@ -85,15 +85,15 @@ class PettingZooBatch(TeamEnv):
         self.options = options
 
     def reset(self, seed: int) -> Observation:
-        for tracked in self.copies:
-            tracked.wants_state = self.wants_state
+        for tracked in self.envs:
+            tracked.wants_state, tracked.wants_final = self.wants_state, self.wants_final
         self._restart({index: seed + index for index in range(self.num_envs)})
         if self.late_rewards:
             self.late_rewards.reset()
         return self._pack(self._observed())
 
     def _observed(self) -> list[EnvObservation]:
-        return [tracked.observed for tracked in self.copies]
+        return [tracked.observed for tracked in self.envs]
 
     def _pack(self, observed: list[EnvObservation]) -> Observation:
         if self.late_rewards and self.late_rewards.seen:
@@ -101,7 +101,7 @@ class PettingZooBatch(TeamEnv):
         return self.packer.pack(observed, self.wants_state)
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
-        chosen = self.packer.unpack(actions, [tracked.env.agents for tracked in self.copies])
+        chosen = self.packer.unpack(actions, [tracked.env.agents for tracked in self.envs])
         if self.late_rewards:
             before = self._observed()
             results = self._play(chosen)
@@ -110,7 +110,8 @@ class PettingZooBatch(TeamEnv):
             results = self._play(chosen)
         infos = self._metrics(results) if self.wants_infos else None
         final = None
-        if any(result.truncated for result in results):  # packed before any restart: an environment may reuse arrays
+        if any(result.truncated or (self.wants_final and result.terminated) for result in results):
+            # Packed before any restart, since an environment may reuse its arrays.
             final = self._pack([result.final for result in results])
         reward = np.array([list(map(result.rewards.get, self.agents, repeat(0.0))) for result in results], np.float32)
         terminated, truncated = np.zeros((2, *reward.shape), bool)
@@ -136,14 +137,14 @@ class PettingZooBatch(TeamEnv):
 
     def _play(self, chosen: list[dict[Any, Any]]) -> list[Result]:
         if self.opened.threaded:
-            calls = {index: partial(_step, self.copies[index], actions) for index, actions in enumerate(chosen)}
+            calls = {index: partial(_step, self.envs[index], actions) for index, actions in enumerate(chosen)}
             return self.opened.call_all(calls)
         # All environments step before any is read: two tight loops are faster than one that does both.
-        raw = [tracked.env.step(actions) for tracked, actions in zip(self.copies, chosen, strict=True)]
-        return [tracked.follow(result) for tracked, result in zip(self.copies, raw, strict=True)]
+        raw = [tracked.env.step(actions) for tracked, actions in zip(self.envs, chosen, strict=True)]
+        return [tracked.follow(result) for tracked, result in zip(self.envs, raw, strict=True)]
 
     def _restart(self, seeds: Mapping[int, int | None]) -> None:
-        self.opened.call_all({i: partial(self.copies[i].reset, seed, self.options) for i, seed in seeds.items()})
+        self.opened.call_all({i: partial(self.envs[i].reset, seed, self.options) for i, seed in seeds.items()})
 
     def _metrics(self, results: list[Result]) -> dict[str, Tensor | None]:
         if not self._info_names.issuperset(self.wants_infos):
@@ -152,7 +153,7 @@ class PettingZooBatch(TeamEnv):
                     is_agent_or_common = isinstance(info, Mapping) and (key == COMMON or str(key) in self.packer.slots)
                     self._info_names.update(names_in(info if is_agent_or_common else {key: info}))
         metrics: dict[str, Tensor | None] = dict.fromkeys(self._info_names)
-        steps = [tracked.observed.step for tracked in self.copies]
+        steps = [tracked.observed.step for tracked in self.envs]
         for name in self._info_names.intersection(self.wants_infos):
             by_env = zip(results, steps, strict=True)
             rows = [read_metric(result.infos, name, self.agents, result.living, step) for result, step in by_env]
@@ -168,7 +169,7 @@ class PettingZooBatch(TeamEnv):
 
     @property
     def _innermost(self) -> Any:
-        return getattr(self.copies[0].env, "unwrapped", self.copies[0].env)
+        return getattr(self.envs[0].env, "unwrapped", self.envs[0].env)
 
     @property
     def can_draw(self) -> bool:
@@ -182,7 +183,7 @@ class PettingZooBatch(TeamEnv):
     def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
         if not self.draws:
             raise BadInputError("this environment draws itself only with --env_args render_mode=rgb_array")
-        return np.array(self.opened.call(0, self.copies[0].env.render), np.uint8)
+        return np.array(self.opened.call(0, self.envs[0].env.render), np.uint8)
 
     def close(self) -> None:
         self.opened.close()

@@ -28,7 +28,7 @@ class Result(NamedTuple):
     truncated: set[Any]
     done: bool
     success: bool | None
-    final: EnvObservation  # with the truncated agents' last observations, if there are any
+    final: EnvObservation  # with the last observations of the truncated agents, or with `wants_final` of all that ended
     infos: Mapping[Any, Any]
     living: set[Any]  # those that acted, or have just joined
     observations: Mapping[Any, Any]  # as the environment gave them, with the last ones of those that have ended
@@ -41,7 +41,7 @@ class TrackedEnv:
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        self.wants_state = False
+        self.wants_state = self.wants_final = False
         self._read_masks = mask_reader(env, env.possible_agents, env.action_space)
 
     def reset(self, seed: int | None, options: Mapping[str, Any]) -> None:
@@ -72,11 +72,15 @@ class TrackedEnv:
         state = None
         if playing:
             state = self._state()
-        elif truncated:
+        elif truncated or self.wants_final:
             state = self._last_state()
         before = self.observed
         self.observed = EnvObservation(present, self._masked(infos, present), new_lives, step, state)
-        final = self._final(observations, truncated, before) if truncated else _NOTHING
+        if self.wants_final:  # an agent that is given no last observation of its own keeps the one before
+            given = {agent: observations[agent] for agent in over - new_lives if agent in observations}
+            final = self._final({**acted, **given}, over, before)
+        else:
+            final = self._final(observations, truncated, before) if truncated else _NOTHING
         success = None if playing else _success(infos)
         living = {*acted, *present}
         rewards = _checked_rewards(rewards, step)

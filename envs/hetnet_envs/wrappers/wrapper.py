@@ -20,6 +20,7 @@ class Wrapper(TeamEnv):
 
     def reset(self, seed: int) -> Observation:
         self.inner.wants_state, self.inner.wants_infos = self.wants_state, self.wants_infos
+        self.inner.wants_final = self.wants_final
         return self.inner.reset(seed)
 
     def joint_actions(self, actions: Sequence[Tensor]) -> list[Tensor]:
