@@ -35,7 +35,7 @@ class Scalars(nn.Module):
     def __getitem__(self, name: str) -> Tensor:
         self.read.add(name)
         if name in self.numbers:
-            return self.get_buffer(_key(name))
+            return self.get_buffer(_key(name)).clone()  # so that `weight *= 2` leaves the scalar as it is
         if self._stands_in:
             return self.unit / 2
         raise BadInputError(

@@ -7,15 +7,17 @@ from typing import Any, SupportsFloat
 
 from hetnet.compiler.python_state import PythonState, has_hooks
 from hetnet.distributed.strategies.strategy import Strategy
-from hetnet.runs.recording import python_state, task_rules
+from hetnet.runs.recording import python_state, task_rules, unsaved_state
 from hetnet.settings.config import check_scalar
 from hetnet.settings.groups import TUNABLE
-from hetnet.settings.plugins import find_plugin
+from hetnet.settings.plugins import find_plugin, warn_of_uncalled
 from hetnet.settings.schedules import scalars_at
 from hetnet.storage.folder import Line
 from hetnet.storage.plain_data import from_plain, to_plain
 from hetnet.system.errors import BadInputError, warn
 from hetnet.system.user_code import describe_failure, user_code
+
+_MODES = (".hooks", ".training")  # of a module; a saved policy is not meant to keep them
 
 
 class RunControl:
@@ -116,6 +118,7 @@ def make_callbacks(given: Sequence[Callback | type[Callback] | str], trust_code:
                     f"the callback {kind.__name__} cannot be made with no arguments ({error}); give its arguments "
                     "defaults, or pass an object to fit(callbacks=[...])"
                 ) from error
+        warn_of_uncalled(type(item))
         callbacks.append(item)
     return callbacks
 
@@ -181,7 +184,7 @@ def _sharing_changes(callback: Callback, run: RunControl) -> Iterator[None]:
     steps_alone = job.machines.count == 1 and (alone or not strategy.workers_step)
 
     def state() -> PythonState:
-        groups = [{**group, "params": None, "lr": None} for group in trainer.optimizer.param_groups]
+        groups = [{**group, "params": None, "lr": None, "initial_lr": None} for group in trainer.optimizer.param_groups]
         optimizer = None if steps_alone else groups
         return python_state(trainer.algorithm, contents=True, env=task_rules(trainer.collector), optimizer=optimizer)
 
@@ -189,19 +192,21 @@ def _sharing_changes(callback: Callback, run: RunControl) -> Iterator[None]:
         group["lr"] = lrate
     unhooked = [param for param in trainer.params if not has_hooks(param)]
     trainable, before = tuple(param.requires_grad for param in trainer.params), state()
+    unsaved = unsaved_state(trainer.actor)
     yield
-    if (rate := trainer.optimizer.param_groups[0]["lr"]) != lrate:
-        run.set(lrate=rate)
+    if (group := trainer.optimizer.param_groups[0])["lr"] != lrate or "initial_lr" in group:  # a torch scheduler's mark
+        run.set(lrate=group["lr"])
     if (flags := tuple(param.requires_grad for param in trainer.params)) != trainable:
         job.steering = job.steering._replace(trainable=flags)
     for param in unhooked:
         if param._backward_hooks and steps_alone:  # left in place, they would see the master's share alone
             job.master.gradient_hooks.append((param, param._backward_hooks))
             param._backward_hooks = None
+    lost = [path for path in unsaved_state(trainer.actor).changed_since(unsaved) if not path.endswith(_MODES)]
     for path in state().changed_since(before):
-        if not alone or path.endswith(".settings"):
+        if lost or not alone or path.endswith(".settings"):
             raise BadInputError(
-                f"the callback {name} changed {path} in the master, which training would not follow; call "
+                f"the callback {name} changed {path} in the master, which workers or saved policies would lack; call "
                 'run.set(name=value) and read self.scalars["name"], or for the environment call run.set_options'
             )
         job.moments = trainer.moments()  # it may have been a normalizer's

@@ -14,7 +14,7 @@ from hetnet import compiler, ops
 from hetnet.algorithms.algorithm import Algorithm
 from hetnet.compiler.python_state import PythonState
 from hetnet.layers.scalars import Plugin
-from hetnet.networks.actor import can_record
+from hetnet.networks.actor import Actor, can_record
 from hetnet.rollouts.collector import Collector
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.records import map_tensors, tensors_of
@@ -40,6 +40,13 @@ def python_state(algorithm: Algorithm, contents: bool = False, **others: object)
     return PythonState(roots, [algorithm.actor.scalars, *carried], contents)
 
 
+def unsaved_state(actor: Actor) -> PythonState:
+    """What a user's method and encoders read that no checkpoint holds, so that evaluation would not see it change."""
+    parts = [actor.method, *(embedding.encoder for embedding in actor.encoders)]
+    roots = {name: part for name, part in actor.named_modules() if part in parts and not compiler.is_built_in(part)}
+    return PythonState(roots, [actor.scalars, *actor.state_dict(keep_vars=True).values()], contents=True)
+
+
 def task_rules(collector: Collector) -> dict[str, object]:
     """The numbers that a built-in task's steps depend on. Its tensors are carried state."""
     attributes = vars(collector.task).items() if collector.task else ()
@@ -48,8 +55,8 @@ def task_rules(collector: Collector) -> dict[str, object]:
 
 def changes_itself(path: str) -> str:
     return (
-        f"changes {path} as it runs, which a recorded batch would not repeat; take what changes from named scalars "
-        "or worker_state(), or set recordable = False"
+        f"changes {path} as it runs, which a recorded batch would not repeat; use a named scalar or change a buffer "
+        "in place, or set recordable = False"
     )
 
 

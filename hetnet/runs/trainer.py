@@ -14,7 +14,7 @@ from torch import Tensor
 from hetnet import ops
 from hetnet.algorithms.algorithm import Algorithm
 from hetnet.algorithms.optimizers.choices import OPTIMIZERS
-from hetnet.algorithms.updates import Totals, Update, total_loss
+from hetnet.algorithms.updates import Totals, Update, sitting_out, total_loss
 from hetnet.communication.messages import NOTHING
 from hetnet.communication.methods.method import Method
 from hetnet.compiler import is_recordable
@@ -241,6 +241,8 @@ class Trainer(Learner):
 
     def _update_of_terms(self) -> Update:
         assert self._rollout is not None
+        if not any(param.requires_grad for param in self._params_of_terms):  # a callback has frozen them
+            return sitting_out(self._rollout.active)
         return Update(self.algorithm.reward_terms.losses(self._rollout), self._rollout.active)
 
     def _differentiate(self, next_update: Callable[[], Update]) -> Totals:

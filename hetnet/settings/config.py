@@ -64,7 +64,9 @@ class Layer(NamedTuple):
         name = str(self.settings.get("algo"))
         if ":" not in name or CLASS_DEFAULTS in self.settings:
             return self
-        return self.under(Layer({CLASS_DEFAULTS: class_tuning(find_plugin("algo", algorithm or name))}))
+        tuning = class_tuning(find_plugin("algo", algorithm or name))
+        refuse_unknown(tuning.names(), Config.model_fields, f"setting in the defaults of {name}")
+        return self.under(Layer({CLASS_DEFAULTS: tuning}))
 
 
 class Config(
@@ -260,7 +262,7 @@ def _undotted(settings: Mapping[str, Any]) -> Settings:
     plain = {name: value for name, value in settings.items() if "." not in name}
     for name in [name for name in settings if name not in plain]:
         options, _, key = name.partition(".")
-        refuse_unknown([options], _OPTIONS_OF.values(), "setting before a dot")
+        refuse_unknown([options], [*_OPTIONS_OF.values(), "schedule"], "setting before a dot")
         if not isinstance(others := plain.get(options) or {}, Mapping) or key in others:
             raise BadInputError(f"{name} is given twice, alone and in {options}")
         plain[options] = {**others, key: settings[name]}
@@ -281,6 +283,8 @@ def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Settings:
             inherited = _still_apply(inherited, str(earlier[owner]), str(merged[owner]))
         if options in merged:
             merged[options] = {**inherited, **later.get(options, {})}
+    if later.get("schedule"):  # an empty one clears it
+        merged["schedule"] = {**earlier.get("schedule", {}), **later["schedule"]}
     if "curriculum" in earlier and "curriculum" not in later:
         merged["curriculum"] = still_decides(earlier["curriculum"], earlier, merged)
     return merged

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, TypeVar
 
-from hetnet.system.errors import BadInputError
+from hetnet.system.errors import BadInputError, warn
 from hetnet_envs.support.importing import import_object, import_path, is_vmas_scenario
 from hetnet_envs.support.options import as_declared
 
@@ -108,6 +108,15 @@ def find_plugin(setting: str, given: str | type, trust_code: bool = True) -> Any
     if not (isinstance(found, type) and issubclass(found, base)):
         raise BadInputError(f"{setting} is {given!r}, but must be a subclass of hetnet.{base.__name__}")
     return found
+
+
+def warn_of_uncalled(plugin: type) -> None:
+    """A function that looks like a hook, but overrides none and is not used by its own class."""
+    functions = {name: member for name, member in vars(plugin).items() if inspect.isfunction(member)}
+    used = {name for function in functions.values() for name in function.__code__.co_names}
+    for name in functions.keys() - used - {*dir(plugin.__base__)}:
+        if name.startswith(("on_", "loss")):
+            warn(f"{plugin.__name__}.{name} overrides nothing, so hetnet never calls it; see docs/extending.md")
 
 
 def build(setting: str, plugin: type[Part], settings: Any, *arguments: Any) -> Part:

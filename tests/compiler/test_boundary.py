@@ -156,7 +156,10 @@ def test_a_plugin_gives_the_same_weights_recorded_as_not_or_is_refused(host, pla
     try:
         recorded = hetnet.fit(**SHORT, **draw_run(host, place, manner, recordable=True))
     except hetnet.BadInputError as refusal:
-        assert manner.startswith("counts") and "as it runs" in str(refusal)
+        if manner == "callback":  # a saved policy has its method's buffers, but none of its other attributes
+            assert host == "model" and place != "buffer" and "saved policies would lack" in str(refusal)
+        else:
+            assert manner.startswith("counts") and "as it runs" in str(refusal)
         return
     plain = hetnet.fit(**SHORT, **draw_run(host, place, manner, recordable=False))
     assert recorded.metrics[-1]["compute"]["replays"] and not plain.metrics[-1]["compute"]["replays"]

@@ -117,3 +117,12 @@ def test_so_it_is_in_an_outside_environment_however_its_episodes_end(settings):
     rollout, _ = trainer.collector.collect_rollout(9)
     assert rollout.terminated.any() and (settings or rollout.truncated.any())
     assert torch.equal(rollout.next_observation.features[0], rollout.observation.features[0] + 1)
+
+
+def test_a_callback_may_freeze_a_term():
+    class Freeze(hetnet.Callback):
+        def on_epoch(self, run, line):
+            run.trainer.algorithm.reward_terms.requires_grad_(False)
+
+    run = hetnet.fit(**SHORT, lrate=0.1, max_grad_norm=0, reward_terms=[Level], callbacks=[Freeze])
+    assert run.policy.trained.weights["reward_terms.users.Level.level"] == pytest.approx(0.3)

@@ -8,6 +8,7 @@ import hetnet
 from hetnet.evaluation.policy import load_policy
 from hetnet.settings.schedules import Clock, scalars_at
 from processes import TINY
+from sweep_files import read_trials
 
 SHORT = TINY | {"total_steps": 128, "epoch_size": 1, "optimizer": "sgd", "minibatches": 1, "max_grad_norm": 0}
 
@@ -157,3 +158,60 @@ def test_a_curriculum_is_a_scalar_but_never_changes_a_setting_of_its_name():
 def test_a_callback_cannot_change_the_task_of_one_worker_alone():
     with pytest.raises(hetnet.BadInputError, match=r"changed env\['max_steps'\].*run\.set_options"):
         hetnet.fit(**SHORT | {"nprocesses": 2}, **callback(lambda run: setattr(run.trainer.env, "max_steps", 2)))
+
+
+class Loud(hetnet.Method):
+    gain = 1.0
+
+    def read_out(self, features):
+        return self.gain * features
+
+
+class TurningUp(hetnet.PPO):
+    def before_rollout(self):
+        self.actor.method.gain = 1 + self.progress
+
+
+@pytest.mark.parametrize(
+    "how",
+    [{"algo": TurningUp}, callback(lambda run: setattr(run.trainer.actor.method, "gain", 2.0))],
+    ids=["algo", "callback"],
+)
+def test_a_change_that_the_saved_policy_would_lack_is_refused_even_with_one_worker(how):
+    with pytest.raises(hetnet.BadInputError, match=r"method\.gain .*saved polic"):
+        hetnet.fit(**SHORT, model=Loud, **how)
+
+
+def test_changing_what_was_read_leaves_the_scalar_alone():
+    class Doubling(hetnet.RewardTerm):
+        recordable = True
+
+        def forward(self, rollout):
+            bonus = self.scalars["bonus"]
+            bonus *= 2
+            return rollout.reward + bonus
+
+    run = hetnet.fit(**SHORT, reward_terms=[Doubling], schedule={"bonus": 1})
+    assert [line["figures"]["reward_from_Doubling"] for line in run.metrics] == pytest.approx([2] * 4)
+
+
+def test_a_torch_scheduler_replaces_the_default_decay():
+    schedulers = []
+
+    def start(run):
+        schedulers.append(torch.optim.lr_scheduler.StepLR(run.trainer.optimizer, 3, 0.1))
+
+    run = hetnet.fit(**SHORT, lrate=0.01, **callback(start, lambda run, line: schedulers[0].step()))
+    assert [line["lrate"] for line in run.metrics] == pytest.approx([0.01, 0.01, 0.01, 0.001])
+
+
+def test_a_sweep_varies_one_scalar_and_keeps_the_others():
+    trials = read_trials({"base": {"schedule": {"entr": "1:0"}}, "grid": {"schedule.beta": [0.5, "0:1"]}})
+    assert [trial.config.schedule for trial in trials] == [{"entr": "1:0", "beta": beta} for beta in (0.5, "0:1")]
+
+
+def test_a_hook_that_nothing_calls_is_pointed_out(caplog):
+    misnamed = type("Mine", (hetnet.Callback,), {"on_epoch_end": lambda self, run, line: None})
+    extended = type("Extra", (hetnet.QMIX,), {"losses": lambda self, batch, scores: {}})
+    hetnet.fit(**SHORT, algo=extended, callbacks=[misnamed])
+    assert [message.split()[1] for message in caplog.messages] == ["Mine.on_epoch_end", "Extra.losses"]

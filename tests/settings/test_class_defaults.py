@@ -53,3 +53,8 @@ def test_loading_another_algorithms_weights_and_sweeps_take_them_too():
     rows = [{"algo": "qmix"}, {"algo": "test_class_defaults:Same"}]
     parent, child = (trial.config.saved() for trial in read_trials({"base": {"config": "pcp"}, "trials": rows}))
     assert child | {"algo": "qmix"} == parent
+
+
+def test_a_default_that_is_no_setting_is_named():
+    with pytest.raises(hetnet.BadInputError, match=r"defaults of .*Mine .lr."):
+        hetnet.fit(algo=type("Mine", (Same,), {"defaults": {"lr": 0.1}}), **QUICK)

@@ -57,7 +57,7 @@ def _check_encoder(encoder: Encoder, flat: Tensor, other: Tensor, recomputes: bo
             f"returned the shape {list(encoded.shape)}, but must return {needed}, which ends in its output_size"
         )
     if recomputes and _differ(encoded, encoder(flat)):
-        raise Fault(f"draws noise, such as dropout, that is not saved, {SCORES_DIFFER}")
+        raise Fault(f"draws noise that is not saved, such as dropout, or keeps running statistics, {SCORES_DIFFER}")
     mixed = other.clone()
     mixed[-1, -1, -1] = flat[-1, -1, -1]
     if _differ(encoded[-1, -1, -1], _seeded(lambda: encoder(mixed))[-1, -1, -1]):

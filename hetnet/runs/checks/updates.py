@@ -14,7 +14,8 @@ from hetnet.rollouts.collector import Collector
 from hetnet.rollouts.rollout import Rollout
 from hetnet.runs.assembly import Plugins
 from hetnet.runs.checks.blame import Fault, blaming
-from hetnet.runs.recording import changes_itself, may_record, python_state, users_plugins
+from hetnet.runs.recording import changes_itself, may_record, python_state, unsaved_state, users_plugins
+from hetnet.settings.plugins import warn_of_uncalled
 from hetnet.settings.schedules import require_schedule_is_read
 from hetnet.storage.board import SECTIONS
 from hetnet.system.randomness import random_state
@@ -27,6 +28,8 @@ def check_updates(algorithm: Algorithm, plugins: Plugins, env: TeamEnv) -> None:
     config, has_users_code = algorithm.settings, bool(users_plugins(algorithm))
     if not (has_users_code or config.schedule):
         return
+    for kind in dict.fromkeys(map(type, users_plugins(algorithm))):
+        warn_of_uncalled(kind)
     collector = Collector(env, algorithm.actor, algorithm.reward_terms, torch.device("cpu"), config)
     collector.reset(0)
     algorithm.reset(env.num_envs)
@@ -46,7 +49,12 @@ def check_updates(algorithm: Algorithm, plugins: Plugins, env: TeamEnv) -> None:
 def _set_scalars(algorithm: Algorithm, value: float) -> None:
     """Set every scalar to `value`, since a weight of 0 would hide what it multiplies."""
     algorithm.scalars.update(dict.fromkeys([*algorithm.scalars.numbers, *algorithm.scalars.read], value))
+    before = unsaved_state(algorithm.actor)
     algorithm.before_rollout()
+    for path in unsaved_state(algorithm.actor).changed_since(before):
+        raise Fault(
+            f"changes {path} in before_rollout, which a saved policy would lack; use a named scalar or a buffer"
+        )
 
 
 def _collect(collector: Collector, algorithm: Algorithm) -> Rollout:
