@@ -93,6 +93,10 @@ class TeamEnv(ABC):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         raise NotImplementedError(f"{type(self).__name__} has state_dict but no load_state_dict")
 
+    @property
+    def can_draw(self) -> bool:
+        return type(self).render is not TeamEnv.render
+
     def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
         """A picture of the first environment, with `links` `[receivers, senders]` drawn over it if it can."""
         raise BadInputError(f"{type(self).__name__} cannot draw itself; give it a render method")

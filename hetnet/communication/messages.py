@@ -1,6 +1,7 @@
 """What a method returns and receives. Each entry of `batch` is one step of one environment."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ class Absorbed(NamedTuple):
     attention: Tensor | Sequence[Tensor] | None = None
 
 
+@dataclass(eq=False)
 class Inbox:
     """Each receiver's list of neighbours. A neighbour keeps its place through the rounds of a step.
 
@@ -52,23 +54,10 @@ class Inbox:
     mask: Tensor  # [batch or 1, agents, neighbours] bool: the message has arrived
     in_range: Tensor  # the same shape: the neighbour is heard, or is a teammate that may only have gone unheard
     classes: Tensor  # [batch or 1, agents or 1, neighbours]: each one's index in `team.classes`
+    class_count: int
     age: Tensor  # like `mask`, in float32: the steps since the message was sent
     offsets: Tensor | None = None  # [batch, agents, neighbours, 3] with `--comm_offsets`: from receiver to sender
     complete = False  # the mask is sure to be all true
-
-    def __init__(
-        self,
-        messages: Tensor,
-        mask: Tensor,
-        in_range: Tensor,
-        classes: Tensor,
-        class_count: int,
-        age: Tensor | None = None,
-        offsets: Tensor | None = None,
-    ) -> None:
-        self.messages, self.mask, self.in_range, self.classes = messages, mask, in_range, classes
-        self.class_count, self.age = class_count, messages.new_zeros(mask.shape) if age is None else age
-        self.offsets = offsets
 
     def by_class(self) -> Iterator[tuple[int, "Inbox"]]:
         """For each class that may be heard, its index and an inbox of its agents alone."""

@@ -29,7 +29,7 @@ class SparseTransport(Transport):
         elif age is not None:
             in_range = mask | ((listed[..., None] == self.senders[:, :, None]) & links.open[:, :, None]).any(-1)
         kinds = join([listed.new_full((count,), index) for index, count in enumerate(self.team.counts)], 0)
-        offsets, inboxes = self._offsets(late), []
+        offsets, inboxes, class_count = self._offsets(late), [], len(self.team.classes)
         flips = messages[0].binary and links.loss is not None
         # Where all receivers get the same bits, it is enough to decode each sender's once.
         parts = [] if late else [part if flips else self.coding.decode(round, part) for part in whole_team(messages)]
@@ -41,9 +41,11 @@ class SparseTransport(Transport):
             if flips and links.loss is not None:
                 content = flip_bits(content, links.loss[:, group], self.tape)
             content = self.coding.decode(round, content) if late or flips else content
-            known = [None if by_link is None else by_link[:, group] for by_link in (age, offsets)]
-            content, classes = self.coding.annotate(round, content, *known), kinds[listed[:, group]]
-            inboxes.append(Inbox(content, mask[:, group], in_range[:, group], classes, len(self.team.classes), *known))
+            heard, own_offsets = mask[:, group], None if offsets is None else offsets[:, group]
+            own_age, classes = None if age is None else age[:, group], kinds[listed[:, group]]
+            content = self.coding.annotate(round, content, own_age, own_offsets)
+            own_age = content.new_zeros(heard.shape) if own_age is None else own_age
+            inboxes.append(Inbox(content, heard, in_range[:, group], classes, class_count, own_age, own_offsets))
         return inboxes, late.after if late else None
 
     def _offsets(self, late: Timeline | None) -> Tensor | None:

@@ -13,11 +13,11 @@ import torch
 from hetnet.distributed.launching import fork_server
 from hetnet.distributed.machines import Machines
 from hetnet.distributed.pool import WorkerPool
-from hetnet.distributed.protocol import MOMENTS, SharedState, Stat, Steering
+from hetnet.distributed.protocol import MOMENTS, SharedState, Stat
 from hetnet.distributed.shared_memory import Buffers, Layout
 from hetnet.distributed.worker import Worker, WorkerSpec
 from hetnet.settings.config import Config
-from hetnet.settings.schedules import Clock
+from hetnet.settings.schedules import Clock, Steering
 from hetnet.system.devices import one_thread
 from hetnet.system.errors import BadInputError, TrainingError, warn
 from hetnet.system.identity import WorkerInfo

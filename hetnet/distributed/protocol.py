@@ -13,25 +13,12 @@ from torch import Tensor
 
 from hetnet.distributed.flat import FlatParameters
 from hetnet.distributed.shared_memory import Allocate
-from hetnet.settings.schedules import Clock
+from hetnet.settings.schedules import Clock, Steering
 from hetnet.system.errors import BadInputError
 
 Stat = dict[str, Any]
 Moments = NDArray[np.float64]
 MOMENTS = "running_sums"  # the key under which a batch's stat carries additions to `Learner.moments`
-
-
-class Steering(NamedTuple):
-    """What callbacks in the master have set, for every worker."""
-
-    options: Mapping[str, Any] = {}  # of the environments' `reset`
-    scalars: Mapping[str, float] = {}
-    trainable: tuple[bool, ...] = ()  # each parameter's `requires_grad`, once a callback has changed any
-
-    @classmethod
-    def of(cls, state: Mapping[str, Any]) -> "Steering":
-        """From a strategy's `state_dict`."""
-        return cls(**{name: state[name] for name in cls._fields if name in state})
 
 
 class SharedState(NamedTuple):

@@ -170,7 +170,7 @@ def _tags(config: Config, team: Team | None) -> list[str]:
     sides = team.sides if team else config.sides
     played = [*_OF_EPISODES, *(f"{name}_sem" for name in _OF_EPISODES), *infos]
     played += [f"sides/{side}/{name}" for side in sides for name in (*_OF_A_SIDE, *_ERRORS, *infos)]
-    scalars = [f"scalars/{name}" for name in changing_scalars(config, Clock(0, 0.0), {}, {})]
+    scalars = [f"scalars/{name}" for name in changing_scalars(config, Clock(0, 0.0))]
     played += [f"class_return/{kind.name}" for kind in (team.classes if team else ())]
     sections = [*SECTIONS.items(), *_OF_BUILT_IN_PARTS.items()]
     logged = [f"{section}/{name}" for section, names in sections for name in names]

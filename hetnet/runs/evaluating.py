@@ -1,6 +1,5 @@
 """The evaluations of a run under way. Whatever goes wrong in one, the training goes on."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -22,10 +21,7 @@ from hetnet.storage.saved_actors import TrainedActor
 from hetnet.system.errors import BadInputError, warn
 from hetnet.system.identity import derive_seeds
 from hetnet.system.user_code import describe_failure
-from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch
 from hetnet_envs.adapters.registrations import Registrations
-from hetnet_envs.adapters.vmas_batch import VmasBatch
-from hetnet_envs.interface import TeamEnv
 from hetnet_envs.registry import Factory
 from hetnet_envs.tasks import is_batched
 from hetnet_envs.tasks.task import Task
@@ -77,7 +73,7 @@ class Evaluator:
     def film(self) -> bytes | None:
         """A GIF, if the environment can draw. Graphics libraries take over signals and may crash, so they run apart."""
         world = layers(self.strategy.trainer.env)[-1]
-        if not _can_draw(world):
+        if not world.can_draw:
             return None
         gif: bytes | None = self._call("the recording", _film, apart=not isinstance(world, Task))
         return gif
@@ -88,12 +84,6 @@ class Evaluator:
             with suppress(Exception):  # a factory that cannot be sent can still be called here
                 sent = cloudpickle.dumps(partial(call, Registrations()))
         return call_in_subprocess(what, sent, self.config.worker_timeout, self.strategy.job.folder) if sent else call()
-
-
-def _can_draw(env: TeamEnv) -> bool:
-    if isinstance(env, PettingZooBatch):
-        return env.can_draw
-    return "DISPLAY" in os.environ if isinstance(env, VmasBatch) else type(env).render is not TeamEnv.render
 
 
 def _call_on_policy(

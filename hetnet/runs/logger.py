@@ -149,7 +149,7 @@ class EpochLogger:
     def _line(self, progress: Progress, sums: Stat, peaks: Peaks) -> Line:
         config, strategy, steering = self.config, self.strategy, self.strategy.job.steering
         clock = Clock(strategy.updates, (strategy.steps - sums["num_steps"]) / config.total_steps)
-        scalars, actor = changing_scalars(config, clock, steering.scalars, steering.options), self.trainer.actor
+        scalars, actor = changing_scalars(config, clock, steering), self.trainer.actor
         means = {family: _means(sums.get(family, {})) for family in ("losses", "figures")}
         parameters = sum(param.numel() for param in actor.parameters())
         line = {

@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hetnet.distributed.protocol import Steering
 from hetnet.rollouts.opponents.players import Script
 from hetnet.runs.trainer import Start
 from hetnet.settings import groups, reference
@@ -13,6 +12,7 @@ from hetnet.settings.config import Config, overlay, read_layer, with_own_task
 from hetnet.settings.defaults import CLASS_DEFAULTS, tuned_names
 from hetnet.settings.plugins import KINDS, LISTED
 from hetnet.settings.scenario import in_fractions
+from hetnet.settings.schedules import Steering
 from hetnet.storage.checkpoints import (
     BEST,
     Checkpoint,

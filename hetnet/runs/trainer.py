@@ -18,7 +18,7 @@ from hetnet.algorithms.updates import Totals, Update, sitting_out, total_loss
 from hetnet.communication.messages import NOTHING
 from hetnet.communication.methods.method import Method
 from hetnet.compiler import is_recordable
-from hetnet.distributed.protocol import MOMENTS, Gradient, Learner, Moments, SharedState, Stat, Steering, add_stats
+from hetnet.distributed.protocol import MOMENTS, Gradient, Learner, Moments, SharedState, Stat, add_stats
 from hetnet.distributed.shared_memory import Allocate
 from hetnet.layers.precision import set_precision
 from hetnet.networks.critics.critic import Critic
@@ -36,7 +36,7 @@ from hetnet.runs.recording import Recordings
 from hetnet.runs.running_moments import RunningMoments
 from hetnet.runs.upgrade import upgrade_training_state
 from hetnet.settings.config import Config
-from hetnet.settings.schedules import scalars_at
+from hetnet.settings.schedules import NO_STEERING, Steering, scalars_at
 from hetnet.storage.experiment import fingerprint
 from hetnet.system.devices import worker_device
 from hetnet.system.identity import first_env_seed, worker_info
@@ -66,7 +66,7 @@ class Start(NamedTuple):
     """What `fit` knows of a run beyond its settings."""
 
     progress: float = 0.0
-    steering: Steering = Steering()
+    steering: Steering = NO_STEERING
     scripts: Mapping[str, Script | str] = NOTHING  # as in `Lineup`
     team: Team | None = None  # every worker orders agents and Dict keys as this team does
     wrapper_statistics: Sequence[Any] = ()
@@ -266,7 +266,7 @@ class Trainer(Learner):
         _, clock, moments, (options, scalars, trainable) = shared_state
         self._moments.write(moments)
         self.reset_options = self.config.reset_options(clock.progress, options)
-        self.scalars.update(scalars_at(self.config, clock, scalars, options))
+        self.scalars.update(scalars_at(self.config, clock, shared_state.steering))
         self.lrate = self.scalars.number("lrate") if "lrate" in {*scalars, *self.config.schedule} else None
         if trainable and tuple(trainable) != tuple(param.requires_grad for param in self.params):
             for param, flag in zip(self.params, trainable, strict=True):

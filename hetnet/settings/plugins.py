@@ -56,7 +56,7 @@ KINDS = {
         "hetnet.networks.critics",
         "critic:Critic",
         {
-            "per_agent": "per_agent:PerAgentCritic",
+            "per_agent": "per_class:PerAgentCritic",
             "per_class": "per_class:PerClassCritic",
             "centralized": "centralized:CentralizedCritic",
             "separate": "separate:SeparateCritic",

@@ -11,7 +11,6 @@ from hetnet.settings.scenario import curriculum_at, interpolate
 from hetnet.system.errors import BadInputError, warn
 from hetnet_envs.support.errors import suggest
 
-Values = Mapping[str, Any]
 _READ_BY_THE_OPTIMIZER = ("lrate", "max_grad_norm")
 
 
@@ -20,6 +19,20 @@ class Clock(NamedTuple):
     progress: float  # the share of total_steps that is done
 
 
+class Steering(NamedTuple):
+    """What callbacks in the master have set, for every worker."""
+
+    options: Mapping[str, Any] = {}  # of the environments' `reset`
+    scalars: Mapping[str, float] = {}
+    trainable: tuple[bool, ...] = ()  # each parameter's `requires_grad`, once a callback has changed any
+
+    @classmethod
+    def of(cls, state: Mapping[str, Any]) -> "Steering":
+        """From a strategy's `state_dict`."""
+        return cls(**{name: state[name] for name in cls._fields if name in state})
+
+
+NO_STEERING = Steering()
 # The choices of `--lr_schedule`, as factors of the first learning rate.
 SCHEDULES: dict[str, Callable[[Clock], float]] = {
     "constant": lambda clock: 1.0,
@@ -29,16 +42,13 @@ SCHEDULES: dict[str, Callable[[Clock], float]] = {
 }
 
 
-def scalars_at(
-    config: Config, clock: Clock, set_by_callbacks: Values | None = None, options: Values | None = None
-) -> dict[str, float]:
-    """Every scalar's value at that point of the run. `options` are the reset options that callbacks have set."""
+def scalars_at(config: Config, clock: Clock, steering: Steering = NO_STEERING) -> dict[str, float]:
+    """Every scalar's value at that point of the run."""
     constants = {name: getattr(config, name) for name in TUNABLE}
-    changing = changing_scalars(config, clock, set_by_callbacks or {}, options or {})
-    return constants | {"progress": clock.progress} | changing
+    return constants | {"progress": clock.progress} | changing_scalars(config, clock, steering)
 
 
-def changing_scalars(config: Config, clock: Clock, set_by_callbacks: Values, options: Values) -> dict[str, float]:
+def changing_scalars(config: Config, clock: Clock, steering: Steering = NO_STEERING) -> dict[str, float]:
     """The scalars that vary. A callback's value wins over `--schedule`, and that over the other settings."""
     progress = clock.progress
     values = {
@@ -49,11 +59,11 @@ def changing_scalars(config: Config, clock: Clock, set_by_callbacks: Values, opt
         values["entr"] = interpolate([config.entr, config.entr_final], progress)
     if config.worst_warmup:
         values["worst_ratio"] = interpolate([0, config.worst_ratio], progress / config.worst_warmup)
-    for name, option in config.reset_options(progress, options).items():
+    for name, option in config.reset_options(progress, steering.options).items():
         # An environment's option may have the name of a setting, and is then no scalar.
         if name in config.curriculum and name not in (*TUNABLE, "progress") and isinstance(option, int | float):
             values[name] = option
-    return values | curriculum_at(config.schedule, progress, fractions=True) | dict(set_by_callbacks)
+    return values | curriculum_at(config.schedule, progress, fractions=True) | dict(steering.scalars)
 
 
 def unread_scalars(names: Iterable[str], read: Collection[str]) -> dict[str, str]:

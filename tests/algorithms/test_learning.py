@@ -8,10 +8,10 @@ from gymnasium import spaces
 import hetnet
 from hetnet.algorithms import losses
 from hetnet.algorithms.returns import discounted_so_far, generalized_advantages, time_baseline
-from hetnet.distributed.protocol import MOMENTS, SharedState, Steering
+from hetnet.distributed.protocol import MOMENTS, SharedState
 from hetnet.networks.heads import ActionHead
 from hetnet.rollouts.reward_terms import mix_rewards
-from hetnet.settings.schedules import Clock
+from hetnet.settings.schedules import Clock, Steering
 from processes import TINY
 from toy_envs import Constant, Patience, Relay, Unequal
 from toy_networks import scramble

@@ -45,7 +45,7 @@ class Robot:
         mask = in_range & torch.tensor([message.send is None or bool(message.send) for _, message in heard])
         in_range = mask if self.actor.rules.limited else in_range
         classes = torch.tensor([[[kind or 0 for kind, _ in heard]]])
-        inbox = hetnet.Inbox(messages, mask, in_range, classes, len(self.actor.team.classes))
+        inbox = hetnet.Inbox(messages, mask, in_range, classes, len(self.actor.team.classes), torch.zeros(mask.shape))
         self.features = self.method.absorb(self.features, inbox, self.context).features
 
     def act(self):

@@ -12,8 +12,7 @@ import hetnet_envs
 from hetnet import evaluate
 from hetnet.evaluation.episodes import open_evaluation, play_episodes
 from hetnet.evaluation.filming import film
-from processes import TINY
-from processes import run as run_process
+from processes import TINY, run as run_process
 from toy_envs import Constant
 from toy_networks import scramble
 

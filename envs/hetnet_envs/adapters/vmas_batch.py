@@ -1,6 +1,7 @@
 """A VMAS scenario, which is batched already and stays on its device."""
 
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from random import Random
@@ -140,6 +141,10 @@ class VmasBatch(TeamEnv):
         refuse_unknown(options, [name for name in dir(scenario) if name[0] != "_"], "attribute of the scenario")
         for name, value in options.items():
             setattr(scenario, name, value)
+
+    @property
+    def can_draw(self) -> bool:
+        return "DISPLAY" in os.environ
 
     def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
         return np.array(self.env.render(mode="rgb_array"), np.uint8)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hetnet.algorithms.optimizers.uncompiled import Uncompiled
+from hetnet.algorithms.optimizers import Uncompiled
 from hetnet.ops import library
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hetnet.algorithms.optimizers.uncompiled import Uncompiled
+from hetnet.algorithms.optimizers import Uncompiled
 
 MAX_SIDE = 512  # a longer side keeps its own axes, since eigenvectors cost the cube of it
 SIDES = ("left", "right")

@@ -9,10 +9,11 @@ from typing import Any, Self
 import torch
 
 from hetnet.distributed.job import Job, ShouldStop, TrainResult
-from hetnet.distributed.protocol import Stat, Steering
+from hetnet.distributed.protocol import Stat
 from hetnet.distributed.shared_memory import Layout
 from hetnet.distributed.worker import Worker, WorkerSpec, snapshot
 from hetnet.settings.config import Config
+from hetnet.settings.schedules import Steering
 from hetnet.system.errors import BadInputError, TrainingError
 
 FORMAT_VERSION = 2  # of `state_dict`

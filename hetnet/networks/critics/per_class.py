@@ -1,4 +1,4 @@
-"""One value for each class, from the state node (Seraj et al., 2022)."""
+"""One value for each class from the state node, or for each agent with its own features too (Seraj et al., 2022)."""
 
 from typing import Any
 
@@ -22,3 +22,7 @@ class PerClassCritic(NodeCritic):
     def forward(self, features: list[Tensor], observation: Observation, elapsed: Tensor) -> Tensor:
         context, shift = self.context(features, observation), self.clock(elapsed)
         return join([head(members, context, shift) for head, members in zip(self.heads, features, strict=True)])
+
+
+class PerAgentCritic(PerClassCritic):
+    value_of = "agent"
