@@ -14,19 +14,22 @@ train: setup
 	$(BIN)/python -m hetnet.train $(ARGS)
 
 # Tests start many processes, and each would compile the sources where Python is told to keep no bytecode.
-test test-all: .venv/installed
+test test-all:
 	$(MAKE) -j 2 lowest lint setup
 	$(BIN)/python -m compileall -q hetnet envs
 	$(BIN)/pytest -n 2 --dist worksteal $(if $(filter test,$@),-m "not slow") $(ARGS)
 
 lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/python tests/lowest_versions.py
+	PYTHONDONTWRITEBYTECODE= $(LOWEST)/bin/python tests/lowest_versions.py
 
 # With no compiler named, it shares the kernels that the main install has built in place.
-$(LOWEST)/installed: .venv/installed
+$(LOWEST)/installed: .venv/installed $(LOWEST)/dependencies
+	CC=none CXX=none $(LOWEST)/bin/pip install --quiet --no-deps -e .
+	touch $@
+
+$(LOWEST)/dependencies: pyproject.toml
 	$(PYTHON) -m venv $(LOWEST)
-	CC=none CXX=none $(LOWEST)/bin/pip install --quiet --no-compile torch==$(TORCH) \
-		$$($(PYTHON) tests/lowest_versions.py --pins) -e ".[export]"
+	$(LOWEST)/bin/pip install --quiet --no-compile torch==$(TORCH) $$($(PYTHON) tests/lowest_versions.py --pins)
 	touch $@
 
 lint: lint-python lint-cpp

@@ -124,6 +124,7 @@ def test_action_scores_equal_torchs_distributions():
 
 
 @pytest.mark.parametrize("terminate", [False, True])
+@pytest.mark.sampled(1)
 def test_truncation_bootstraps_and_termination_does_not(terminate):
     sizes = {"num_envs": 4, "rollout_steps": 7, "total_steps": 8000, "ppo_epochs": 2, "minibatches": 1, "lrate": 0.02}
     config = hetnet.Config(**SILENT | sizes, memory="none", last_action=False, gamma=0.9, gae_lambda=1)

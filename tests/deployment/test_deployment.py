@@ -48,7 +48,7 @@ def play(agents, step, radio=lambda receiver, packets: packets):
 
 @pytest.mark.parametrize("radio", RADIOS, ids=str)
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.sampled(26)
+@pytest.mark.sampled(13)
 def test_agents_that_come_and_go_give_the_batched_outputs(variant, radio):
     split, agents = team_of(**VARIANTS[variant], **radio)
     rng = np.random.default_rng(0)

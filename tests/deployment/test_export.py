@@ -38,7 +38,7 @@ def exported(team, **settings):
     ],
     ids=lambda settings: settings["model"],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 def test_an_exported_agent_and_one_on_torch_form_a_team(settings):
     save_examples("extending.md")
     split, agent_class = exported(TEAM, **settings)

@@ -96,6 +96,7 @@ def test_a_second_ctrl_c_counts_while_the_first_is_still_being_told(monkeypatch)
         signal.raise_signal(signal.SIGINT)
 
 
+@pytest.mark.slow
 def test_a_script_needs_neither_a_main_guard_nor_quit():
     Path("script.py").write_text(
         "import hetnet\nfrom toy_trainers import Counter\nprint('top')\n"

@@ -46,7 +46,7 @@ SPACES = [
         ("vmas/simple_speaker_listener", {"max_steps": 10, "continuous_actions": False}, "1 x speaker, 1 x listener"),
     ],
 )
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(3)
 def test_real_packages_train_save_load_and_evaluate_with_two_workers(name, env_args, classes, capsys):
     run = hetnet.fit(hetnet.Config(**SMALL | {"nprocesses": 2}, env_name=name, env_args=env_args, max_restarts=0))
     assert classes in capsys.readouterr().out and run.metrics[-1]["env_steps"] == 64

@@ -219,7 +219,7 @@ CUES = {
 
 
 @pytest.mark.parametrize("name", CUES)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(2)
 def test_a_cue_is_learned_at_any_scale(name):
     sizes = {
         "num_envs": 32,

@@ -25,6 +25,7 @@ def test_drones(capsys):
     assert EventAccumulator("run").Reload().Tags()["images"] == ["policy"]
 
 
+@pytest.mark.slow
 def test_tag(capsys):
     main_of("tag.py")("run", 512, episodes=2, video_frames=0, **SHORT)
     assert len(re.findall(r"^ *(chasers|runner) \d( +\S+ \+/- \S+){3}$", capsys.readouterr().out, re.MULTILINE)) == 6

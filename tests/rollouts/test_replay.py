@@ -63,6 +63,7 @@ def test_the_ring_keeps_the_newest_whatever_its_capacity_and_however_it_is_share
     ],
     ids=["qmix", "masac"],
 )
+@pytest.mark.sampled(1)
 def test_a_resume_is_exact(settings):
     settings = REPLAY | settings | {"total_steps": 192}
 

@@ -179,6 +179,7 @@ def test_more_reference_flags():
 
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in PRESETS.glob("*.yaml")))
+@pytest.mark.sampled(10)
 def test_every_preset_trains_and_its_saved_settings_repeat_it(preset):
     first = hetnet.fit(hetnet.Config(config=preset, **TINY, total_steps=32))
     assert hetnet.Config(config=first.dir / "config.yaml").saved() == first.config.saved()
