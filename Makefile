@@ -8,16 +8,19 @@ TORCH ?= $(shell sed -n 's/^torch==//p' constraints.txt)
 LOWEST := .venv/lowest-$(TORCH)
 WARNINGS := $(CXX) -std=c++17 -fopenmp-simd -fsyntax-only -Wall -Wextra -Werror
 
-.PHONY: train test test-all lowest lint lint-python lint-cpp setup
+.PHONY: train test test-all pytest lowest lint lint-python lint-cpp setup
 
 train: setup
 	$(BIN)/python -m hetnet.train $(ARGS)
 
 # Tests start many processes, and each would compile the sources where Python is told to keep no bytecode.
 test test-all:
-	$(MAKE) -j 2 lowest lint setup
+	$(MAKE) -j 2 $(LOWEST)/installed lint setup
 	$(BIN)/python -m compileall -q hetnet envs
-	$(BIN)/pytest -n 2 --dist worksteal $(if $(filter test,$@),-m "not slow") $(ARGS)
+	$(MAKE) -j 2 lowest pytest MARKS='$(if $(filter test,$@),not slow)'
+
+pytest:
+	$(BIN)/pytest -n 2 --dist worksteal -m "$(MARKS)" $(ARGS)
 
 lowest: $(LOWEST)/installed
 	PYTHONDONTWRITEBYTECODE= $(LOWEST)/bin/python tests/lowest_versions.py

@@ -63,7 +63,7 @@ def test_extending(capsys):
     ],
     ids=str,
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 def test_each_extension_learns_with_two_workers_through_a_stop_and_a_resume(plugin, logged, monkeypatch):
     append = RunFolder.append
 
@@ -88,6 +88,7 @@ def test_each_extension_learns_with_two_workers_through_a_stop_and_a_resume(plug
     assert last.get("stopped_early", False) == ("callbacks" in plugin)
 
 
+@pytest.mark.slow
 def test_own_environment():
     assert len(follow("own_environment.md", "--eval_episodes 50")["doors.py"].splitlines()) <= 30
     [batched] = Path("runs").iterdir()

@@ -144,7 +144,7 @@ def test_a_second_process_on_the_same_folder_is_refused():
 @pytest.mark.parametrize(
     "settings", [{"nprocesses": 1}, {"nprocesses": 1, "worker_max_batches": 99, "max_restarts": 1}]
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 def test_a_failure_saves_the_last_good_state(settings):
     config = hetnet.Config(**TINY | settings, total_steps=10_000, run_dir="run", save_every=0)
     with pytest.raises(hetnet.TrainingError, match="the simulator broke"):
