@@ -30,7 +30,7 @@ $(LOWEST)/installed: .venv/installed $(LOWEST)/dependencies
 	CC=none CXX=none $(LOWEST)/bin/pip install --quiet --no-deps -e .
 	touch $@
 
-$(LOWEST)/dependencies: pyproject.toml
+$(LOWEST)/dependencies: pyproject.toml | .venv/pyvenv.cfg
 	$(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet --no-compile torch==$(TORCH) $$($(PYTHON) tests/lowest_versions.py --pins)
 	touch $@
@@ -58,8 +58,11 @@ setup: .venv/compiled
 	-$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib
 	touch $@
 
-.venv/installed: pyproject.toml constraints.txt setup.py $(wildcard $(CSRC)/*)
+# A target of its own, because the jobs that install into .venv run at once and must not both create it.
+.venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt setup.py $(wildcard $(CSRC)/*) | .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[dev]"
 	touch $@
 
