@@ -157,7 +157,7 @@ def step_own(pair, worlds, actions, expected, elapsed):
                 draws[goal, env_index, shelf] = True
         by_goal = iter(draws)
         own.next_request = lambda requested: next(by_goal)
-    outcome, solved, out_of_time = own.play(torch.tensor(actions))
+    outcome, solved, out_of_time = own.play([torch.tensor(actions)[..., None]])
     worlds = zip(*(part.tolist() for part in own.world), strict=True)
     results = own.observation().features[0].numpy(), outcome.reward.tolist(), (solved | out_of_time).tolist(), worlds
     return [Step(*result) for result in zip(*results, strict=True)]

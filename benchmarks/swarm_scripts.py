@@ -43,7 +43,7 @@ def rescues(script, episodes, **options):
     for _ in range(task.max_steps):
         headings = roam(task, headings)
         actions = torch.randint(5, headings.shape) if script == "random" else headings
-        totals += task.play(told(task, headings) if script == "told" else actions)[0].counts[:, 0]
+        totals += task.play([(told(task, headings) if script == "told" else actions)[..., None]])[0].counts[:, 0]
     return float(totals.mean()), float(totals.std() / episodes**0.5)
 
 

@@ -3,4 +3,5 @@ from .interface import Observation as Observation, TeamEnv as TeamEnv, Transitio
 from .registry import make as make, parallel_env as parallel_env
 from .sets import BoundedSequence as BoundedSequence
 from .support.errors import BadInputError as BadInputError, EnvironmentFault as EnvironmentFault
+from .tasks.task import Outcome as Outcome, Task as Task
 from .team import AgentClass as AgentClass, Team as Team

@@ -35,6 +35,14 @@ class Observation(NamedTuple):
         return [features if rest is None else features.double() + rest for features, rest in pairs]
 
 
+def rounded_features(exact: Sequence[Tensor]) -> tuple[tuple[Tensor, ...], tuple[Tensor | None, ...] | None]:
+    """An observation's `features` and `remainders`, from each class's float32 or float64 features."""
+    rounded = tuple(values.float() for values in exact)
+    pairs = zip(exact, rounded, strict=True)
+    remainders = tuple(None if wide is narrow else (wide - narrow).float() for wide, narrow in pairs)
+    return rounded, remainders if any(rest is not None for rest in remainders) else None
+
+
 class Transition(NamedTuple):
     """The result of one step. Environments that are done have already been restarted."""
 
@@ -49,6 +57,7 @@ class Transition(NamedTuple):
     arrival_reward: Tensor | None = None  # [envs, agents], to agents yet to act: logged, not learned from
     # The step's metrics, each [envs, agents] or [envs], with NaN where there is none. An unwanted one may be None.
     infos: Mapping[str, Tensor | None] | None = None
+    idle: Tensor | None = None  # [envs] bool: the step only reset the environment, and is part of no episode
 
 
 def require_new_life_flags(transition: Transition) -> None:

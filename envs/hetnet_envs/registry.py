@@ -13,15 +13,20 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium
+import numpy as np
 import pettingzoo
 import torch
+from gymnasium.vector import VectorEnv
 from pettingzoo.env_registry.exceptions import FailedToImport, PettingZooRegistryError
 from pettingzoo.utils.conversions import aec_to_parallel
 
+from hetnet_envs.adapters.envpool import make_pool
+from hetnet_envs.adapters.gymnasium_batch import GymnasiumBatch, find_agent
 from hetnet_envs.adapters.gymnasium_team import GymnasiumTeam, is_team
 from hetnet_envs.adapters.opened_envs import OpenedEnvs
 from hetnet_envs.adapters.other_interfaces import rllib, unknown_interface
 from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch, find_team
+from hetnet_envs.adapters.vector_batch import VectorBatch
 from hetnet_envs.adapters.vmas_batch import VmasBatch
 from hetnet_envs.interface import TeamEnv
 from hetnet_envs.sets import DEFAULT_LIMIT
@@ -37,6 +42,7 @@ from hetnet_envs.support.importing import (
 from hetnet_envs.support.options import as_declared
 from hetnet_envs.tasks import TASKS, task_options
 from hetnet_envs.tasks.task import Task
+from hetnet_envs.wrappers.from_numpy import FromNumpy
 from hetnet_envs.wrappers.single_env import SingleEnv
 
 Factory = Callable[..., Any]
@@ -90,32 +96,50 @@ def make(
     if isinstance(source, str) or is_vmas_scenario(source):
         return VmasBatch(source if isinstance(source, str) else source(), options, num_envs, device, classes)
     options = as_declared(_declaration(source), options, unsaid_are_flags=isinstance(env, str) and not names_code(env))
-    if "num_envs" in inspect.signature(source).parameters:
-        options |= {"num_envs": num_envs, "device": device}
-    opened, build = OpenedEnvs(name, threaded), partial(_build, name, source, options)
+    if "num_envs" in (parameters := inspect.signature(source).parameters):
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        takes_device = "device" in parameters or takes_any
+        options |= {"num_envs": num_envs} | ({"device": device} if takes_device else {})
+    opened, build, reset_options = (
+        OpenedEnvs(name, threaded),
+        partial(_build, name, source, options),
+        reset_options or {},
+    )
     try:
         first = opened.open(build)
-        if threaded and (is_vmas_scenario(type(first)) or isinstance(first, TeamEnv)):
+        if threaded and (is_vmas_scenario(type(first)) or isinstance(first, TeamEnv | VectorEnv)):
             raise BadInputError(
                 f"threaded_envs is for environments that step one by one, but {name} is batched already"
             )
         if is_vmas_scenario(type(first)):
             return VmasBatch(first, {}, num_envs, device, classes)
+        if isinstance(first, TeamEnv | VectorEnv) and first.num_envs != num_envs:
+            kind = "TeamEnv" if isinstance(first, TeamEnv) else "VectorEnv"
+            raise BadInputError(f"{name} makes a {kind}, so it must take num_envs and make that many environments")
+        if isinstance(first, VectorEnv):
+            return VectorBatch(first, opened, device, classes, max_set_size)
         if isinstance(first, TeamEnv):
-            if first.num_envs != num_envs:
-                raise BadInputError(
-                    f"{name} makes a TeamEnv, so it must take num_envs and device and make that many environments"
-                )
-            return first
-        adapt = opened.call(0, partial(_adapter, name, first, reset_options or {}))
+            return FromNumpy(first, device) if _gives_arrays(first, reset_options) else first
+        adapt = opened.call(0, partial(_adapter, name, first, reset_options))
+        if adapt is None:
+            team = opened.call(0, partial(find_agent, first, classes, max_set_size, reset_options))
+            return GymnasiumBatch(team, [first, *(opened.open(build) for _ in range(1, num_envs))], opened, device)
         envs = [opened.call(0, partial(adapt, first))]
-        team = opened.call(0, partial(find_team, envs[0], classes, max_set_size, reset_options or {}, agent_order))
+        team = opened.call(0, partial(find_team, envs[0], classes, max_set_size, reset_options, agent_order))
         envs += [opened.call(index, partial(adapt, opened.open(build))) for index in range(1, num_envs)]
         return PettingZooBatch(team, envs, opened, device)
     except BaseException:
         with suppress(Exception):  # the first error is the one to report
             opened.close()
         raise
+
+
+def _gives_arrays(env: TeamEnv, reset_options: Mapping[str, Any]) -> bool:
+    if isinstance(env, Task):
+        return False
+    if reset_options:
+        env.set_options(reset_options)
+    return any(isinstance(features, np.ndarray) for features in env.reset(0).features)
 
 
 def _declaration(factory: Factory) -> Factory:
@@ -161,13 +185,13 @@ def _build(name: str, factory: Factory, options: Mapping[str, Any]) -> Any:
         raise BadInputError(f"{name} refuses env_args {dict(options)}: {error}") from error
 
 
-def _adapter(name: str, env: Any, reset_options: Mapping[str, Any]) -> Callable[[Any], Any]:
-    """A function that turns environments like `env` into PettingZoo parallel ones."""
+def _adapter(name: str, env: Any, reset_options: Mapping[str, Any]) -> Callable[[Any], Any] | None:
+    """A function that turns environments like `env` into PettingZoo parallel ones; None for a single agent's."""
     if any(base.__name__ == "MultiAgentEnv" for base in type(env).__mro__) and not _is_parallel(env):
         raise rllib(f"{type(env).__name__} is one")
     # A class may inherit from both libraries. PettingZoo's spaces are methods, which take an agent.
     if isinstance(env, gymnasium.Env) and isinstance(getattr(env, "action_space", None), gymnasium.Space):
-        return partial(GymnasiumTeam, team=is_team(env, reset_options))
+        return GymnasiumTeam if is_team(env, reset_options) else None
     if isinstance(env, gymnasium.Wrapper) and _is_parallel(env.unwrapped):
         return attrgetter("unwrapped")
     if isinstance(env, pettingzoo.AECEnv):
@@ -207,7 +231,9 @@ def _registered(kind: Any, name: str) -> bool:
 
 
 def find_factory(name: str, trust_code: bool = True) -> Factory:
-    """In order: a PettingZoo id, a module with `parallel_env`, a Gymnasium id, `module:factory`."""
+    """In order: an EnvPool task, a PettingZoo id, a module with `parallel_env`, a Gymnasium id, `module:factory`."""
+    if name.startswith("envpool/"):
+        return partial(make_pool, name.removeprefix("envpool/"))
     if name.startswith("mpe/"):
         import_module("mpe2")  # registers its environments
     if "/" in name and _registered("parallel", name):

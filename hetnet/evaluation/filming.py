@@ -10,7 +10,7 @@ from PIL import Image
 
 from hetnet.evaluation.episodes import EvalStep, open_evaluation, play_episodes
 from hetnet.evaluation.policy import Policy
-from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch
+from hetnet_envs.adapters.adapter import Adapter
 from hetnet_envs.interface import TeamEnv
 from hetnet_envs.registry import Factory
 from hetnet_envs.tasks.task import Task
@@ -53,7 +53,7 @@ def film(
             add_ending()
         if len(frames) >= max_frames:
             raise _Full
-        links = None if isinstance(world, PettingZooBatch) else now.decision.record.traffic.table(0)
+        links = None if isinstance(world, Adapter) else now.decision.record.traffic.table(0)
         add(world.render(links if links is None or isinstance(world, Task) else links.to_dense()), _frame_ms(world))
 
     def add_outside_ending() -> None:
@@ -64,8 +64,8 @@ def film(
     with open_evaluation(policy, episodes, env, changes, max_envs=1) as setup, suppress(_Full):
         world = layers(setup.env)[-1]
         asked = env_args.get("render_mode") == "rgb_array"
-        if asked or not (isinstance(world, PettingZooBatch) and world.can_draw and not world.draws):
-            if isinstance(world, PettingZooBatch):
+        if asked or not (isinstance(world, Adapter) and world.can_draw and not world.draws):
+            if isinstance(world, Adapter):
                 world.on_ending = add_outside_ending
             play_episodes(setup._replace(watch=watch), episodes, seed, greedy)
             add_ending()
@@ -80,5 +80,5 @@ def film(
 def _frame_ms(world: TeamEnv) -> int:
     if isinstance(world, Task):
         return FRAME_MS
-    declared = world.metadata.get("render_fps") if isinstance(world, PettingZooBatch) else None
+    declared = world.metadata.get("render_fps") if isinstance(world, Adapter) else None
     return round(1000 / min(declared or OUTSIDE_FPS, MOST_FPS))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hetnet.compiler import is_recordable, on_host
+from hetnet.compiler import is_built_in, on_host
 from hetnet.distributed.protocol import Stat
 from hetnet.networks.actor import Actor
 from hetnet.rollouts.episode_statistics import EpisodeStatistics, PendingEpisodes, step_traffic
@@ -33,8 +33,8 @@ class Counts(NamedTuple):
 class Collector:
     def __init__(self, env: TeamEnv, actor: Actor, terms: RewardTerms, device: torch.device, settings: Config) -> None:
         self.env, self.actor, self.terms, self.device, self.settings = env, actor, terms, device, settings
-        self.task = env if isinstance(env, Task) and is_recordable(env) else None
-        actor.rules.checks_positions = self.task is None
+        self.task = env if isinstance(env, Task) and env.recordable else None
+        actor.rules.checks_positions = not (self.task and is_built_in(self.task))
         env.wants_infos, env.wants_final = wanted_infos(env, settings.info_metrics), bool(terms.users)
         self._has_restarted = False
 
@@ -120,7 +120,7 @@ class Collector:
         if final is None and not self.settings.ends_at_time_limit and transition.truncated.any():
             raise RuntimeError(f"{type(self.env).__name__}.step truncated an agent but gave no `final` observation")
         final = observation if final is None else map_tensors(lambda _, last: last, observation, final)
-        return transition._replace(final=final, success=None, counts=None, arrival_reward=None, infos=None), row
+        return Transition(*transition[:5], final), row
 
     @property
     def carried(self) -> tuple[Any, ...]:

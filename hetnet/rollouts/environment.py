@@ -13,8 +13,8 @@ from hetnet.rollouts.opponents.pool import OpponentPool
 from hetnet.settings.best_metric import parse_best_metric
 from hetnet.settings.config import Config
 from hetnet.system.errors import BadInputError
+from hetnet_envs.adapters.adapter import Adapter
 from hetnet_envs.adapters.normalizing_wrappers import WrapperStatistics
-from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch
 from hetnet_envs.interface import TeamEnv
 from hetnet_envs.registry import Factory, make
 from hetnet_envs.support.errors import refuse_unknown
@@ -66,14 +66,14 @@ def make_environment(
         raise
 
 
-def pettingzoo_batch(env: TeamEnv) -> PettingZooBatch | None:
+def adapter_of(env: TeamEnv) -> Adapter | None:
     """The adapter of a PettingZoo or Gymnasium environment under any wrappers, or None for a batched environment."""
     innermost = layers(env)[-1]
-    return innermost if isinstance(innermost, PettingZooBatch) else None
+    return innermost if isinstance(innermost, Adapter) else None
 
 
 def wrapper_statistics(env: TeamEnv) -> WrapperStatistics:
-    adapter = pettingzoo_batch(env)
+    adapter = adapter_of(env)
     return adapter.statistics if adapter else WrapperStatistics()
 
 

@@ -43,7 +43,8 @@ class EpisodeStatistics:
             reward = reward + transition.arrival_reward
         ones = torch.ones_like(reward[:, :1])
         verdict = [ones * 0, ones * 0] if success is None else [ones, success[:, None]]
-        columns = [ones, *verdict, ones, reward, *([] if counts is None else [counts])]
+        steps = ones if transition.idle is None else ~transition.idle[:, None]
+        columns = [ones, *verdict, steps, reward, *([] if counts is None else [counts])]
         return torch.cat([*columns, self.infos.add(transition)] if self.infos.columns else columns, 1)
 
     def add_step(self, row: Tensor, done: Tensor) -> Tensor:

@@ -83,7 +83,7 @@ class InfoMetrics:
         # [envs, metrics, groups]. Not a matrix product, in which one side's infinity would spoil the others' metrics.
         totals = torch.where(self._members > 0, values[:, :named, None], 0).sum(-1)
         # A sum of nothing is 0, so an agent or an episode with no collision counts too.
-        self._expected = (self._expected + given[:, :named].sum(0) @ self._classes.T @ self._classes).clamp(max=1)
+        self._expected.add_(given[:, :named].sum(0) @ self._classes.T @ self._classes).clamp_(max=1)
         reporters = torch.where(self._is_sum, self._expected, given[:, :named]) @ self._members.T
         metrics = torch.stack([totals / reporters.clamp(min=1), (reporters + self._is_sum).clamp(max=1)], -1)
         sides, verdicts = self._members[1:].T, given[:, named:]

@@ -18,9 +18,11 @@ from hetnet.networks.actor import Actor, can_record
 from hetnet.rollouts.collector import Collector
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.records import map_tensors, tensors_of
+from hetnet_envs.tasks.task import Task
 
 # Recording takes time and memory for each step and each update, which a short run would not win back.
 MOST_STEPS, MOST_UPDATES = 512, 256
+_OF_EVERY_TASK = ("world", "steps", "_before_restart", "team")
 Result = TypeVar("Result")
 
 
@@ -47,10 +49,13 @@ def unsaved_state(actor: Actor) -> PythonState:
     return PythonState(roots, [actor.scalars, *actor.state_dict(keep_vars=True).values()], contents=True)
 
 
-def task_rules(collector: Collector) -> dict[str, object]:
-    """The numbers that a built-in task's steps depend on. Its tensors are carried state."""
-    attributes = vars(collector.task).items() if collector.task else ()
-    return {name: value for name, value in attributes if isinstance(value, Number | str)}
+def task_rules(task: Task[Any] | None) -> dict[str, object]:
+    """All that a task's steps depend on, beside its carried state. Of a built-in one, only numbers ever change."""
+    if task is None:
+        return {}
+    if compiler.is_built_in(task):
+        return {name: value for name, value in vars(task).items() if isinstance(value, Number | str)}
+    return {name: value for name, value in vars(task).items() if name not in _OF_EVERY_TASK} | {"__class__": type(task)}
 
 
 def changes_itself(path: str) -> str:
@@ -67,7 +72,9 @@ class Recordings:
         self.algorithm, self.collector = algorithm, collector
         # A program overwrites the last batch's tensors, which only a worker is sure to be done with.
         self.allowed = False
-        self._has_users_code = bool(users_plugins(algorithm))
+        self._has_users_code = bool(
+            users_plugins(algorithm) or (collector.task and not compiler.is_built_in(collector.task))
+        )
         self._changed_last_time = False  # the last recording changed the Python state
         self.forget()
 
@@ -125,4 +132,4 @@ class Recordings:
         return play(), map_tensors(Tensor.clone, self._carried())
 
     def _read_state(self) -> PythonState:
-        return python_state(self.algorithm, task=task_rules(self.collector), kernels=ops.loaded())
+        return python_state(self.algorithm, task=task_rules(self.collector.task), kernels=ops.loaded())

@@ -25,7 +25,7 @@ from hetnet.networks.critics.critic import Critic
 from hetnet.networks.encoders import Encoder
 from hetnet.networks.transfer import load_matching
 from hetnet.rollouts.collector import Collector, Counts
-from hetnet.rollouts.environment import make_environment, pettingzoo_batch, wrapper_statistics
+from hetnet.rollouts.environment import adapter_of, make_environment, wrapper_statistics
 from hetnet.rollouts.opponents.opposed import Opposed
 from hetnet.rollouts.opponents.players import Lineup, Script
 from hetnet.rollouts.replay_buffer import share_out
@@ -41,6 +41,7 @@ from hetnet.storage.experiment import fingerprint
 from hetnet.system.devices import worker_device
 from hetnet.system.identity import first_env_seed, worker_info
 from hetnet.system.resources import retain_freed_memory
+from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch
 from hetnet_envs.adapters.registrations import Registrations
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.records import map_tensors
@@ -109,7 +110,7 @@ class Trainer(Learner):
         self.wrapper_statistics = wrapper_statistics(self.env)
         if self.wrapper_statistics.fits(_start.wrapper_statistics):
             self.wrapper_statistics.write(_start.wrapper_statistics)
-        if adapter := pettingzoo_batch(self.env):
+        if isinstance(adapter := adapter_of(self.env), PettingZooBatch):
             adapter.credit_late_rewards(_start.pays_late)
         self._opposed = next((layer for layer in layers(self.env) if isinstance(layer, Opposed)), None)
         self._pool = self._opposed and self._opposed.pool
@@ -143,7 +144,7 @@ class Trainer(Learner):
     def _note_masks(self) -> None:
         """Note in the team which classes of a batched environment have action masks, so that `Policy.act` asks."""
         masks = self.collector.observation.action_masks
-        if masks and not pettingzoo_batch(self.env):
+        if masks and not adapter_of(self.env):
             pairs = zip(self.actor.team.classes, masks, strict=True)
             classes = [replace(kind, masks="apart" if mask.shape[-1] else None) for kind, mask in pairs]
             self.actor.team = replace(self.actor.team, classes=classes)

@@ -40,6 +40,12 @@ def random_state(device: torch.device) -> dict[str, Any]:
     }
 
 
+def python_generators() -> object:
+    """The states of the generators that a recorded program would not draw from."""
+    state = random_state(torch.device("cpu"))
+    return state["python"], state["numpy"]
+
+
 def set_random_state(state: dict[str, Any], device: torch.device) -> None:
     torch.set_rng_state(state["torch"])
     if device.type == "cuda":

@@ -41,7 +41,9 @@ def test_always_gas_gives_the_measured_success_and_return(
     env = hetnet_envs.make("traffic_junction", 3000, options={"difficulty": difficulty, "vision": 0})
     env.reset(0)
     gas = torch.zeros(3000, len(env.team.agents), dtype=torch.long)
-    outcomes = [env.play(gas)[0] for _ in range(env.max_steps - 1)]  # unlike step, it builds no observations
+    outcomes = [
+        env.play([gas[..., None]])[0] for _ in range(env.max_steps - 1)
+    ]  # unlike step, it builds no observations
     transition = env.step([gas[..., None]])
     total = sum((step.reward + step.arrival_reward).sum(1).mean().item() for step in (*outcomes, transition))
     assert transition.done.all()

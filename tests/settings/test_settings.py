@@ -146,7 +146,7 @@ def test_a_word_is_a_truth_value_or_a_number_where_one_is_needed(caplog):
 
 def test_no_stays_false_for_a_packages_environment():
     lake = hetnet_envs.make("FrozenLake-v1", options=parse("--env_name a:b --env_args is_slippery=No").env_args)
-    assert len(lake.envs[0].env.env.unwrapped.P[0][0]) == 1  # the outcomes of one action
+    assert len(lake.envs[0].unwrapped.P[0][0]) == 1  # the outcomes of one action
     team = hetnet.check_env("mpe2.simple_spread_v4", 1, env_args={"continuous_actions": "off"})
     assert team.classes[0].action_space.n == 5
 

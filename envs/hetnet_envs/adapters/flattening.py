@@ -1,7 +1,7 @@
 """Flattening many values of one space at once. A value that does not fit its space is an error."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from hetnet_envs.sets import BoundedSequence
 from hetnet_envs.spaces import Space, choices_of, is_wide, under_key
+from hetnet_envs.support.errors import EnvironmentFault
 
+MISFITS = (ValueError, TypeError, KeyError, IndexError)  # what reading a value that does not fit raises
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -33,6 +35,18 @@ def flatten(space: Space, values: Sequence[Any]) -> NDArray[Any]:
     if not (np.abs(rows) <= _LARGEST).all():
         raise ValueError("it holds NaN or infinity")
     return rows
+
+
+def one_by_one(read: Callable[[Any], NDArray[Any]], values: Sequence[Any], sources: Sequence[str]) -> NDArray[Any]:
+    """For values that `read` has refused as a whole. The error names the source of the wrong one."""
+    rows = []
+    for value, source in zip(values, sources, strict=True):
+        try:
+            rows.append(read([value]))
+        except MISFITS as error:
+            reason = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise EnvironmentFault(f"{source} is wrong: {reason}") from error
+    return np.vstack(rows)
 
 
 def _padded(space: BoundedSequence, sets: list[list[Any]]) -> NDArray[Any]:

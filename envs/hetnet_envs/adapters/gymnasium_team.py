@@ -1,9 +1,9 @@
-"""A Gymnasium environment as a PettingZoo one: a team of one, or a team by the Tuple convention."""
+"""A Gymnasium environment whose Tuple spaces stand for a team, as a PettingZoo one."""
 
 import logging
-from collections.abc import Mapping, Sized
+from collections.abc import Callable, Mapping, Sized
 from contextlib import nullcontext, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,7 @@ from gymnasium import spaces
 
 from hetnet_envs.adapters.infos import COMMON
 from hetnet_envs.adapters.mask_methods import mask_reader, with_masks
-from hetnet_envs.adapters.other_interfaces import has_info, naming_old_gym, old_gym, rllib
-from hetnet_envs.adapters.pettingzoo_env import reset_with
+from hetnet_envs.adapters.other_interfaces import first_gymnasium_step, gymnasium_reset, naming_old_gym
 from hetnet_envs.spaces import ActionLayout, Space
 from hetnet_envs.support.errors import EnvironmentFault
 
@@ -26,8 +25,8 @@ def is_team(env: Any, options: Mapping[str, Any]) -> bool:
     observed, acted = env.observation_space, env.action_space
     if not (isinstance(observed, spaces.Tuple) and isinstance(acted, spaces.Tuple) and len(observed) == len(acted)):
         return False
-    trial = GymnasiumTeam(env, team=True)
-    reset_with(trial, 0, options)
+    trial = GymnasiumTeam(env)
+    trial.reset(0, options)
     with naming_old_gym():
         reward = env.step(tuple(map(trial.idle_action, trial.agents)))[1]
     return bool(np.shape(reward) == (len(acted),))
@@ -45,15 +44,15 @@ def _warn_of_late_rewards() -> None:
 class GymnasiumTeam:
     """Has as much of `ParallelEnv` as `PettingZooBatch` uses. An agent that ends early is absent from then on."""
 
-    def __init__(self, env: Any, team: bool) -> None:
+    def __init__(self, env: Any) -> None:
         self.env = env
-        self.team = team
+        self._step: Callable[[Any], Any] = partial(first_gymnasium_step, env)
         self.render_mode, self.metadata = env.render_mode, env.metadata
-        self.possible_agents = [f"agent_{index}" for index in range(len(env.action_space) if team else 1)]
+        self.possible_agents = [f"agent_{index}" for index in range(len(env.action_space))]
         self.observation_spaces: dict[str, Space] = self._by_agent(env.observation_space)
         self.action_spaces: dict[str, Space] = self._by_agent(env.action_space)
         self._read_masks = mask_reader(env, range(len(self.possible_agents)), self._space_at)
-        self.has_mask_method, self._masks, self._has_stepped = bool(self._read_masks), ByAgent(), False
+        self.has_mask_method, self._masks = bool(self._read_masks), ByAgent()
 
     @property
     def unwrapped(self) -> "GymnasiumTeam":
@@ -63,14 +62,15 @@ class GymnasiumTeam:
         return self.action_spaces[self.possible_agents[index]]
 
     def _by_agent(self, values: Any) -> ByAgent:
-        values = values if self.team else [values]
         if len(values) != len(self.possible_agents):
             raise EnvironmentFault(f"the environment gave {len(values)} values for {len(self.possible_agents)} agents")
         return dict(zip(self.possible_agents, values, strict=True))
 
     def _flags(self, flags: Any) -> ByAgent:
         """Each agent's flag, from one flag for the team or one for each agent."""
-        if np.size(flags) == 1 or not self.team:
+        if isinstance(flags, bool):
+            return dict.fromkeys(self.possible_agents, flags)
+        if np.size(flags) == 1:
             return dict.fromkeys(self.possible_agents, bool(np.all(flags)))
         return self._by_agent([bool(flag) for flag in flags])
 
@@ -84,14 +84,14 @@ class GymnasiumTeam:
         common = {}
         for key, given in info.items():
             is_list = isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim == 1)
-            if self.team and is_list and len(given) == len(infos) and key not in RESERVED_KEYS:
+            if is_list and len(given) == len(infos) and key not in RESERVED_KEYS:
                 for agent, value in self._by_agent(given).items():
                     infos[agent][key] = value
             else:
                 common[key] = given
         for key in ("action_mask", "position"):
             given = info.get(key)
-            for_each = not self.team or key == "action_mask" or (isinstance(given, Sized) and len(given) == len(infos))
+            for_each = key == "action_mask" or (isinstance(given, Sized) and len(given) == len(infos))
             if given is not None and for_each:
                 for agent, value in self._by_agent(info[key]).items():
                     infos[agent][key] = value
@@ -115,23 +115,16 @@ class GymnasiumTeam:
         holder = observed if isinstance(observed, dict) and "action_mask" in observed else self._infos[agent]
         return ActionLayout(self.action_space(agent)).first_allowed(holder.get("action_mask"))
 
-    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
+    def reset(self, seed: int | None = None, options: Mapping[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
         self.agents = list(self.possible_agents)
-        with naming_old_gym():
-            result = self.env.reset(seed=seed, options=options)
-        if not has_info(result):
-            raise old_gym("its reset returns no info")
-        if isinstance(result[0], Mapping) and not isinstance(self.env.observation_space, spaces.Dict):
-            raise rllib(f"its observation is a dictionary of {', '.join(map(str, result[0]))}, and its space is not")
-        self._store_by_agent(result[0], result[1] or {})
+        self._store_by_agent(*gymnasium_reset(self.env, seed, options))
         return self._observations, self._infos
 
     def step(self, actions: Mapping[str, Any]) -> tuple[ByAgent, ...]:
         acted = self.agents
         joint = tuple(actions[agent] if agent in acted else self.idle_action(agent) for agent in self.possible_agents)
-        observation, reward, terminated, truncated, info = self._step(joint if self.team else joint[0])
-        if not self.team:  # a single agent with several flags is done once each part is terminated or truncated
-            truncated = np.all(np.logical_or(terminated, truncated)) and not np.all(terminated)
+        observation, reward, terminated, truncated, info = self._step(joint)
+        self._step = self.env.step
         terminations, truncations = self._flags(terminated), self._flags(truncated)
         self.agents = [agent for agent in acted if not (terminations[agent] or truncations[agent])]
         self._store_by_agent(observation, info)
@@ -141,18 +134,6 @@ class GymnasiumTeam:
         if any(np.any(results[1][agent]) for agent in self.possible_agents if agent not in acted):
             _warn_of_late_rewards()
         return tuple({key: result[key] for key in (*acted, COMMON) if key in result} for result in results)
-
-    def _step(self, action: Any) -> Any:
-        if self._has_stepped:
-            return self.env.step(action)
-        with naming_old_gym():
-            result = self.env.step(action)
-        if len(result) > 2 and isinstance(result[2], Mapping):
-            raise rllib("its step returns dictionaries by agent")
-        if len(result) == 4:
-            raise old_gym("its step returns four values")
-        self._has_stepped = True
-        return result
 
     def render(self) -> Any:
         return self.env.render()

@@ -1,7 +1,7 @@
 """Reading metrics from an environment's infos."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -30,7 +30,9 @@ def look_up(info: Any, name: str) -> Any:
     return info.get(name) if name in info or not dot else look_up(info.get(outer), inner)
 
 
-def read_metric(infos: Mapping[Any, Any], name: str, agents: Sequence[Any], living: set[Any], step: int) -> list[float]:
+def read_metric(
+    infos: Mapping[Any, Any], name: str, agents: Sequence[Any], living: Container[Any], step: int
+) -> list[float]:
     """Each agent's value of the metric: its own, or else the team's, or else NaN.
 
     The own value of an agent that is not `living` is ignored, unless it is a success flag.
@@ -39,10 +41,16 @@ def read_metric(infos: Mapping[Any, Any], name: str, agents: Sequence[Any], livi
     if common is None and name.partition(".")[0] not in agents:
         common = look_up(infos, name)
     own = [look_up(infos.get(agent), name) if agent in living or name in VERDICTS else None for agent in agents]
-    return [_number(common if value is None else value, name, step) for value in own]
+    return [as_number(common if value is None else value, name, step) for value in own]
 
 
-def _number(value: Any, name: str, step: int) -> float:
+def verdict(infos: Iterable[Any]) -> bool | None:
+    """Whether an episode has succeeded, by its last infos; None if they do not say."""
+    successes = [bool(info[key]) for info in infos if isinstance(info, Mapping) for key in VERDICTS if key in info]
+    return all(successes) if successes else None
+
+
+def as_number(value: Any, name: str, step: int) -> float:
     if value is None:
         return math.nan
     with suppress(TypeError, ValueError):

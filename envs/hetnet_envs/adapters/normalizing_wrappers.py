@@ -61,6 +61,13 @@ class WrapperStatistics:
                 setattr(wrapper, name, self.moments[depth])
                 self.scales_rewards |= name == "return_rms"
 
+    def including(self, inner_envs: Iterable[Any]) -> "WrapperStatistics":
+        """Adds the moments of a vector environment's parts, after those of its own wrappers."""
+        inner = WrapperStatistics(inner_envs)
+        self.moments += inner.moments
+        self.scales_rewards |= inner.scales_rewards
+        return self
+
     def __bool__(self) -> bool:
         return bool(self.moments)
 

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
+
+from gymnasium import spaces
 
 from hetnet_envs.support.errors import BadInputError
 
@@ -54,7 +57,7 @@ def unknown_interface(name: str, env: Any) -> BadInputError:
     )
 
 
-def has_info(result: Any) -> bool:
+def _has_info(result: Any) -> bool:
     """Whether `reset` has returned a pair that ends in an info."""
     return isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)
 
@@ -72,3 +75,46 @@ def naming_old_gym() -> Iterator[None]:
         if package in ("gymnasium", "hetnet_envs") and any(text in str(error) for text in _OLD_GYM_ERRORS):
             raise old_gym(str(error)) from error
         raise
+
+
+def pettingzoo_reset(env: Any, seed: int | None, options: Mapping[str, Any]) -> Any:
+    """Reset `env`. It gets `options` only if there are any, and as a copy, since it may change them."""
+    try:
+        result = env.reset(seed=seed, options=deepcopy(dict(options))) if options else env.reset(seed=seed)
+    except TypeError as error:
+        if "keyword argument 'seed'" in str(error):
+            raise old_pettingzoo("its reset takes no seed") from error
+        _require_options(error)
+        raise
+    if not _has_info(result):
+        raise old_pettingzoo("its reset returns no infos")
+    return result
+
+
+def gymnasium_reset(env: Any, seed: int | None, options: Mapping[str, Any] | None) -> tuple[Any, Mapping[str, Any]]:
+    try:
+        with naming_old_gym():
+            result = env.reset(seed=seed, options=deepcopy(dict(options)) if options else None)
+    except TypeError as error:
+        _require_options(error)
+        raise
+    if not _has_info(result):
+        raise old_gym("its reset returns no info")
+    if isinstance(result[0], Mapping) and not isinstance(env.observation_space, spaces.Dict):
+        raise rllib(f"its observation is a dictionary of {', '.join(map(str, result[0]))}, and its space is not")
+    return result[0], result[1] or {}
+
+
+def first_gymnasium_step(env: Any, action: Any) -> Any:
+    with naming_old_gym():
+        result = env.step(action)
+    if len(result) > 2 and isinstance(result[2], Mapping):
+        raise rllib("its step returns dictionaries by agent")
+    if len(result) == 4:
+        raise old_gym("its step returns four values")
+    return result
+
+
+def _require_options(error: TypeError) -> None:
+    if "keyword argument 'options'" in str(error):
+        raise BadInputError(f"the environment needs reset(seed=None, options=None), but {error}") from error

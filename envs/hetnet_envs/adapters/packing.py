@@ -1,10 +1,10 @@
 """From PettingZoo's dictionaries to the batched interface's tensors, and back."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import partial
-from itertools import compress, repeat
+from itertools import chain, compress, repeat
 from operator import is_not, methodcaller
 from typing import Any, NamedTuple
 
@@ -14,8 +14,8 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hetnet_envs.adapters.flattening import flatten
-from hetnet_envs.interface import COORDINATES, Observation
+from hetnet_envs.adapters.flattening import MISFITS, flatten, one_by_one
+from hetnet_envs.interface import COORDINATES, Observation, rounded_features
 from hetnet_envs.spaces import ActionLayout, is_wide
 from hetnet_envs.support.errors import EnvironmentFault
 from hetnet_envs.support.records import map_tensors
@@ -24,7 +24,6 @@ from hetnet_envs.team import Team
 SMALL_TEAM = 64
 _NO_INFO: Mapping[str, Any] = {}
 _STATE = "state(), which --critic_state false leaves unread,"
-_MISFITS = (ValueError, TypeError, KeyError, IndexError)
 
 
 class EnvObservation(NamedTuple):
@@ -32,7 +31,7 @@ class EnvObservation(NamedTuple):
 
     observations: Mapping[Any, Any]  # of the agents that are present
     infos: Mapping[Any, Any]
-    new_lives: set[Any]  # the agents whose episode starts at this step
+    new_lives: Set[Any]  # the agents whose episode starts at this step
     step: int
     state: Any = None
     unlinked: Sequence[Any] = ()  # present agents that can neither send nor receive
@@ -56,6 +55,8 @@ class _Listing(NamedTuple):
 
     def under(self, key: str) -> "_Listing":
         """For values that are dictionaries: the entries that have `key`, with what it holds as their value."""
+        if not any(self.values):
+            return _Listing(self.env_indices[:0], [], [])
         found = list(map(methodcaller("get", key), self.values))
         return self._replace(values=found).where(list(map(is_not, found, repeat(None))))
 
@@ -78,7 +79,7 @@ def _coordinates(position: Any) -> list[float]:
     return [*numbers, 0.0, 0.0][:COORDINATES] if 0 < len(numbers) <= COORDINATES else [math.nan] * COORDINATES
 
 
-def _all_coordinates(positions: list[Any]) -> NDArray[Any]:
+def all_coordinates(positions: list[Any]) -> NDArray[Any]:
     with suppress(ValueError, TypeError):
         rows = np.asarray(positions, float).reshape(len(positions), -1)
         if 0 < rows.shape[1] <= COORDINATES:
@@ -131,13 +132,9 @@ class Packer:
                 masks[-1][given.env_indices, self._slots_of(given) - members.start] = rows
         positions = np.full((envs, agents, COORDINATES), np.nan, np.float32)
         if (placed := infos.under("position")).values:
-            positions[placed.env_indices, self._slots_of(placed)] = _all_coordinates(placed.values)
+            positions[placed.env_indices, self._slots_of(placed)] = all_coordinates(placed.values)
         hears = self._hears(infos.under("heard_by"), observed_envs)
-        exact = list(map(torch.from_numpy, features))
-        rounded = tuple(values.float() for values in exact)
-        remainders = tuple(
-            None if wide is narrow else (wide - narrow).float() for wide, narrow in zip(exact, rounded, strict=True)
-        )
+        rounded, remainders = rounded_features(list(map(torch.from_numpy, features)))
         packed = Observation(
             rounded,
             torch.from_numpy(new_life),
@@ -145,22 +142,21 @@ class Packer:
             tuple(map(torch.from_numpy, masks)),
             torch.from_numpy(positions),
             self._states(observed_envs) if wants_state else None,
-            remainders if any(rest is not None for rest in remainders) else None,
+            remainders,
             None if hears is None else torch.from_numpy(hears),
         )
         return packed if self.device.type == "cpu" else map_tensors(lambda tensor: tensor.to(self.device), packed)
 
     def _list(self, observed_envs: Sequence[EnvObservation]) -> tuple[_Listing, _Listing, list[bool]]:
         """For the agents that are present: their observations, their infos, and whether their episode starts now."""
-        agents, values, infos, starting = list[Any](), list[Any](), list[Any](), list[bool]()
-        for observed in observed_envs:
-            agents += observed.observations
-            values += observed.observations.values()
-            infos += map(observed.infos.get, observed.observations)
-            starting += map(observed.new_lives.__contains__, observed.observations)
-        counts = [len(observed.observations) for observed in observed_envs]
+        present, by_env_infos, new_lives, *_ = zip(*observed_envs, strict=True)
+        agents, counts = list(chain.from_iterable(present)), list(map(len, present))
+        values = list(chain.from_iterable(map(methodcaller("values"), present)))
+        infos = [
+            infos.get(agent) or _NO_INFO for seen, infos in zip(present, by_env_infos, strict=True) for agent in seen
+        ]
+        starting = [agent in new for seen, new in zip(present, new_lives, strict=True) for agent in seen]
         env_indices = np.repeat(np.arange(len(observed_envs)), counts)
-        infos = [info or _NO_INFO for info in infos]
         return _Listing(env_indices, agents, values), _Listing(env_indices, agents, infos), starting
 
     def _slots_of(self, listing: _Listing) -> NDArray[np.intp]:
@@ -173,9 +169,7 @@ class Packer:
         """
         if self._keeps_hears is None:
             self._keeps_hears = bool(heard_by.values)
-        unlinked = list[tuple[int, int]]()
-        for env_index, observed in enumerate(observed_envs):
-            unlinked += [(env_index, self.slots[agent]) for agent in observed.unlinked]
+        unlinked = [(row, self.slots[agent]) for row, seen in enumerate(observed_envs) for agent in seen.unlinked]
         if not self._keeps_hears:
             if unlinked:
                 raise EnvironmentFault(
@@ -218,6 +212,13 @@ class Packer:
             layout.to_actions(columns.flatten(0, 1).numpy(force=True))
             for layout, columns in zip(self.layouts, actions, strict=True)
         ]
+        if all(listed == self.team.agents for listed in agents):  # the usual case, which needs no look-ups
+            columns = [
+                members[i::count]
+                for members, count in zip(by_class, self.team.counts, strict=True)
+                for i in range(count)
+            ]
+            return list(map(dict, map(zip, agents, zip(*columns, strict=True))))
         chosen = []
         for env_index, listed in enumerate(agents):
             by_slot = list[Any]()
@@ -231,14 +232,8 @@ def _read(
     read: Callable[[list[Any]], NDArray[Any]], listing: _Listing, observed_envs: Sequence[EnvObservation]
 ) -> NDArray[Any]:
     """Apply `read` to all values at once. If that fails, go through them one by one to name the wrong one."""
-    with suppress(*_MISFITS):
+    with suppress(*MISFITS):
         return read(listing.values)
-    rows = []
-    for env_index, agent, value in zip(*listing, strict=True):
-        try:
-            rows.append(read([value]))
-        except _MISFITS as error:
-            source = _STATE if agent is None else f"the observation of {agent}"
-            reason = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise EnvironmentFault(f"{source} at step {observed_envs[env_index].step} is wrong: {reason}") from error
-    return np.vstack(rows)
+    names = [_STATE if agent is None else f"the observation of {agent}" for agent in listing.agents]
+    steps = [observed_envs[env_index].step for env_index in listing.env_indices]
+    return one_by_one(read, listing.values, [f"{name} at step {step}" for name, step in zip(names, steps, strict=True)])

@@ -1,6 +1,7 @@
 """Several instances of a PettingZoo parallel environment, as one batched environment."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import repeat
@@ -11,16 +12,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hetnet_envs.adapters.adapter import Adapter
 from hetnet_envs.adapters.infos import COMMON, names_in, read_metric
 from hetnet_envs.adapters.late_rewards import LateRewards
 from hetnet_envs.adapters.mask_methods import has_mask_method
 from hetnet_envs.adapters.normalizing_wrappers import WrapperStatistics
 from hetnet_envs.adapters.opened_envs import OpenedEnvs
+from hetnet_envs.adapters.other_interfaces import pettingzoo_reset
 from hetnet_envs.adapters.packing import EnvObservation, Packer, info_of
-from hetnet_envs.adapters.pettingzoo_env import Result, TrackedEnv, reset_with, state_space_of
-from hetnet_envs.interface import Observation, TeamEnv, Transition
+from hetnet_envs.adapters.pettingzoo_env import Result, TrackedEnv, checked_rewards, state_space_of
+from hetnet_envs.interface import Observation, Transition
 from hetnet_envs.sets import bounded
-from hetnet_envs.spaces import ActionLayout, without_text
+from hetnet_envs.spaces import ActionLayout, Space, without_text
 from hetnet_envs.support.errors import BadInputError
 from hetnet_envs.team import AgentClass, Team, find_classes
 
@@ -45,7 +48,7 @@ def find_team(
     if spaces.keys() == set(agent_order):
         spaces = {agent: spaces[agent] for agent in agent_order}
     found = find_classes(spaces, classes)
-    infos = reset_with(env, 0, options)[1] or {}
+    infos = pettingzoo_reset(env, 0, options)[1] or {}
     masked = {str(agent) for agent in env.possible_agents if info_of(infos, agent).get("action_mask") is not None}
 
     def with_masks(kind: AgentClass) -> AgentClass:
@@ -58,31 +61,21 @@ def find_team(
     return Team(list(map(with_masks, found)), state_space_of(env))
 
 
-class PettingZooBatch(TeamEnv):
+class PettingZooBatch(Adapter):
     def __init__(self, team: Team, envs: Sequence[Any], opened: OpenedEnvs, device: torch.device) -> None:
-        self.team, self.num_envs, self.opened = team, len(envs), opened
-        self.packer = Packer(team, device)
+        super().__init__(team, len(envs), opened, device, WrapperStatistics(envs))
+        self.packer, self.shown = Packer(team, device), getattr(envs[0], "unwrapped", envs[0])
         self.envs = opened.call_all({index: partial(TrackedEnv, env) for index, env in enumerate(envs)})
         self.agents = sorted(envs[0].possible_agents, key=self.packer.slots.__getitem__)
-        self.options: Mapping[str, Any] = {}
-        self.reports_success = False
-        self.on_ending: Callable[[], None] | None = None  # called when the first environment is done, before its reset
-        self._info_names: set[str] = set()
-        self.statistics = WrapperStatistics(envs)
         self.late_rewards: LateRewards | None = None
 
-    def text_keys(self) -> list[str]:
-        """The observations' keys that hold text, and so are left out."""
-        spaces = self.opened.call(0, lambda: list(map(self.envs[0].env.observation_space, self.agents)))
-        return list(dict.fromkeys(key for space in spaces for key in without_text(space)[1]))
+    def declared_spaces(self) -> Iterable[Space]:
+        return map(self.envs[0].env.observation_space, self.agents)
 
     def credit_late_rewards(self, seen: bool = False) -> LateRewards:
         """Keep terminated agents for the rewards that reach them later. Only training needs this."""
         self.late_rewards = LateRewards(self.team, self.num_envs, seen)
         return self.late_rewards
-
-    def set_options(self, options: Mapping[str, Any]) -> None:
-        self.options = options
 
     def reset(self, seed: int) -> Observation:
         for tracked in self.envs:
@@ -113,7 +106,7 @@ class PettingZooBatch(TeamEnv):
         if any(result.truncated or (self.wants_final and result.terminated) for result in results):
             # Packed before any restart, since an environment may reuse its arrays.
             final = self._pack([result.final for result in results])
-        reward = np.array([list(map(result.rewards.get, self.agents, repeat(0.0))) for result in results], np.float32)
+        reward = self._rewards(results)
         terminated, truncated = np.zeros((2, *reward.shape), bool)
         for row, result in enumerate(results):
             if result.terminated or result.truncated:
@@ -129,11 +122,21 @@ class PettingZooBatch(TeamEnv):
             self._tensor(reward),
             self._tensor(terminated),
             self._tensor(truncated),
-            self._tensor([result.done for result in results]),
+            self._tensor(np.array([result.done for result in results])),
             final,
-            self._tensor([bool(result.success) for result in results]) if has_success else None,
+            self._tensor(np.array([bool(result.success) for result in results])) if has_success else None,
             infos=infos,
         )
+
+    def _rewards(self, results: list[Result]) -> NDArray[np.float32]:
+        def table(by_env: Iterable[Mapping[Any, Any]]) -> NDArray[np.float32]:
+            return np.array([list(map(rewards.get, self.agents, repeat(0.0))) for rewards in by_env], np.float32)
+
+        with suppress(TypeError, ValueError):
+            if (numbers := table(result.rewards for result in results)).ndim == 2 and np.isfinite(numbers).all():
+                return numbers
+        steps = (observed.step for observed in self._observed())
+        return table(map(checked_rewards, (result.rewards for result in results), steps))
 
     def _play(self, chosen: list[dict[Any, Any]]) -> list[Result]:
         if self.opened.threaded:
@@ -160,33 +163,8 @@ class PettingZooBatch(TeamEnv):
             metrics[name] = self._tensor(np.array(rows))
         return metrics
 
-    def _tensor(self, values: Any) -> Tensor:
-        return torch.as_tensor(values, device=self.packer.device)
-
-    @property
-    def draws(self) -> bool:
-        return getattr(self._innermost, "render_mode", None) == "rgb_array"
-
-    @property
-    def _innermost(self) -> Any:
-        return getattr(self.envs[0].env, "unwrapped", self.envs[0].env)
-
-    @property
-    def can_draw(self) -> bool:
-        """Whether it draws, or would if it were made with `render_mode=rgb_array`."""
-        return self.draws or "rgb_array" in (self.metadata.get("render_modes") or ())
-
-    @property
-    def metadata(self) -> Mapping[str, Any]:
-        return getattr(self._innermost, "metadata", None) or {}
-
-    def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
-        if not self.draws:
-            raise BadInputError("this environment draws itself only with --env_args render_mode=rgb_array")
-        return np.array(self.opened.call(0, self.envs[0].env.render), np.uint8)
-
-    def close(self) -> None:
-        self.opened.close()
+    def _draw(self) -> Any:
+        return self.envs[0].env.render()
 
 
 def _step(tracked: TrackedEnv, actions: dict[Any, Any]) -> Result:

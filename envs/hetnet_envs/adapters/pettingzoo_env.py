@@ -1,36 +1,36 @@
 """One PettingZoo parallel environment, with a record of when each agent's episode starts and ends."""
 
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Set
 from contextlib import suppress
-from copy import deepcopy
 from itertools import compress, filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from hetnet_envs.adapters.infos import VERDICTS
+from hetnet_envs.adapters.infos import verdict
 from hetnet_envs.adapters.mask_methods import mask_reader, with_masks
-from hetnet_envs.adapters.other_interfaces import has_info, old_pettingzoo, rllib
+from hetnet_envs.adapters.other_interfaces import old_pettingzoo, pettingzoo_reset, rllib
 from hetnet_envs.adapters.packing import EnvObservation, info_of
 from hetnet_envs.spaces import Space, require_supported
 from hetnet_envs.support.errors import BadInputError, EnvironmentFault
 
-_NOTHING = EnvObservation({}, {}, set(), 0)
+_NOBODY = frozenset[Any]()
+_NOTHING = EnvObservation({}, {}, _NOBODY, 0)
 
 
 class Result(NamedTuple):
     """One step of one environment."""
 
-    rewards: dict[Any, float]
-    terminated: set[Any]
-    truncated: set[Any]
+    rewards: Mapping[Any, Any]  # not yet checked
+    terminated: Set[Any]
+    truncated: Set[Any]
     done: bool
     success: bool | None
     final: EnvObservation  # with the last observations of the truncated agents, or with `wants_final` of all that ended
     infos: Mapping[Any, Any]
-    living: set[Any]  # those that acted, or have just joined
+    living: Container[Any]  # those that acted, or have just joined
     observations: Mapping[Any, Any]  # as the environment gave them, with the last ones of those that have ended
 
 
@@ -45,7 +45,7 @@ class TrackedEnv:
         self._read_masks = mask_reader(env, env.possible_agents, env.action_space)
 
     def reset(self, seed: int | None, options: Mapping[str, Any]) -> None:
-        result = reset_with(self.env, seed, options)
+        result = pettingzoo_reset(self.env, seed, options)
         observations, infos = result[0], result[1] or {}
         present, new_lives, _ = self._find_present({}, set(), observations, infos, 0)
         self.observed = EnvObservation(present, self._masked(infos, present), new_lives, 0, self._state())
@@ -57,6 +57,11 @@ class TrackedEnv:
             has_all = len(result) == 4 and "__all__" in result[2]
             raise (rllib if has_all else old_pettingzoo)(f"its step returns {len(result)} values")
         observations, rewards, terminations, truncations, infos = result
+        if not (any(terminations.values()) or any(truncations.values())) and self._is_unchanged(observations, infos):
+            present = {agent: observations[agent] for agent in acted}
+            self.observed = EnvObservation(present, self._masked(infos, present), _NOBODY, step, self._state())
+            final = self.observed if self.wants_final else _NOTHING
+            return Result(rewards, _NOBODY, _NOBODY, False, None, final, infos, acted, observations)
         ended = {*compress(terminations, terminations.values()), *compress(truncations, truncations.values())}
         present, new_lives, playing = self._find_present(acted, ended, observations, infos, step)
         if playing and "__all__" in ended:
@@ -81,10 +86,16 @@ class TrackedEnv:
             final = self._final({**acted, **given}, over, before)
         else:
             final = self._final(observations, truncated, before) if truncated else _NOTHING
-        success = None if playing else _success(infos)
+        success = None if playing else verdict(infos.values())
         living = {*acted, *present}
-        rewards = _checked_rewards(rewards, step)
         return Result(rewards, over - truncated, truncated, not playing, success, final, infos, living, observations)
+
+    def _is_unchanged(self, observations: Any, infos: Any) -> bool:
+        """Whether the agents that acted all go on, and nobody joins. Most steps are so, and need little reading."""
+        acted = self.observed.observations
+        if not (acted and self.env.agents == list(acted) and acted.keys() <= observations.keys()):
+            return False
+        return not any(infos.values()) or not any(map(_changes_presence, map(infos.get, acted)))
 
     def _final(self, observations: Any, truncated: set[Any], before: EnvObservation) -> EnvObservation:
         """The observation to bootstrap from. Its value depends on masks, so if they fail now, use the last ones."""
@@ -128,28 +139,12 @@ class TrackedEnv:
         return self.observed.state
 
 
-def reset_with(env: Any, seed: int | None, options: Mapping[str, Any]) -> Any:
-    """Reset `env`. It gets `options` only if there are any, and as a copy, since it may change them."""
-    try:
-        result = env.reset(seed=seed, options=deepcopy(dict(options))) if options else env.reset(seed=seed)
-    except TypeError as error:
-        if "keyword argument 'seed'" in str(error):
-            raise old_pettingzoo("its reset takes no seed") from error
-        if "keyword argument 'options'" in str(error):
-            raise BadInputError(f"the environment needs reset(seed=None, options=None), but {error}") from error
-        raise
-    if not has_info(result):
-        raise old_pettingzoo("its reset returns no infos")
-    return result
+def _changes_presence(info: Any) -> bool:
+    return bool(info) and (info.get("new_life") or not info.get("active", True))
 
 
-def _checked_rewards(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
-    """Each reward as a finite float."""
-    # The fast path. The loop below accepts arrays of one number too, and names a wrong reward.
-    with suppress(TypeError, ValueError, OverflowError):
-        values = list(rewards.values())
-        if not isinstance(values[0] if values else None, np.ndarray) and math.isfinite(math.fsum(values)):
-            return dict(zip(rewards, map(float, values), strict=True))
+def checked_rewards(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
+    """Each reward as a finite float. It may be an array of one number."""
     numbers = {}
     for agent, reward in rewards.items():
         if not isinstance(number := reward, float):
@@ -159,12 +154,6 @@ def _checked_rewards(rewards: Mapping[Any, Any], step: int) -> dict[Any, float]:
         if not math.isfinite(number):
             raise EnvironmentFault(f"the reward of {agent} at step {step} is {reward!r}, not one finite number")
     return numbers
-
-
-def _success(infos: Mapping[Any, Any]) -> bool | None:
-    agent_infos = [info for info in infos.values() if isinstance(info, Mapping)]
-    successes = [bool(info[key]) for info in agent_infos for key in VERDICTS if key in info]
-    return all(successes) if successes else None
 
 
 def state_space_of(env: Any) -> Space | None:

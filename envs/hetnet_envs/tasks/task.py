@@ -1,7 +1,7 @@
-"""What the built-in tasks share: state held as a record of tensors, time limits and restarts."""
+"""`Task`: an environment as three functions on tensors. It adds time limits, restarts and exact resumes."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -28,15 +28,25 @@ class Outcome(NamedTuple):
     departed: Tensor | None = None  # [envs, agents] bool: agents that terminate while the others go on
     counts: Tensor | None = None
     arrival_reward: Tensor | None = None
+    infos: Mapping[str, Tensor | None] | None = None
 
 
 def vector_space(size: int, low: float = 0.0) -> spaces.Box:
     return spaces.Box(low, np.inf, (size,), np.float32)
 
 
-class Task(TeamEnv, Generic[World]):
-    """A subclass gives its rules as functions of a `World`: a named tuple of `[envs, ...]` tensors."""
+def choices(actions: Sequence[Tensor]) -> Tensor:
+    """`[envs, agents]`, for a team in which each agent's action is one discrete choice."""
+    return torch.cat(list(actions), 1).squeeze(-1)
 
+
+class Task(TeamEnv, Generic[World]):
+    """A subclass sets `team`, and gives its rules as functions of a `World`: a named tuple of `[envs, ...]` tensors.
+
+    The world holds all that changes. Training records the rules once, and then runs them with no Python.
+    """
+
+    recordable = True  # if false, the rules may branch on a tensor's values, and run in Python at every step
     world: World
 
     def __init__(self, max_steps: int, num_envs: int, device: torch.device) -> None:
@@ -51,25 +61,26 @@ class Task(TeamEnv, Generic[World]):
         """Draw the start of an episode for every environment."""
 
     @abstractmethod
-    def advance(self, world: World, actions: Tensor) -> tuple[World, Outcome]:
-        """Apply `[envs, agents]` actions."""
+    def advance(self, world: World, actions: Sequence[Tensor]) -> tuple[World, Outcome]:
+        """Apply one `[envs, agents, columns]` tensor of actions for each class. It may change its arguments."""
 
     @abstractmethod
     def observe(self, world: World, first_step: Tensor) -> Observation:
         """What the agents perceive; `first_step` is `[envs, agents]`."""
 
-    @abstractmethod
     def global_state(self, world: World) -> Tensor:
-        """`[envs, features]` in the team's state space."""
+        """`[envs, features]` in the team's state space, if it has one."""
+        raise BadInputError(f"the team of {type(self).__name__} has a state_space, so it must define global_state")
 
-    @abstractmethod
     def scene(self) -> Scene:
-        """What to draw for the first environment."""
+        """What `render` draws for the first environment of a built-in task."""
+        raise BadInputError(f"{type(self).__name__} cannot draw itself; give it a render method")
 
     def start_at(self, positions: Any) -> World:
         raise BadInputError(f"{type(self).__name__} does not take starting positions")
 
     def uniform(self, *shape: int) -> Tensor:
+        """`[envs, *shape]` random numbers from 0 to 1."""
         return torch.rand(self.num_envs, *shape, generator=self.generator, device=self.device)
 
     def reset(self, seed: int) -> Observation:
@@ -84,16 +95,17 @@ class Task(TeamEnv, Generic[World]):
         observation = self.observe(self.world, (self.steps == 0)[:, None].expand(-1, len(self.team.agents)))
         return observation._replace(state=self.global_state(self.world)) if self.wants_state else observation
 
-    def play(self, actions: Tensor) -> tuple[Outcome, Tensor, Tensor]:
+    def play(self, actions: Sequence[Tensor]) -> tuple[Outcome, Tensor, Tensor]:
         """One step with no restart. Also returns which environments are solved, and which are out of time."""
-        self.world, outcome = self.advance(self.world, actions)
+        # Copies, since the rollout keeps the actions, and observations that may be views of the world.
+        self.world, outcome = self.advance(*map_tensors(Tensor.clone, (self.world, list(actions))))
         self.steps = self.steps + 1
         solved = torch.zeros_like(self.steps, dtype=torch.bool) if outcome.solved is None else outcome.solved
         return outcome, solved, (self.steps >= self.max_steps) & ~solved
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
-        outcome, solved, out_of_time = self.play(torch.cat(list(actions), 1).squeeze(-1))
-        terminated = solved[:, None].expand_as(outcome.reward)
+        outcome, solved, out_of_time = self.play(actions)
+        terminated = solved[:, None].expand(-1, len(self.team.agents))
         if outcome.departed is not None:
             terminated = terminated | outcome.departed
         # Asking whether any environment is out of time would make the step depend on the data.
@@ -114,6 +126,7 @@ class Task(TeamEnv, Generic[World]):
             outcome.success,
             outcome.counts,
             outcome.arrival_reward,
+            outcome.infos,
         )
 
     def state_dict(self) -> dict[str, Any]:
@@ -122,6 +135,10 @@ class Task(TeamEnv, Generic[World]):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.world, self.steps = refill((self.world, self.steps), state["world"])
         self.generator.set_state(state["generator"])
+
+    @property
+    def can_draw(self) -> bool:
+        return type(self).scene is not Task.scene or type(self).render is not Task.render
 
     def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
         """`links` may be a sparse tensor."""

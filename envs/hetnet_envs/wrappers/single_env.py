@@ -54,7 +54,7 @@ class SingleEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]  # PettingZoo
         if not self.agents:
             raise BadInputError("no episode is running; call reset() first")
         chosen = [self._action(actions, agent) for agent in self.agents]
-        outcome, solved, out_of_time = self.task.play(torch.tensor([chosen]))
+        outcome, solved, out_of_time = self.task.play(torch.tensor([chosen])[..., None].split(self.task.team.counts, 1))
         observations, infos = self._unpack(self.task.observation())
         reward = outcome.reward if outcome.arrival_reward is None else outcome.reward + outcome.arrival_reward
         rewards = dict(zip(self.agents, reward[0].tolist(), strict=True))

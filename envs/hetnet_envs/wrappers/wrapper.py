@@ -36,6 +36,10 @@ class Wrapper(TeamEnv):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.inner.load_state_dict(state)
 
+    @property
+    def can_draw(self) -> bool:
+        return self.inner.can_draw
+
     def render(self, links: Tensor | None = None) -> NDArray[np.uint8]:
         return self.inner.render(links)
 

@@ -12,13 +12,14 @@ from hetnet import ops
 from hetnet.algorithms.algorithm import Algorithm
 from hetnet.evaluation.opening import one_env_per_process, opened
 from hetnet.networks.transfer import load_actor
-from hetnet.rollouts.environment import pettingzoo_batch, require_learners, wrapper_statistics
+from hetnet.rollouts.environment import adapter_of, require_learners, wrapper_statistics
 from hetnet.rollouts.info_metrics import InfoMetrics, wanted_infos
 from hetnet.rollouts.opponents.players import Lineup, Script, given_scripts
 from hetnet.runs.assembly import assemble, find_plugins
 from hetnet.runs.checks.blame import blaming
 from hetnet.runs.checks.memory import replay_bytes, require_memory, require_memory_for_task
 from hetnet.runs.checks.plugins import check_networks
+from hetnet.runs.checks.task import check_task
 from hetnet.runs.checks.updates import check_updates
 from hetnet.runs.resume import Plan
 from hetnet.settings.config import Config, check_together
@@ -28,11 +29,14 @@ from hetnet.storage.wandb_mirror import require_wandb
 from hetnet.system.devices import require_device
 from hetnet.system.errors import BadInputError, warn
 from hetnet.system.user_code import user_code
+from hetnet_envs.adapters.gymnasium_batch import GymnasiumBatch
+from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch
 from hetnet_envs.interface import Observation, TeamEnv, Transition, require_new_life_flags
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import EnvironmentFault
 from hetnet_envs.support.pulse import pulse
 from hetnet_envs.team import Team
+from hetnet_envs.wrappers.wrapper import layers
 
 LONG_WAIT = 0.01  # seconds a step
 PROBE_EPISODES, PROBE_STEPS, PROBE_SECONDS = 8, 300, 1.0
@@ -88,6 +92,7 @@ def check_run(
         algorithm.scalars.update(start.steering.scalars)
         try:
             with algorithm.scalars.standing_in(bool(config.callbacks)):
+                check_task(layers(envs)[-1])
                 observation = envs.reset(0)
                 _require_shapes(envs, observation, 0)
                 check_networks(algorithm, plugins, observation)
@@ -105,7 +110,7 @@ def check_run(
 
 
 def _warn_of_text_and_wrappers(env: TeamEnv) -> None:
-    adapter = pettingzoo_batch(env)
+    adapter = adapter_of(env)
     if adapter and (keys := adapter.text_keys()):
         warn(f"training without the text in the observations: {', '.join(keys)}")
     if wrapper_statistics(env).scales_rewards:
@@ -138,7 +143,7 @@ def _pays_late(env: TeamEnv, algorithm: Algorithm) -> bool:
 
     Training would notice too, but only after a batch of wrong credit, which can be enough to fix a policy for good.
     """
-    if not (adapter := pettingzoo_batch(env)) or len(env.team.agents) == 1:
+    if not isinstance(adapter := adapter_of(env), PettingZooBatch) or len(env.team.agents) == 1:
         return False
     late, actor, deadline = adapter.credit_late_rewards(), algorithm.actor, time.monotonic() + PROBE_SECONDS
     with suppress(Exception):  # a simulator that fails now and then is for the workers' supervision
@@ -155,7 +160,7 @@ def _pays_late(env: TeamEnv, algorithm: Algorithm) -> bool:
 
 def _hint_at_threads(env: TeamEnv, seconds: float, computing: float) -> None:
     wait = (seconds - computing) / env.num_envs
-    if pettingzoo_batch(env) and wait > LONG_WAIT and seconds > 10 * computing:
+    if isinstance(adapter_of(env), PettingZooBatch | GymnasiumBatch) and wait > LONG_WAIT and seconds > 10 * computing:
         print(f"Hint: the environment seems to wait {wait * 1000:.0f} ms a step; --threaded_envs steps several at once")
 
 

@@ -18,7 +18,7 @@ from hetnet.runs.recording import changes_itself, may_record, python_state, unsa
 from hetnet.settings.plugins import warn_of_uncalled
 from hetnet.settings.schedules import require_schedule_is_read
 from hetnet.storage.board import SECTIONS
-from hetnet.system.randomness import random_state
+from hetnet.system.randomness import python_generators
 from hetnet_envs.interface import TeamEnv
 
 STEPS_AHEAD = 1000  # calls of `after_step` that are tried, for a count that acts only now and then
@@ -148,7 +148,7 @@ def _check_recording(algorithm: Algorithm, collector: Collector) -> None:
 
 def _record(algorithm: Algorithm, rollout: Rollout) -> list[list[str]]:
     """Record every part of a batch but the environment's steps, and return the programs' listings."""
-    programs, generators = compiler.Programs(), _python_generators()
+    programs, generators = compiler.Programs(), python_generators()
     with torch.no_grad():
         programs.run("act", lambda: algorithm.actor.act(*rollout.after[:2]))
         programs.run("rewards", lambda: algorithm.reward_terms(rollout))
@@ -159,11 +159,6 @@ def _record(algorithm: Algorithm, rollout: Rollout) -> list[list[str]]:
     listings = {key: recorded.program.listing() for key, recorded in programs.items()}
     if any(listings[index] != listings[index % period] for index in range(count)):
         raise Fault(f"is recordable, but its updates differ, though update_period is {period}; set that to None")
-    if generators != _python_generators():
+    if generators != python_generators():
         raise Fault("is recordable, but draws from random or numpy.random, which a program would not repeat; use torch")
     return list(listings.values())
-
-
-def _python_generators() -> object:
-    state = random_state(torch.device("cpu"))
-    return state["python"], state["numpy"]

@@ -1,6 +1,7 @@
 """Find and put out a spreading fire (Seraj et al., 2022)."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from hetnet_envs.tasks.drawing import Marker, Scene
 from hetnet_envs.tasks.fire_commander.options import FireCommanderOptions
 from hetnet_envs.tasks.grid_team import ACT, GridTeam
-from hetnet_envs.tasks.task import Outcome
+from hetnet_envs.tasks.task import Outcome, choices
 
 MAX_FUEL = 7.0
 WIND_DEVIATION = 2.0
@@ -67,7 +68,8 @@ class FireCommander(GridTeam[Wildfire]):
     def layout(self, world: Wildfire) -> tuple[Tensor, Tensor]:
         return world.cells, world.burning.float()
 
-    def advance(self, world: Wildfire, actions: Tensor) -> tuple[Wildfire, Outcome]:
+    def advance(self, world: Wildfire, by_class: Sequence[Tensor]) -> tuple[Wildfire, Outcome]:
+        actions = choices(by_class)
         acted, drops = self._douse(world._replace(cells=self.grid.moves[world.cells, actions]), actions)
         spread = self._spread(acted)
         solved = ~spread.burning.any(1)

@@ -1,5 +1,6 @@
 """Agents load food no heavier than their levels together (Albrecht and Ramamoorthy, 2013), as in lbforaging 2."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from hetnet_envs.interface import Observation
 from hetnet_envs.tasks.drawing import Marker, Scene
 from hetnet_envs.tasks.foraging.options import ForagingOptions
 from hetnet_envs.tasks.grid import Grid, look_up
-from hetnet_envs.tasks.task import Outcome, Task, vector_space
+from hetnet_envs.tasks.task import Outcome, Task, choices, vector_space
 from hetnet_envs.team import AgentClass, Team
 
 MOVES = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1), (0, 0))  # stay, up, down, left, right, load
@@ -65,7 +66,8 @@ class Foraging(Task[Meadow]):
         weights = weights * torch.cat(placed, 1)
         return Meadow(agents, levels, torch.cat(foods, 1), weights, weights.sum(1, keepdim=True))
 
-    def advance(self, world: Meadow, actions: Tensor) -> tuple[Meadow, Outcome]:
+    def advance(self, world: Meadow, by_class: Sequence[Tensor]) -> tuple[Meadow, Outcome]:
+        actions = choices(by_class)
         wanted = look_up(self.grid.moves.flatten(), world.agents * len(MOVES) + actions)
         wanted = torch.where(self.grid.count(world.foods, world.weights).gather(1, wanted) > 0, world.agents, wanted)
         agents = torch.where(self.grid.count(wanted).gather(1, wanted) > 1, world.agents, wanted)

@@ -1,5 +1,6 @@
 """Two multi-particle tasks (Lowe et al., 2017), with the spaces and dynamics of their discrete mpe2 versions."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.nn.functional import softplus
 from hetnet_envs.interface import Observation
 from hetnet_envs.tasks.drawing import Marker, Scene
 from hetnet_envs.tasks.particles.options import ParticleOptions, SpreadOptions
-from hetnet_envs.tasks.task import Outcome, Task, vector_space
+from hetnet_envs.tasks.task import Outcome, Task, choices, vector_space
 from hetnet_envs.team import AgentClass, Team
 
 TIME_STEP = 0.1
@@ -79,7 +80,8 @@ class Spread(ParticleTask):
         envs, count, _ = positions.shape
         return positions.index_select(1, self.others).view(envs, count, count - 1, 2) - positions[:, :, None]
 
-    def advance(self, world: Particles, actions: Tensor) -> tuple[Particles, Outcome]:
+    def advance(self, world: Particles, by_class: Sequence[Tensor]) -> tuple[Particles, Outcome]:
+        actions = choices(by_class)
         offsets = self._to_others(world.positions)
         distances = _lengths(offsets)
         overlap = softplus(CONTACT_DISTANCE - distances, beta=1 / CONTACT_MARGIN)
@@ -113,7 +115,8 @@ class SpeakerListener(ParticleTask):
         self.words = torch.eye(3, device=device)
         self.colours = 0.15 + 0.5 * self.words
 
-    def advance(self, world: Particles, actions: Tensor) -> tuple[Particles, Outcome]:
+    def advance(self, world: Particles, by_class: Sequence[Tensor]) -> tuple[Particles, Outcome]:
+        actions = choices(by_class)
         forces = self.thrusts[actions]
         forces[:, 0] = 0
         world = self.integrate(world, forces)._replace(said=self.words[actions[:, 0]])

@@ -1,5 +1,6 @@
 """Find a prey that never moves; action agents must also capture it (Seraj et al., 2022)."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from hetnet_envs.tasks.drawing import Marker, Scene
 from hetnet_envs.tasks.grid_options import GridTeamOptions
 from hetnet_envs.tasks.grid_team import ACT, GridTeam
 from hetnet_envs.tasks.predator_capture.options import PredatorPreyOptions
-from hetnet_envs.tasks.task import Outcome
+from hetnet_envs.tasks.task import Outcome, choices
 
 STEP_PENALTY = -0.05
 
@@ -27,7 +28,8 @@ class PredatorCapture(GridTeam[PredatorWorld]):
     def layout(self, world: PredatorWorld) -> tuple[Tensor, Tensor]:
         return world.cells, self.grid.count(world.prey)
 
-    def advance(self, world: PredatorWorld, actions: Tensor) -> tuple[PredatorWorld, Outcome]:
+    def advance(self, world: PredatorWorld, by_class: Sequence[Tensor]) -> tuple[PredatorWorld, Outcome]:
+        actions = choices(by_class)
         on_prey = world.cells == world.prey
         cells = torch.where(on_prey, world.cells, self.grid.moves[world.cells, actions])
         finished = world.finished | (on_prey & (actions == ACT))

@@ -1,5 +1,6 @@
 """Scouts see targets and cannot help; medics help and cannot see. No observation depends on the size of the map."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -11,7 +12,7 @@ from hetnet_envs.interface import Observation
 from hetnet_envs.tasks.drawing import Marker, Scene
 from hetnet_envs.tasks.grid import MOVES, count_on_cells
 from hetnet_envs.tasks.swarm_rescue.options import SwarmOptions
-from hetnet_envs.tasks.task import Outcome, Task, vector_space
+from hetnet_envs.tasks.task import Outcome, Task, choices, vector_space
 from hetnet_envs.team import AgentClass, Team
 
 ACTIONS = 5
@@ -45,7 +46,8 @@ class SwarmRescue(Task[Swarm]):
     def start(self) -> Swarm:
         return Swarm(self._anywhere(len(self.team.agents)), self._anywhere(self.options.ntargets))
 
-    def advance(self, world: Swarm, actions: Tensor) -> tuple[Swarm, Outcome]:
+    def advance(self, world: Swarm, by_class: Sequence[Tensor]) -> tuple[Swarm, Outcome]:
+        actions = choices(by_class)
         agents = (world.agents + self.moves[actions]).clamp(0, self.options.dim - 1)
         (scouts, medics), targets = self._cells(agents).split(self.team.counts, 1), self._cells(world.targets)
         crowd = self._count(medics)

@@ -1,6 +1,6 @@
 """Cars on fixed routes choose gas or brake to cross junctions without a crash (Sukhbaatar et al., 2016)."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +12,7 @@ from hetnet_envs.support.errors import BadInputError, refuse_unknown
 from hetnet_envs.support.records import one_hot
 from hetnet_envs.tasks.drawing import Marker, Scene
 from hetnet_envs.tasks.grid import FieldOfView, Grid
-from hetnet_envs.tasks.task import Outcome, Task, vector_space
+from hetnet_envs.tasks.task import Outcome, Task, choices, vector_space
 from hetnet_envs.tasks.traffic_junction.options import TrafficJunctionOptions
 from hetnet_envs.tasks.traffic_junction.roads import grid_side, routes_by_entry
 from hetnet_envs.team import AgentClass, Team
@@ -72,7 +72,8 @@ class TrafficJunction(Task[Traffic]):
         cells, cars = self._occupancy(world)
         return world.present & (cars.gather(1, cells) > 1)
 
-    def advance(self, world: Traffic, actions: Tensor) -> tuple[Traffic, Outcome]:
+    def advance(self, world: Traffic, by_class: Sequence[Tensor]) -> tuple[Traffic, Outcome]:
+        actions = choices(by_class)
         moving = world.present & (actions == GAS)
         departed = moving & (world.progress == self.route_ends[world.route])
         staying = world.present & ~departed

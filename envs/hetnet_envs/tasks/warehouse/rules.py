@@ -1,5 +1,6 @@
 """Robots carry requested shelves to a goal, and must set each down again (Papoudakis et al., 2021), as in rware 2."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from hetnet_envs.interface import Observation
 from hetnet_envs.support.records import one_hot
 from hetnet_envs.tasks.drawing import Marker, Scene
 from hetnet_envs.tasks.grid import count_on_cells, look_up
-from hetnet_envs.tasks.task import Outcome, Task, vector_space
+from hetnet_envs.tasks.task import Outcome, Task, choices, vector_space
 from hetnet_envs.tasks.warehouse.floor import HEADINGS, Floor
 from hetnet_envs.tasks.warehouse.options import WarehouseOptions
 from hetnet_envs.tasks.warehouse.traffic import may_move
@@ -52,7 +53,8 @@ class Warehouse(Task[Stock]):
         carrying = torch.zeros_like(cells, dtype=torch.bool)
         return Stock(cells, headings, carrying, homes.expand_as(draws), requested)
 
-    def advance(self, world: Stock, actions: Tensor) -> tuple[Stock, Outcome]:
+    def advance(self, world: Stock, by_class: Sequence[Tensor]) -> tuple[Stock, Outcome]:
+        actions = choices(by_class)
         floor, (cells, headings, carrying, shelves, _) = self.floor, world
         wanted = torch.where(actions == FORWARD, look_up(floor.ahead, cells * len(HEADINGS) + headings), cells)
         standing = self._board(shelves, torch.ones_like(shelves)) - self._board(cells, carrying)  # and not carried
