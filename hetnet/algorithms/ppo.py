@@ -22,8 +22,11 @@ class PPO(ActorCritic):
         )
 
     def updates(self, batch: Batch) -> Iterator[Update]:
-        for minibatch in minibatches(batch, self.settings):
-            yield self.update(minibatch) if minibatch else sitting_out(batch.active)
+        def update(minibatch: Batch | None) -> Update:
+            return self.update(minibatch) if minibatch else sitting_out(batch.active)
+
+        # No variable keeps a minibatch, so a recording need not gather the parts that the losses leave unread.
+        return map(update, minibatches(batch, self.settings))
 
 
 class MAPPO(PPO):

@@ -1,10 +1,11 @@
 """Where a tensor's elements lie, in the form that `csrc/layouts.h` reads."""
 
 from collections.abc import Sequence
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from hetnet.ops.library import Table
 
@@ -13,6 +14,7 @@ NUMPY_TYPES = {torch.float32: np.float32, torch.float64: np.float64, torch.int64
 SHORTEST_RUN = 5  # below this, looking up each element costs less than starting each run
 
 _in_use: WeakValueDictionary[tuple[object, ...], Table] = WeakValueDictionary()
+_parts: WeakKeyDictionary[Table, dict[int, tuple[Table, int, int] | None]] = WeakKeyDictionary()
 
 
 def layout(dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]) -> Table:
@@ -35,3 +37,29 @@ def layout(dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]) -> 
 def repeated(value: float, dtype: torch.dtype, count: int) -> tuple[Table, Table]:
     """One number, and a layout that reads it `count` times."""
     return Table(np.array(value, NUMPY_TYPES[dtype])), layout(dtype, [count], [0])
+
+
+def is_plain_row(table: Table, size: int) -> bool:
+    """Whether the elements follow each other in memory."""
+    return len(table.array) == 4 and (size == 1 or table.array[1:3].tolist() == [size, 1])
+
+
+def first_part(table: Table, parts: int) -> tuple[Table, int, int] | None:
+    """If the elements fall into that many like parts: the first one's layout, its span, and the step to the next."""
+    if parts not in (known := _parts.setdefault(table, {})):
+        known[parts] = _first_part(table.array, parts)
+    return known[parts]
+
+
+def _first_part(array: NDArray[np.int64], parts: int) -> tuple[Table, int, int] | None:
+    (kind, run, stride), starts = array[:3].tolist(), array[3:]
+    if len(starts) == 1:
+        run //= parts
+        return Table(np.array([kind, run, stride, 0])), (run - 1) * stride + 1, run * stride
+    if len(starts) % parts:
+        return None
+    by_part = starts.reshape(parts, -1)
+    first, step = by_part[0], int(by_part[1, 0])
+    if not np.array_equal(by_part, first + step * np.arange(parts)[:, None]):
+        return None
+    return Table(np.concatenate([array[:3], first])), int(first.max()) + (run - 1) * stride + 1, step

@@ -151,13 +151,14 @@ def _topk(out: tuple[Tensor, Tensor], x: Tensor, count: int, *others: object) ->
     call("topk", x.numel() // x.shape[-1], x.shape[-1], count, x, *out)
 
 
+_OF_FLOAT32 = ("exp", "log", "sin", "cos", "sigmoid", "tanh", "relu", "hypot", "floor", "remainder")
 RULES: dict[str, Callable[..., None]] = {
     **dict.fromkeys(["clone", "_to_copy", "scalar_tensor"], _copy),
     **dict.fromkeys(["zero", "zeros", "zeros_like", "new_zeros"], partial(_filled, 0)),
     **dict.fromkeys(["ones", "ones_like", "new_ones"], partial(_filled, 1)),
     **dict.fromkeys(["fill", "full", "full_like", "new_full"], _filled_with_last),
     **{name: partial(pointwise, name) for name in ("mul", "maximum", "minimum", "where", "sqrt", "abs")},
-    **{name: partial(_only_for, torch.float32, name) for name in ("exp", "sigmoid", "tanh", "relu", "hypot")},
+    **{name: partial(_only_for, torch.float32, name) for name in _OF_FLOAT32},
     **{name: partial(_compare, name, False) for name in ("eq", "ne", "lt", "le")},
     **{name: partial(_reduce, name) for name in ("sum", "amax", "amin")},
     "copy": lambda out, _, source, *__: _copy(out, source),

@@ -21,8 +21,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from hetnet.compiler.layouts import TYPES
 from hetnet.compiler.lowering import RULES, NoKernel
-from hetnet.compiler.program import Block, KernelStep, Place, Program, PythonStep, Workspace, copy_into
+from hetnet.compiler.program import Program, Workspace, copy_into
 from hetnet.compiler.rewriting import REWRITES
+from hetnet.compiler.steps import Block, Effect, KernelStep, Place, PythonStep, Step
 from hetnet.ops.library import listener, loaded
 from hetnet_envs.support.records import map_tensors, tensors_of
 
@@ -74,8 +75,10 @@ class Tracer(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.steps: list[KernelStep | PythonStep] = []
-        self._blocks: list[Block] = []
+        library = loaded()
+        assert library is not None
+        self.library = library
+        self.steps: list[Step] = []
         self._alive: WeakKeyDictionary[UntypedStorage, Block] = WeakKeyDictionary()
         self._draws: defaultdict[int, list[PythonStep]] = defaultdict(list)  # by the step that they go ahead of
         self._last_to_draw = 0  # the end of the latest step that may have drawn random numbers in its own way
@@ -87,27 +90,33 @@ class Tracer(TorchDispatchMode):
     def finish(self, workspace: Workspace) -> Program:
         for storage, block in self._alive.items():
             block.storage = storage
-        library = loaded()
-        assert library is not None
         for index in reversed(self._draws):
             self.steps[index:index] = self._draws[index]
-        return Program(library, self.steps, self._blocks, workspace)
+        return Program(self.library, self.steps, workspace)
 
     def add_kernel(self, kernel: str, arguments: Sequence[Any]) -> None:
         placed = [self._place(argument) if isinstance(argument, Tensor) else argument for argument in arguments]
-        self.steps.append(KernelStep(kernel, placed))
+        self.steps.append(KernelStep.of(self.library, kernel, placed))
 
-    def add_python(self, function: Callable[..., Any], arguments: Any, keywords: Any, results: list[Tensor]) -> None:
+    def add_python(
+        self, function: Callable[..., Any], arguments: Any, keywords: Any, results: list[Tensor], effect: Effect
+    ) -> None:
         self._note_new(results)
-        self.steps.append(PythonStep(function, *tree_map_only(Tensor, self._place, [(arguments, keywords), results])))
-        if not hasattr(function, "tags") or torch.Tag.nondeterministic_seeded in function.tags:
+        given, made = tree_map_only(Tensor, self._place, [(arguments, keywords), results])
+        reads = [leaf for leaf in tree_leaves(given) if isinstance(leaf, Place)]
+        draws = torch.Tag.nondeterministic_seeded in getattr(function, "tags", ())
+        effect = Effect.ARGUMENTS if draws else effect
+        self.steps.append(
+            PythonStep(function, given, made, effect, reads, made if effect is Effect.NOTHING else made + reads)
+        )
+        if draws or effect is Effect.ANYTHING:
             self._last_to_draw = len(self.steps)
 
     def _add_draw(self, fill: Callable[..., Tensor], result: Tensor, generator: torch.Generator | None) -> None:
         """Random draws keep their order but are grouped early, since each lone call into torch finds cold caches."""
         place = self._place(result)
-        place.block.first = self._last_to_draw
-        self._draws[self._last_to_draw].append(PythonStep(fill, ((place,), {"generator": generator}), []))
+        step = PythonStep(fill, ((place,), {"generator": generator}), [], Effect.ARGUMENTS, [], [place])
+        self._draws[self._last_to_draw].append(step)
 
     def __torch_dispatch__(self, operation: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         (name, kind), keywords = _describe(operation), keywords or {}
@@ -125,7 +134,7 @@ class Tracer(TorchDispatchMode):
         if kind is Kind.IN_PLACE:
             if _lowered(name.removesuffix("_"), arguments[0], arguments, keywords):
                 return arguments[0]
-            self.add_python(operation, arguments, keywords, [])
+            self.add_python(operation, arguments, keywords, [], Effect.ARGUMENTS)
             return operation(*arguments, **keywords)
         result = operation(*arguments, **keywords)
         if name == "arange":  # the same every time
@@ -137,20 +146,18 @@ class Tracer(TorchDispatchMode):
             return result
         has_work = name not in UNFILLED and any(map(Tensor.numel, made))
         if has_work and not _lowered(name, result, arguments, keywords):
-            self.add_python(operation, arguments, keywords, made)
+            self.add_python(operation, arguments, keywords, made, Effect.NOTHING)
         return result
 
     def _note_new(self, tensors: list[Tensor]) -> None:
         for storage in map(Tensor.untyped_storage, tensors):
             if storage not in self._alive:
-                self._alive[storage] = block = Block(storage.nbytes(), len(self.steps), len(self.steps))
-                self._blocks.append(block)
+                self._alive[storage] = Block(storage.nbytes())
 
     def _place(self, tensor: Tensor) -> Place:
         storage = tensor.untyped_storage()
         if (block := self._alive.get(storage)) is None:
-            block = self._alive[storage] = Block(storage.nbytes(), 0, 0, storage)
-        block.last = len(self.steps)
+            block = self._alive[storage] = Block(storage.nbytes(), storage)
         return Place(block, tensor.dtype, int(tensor.storage_offset()), tensor.shape, tensor.stride())
 
 
@@ -164,8 +171,8 @@ class _NoReading(TorchFunctionMode):
 
 
 def _lowered(name: str, out: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
-    tensors = [leaf for leaf in tree_leaves((out, arguments)) if isinstance(leaf, Tensor)]
-    if name in RULES and all(tensor.dtype in TYPES for tensor in tensors):
+    groups = (part if isinstance(part, list | tuple) else (part,) for part in (out, *arguments))
+    if name in RULES and all(leaf.dtype in TYPES for group in groups for leaf in group if isinstance(leaf, Tensor)):
         with suppress(NoKernel):
             RULES[name](out, *arguments, **keywords)
             return True
@@ -196,7 +203,7 @@ def on_host(function: Callable[..., Result], *arguments: Any) -> Result:
             result = _own_copy(function(*arguments))
     finally:
         tracer.__enter__()
-    tracer.add_python(function, arguments, {}, tensors_of(result))
+    tracer.add_python(function, arguments, {}, tensors_of(result), Effect.ANYTHING)
     return result
 
 

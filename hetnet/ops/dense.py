@@ -1,5 +1,6 @@
 """A linear layer with its activation."""
 
+import math
 from enum import IntEnum
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.autograd.function import once_differentiable
 from hetnet.ops import library
 
 LARGEST_WEIGHT = 2**18  # entries; one that no longer fits the cache is left to torch's matrix library
+WIDEST_PANEL, LEAST_DEPTH = 64, 16  # what any build pads a packed weight to
 
 
 class Activation(IntEnum):
@@ -57,13 +59,25 @@ class Linear(nn.Linear):
         return dense(input, self.weight, self.bias, activation, self.bfloat16_factors)
 
 
+def packed(weight: Tensor, bfloat16: int) -> Tensor | None:
+    """In a recording, the weight as the kernels read it, so that a program lays it out once for all its uses."""
+    if library.listener.get() is None:
+        return None
+    outputs, inputs = weight.shape
+    room = weight.new_empty(math.ceil(outputs / WIDEST_PANEL) * WIDEST_PANEL * max(inputs, LEAST_DEPTH))
+    library.call("pack", inputs, outputs, bfloat16, weight, room)
+    return room
+
+
 class _Dense(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, *options: int) -> Tensor:
         (outputs, inputs), x, weight = weight.shape, x.contiguous(), weight.contiguous()
         y = x.new_empty(*x.shape[:-1], outputs)
         ctx.form = x.numel() // inputs, inputs, outputs, *options
-        library.call("dense", *ctx.form, x, weight, None if bias is None else bias.contiguous(), y)
+        library.call(
+            "dense", *ctx.form, x, weight, None if bias is None else bias.contiguous(), packed(weight, options[1]), y
+        )
         ctx.save_for_backward(x, weight, None if options[0] is Activation.none else y)
         return y
 
@@ -76,5 +90,5 @@ class _Dense(torch.autograd.Function):
             torch.empty_like(weight),
             weight.new_empty(len(weight)) if of_bias else None,
         )
-        library.call("dense_backward", *ctx.form, x, weight, y, grad.contiguous(), *grads)
+        library.call("dense_backward", *ctx.form, x, weight, y, grad.contiguous(), *grads, False)
         return *grads, None, None

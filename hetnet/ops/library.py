@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
@@ -27,20 +27,30 @@ listener: ContextVar[Callable[[str, Sequence[Any]], None] | None] = ContextVar("
 _chosen: ContextVar[str | None] = ContextVar("chosen", default=None)
 
 
+class _Entry(NamedTuple):
+    address: int
+    words: struct.Struct
+    signature: str  # a letter for each argument; W is memory that the kernel may write
+
+
 class Library:
     def __init__(self, name: str, path: str) -> None:
         self.name, self._library = name, ctypes.CDLL(path)
         self.has_bfloat16 = bool(self._library.hetnet_has_bfloat16())
-        self._kernels: dict[str, tuple[struct.Struct, int]] = {}
+        self._kernels: dict[str, _Entry] = {}
+
+    def entry(self, kernel: str) -> _Entry:
+        if kernel not in self._kernels:
+            signature = ctypes.CFUNCTYPE(ctypes.c_char_p)((f"hetnet_{kernel}_signature", self._library))()
+            address = ctypes.cast(self._library[f"hetnet_{kernel}"], ctypes.c_void_p).value
+            words = struct.Struct(b"P" + signature.replace(b"W", b"P"))
+            self._kernels[kernel] = _Entry(address or 0, words, signature.decode())
+        return self._kernels[kernel]
 
     def instruction(self, kernel: str, arguments: Sequence[Any]) -> bytes:
         """Tensors and tables become their addresses, and None a null pointer."""
-        if kernel not in self._kernels:
-            signature = ctypes.CFUNCTYPE(ctypes.c_char_p)((f"hetnet_{kernel}_signature", self._library))()
-            entry = ctypes.cast(self._library[f"hetnet_{kernel}"], ctypes.c_void_p).value
-            self._kernels[kernel] = struct.Struct(b"P" + signature), entry or 0
-        words, entry = self._kernels[kernel]
-        return words.pack(entry, *[arg.data_ptr() if hasattr(arg, "data_ptr") else arg or 0 for arg in arguments])
+        address, words, _ = self.entry(kernel)
+        return words.pack(address, *[arg.data_ptr() if hasattr(arg, "data_ptr") else arg or 0 for arg in arguments])
 
     def run(self, instructions: bytes) -> None:
         """Run packed instructions, which must end with `END`."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from hetnet.ops import library
-from hetnet.ops.dense import LARGEST_WEIGHT, plain_linear
+from hetnet.ops.dense import LARGEST_WEIGHT, packed, plain_linear
 
 SAVED = 4  # numbers that a kernel's backward pass needs of each unit and step
 
@@ -71,7 +71,9 @@ class _Cell(torch.autograd.Function):
         ctx.cell, ctx.form = cell, (*inputs.shape, size, bfloat16)
         states = state.new_empty(steps, *state.shape)
         saved = state.new_empty(steps, rows, SAVED * size) if any(ctx.needs_input_grad) else None
-        library.call(cell, *ctx.form, inputs, state, keep, u, b, w, c, states, saved)
+        library.call(
+            cell, *ctx.form, inputs, state, keep, u, b, w, c, packed(u, bfloat16), packed(w, bfloat16), states, saved
+        )
         ctx.save_for_backward(inputs, state, keep, u, w, states, saved)
         return states
 

@@ -25,9 +25,9 @@ inline To bit_cast(From from) {
 template <class Item = float>
 class Scratch {
  public:
-  explicit Scratch(Size size) : data_(static_cast<Item*>(::operator new(size * sizeof(Item), kAlignment))) {}
+  explicit Scratch(Size size) : data_(size ? static_cast<Item*>(::operator new(size * sizeof(Item), kAlignment)) : nullptr) {}
   Scratch(const Scratch&) = delete;
-  ~Scratch() { ::operator delete(data_, kAlignment); }
+  ~Scratch() { if (data_) ::operator delete(data_, kAlignment); }
   operator Item*() const { return data_; }
 
  private:
@@ -35,14 +35,18 @@ class Scratch {
   Item* data_;
 };
 
+// As in Python's struct module, with a code of our own for memory that the kernel may write.
+template <class Argument>
+constexpr char kCode = !std::is_pointer_v<Argument>                       ? (std::is_same_v<Argument, double> ? 'd' : 'q')
+                       : std::is_const_v<std::remove_pointer_t<Argument>> ? 'P'
+                                                                          : 'W';
+
 template <class Function>
 struct Kernel;
 
 template <class... Arguments>
 struct Kernel<void(Arguments...)> {
-  // In the codes of Python's struct module.
-  static constexpr char signature[] = {
-      (std::is_pointer_v<Arguments> ? 'P' : (std::is_same_v<Arguments, double> ? 'd' : 'q'))..., 0};
+  static constexpr char signature[] = {kCode<Arguments>..., 0};
 
   template <std::size_t... Index>
   static const Size* call(void (*kernel)(Arguments...), const Size* words, std::index_sequence<Index...>) {
@@ -69,9 +73,24 @@ struct Kernel<void(Arguments...)> {
 enum Status { kDone, kBadIndex, kNoMemory };
 
 // Instruction after instruction, up to a word of 0.
+inline void run(const Size* words) {
+  while (*words) words = bit_cast<const Size* (*)(const Size*)>(*words)(words + 1);
+}
+
+// Runs the instructions `times` over. After each time, every word grows by its stride, so that pointers move on.
+inline void repeat(Size times, Size length, const Size* first_words, const Size* strides) {
+  Scratch<Size> words(length);
+  std::copy_n(first_words, length, words + 0);
+  for (Size time = 0; time < times; ++time) {
+    run(words);
+    for (Size at = 0; at < length; ++at) words[at] += strides[at];
+  }
+}
+EXPORT(repeat)
+
 PUBLIC int hetnet_run(const Size* words) {
   try {
-    while (*words) words = bit_cast<const Size* (*)(const Size*)>(*words)(words + 1);
+    run(words);
   } catch (const std::out_of_range&) {
     return kBadIndex;
   } catch (const std::bad_alloc&) {

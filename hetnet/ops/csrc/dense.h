@@ -5,17 +5,18 @@
 
 enum class Activation : Size { kNone, kRelu, kTanh };
 
-constexpr Size kBackwardRows = 120;  // at a time, so that a block's gradients are used while they are in the cache
+// Rows at a time, so that a block's gradients are used while they are in the cache. It is a whole number of tiles.
+inline Size backward_rows(Precision precision) { return precision == Precision::kFloat32 ? 120 : 128; }
 
 // Rows that are read down their columns must not all fall into a few sets of the cache.
 inline Size padded_stride(Size width) { return round_up(width, 32) + 16; }
 
-// A layer's gradients, summed over blocks of rows.
+// A layer's gradients, summed over blocks of rows. With `resumes`, they are added to what is there.
 class LayerGradient {
  public:
   LayerGradient(const float* weight, Size inputs, Size outputs, float* grad_weight, float* grad_bias,
-                Precision precision)
-      : grads(kBackwardRows * padded_stride(outputs)),
+                Precision precision, bool resumes)
+      : grads(backward_rows(precision) * padded_stride(outputs)),
         stride(padded_stride(outputs)),
         weight_(columns_of(weight, inputs), inputs, outputs, precision),
         inputs_(inputs),
@@ -25,9 +26,16 @@ class LayerGradient {
         precision_(precision),
         turned_(inputs % kLanes != 0 && outputs >= kLanes),
         turned_sums_(turned_ ? inputs * stride : 0) {
-    std::fill_n(turned_ ? turned_sums_ + 0 : grad_weight, inputs * (turned_ ? stride : outputs), 0.f);
-    if (outputs % kLanes) std::fill_n(grads + 0, kBackwardRows * stride, 0.f);
-    if (grad_bias) std::fill_n(grad_bias, outputs, 0.f);
+    if (outputs % kLanes) std::fill_n(grads + 0, backward_rows(precision) * stride, 0.f);
+    if (turned_) std::fill_n(turned_sums_ + 0, inputs * stride, 0.f);
+    if (!resumes) {
+      std::fill_n(grad_weight, inputs * outputs, 0.f);
+      if (grad_bias) std::fill_n(grad_bias, outputs, 0.f);
+    } else if (turned_) {
+      for (Size j = 0; j < outputs; ++j) {
+        for (Size i = 0; i < inputs; ++i) turned_sums_[i * stride + j] = grad_weight[j * inputs + i];
+      }
+    }
   }
 
   ~LayerGradient() {
@@ -47,14 +55,23 @@ class LayerGradient {
           .multiply(of_outputs, outputs_, {grad_weight_, inputs_}, grad_weight_, inputs_, ahead);
     }
     if (!grad_bias_) return;
-    for_parts(outputs_, [&](auto part) {
-      Vector even{}, odd{};
-      for (Size row = 0; row < rows; row += 2) {
-        even += load(grads + row * stride + part.at);
-        if (row + 1 < rows) odd += load(grads + (row + 1) * stride + part.at);
+    // Row after row, so that the rounding does not depend on where a block ends.
+    Size at = 0;
+    for (; at + 4 * kLanes <= outputs_; at += 4 * kLanes) {
+      Vector sums[4];
+      std::memcpy(sums, grad_bias_ + at, sizeof sums);
+      for (Size row = 0; row < rows; ++row) {
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; ++i) sums[i] += load(grads + row * stride + at + i * kLanes);
       }
-      part(grad_bias_, part(grad_bias_) + even + odd);
-    });
+      std::memcpy(grad_bias_ + at, sums, sizeof sums);
+    }
+    for (; at < outputs_; at += kLanes) {
+      const Rest part{at, std::min(kLanes, outputs_ - at)};
+      Vector sum = part(grad_bias_);
+      for (Size row = 0; row < rows; ++row) sum += load(grads + row * stride + at);
+      part(grad_bias_, sum);
+    }
   }
 
   void to_inputs(Size rows, Start start, float* out, Size out_stride, Ahead& ahead) const {
@@ -73,31 +90,56 @@ class LayerGradient {
   Scratch<> turned_sums_;
 };
 
+// Lays a weight out as `dense` and the cells read it, for a program that uses it many times.
+inline void pack(Size inputs, Size outputs, Precision precision, const float* weight, float* packed) {
+  Panels(rows_of(weight, inputs), outputs, inputs, precision).save(packed);
+}
+EXPORT(pack)
+
+inline void activate(Activation activation, Size size, float* y, Ahead& ahead) {
+  if (activation == Activation::kRelu) for_parts(size, [&](auto part) { part(y, relu(part(y))); });
+  if (activation != Activation::kTanh) return;
+  constexpr Size kLines = 16, kPiece = kLines * kLine / sizeof(float);
+  for (float* piece = y; piece < y + size; piece += kPiece) {
+    const std::uintptr_t next = ahead.take(kLines, y);
+    through_tanh(std::min(kPiece, y + size - piece), [&](auto part) { return part(piece); }, [&](auto part, Vector value) {
+      fetch(next + part.at * sizeof(float));
+      part(piece, value);
+    });
+  }
+}
+
+// `bias` and `packed` may be null.
 inline void dense(Size rows, Size inputs, Size outputs, Activation activation, Precision precision, const float* x,
-                  const float* weight, const float* bias, float* y) {
-  const Panels panels(rows_of(weight, inputs), outputs, inputs, precision);
+                  const float* weight, const float* bias, const float* packed, float* y) {
   Ahead ahead;
+  if (outputs <= 2 && precision == Precision::kFloat32) {  // as for a value: a tile would be nearly empty
+    for (Size row = 0; row < rows; ++row) {
+      for (Size j = 0; j < outputs; ++j) {
+        y[row * outputs + j] = dot(x + row * inputs, weight + j * inputs, inputs) + (bias ? bias[j] : 0);
+      }
+    }
+    return activate(activation, rows * outputs, y, ahead);
+  }
+  const Panels panels(rows_of(weight, inputs), outputs, inputs, precision, packed);
   for (Size first = 0; first < rows; first += kBlockRows) {
     const Size count = std::min(kBlockRows, rows - first);
     float* block = y + first * outputs;
     ahead.plan(first + count, std::min(kBlockRows, rows - first - count), {{y, outputs}, {x, inputs}});
     panels.multiply(rows_of(x + first * inputs, inputs), count, {bias, 0}, block, outputs, ahead);
-    if (activation == Activation::kNone) continue;
-    for_parts(count * outputs, [&](auto part) {
-      fetch(ahead.take(1, block));
-      part(block, activation == Activation::kRelu ? relu(part(block)) : tanh(part(block)));
-    });
+    activate(activation, count * outputs, block, ahead);
   }
 }
 EXPORT(dense)
 
 inline void dense_backward(Size rows, Size inputs, Size outputs, Activation activation, Precision precision,
                            const float* x, const float* weight, const float* y, const float* grad_y, float* grad_x,
-                           float* grad_weight, float* grad_bias) {
-  LayerGradient layer(weight, inputs, outputs, grad_weight, grad_bias, precision);
+                           float* grad_weight, float* grad_bias, Size resumes) {
+  LayerGradient layer(weight, inputs, outputs, grad_weight, grad_bias, precision, resumes);
+  const Size block = backward_rows(precision);
   Ahead ahead;
-  for (Size first = 0; first < rows; first += kBackwardRows) {
-    const Size count = std::min(kBackwardRows, rows - first);
+  for (Size first = 0; first < rows; first += block) {
+    const Size count = std::min(block, rows - first);
     for (Size row = 0; row < count; ++row) {
       const Size offset = (first + row) * outputs;
       for_parts(outputs, [&](auto part) {
@@ -107,7 +149,7 @@ inline void dense_backward(Size rows, Size inputs, Size outputs, Activation acti
         store(layer.grads + row * layer.stride + part.at, grad);
       });
     }
-    ahead.plan(first + count, std::min(kBackwardRows, rows - first - count),
+    ahead.plan(first + count, std::min(block, rows - first - count),
                {{x, inputs}, {grad_x, inputs}, {y, outputs}, {grad_y, outputs}});
     if (grad_x) layer.to_inputs(count, {}, grad_x + first * inputs, inputs, ahead);
     layer.add(x + first * inputs, inputs, count, ahead);

@@ -26,14 +26,19 @@ struct Layout {
   Type type;
   Size run, stride;
   const Size* offsets() const { return &stride + 1; }
-  Size offset(Size index) const { return offsets()[index / run] + index % run * stride; }
-  bool unbroken(Size first, Size count) const { return stride == 1 && first % run + count <= run; }
+  // Most tensors are one run, and a division would take longer than the work on a small one.
+  Size run_of(Size index) const { return index < run ? 0 : run == 1 ? index : index / run; }
+  Size offset(Size index) const {
+    const Size number = run_of(index);
+    return offsets()[number] + (index - number * run) * stride;
+  }
+  bool unbroken(Size first, Size count) const { return stride == 1 && first + count <= (run_of(first) + 1) * run; }
 
   // body(place in the chunk, offset, length) for each segment of the chunk that lies in one run.
   template <class Body>
   void for_runs(Size first, Size count, Body body) const {
-    const Size* next = offsets() + first / run;
-    for (Size done = 0, skipped = first % run; done < count; skipped = 0) {
+    const Size number = run_of(first), *next = offsets() + number;
+    for (Size done = 0, skipped = first - number * run; done < count; skipped = 0) {
       const Size length = std::min(run - skipped, count - done);
       body(done, *next++ + skipped * stride, length);
       done += length;

@@ -1,9 +1,9 @@
-// Discounted sums, gradient clipping and Adam. Their reference implementations are scans.py, clipping.py and torch's.
+// Discounted sums, gradient clipping, Adam and SOAP. Their references are scans.py, clipping.py, torch's and soap.py.
 #pragma once
 
 #include <cmath>
 
-#include "vectors.h"
+#include "products.h"
 
 // out[t] = terms[t] + carry[t] out[t + 1], from the last step back; or with out[t - 1], from `start` on.
 inline void running_sum(Size steps, Size size, const float* terms, const float* carry, const float* start, float* out) {
@@ -52,3 +52,62 @@ inline void adam(Size count, const AdamState* parameters, double lrate, double b
   }
 }
 EXPORT(adam)
+
+// A parameter as a matrix; a vector has one row. A side that keeps its own axes has null for its two matrices.
+struct SoapState {
+  Size rows, columns, step;
+  float* values;
+  const float* gradient;
+  float *mean, *square, *left, *left_basis, *right, *right_basis;
+};
+
+// out[i, j] = the sum over k of a(i, k) b(j, k)
+inline void product(Factor a, Factor b, Size rows, Size columns, Size depth, float* out) {
+  Ahead ahead;
+  Panels(b, columns, depth, Precision::kFloat32).multiply(a, rows, {}, out, columns, ahead);
+}
+
+// Q_L^T M Q_R, or with `back` Q_L M Q_R^T.
+inline void rotate(const SoapState& state, bool back, const float* matrix, float* halfway, float* out) {
+  const Size rows = state.rows, columns = state.columns;
+  const auto basis = [&](const float* data, Size size) { return back ? rows_of(data, size) : columns_of(data, size); };
+  if (state.left) {
+    float* target = state.right ? halfway : out;
+    product(basis(state.left_basis, rows), columns_of(matrix, columns), rows, columns, rows, target);
+    matrix = target;
+  }
+  if (state.right) product(rows_of(matrix, columns), basis(state.right_basis, columns), rows, columns, columns, out);
+  if (!state.left && !state.right) std::copy_n(matrix, rows * columns, out);
+}
+
+// The running mean of F F^T.
+inline void follow(float* statistics, Factor factor, Size size, Size depth, float rate) {
+  Scratch<> latest(size * size);
+  product(factor, factor, size, size, depth, latest);
+  for_parts(size * size, [&](auto part) { part(statistics, part(statistics) + rate * (part(latest) - part(statistics))); });
+}
+
+inline void soap(Size count, const SoapState* parameters, double lrate, double beta1, double beta2, double eps) {
+  const float mean_rate = 1 - beta1, square_rate = 1 - beta2;
+  for (Size index = 0; index < count; ++index) {
+    const SoapState state = parameters[index];
+    const Size size = state.rows * state.columns;
+    const double unbiased = std::sqrt(1 - std::pow(beta2, state.step));
+    const float pace = lrate * unbiased / (1 - std::pow(beta1, state.step)), least = eps * unbiased;
+    Scratch<> halfway(size), mean(size), gradient(size);
+    for_parts(size, [&](auto part) { part(state.mean, part(state.mean) + mean_rate * (part(state.gradient) - part(state.mean))); });
+    rotate(state, false, state.mean, halfway, mean);
+    rotate(state, false, state.gradient, halfway, gradient);
+#pragma omp simd
+    for (Size at = 0; at < size; ++at) {
+      state.square[at] += square_rate * (gradient[at] * gradient[at] - state.square[at]);
+      mean[at] /= std::sqrt(state.square[at]) + least;
+    }
+    float* direction = gradient;
+    rotate(state, true, mean, halfway, direction);
+    for_parts(size, [&](auto part) { part(state.values, part(state.values) - pace * part(direction)); });
+    if (state.left) follow(state.left, rows_of(state.gradient, state.columns), state.rows, state.columns, square_rate);
+    if (state.right) follow(state.right, columns_of(state.gradient, state.columns), state.columns, state.rows, square_rate);
+  }
+}
+EXPORT(soap)

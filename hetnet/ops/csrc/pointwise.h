@@ -27,12 +27,14 @@ __attribute__((noinline)) void for_chunks(Loop<Item> loop, Size size, void* out,
     return void(std::memmove(all, whole(operands[0]), size * sizeof(Item)));
   }
   alignas(64) Item buffers[4][kChunk];
+  const Item* rows[3] = {};
   for (Size first = 0; first < size; first += kChunk) {
     const Size count = std::min(kChunk, size - first);
     Item* target = in_place<Item>(out, out_layout, first, count);
-    const Item* rows[3] = {};
     for (int at = 0; at < 3 && operands[at].layout; ++at) {
-      rows[at] = read(operands[at].data, *operands[at].layout, first, count, target && !loop ? target : buffers[at]);
+      const Layout& layout = *operands[at].layout;
+      if (first && loop && layout.stride == 0 && layout.run >= size) continue;  // one number, which is spread already
+      rows[at] = read(operands[at].data, layout, first, count, target && !loop ? target : buffers[at]);
     }
     const Item* results = rows[0];
     if (loop) {
@@ -116,6 +118,12 @@ inline float softplus(float x, float beta, float threshold) {
   return scaled > threshold ? x : scaled < -87 ? 0 : std::log1p(std::exp(scaled)) / beta;
 }
 
+// With the sign of the divisor, as in Python. Only for floats.
+inline float remainder_of(float x, float divisor) {
+  const float rest = std::fmod(x, divisor);
+  return rest != 0 && (rest < 0) != (divisor < 0) ? rest + divisor : rest;
+}
+
 POINTWISE(add, a[i] + b[i])
 POINTWISE(sub, a[i] - b[i])
 POINTWISE(mul, a[i] * b[i])
@@ -134,6 +142,11 @@ POINTWISE(sqrt, std::sqrt(a[i]))
 POINTWISE(abs, std::abs(a[i]))
 POINTWISE(hypot, std::sqrt(double(a[i]) * a[i] + double(b[i]) * b[i]))
 POINTWISE(softplus, softplus(a[i], b[i], c[i]))
+POINTWISE(remainder, remainder_of(a[i], b[i]))
+POINTWISE(floor, std::floor(a[i]))
+POINTWISE(log, std::log(a[i]))
+POINTWISE(sin, std::sin(a[i]))
+POINTWISE(cos, std::cos(a[i]))
 POINTWISE_VECTOR(exp)
 POINTWISE_VECTOR(sigmoid)
 POINTWISE_VECTOR(tanh)

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "matrix_tiles.h"
 #include "prefetching.h"
 #include "vectors.h"
 
@@ -136,36 +137,87 @@ constexpr Tiles make_tiles(std::integer_sequence<int, Index...>) {
 template <class Arithmetic>
 constexpr Tiles kTiles = make_tiles<Arithmetic>(std::make_integer_sequence<int, kTileRows * TILE_VECTORS>());
 
+// Four rows of `count` floats, as four adjacent columns of `out`.
+inline void transpose_four(const float* rows, Size stride, Size count, float* out, Size out_stride) {
+  Size k = 0;
+  for (; k + 4 <= count; k += 4) {
+    const Quad a = load<Quad>(rows + k), b = load<Quad>(rows + stride + k);
+    const Quad c = load<Quad>(rows + 2 * stride + k), d = load<Quad>(rows + 3 * stride + k);
+    const Quad ab_low{a[0], b[0], a[1], b[1]}, ab_high{a[2], b[2], a[3], b[3]};
+    const Quad cd_low{c[0], d[0], c[1], d[1]}, cd_high{c[2], d[2], c[3], d[3]};
+    store(out + k * out_stride, Quad{ab_low[0], ab_low[1], cd_low[0], cd_low[1]});
+    store(out + (k + 1) * out_stride, Quad{ab_low[2], ab_low[3], cd_low[2], cd_low[3]});
+    store(out + (k + 2) * out_stride, Quad{ab_high[0], ab_high[1], cd_high[0], cd_high[1]});
+    store(out + (k + 3) * out_stride, Quad{ab_high[2], ab_high[3], cd_high[2], cd_high[3]});
+  }
+  for (; k < count; ++k) {
+    store(out + k * out_stride, Quad{rows[k], rows[stride + k], rows[2 * stride + k], rows[3 * stride + k]});
+  }
+}
+
+// out[k * out_stride + i] = factor(i, k)
+inline void by_depth(Factor factor, Size count, Size depth, float* out, Size out_stride) {
+  if (factor.across == 1) {
+    for (Size k = 0; k < depth; ++k) {
+      for_parts(count, [&](auto part) { part(out + k * out_stride, part(factor.data + k * factor.along)); });
+    }
+    return;
+  }
+  Size i = 0;
+  for (; factor.along == 1 && i + 4 <= count; i += 4) {
+    transpose_four(factor.data + i * factor.across, factor.across, depth, out + i, out_stride);
+  }
+  for (; i < count; ++i) {
+    for (Size k = 0; k < depth; ++k) out[k * out_stride + i] = factor.data[i * factor.across + k * factor.along];
+  }
+}
+
 // The right factor of a product, laid out in panels as the tiles read it.
 class Panels {
  public:
-  Panels(Factor b, Size width, Size depth, Precision precision)
+  // `packed`, unless it is null, is what `save` has written for the same arguments.
+  Panels(Factor b, Size width, Size depth, Precision precision, const float* packed = nullptr)
       : paired_(precision == Precision::kBfloat16),
+        on_matrix_unit_(paired_ && has_matrix_tiles()),
         lent_(!paired_ && is_a_row_of_panels(b, width) ? b : Factor{}),
         width_(width),
         depth_(depth),
         words_(paired_ ? (depth + 1) / 2 : depth),
-        data_(lent_.data ? 0 : round_up(width, kPanelWidth) * words_),
+        height_(on_matrix_unit_ ? round_up(words_, kTileSide) : words_),
+        own_(lent_.data || packed ? 0 : round_up(width, kPanelWidth) * height_),
         pairs_(paired_ ? std::max(width, kBlockRows) * words_ : 0),
+        left_(on_matrix_unit_ ? kBlockRows * height_ : 0),
+        data_(packed ? packed : own_),
         tiles_(!paired_         ? kTiles<Float32>
                : has_bfloat16() ? kTiles<Bfloat16InHardware>
                                 : kTiles<Bfloat16InSoftware>) {
-    if (lent_.data) return;
+    if (on_matrix_unit_) std::fill_n(left_ + 0, kBlockRows * height_, 0.f);
+    if (!own_) return;
     if (paired_) b = in_pairs(b, width, depth, pairs_);
     for (Size first = 0; first < width; first += kPanelWidth) {
-      pack({b.data + first * b.across, b.across, b.along}, std::min(kPanelWidth, width - first),
-           data_ + first * words_);
+      const Size count = std::min(kPanelWidth, width - first);
+      if (count < kPanelWidth || words_ < height_) std::fill_n(own_ + first * height_, height_ * kPanelWidth, 0.f);
+      by_depth({b.data + first * b.across, b.across, b.along}, count, words_, own_ + first * height_, kPanelWidth);
     }
+  }
+
+  void save(float* packed) const {
+    if (own_) std::copy_n(own_ + 0, round_up(width_, kPanelWidth) * height_, packed);
   }
 
   // out[i, j] = start[i, j] + the sum over k of a(i, k) b(j, k)
   void multiply(Factor a, Size rows, Start start, float* out, Size out_stride, Ahead& ahead) const {
+    const MatrixUnit unit(on_matrix_unit_);
     for (Size first = 0; first < rows; first += kBlockRows) {
       const Size count = std::min(kBlockRows, rows - first);
       Factor block{a.data + first * a.across, a.across, a.along};
       if (paired_) block = in_pairs(block, count, depth_, pairs_);
       float* target = out + first * out_stride;
       Start from{start.data ? start.data + first * start.stride : nullptr, start.stride};
+      if (on_matrix_unit_) {
+        multiply_on_matrix_unit(block, count, from, target, out_stride);
+        continue;
+      }
       Size k = 0;
       do {
         const Factor part{block.data + k * block.along, block.across, block.along};
@@ -183,33 +235,19 @@ class Panels {
     return b.across == 1 && width % kLanes == 0 && (b.along <= 64 || b.along % 32 == 16);
   }
 
-  void pack(Factor b, Size count, float* panel) const {
-    if (count < kPanelWidth) std::fill_n(panel, words_ * kPanelWidth, 0.f);
-    if (b.across == 1 && count == kPanelWidth) {
-      for (Size k = 0; k < words_; ++k) std::memcpy(panel + k * kPanelWidth, b.data + k * b.along, 4 * kPanelWidth);
-      return;
-    }
-    Size j = 0;
-    for (; b.along == 1 && j + 4 <= count; j += 4) transpose_four(b.data + j * b.across, b.across, panel + j);
-    for (; j < count; ++j) {
-      for (Size k = 0; k < words_; ++k) panel[k * kPanelWidth + j] = b.data[j * b.across + k * b.along];
-    }
-  }
-
-  void transpose_four(const float* rows, Size stride, float* out) const {
-    Size k = 0;
-    for (; k + 4 <= words_; k += 4) {
-      const Quad a = load<Quad>(rows + k), b = load<Quad>(rows + stride + k);
-      const Quad c = load<Quad>(rows + 2 * stride + k), d = load<Quad>(rows + 3 * stride + k);
-      const Quad ab_low{a[0], b[0], a[1], b[1]}, ab_high{a[2], b[2], a[3], b[3]};
-      const Quad cd_low{c[0], d[0], c[1], d[1]}, cd_high{c[2], d[2], c[3], d[3]};
-      store(out + k * kPanelWidth, Quad{ab_low[0], ab_low[1], cd_low[0], cd_low[1]});
-      store(out + (k + 1) * kPanelWidth, Quad{ab_low[2], ab_low[3], cd_low[2], cd_low[3]});
-      store(out + (k + 2) * kPanelWidth, Quad{ab_high[0], ab_high[1], cd_high[0], cd_high[1]});
-      store(out + (k + 3) * kPanelWidth, Quad{ab_high[2], ab_high[3], cd_high[2], cd_high[3]});
-    }
-    for (; k < words_; ++k) {
-      store(out + k * kPanelWidth, Quad{rows[k], rows[stride + k], rows[2 * stride + k], rows[3 * stride + k]});
+  void multiply_on_matrix_unit(Factor a, Size rows, Start start, float* out, Size out_stride) const {
+    static_assert(kBlockRows == kTilesAtOnce * kTileSide);
+    by_depth({a.data, a.along, a.across}, words_, rows, left_, height_);  // as rows, which end in zeros
+    alignas(64) float sums[kBlockRows * kTileSide];
+    for (Size column = 0; column < width_; column += kTileSide) {
+      const Size in_panel = column % kPanelWidth;
+      multiply_tiles(left_, height_, data_ + (column - in_panel) * height_ + in_panel, kPanelWidth, sums);
+      for (Size i = 0; i < rows; ++i) {
+        for_parts(std::min(kTileSide, width_ - column), [&](auto part) {
+          const Vector before = start.data ? part(start.data + i * start.stride + column) : Vector{};
+          part(out + i * out_stride + column, before + part(sums + i * kTileSide));
+        });
+      }
     }
   }
 
@@ -218,7 +256,7 @@ class Panels {
     static constexpr float kZeros[kPanelWidth] = {};
     const Size count = std::min(kPanelWidth, width_ - column), depth = std::min(kBlockDepth, words_ - k);
     const float* rows_of_b =
-        lent_.data ? lent_.data + k * lent_.along + column : data_ + column * words_ + k * kPanelWidth;
+        lent_.data ? lent_.data + k * lent_.along + column : data_ + column * height_ + k * kPanelWidth;
     const Panel panel{rows_of_b, lent_.data ? lent_.along : kPanelWidth, depth, (count - 1) % kLanes + 1};
     start = start.data ? Start{start.data + column, start.stride} : Start{kZeros, 0};
     for (Size i = 0; i < rows; i += kTileRows) {
@@ -228,9 +266,10 @@ class Panels {
     }
   }
 
-  bool paired_;
+  bool paired_, on_matrix_unit_;
   Factor lent_;
-  Size width_, depth_, words_;
-  Scratch<> data_, pairs_;
+  Size width_, depth_, words_, height_;  // a panel's rows are the words, padded to whole tiles of the matrix unit
+  Scratch<> own_, pairs_, left_;
+  const float* data_;
   const Tiles& tiles_;
 };

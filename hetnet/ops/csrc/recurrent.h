@@ -8,14 +8,11 @@ struct Gru {
   static constexpr Size kGates = 3, kStates = 1;
 
   static void forward(Size size, const float* x, const float* h, const float* before, float* after, float* saved) {
-    for_parts(size, [&](auto part) {
-      part(saved, gate(part(x) + part(h)));
-      part(saved + size, gate(part(x + size) + part(h + size)));
-    });
-    for_parts(size, [&](auto part) {
-      const Vector recalled = part(h + 2 * size), candidate = tanh(part(x + 2 * size) + part(saved) * recalled);
+    gate(2 * size, x, h, saved);
+    const auto admitted = [&](auto part) { return part(x + 2 * size) + part(saved) * part(h + 2 * size); };
+    through_tanh(size, admitted, [&](auto part, Vector candidate) {
       part(saved + 2 * size, candidate);
-      part(saved + 3 * size, recalled);
+      part(saved + 3 * size, part(h + 2 * size));
       part(after, candidate + part(saved + size) * (part(before) - candidate));
     });
   }
@@ -40,11 +37,9 @@ struct Lstm {
   static constexpr Size kGates = 4, kStates = 2;
 
   static void forward(Size size, const float* x, const float* h, const float* before, float* after, float* saved) {
-    for_parts(2 * size, [&](auto part) { part(saved, gate(part(x) + part(h))); });
-    for_parts(size, [&](auto part) {
-      part(saved + 2 * size, tanh(part(x + 2 * size) + part(h + 2 * size)));
-      part(saved + 3 * size, gate(part(x + 3 * size) + part(h + 3 * size)));
-    });
+    gate(2 * size, x, h, saved);
+    gate(size, x + 3 * size, h + 3 * size, saved + 3 * size);
+    for_parts(size, [&](auto part) { part(saved + 2 * size, tanh(part(x + 2 * size) + part(h + 2 * size))); });
     for_parts(size, [&](auto part) {
       const Vector carry = part(saved + size) * part(before + size) + part(saved) * part(saved + 2 * size);
       part(after, part(saved + 3 * size) * tanh(carry));
@@ -77,14 +72,14 @@ inline void scale_rows(float* out, const float* rows, const float* factors, Size
   }
 }
 
-// `saved` may be null. Each block of rows goes through all the steps while it is in the cache.
+// `saved` and the packed weights may be null. Each block of rows goes through all the steps while it is in the cache.
 template <class Cell>
 void recur(Size steps, Size rows, Size inputs, Size size, Precision precision, const float* x, const float* start,
-           const float* keep, const float* u, const float* b, const float* w, const float* c, float* states,
+           const float* keep, const float* u, const float* b, const float* w, const float* c, const float* packed_u, const float* packed_w, float* states,
            float* saved) {
   const Size gates = Cell::kGates * size, width = Cell::kStates * size;
-  const Panels from_input(rows_of(u, inputs), gates, inputs, precision);
-  const Panels from_memory(rows_of(w, size), gates, size, precision);
+  const Panels from_input(rows_of(u, inputs), gates, inputs, precision, packed_u);
+  const Panels from_memory(rows_of(w, size), gates, size, precision, packed_w);
   Scratch<> by_x(kBlockRows * gates), by_h(kBlockRows * gates), before(kBlockRows * width), unsaved(kSaved * size);
   Ahead ahead;
   for (Size first = 0; first < rows; first += kBlockRows) {
@@ -114,11 +109,13 @@ void recur_backward(Size steps, Size rows, Size inputs, Size size, Precision pre
                     const float* saved, const float* grad_states, float* grad_x, float* grad_start, float* grad_u,
                     float* grad_b, float* grad_w, float* grad_c) {
   const Size gates = Cell::kGates * size, width = Cell::kStates * size;
-  LayerGradient by_x(u, inputs, gates, grad_u, grad_b, precision), by_h(w, size, gates, grad_w, grad_c, precision);
-  Scratch<> before(kBackwardRows * width), grad(kBackwardRows * width);
+  LayerGradient by_x(u, inputs, gates, grad_u, grad_b, precision, false);
+  LayerGradient by_h(w, size, gates, grad_w, grad_c, precision, false);
+  const Size block = backward_rows(precision);
+  Scratch<> before(block * width), grad(block * width);
   Ahead ahead;
-  for (Size first = 0; first < rows; first += kBackwardRows) {
-    const Size count = std::min(kBackwardRows, rows - first);
+  for (Size first = 0; first < rows; first += block) {
+    const Size count = std::min(block, rows - first);
     std::fill_n(grad + 0, count * width, 0.f);
     for (Size time = steps - 1; time >= 0; --time) {
       const Size at = time * rows + first;

@@ -18,8 +18,13 @@ inline Size round_up(Size size, Size unit) { return (size + unit - 1) / unit * u
 inline Vector choose(Mask condition, Vector yes, Vector no) { return condition ? yes : no; }
 
 // Both keep a NaN in x.
+#if LANES == 8  // GCC would compare and then blend
+inline Vector at_most(Vector x, float limit) { return _mm256_min_ps(spread(limit), x); }
+inline Vector at_least(Vector x, float limit) { return _mm256_max_ps(spread(limit), x); }
+#else
 inline Vector at_most(Vector x, float limit) { return spread(limit) < x ? spread(limit) : x; }
 inline Vector at_least(Vector x, float limit) { return spread(limit) > x ? spread(limit) : x; }
+#endif
 
 template <class Type = Vector>
 inline Type load(const float* from) {
@@ -91,16 +96,55 @@ inline Vector exp(Vector x) {
 }
 
 // A ratio of polynomials, fitted for the least relative error up to the clamp. It is within 4e-7, and inside (-1, 1).
+// Each step waits for the one before, so several vectors go through it side by side.
+template <int Count>
+__attribute__((always_inline)) inline void tanh_of_each(Vector (&x)[Count]) {
+  constexpr float kAbove[] = {1.54896385e-8f, 2.20669448e-5f, 3.58164339e-3f, 0.134528588f, 1.f};
+  constexpr float kBelow[] = {8.62372046e-7f, 3.42798445e-4f, 2.62023390e-2f, 0.467861885f, 1.f};
+  Vector square[Count], above[Count], below[Count];
+#pragma GCC unroll 4
+  for (int i = 0; i < Count; ++i) {
+    x[i] = at_least(at_most(x[i], 7.9f), -7.9f);
+    square[i] = x[i] * x[i], above[i] = spread(kAbove[0]), below[i] = spread(kBelow[0]);
+  }
+#pragma GCC unroll 16
+  for (int at = Count; at < 5 * Count; ++at) {
+    const int power = at / Count, i = at % Count;
+    above[i] = above[i] * square[i] + kAbove[power];
+    below[i] = below[i] * square[i] + kBelow[power];
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < Count; ++i) x[i] = x[i] * above[i] / below[i];
+}
+
 inline Vector tanh(Vector x) {
-  x = at_least(at_most(x, 7.9f), -7.9f);
-  const Vector s = x * x;
-  const Vector above = (((1.54896385e-8f * s + 2.20669448e-5f) * s + 3.58164339e-3f) * s + 0.134528588f) * s + 1.f;
-  const Vector below = (((8.62372046e-7f * s + 3.42798445e-4f) * s + 2.62023390e-2f) * s + 0.467861885f) * s + 1.f;
-  return x * above / below;
+  Vector one[] = {x};
+  tanh_of_each(one);
+  return one[0];
+}
+
+// For each part of a row, after(part, tanh(before(part))).
+template <class Before, class After>
+__attribute__((always_inline)) inline void through_tanh(Size size, Before before, After after) {
+  Size at = 0;
+  for (; at + 2 * kLanes <= size; at += 2 * kLanes) {
+    const Whole first{at}, second{at + kLanes};
+    Vector x[] = {before(first), before(second)};
+    tanh_of_each(x);
+    after(first, x[0]), after(second, x[1]);
+  }
+  for (; at < size; at += kLanes) {
+    const Rest part{at, std::min(kLanes, size - at)};
+    after(part, tanh(before(part)));
+  }
+}
+
+// out = sigmoid(a + b), by way of tanh, which is quicker and less exact near 0.
+inline void gate(Size size, const float* a, const float* b, float* out) {
+  through_tanh(size, [&](auto part) { return 0.5f * (part(a) + part(b)); }, [&](auto part, Vector y) { part(out, 0.5f + 0.5f * y); });
 }
 
 inline Vector sigmoid(Vector x) { return 1.f / (1.f + exp(-x)); }
-inline Vector gate(Vector x) { return 0.5f + 0.5f * tanh(0.5f * x); }  // a quicker sigmoid, less exact near 0
 inline Vector relu(Vector x) { return at_least(x, 0); }
 
 // For rows as short as an attention head's, where the widest vectors would be half empty.
