@@ -17,6 +17,7 @@ from hetnet.networks.actor import Inputs, Outputs
 from hetnet.rollouts.reward_terms import mean_reward, within_sides
 from hetnet.rollouts.rollout import Rollout, Situation, final_at_truncation
 from hetnet.settings.config import Config
+from hetnet.system.devices import send_to
 from hetnet_envs.support.records import concatenate, map_tensors
 from hetnet_envs.team import Team
 
@@ -67,7 +68,7 @@ class ValueScale(nn.Module):
     def units(self, added: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Each agent's mean and deviation; with `added`, as they will be once those moments are counted in."""
         if added is None:
-            added = torch.zeros(3, len(self.team.classes))
+            added = torch.zeros(3, len(self.team.classes), device=next(self.buffers()).device)
         pairs = [scale.statistics(scale.sums + more.to(scale.sums)) for scale, more in self.measure(added)]
         counts = [len(self.team.agents)] if self.shared else self.team.counts
         by_agent = [torch.stack(pair).expand(2, count) for pair, count in zip(pairs, counts, strict=True)]
@@ -149,7 +150,7 @@ class ActorCritic(ReturnTracking):
 
     def standardize(self, batch: Batch, statistics: Tensor) -> Batch:
         """Normalize the advantages within each class, and convert the returns to the critic's units."""
-        (count, total, squares), earned_moments = statistics
+        (count, total, squares), earned_moments = send_to(batch.advantage.device, statistics)
         mean = total / count.clamp(min=1)
         deviation = (squares / count.clamp(min=1) - mean.square()).clamp(min=0).sqrt()
         shift, scale = by_agent(torch.stack([mean, deviation]), self.actor.team).to(batch.advantage)

@@ -27,6 +27,7 @@ from hetnet_envs.team import Team
 class HAPPO(PPO):
     defaults = BY_ALGORITHM["happo"]
     recordable = False  # its order changes with every batch
+    members: Tensor
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
@@ -36,6 +37,7 @@ class HAPPO(PPO):
                 "one class's weights change what the others do; use --model independent, or --algo ppo"
             )
         self.updates_per_batch *= len(self.actor.team.classes)
+        self.register_buffer("members", side_members(self.actor.team), persistent=False)
 
     @classmethod
     def refusal(cls, team: Team, settings: Config) -> str | None:
@@ -57,7 +59,8 @@ class HAPPO(PPO):
         for index in self.order():
             if finished is not None:
                 batch = batch._replace(advantage=batch.advantage * self._ratio(batch, finished))
-            finished = batch.active * by_agent(torch.eye(len(team.classes))[index], team).to(batch.active)
+            has_turn = torch.arange(len(team.classes), device=batch.active.device) == index
+            finished = batch.active * by_agent(has_turn, team)
             for minibatch in minibatches(batch._replace(active=finished), self.settings):
                 # With a gradient of zeros in place of none, momentum would go on moving the other classes.
                 with frozen(self._weights_of_others(index)):
@@ -68,7 +71,7 @@ class HAPPO(PPO):
     def _ratio(self, batch: Batch, acted: Tensor) -> Tensor:
         """For each agent, the product of pi_new / pi_old over the agents on its side that `acted`."""
         log_ratio = (self.score(batch).log_prob - batch.scores.log_prob) * acted
-        return side_sums(log_ratio, side_members(self.actor.team).to(log_ratio)).exp()
+        return side_sums(log_ratio, self.members).exp()
 
     def _weights_of_others(self, index: int) -> Iterator[nn.Parameter]:
         for module in self.actor.modules():

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from hetnet.communication.messages import Absorbed, Message
 from hetnet.communication.noise import Choice
+from hetnet_envs.support.records import constant
 
 
 class Extras(NamedTuple):
@@ -51,5 +52,5 @@ def gather_extras(
                 add(losses, name, loss, group)
             for name, metric in results[index].figures.items():
                 add(metrics, name, metric.detach() if isinstance(metric, Tensor) else metric, group)
-                add(counts, name, 1.0, group)
+                add(counts, name, constant(1.0, like.dtype, like.device), group)
     return Extras(chosen.get("log_prob"), chosen.get("entropy"), losses, metrics, counts)

@@ -12,7 +12,7 @@ from hetnet.layers.scalars import Plugin
 from hetnet.rollouts.rollout import Rollout
 from hetnet.settings.config import Config
 from hetnet.system.errors import BadInputError
-from hetnet_envs.support.records import map_tensors
+from hetnet_envs.support.records import constant, map_tensors
 from hetnet_envs.team import Team
 
 
@@ -120,7 +120,8 @@ def split_rewards(reward: Tensor, neighbors: Tensor, team: Team) -> Tensor:
     Where all who are near an event are paid in full, agents learn to follow each other, and cover less ground.
     """
     origins = [kind.origin for kind in team.classes]
-    kinds = by_agent(torch.tensor([1 + origins.index(origin) for origin in origins], device=reward.device), team)
+    numbers = tuple(1 + origins.index(origin) for origin in origins)
+    kinds = by_agent(constant(numbers, torch.long, reward.device), team)
     paid = kinds * (reward > 0)
     theirs = of_senders(paid.flatten(0, 1), neighbors.flatten(0, 1)).view_as(neighbors)
     rivals = ((theirs == kinds[:, None]) & filled(neighbors)).sum(-1)
@@ -131,5 +132,6 @@ def within_sides(mix: Callable[[Tensor, Tensor], Tensor], reward: Tensor, active
     """`mix(reward, active)` for each side by itself. `sides` has the number of each agent's side."""
     if len(set(sides)) == 1:
         return mix(reward, active)
-    members = [reward.new_tensor([side == number for side in sides]) for number in sorted(set(sides))]
+    by_side = [tuple(side == number for side in sides) for number in sorted(set(sides))]
+    members = [constant(flags, reward.dtype, reward.device) for flags in by_side]
     return torch.stack([mix(reward, active * flags) * flags for flags in members]).sum(0)

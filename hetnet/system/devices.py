@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import worker_info
@@ -25,6 +26,13 @@ def worker_device(name: str) -> torch.device:
     if name == "cuda":
         return torch.device("cuda", worker_info().gpu_turn % torch.cuda.device_count())
     return torch.device(name)
+
+
+def send_to(device: torch.device, tensor: Tensor) -> Tensor:
+    """`tensor.to(device)`, but through pinned memory, from which a copy to a GPU does not make the host wait."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 @contextmanager

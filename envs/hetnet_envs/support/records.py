@@ -1,6 +1,7 @@
 """Operations on tensors, and on every tensor of a nested record at once."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 import torch
@@ -45,6 +46,18 @@ def refill(template: Record, tensors: Sequence[Tensor]) -> Record:
     """The inverse of `tensors_of`, on the template's device."""
     remaining = iter(tensors)
     return map_tensors(lambda old: next(remaining).to(old.device), template)
+
+
+@lru_cache(maxsize=2**14)
+def constant(values: tuple[float, ...] | float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A tensor that is made once, since each copy to a GPU waits for it. It is shared, so never change it."""
+    with torch.inference_mode(False):  # or one that was first made in that mode could not serve in training
+        return torch.tensor(values, dtype=dtype, device=device)
+
+
+def as_index(places: Sequence[int], device: torch.device) -> Tensor:
+    """To index with in the place of a list, which torch would copy to the device each time."""
+    return constant(tuple(places), torch.long, device)
 
 
 def one_hot(index: Tensor, size: int) -> Tensor:

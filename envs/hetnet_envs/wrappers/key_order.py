@@ -11,6 +11,7 @@ from torch import Tensor
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.sets import BoundedSequence
 from hetnet_envs.spaces import ActionLayout, Space, by_plain_key, plain_key
+from hetnet_envs.support.records import as_index
 from hetnet_envs.team import Team
 from hetnet_envs.wrappers.wrapper import Wrapper
 
@@ -68,7 +69,7 @@ def _numbers(space: Space) -> int:
 
 
 def _take(values: Tensor, columns: Columns) -> Tensor:
-    return values if columns is None else values[..., columns]
+    return values if columns is None else values[..., as_index(columns, values.device)]
 
 
 class KeyOrder:

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from hetnet_envs.interface import Observation, TeamEnv, Transition
+from hetnet_envs.support.records import as_index
 from hetnet_envs.team import Team
 from hetnet_envs.wrappers.wrapper import Wrapper
 
 
 def _take_agents(values: Tensor | None, places: list[int]) -> Any:
-    return None if values is None else values[:, places]
+    return None if values is None else values[:, as_index(places, values.device)]
 
 
 class Regrouping:
@@ -35,13 +36,16 @@ class Regrouping:
         agents = {name: _take_agents(getattr(whole, name), self.places) for name in agent_fields}
         classes = {name: by_class(getattr(whole, name)) for name in ("features", "action_masks", "remainders")}
         part = Observation(**agents, **classes, state=whole.state)
-        return part if part.hears is None else part._replace(hears=part.hears[:, :, self.places])
+        if part.hears is None:
+            return part
+        return part._replace(hears=part.hears[:, :, as_index(self.places, part.hears.device)])
 
     def write(self, actions: Sequence[Tensor], whole: Sequence[Tensor], env_mask: Tensor) -> None:
         """Write the part's `actions` into the whole team's, in the environments where `env_mask` is true."""
         for chosen, (kind, places) in zip(actions, self.sources, strict=True):
-            others = whole[kind][:, places]
-            whole[kind][:, places] = torch.where(env_mask[:, None, None], chosen.to(others), others)
+            index = as_index(places, whole[kind].device)
+            others = whole[kind][:, index]
+            whole[kind][:, index] = torch.where(env_mask[:, None, None], chosen.to(others), others)
 
 
 class OneClassEach(Wrapper):

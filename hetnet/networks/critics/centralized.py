@@ -9,6 +9,7 @@ from hetnet.layers.by_class import Layers, join
 from hetnet.networks.critics.state_node import NodeCritic
 from hetnet.networks.critics.value_head import Clock, ValueHead
 from hetnet_envs.interface import Observation
+from hetnet_envs.support.records import constant
 
 
 class CentralizedCritic(NodeCritic):
@@ -24,6 +25,6 @@ class CentralizedCritic(NodeCritic):
         everyone, context, shift = join(features), self.context(features, observation), self.clock(elapsed)
         values: Tensor = self.head(everyone, context, shift)
         for number, head in enumerate(self.other_sides, 1):
-            members = torch.tensor(self.team.side_numbers, device=values.device) == number
+            members = constant(tuple(self.team.side_numbers), torch.long, values.device) == number
             values = torch.where(members, head(everyone, context, shift), values)
         return values
