@@ -1,14 +1,18 @@
-"""Finding each agent's nearest senders in near-linear time, and reading values through such lists."""
+"""Finding each agent's nearest senders, and reading values through such lists."""
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
 # Each sender gets one more coordinate, which adds slot * TIE * scale^2 to its squared distance. So ties go to the
 # lowest slot, and the tree needs no second look at them. It is too small to show in float32 positions.
 TIE = 2.0**-48
 MARGIN = 1 + 1e-7  # on the range, for the rounding of float32
+# A GPU compares all pairs, which keeps the host from waiting, but costs the square of the team's size.
+MOST_AGENTS_IN_PAIRS = 4096
+PAIRS_AT_ONCE = 2**22  # bounds the memory that this takes
 
 
 def nearest_senders(
@@ -18,6 +22,33 @@ def nearest_senders(
 
     A sender is present, on the receiver's side, within its own `reach`, and allowed by `hears` if that is given.
     """
+    search = _among_all_pairs if positions.is_cuda and present.shape[1] <= MOST_AGENTS_IN_PAIRS else _in_tree
+    return search(positions, present, sides, reach, count, hears)
+
+
+def _among_all_pairs(
+    positions: Tensor, present: Tensor, sides: Tensor, reach: Tensor, count: int, hears: Tensor | None
+) -> Tensor:
+    points, slots = positions.double(), torch.arange(present.shape[1], device=present.device)
+    squared_reach = (reach.double() * MARGIN).square()
+    lists, at_once = [], max(1, PAIRS_AT_ONCE // present.numel())
+    for first in range(0, len(slots), at_once):
+        receivers = slice(first, first + at_once)
+        own = slots[receivers, None]
+        squared = (points[:, receivers, None] - points[:, None]).square().sum(-1)
+        allowed = present[:, receivers, None] & present[:, None] & (sides[receivers, None] == sides) & (own != slots)
+        allowed &= squared <= squared_reach
+        if hears is not None:
+            allowed &= hears[:, receivers]
+        ranked = pad(squared.masked_fill(~allowed, torch.inf), (0, max(0, count - len(slots))), value=torch.inf)
+        nearest, senders = ranked.sort(stable=True)  # so that ties go to the lowest slot
+        lists.append(torch.where(nearest[..., :count] < torch.inf, senders[..., :count], own))
+    return torch.cat(lists, 1)
+
+
+def _in_tree(
+    positions: Tensor, present: Tensor, sides: Tensor, reach: Tensor, count: int, hears: Tensor | None
+) -> Tensor:
     from scipy.spatial import KDTree  # late, since most runs never need it
 
     envs, agents = present.shape
