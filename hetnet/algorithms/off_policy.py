@@ -19,6 +19,7 @@ from hetnet.networks.critics.team_view import presence, side_members, side_sums
 from hetnet.networks.off_policy_heads import ExploringHead
 from hetnet.rollouts.replay_buffer import ReplayBuffer
 from hetnet.rollouts.rollout import Rollout
+from hetnet.system.devices import send_to
 from hetnet.system.identity import worker_info
 
 
@@ -73,7 +74,8 @@ class OffPolicy(ReturnTracking):
         if issubclass(self.head, ExploringHead):
             metrics["epsilon"] = self.scalars["epsilon"]
         if self.segment_buffer:
-            metrics["replay_fill"] = self.segment_buffer.size().float() / self.segment_buffer.capacity
+            fill = self.segment_buffer.size().float() / self.segment_buffer.capacity
+            metrics["replay_fill"] = send_to(value.device, fill)
         return metrics
 
     def prepare(self, rollout: Rollout) -> Segment:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hetnet.distributed.shared_memory import Allocate, Layout, map_buffers, memory_file
+from hetnet.system.devices import send_to
 from hetnet.system.errors import warn
 from hetnet_envs.support.records import refill, tensors_of
 
@@ -32,14 +33,29 @@ class ReplayBuffer:
         self._fields: list[Tensor] = []  # [time, capacity, ...]
         self._added, self._played_under = torch.zeros((), dtype=torch.long), torch.zeros((), dtype=torch.long)
         self.conditions = 0  # a checksum of the reset options that callbacks have set; a change empties the buffer
+        self._arriving: tuple[list[Tensor], Tensor, int] | None = None  # from a GPU: the arguments of `_store`
         self._warnings: set[str] = set()
 
     def size(self) -> Tensor:
+        self._store_arrivals()
         return self._added.clamp(max=self.capacity)
 
     def add(self, segment: object, finite: Tensor) -> None:
         """Store each environment's segment. Those that are not `finite` are left out, or they would spoil updates."""
+        self._store_arrivals()
         fields = tensors_of(segment)
+        if finite.is_cuda:  # the copies only start here, and the host waits for them when it next uses the buffer
+            self._arriving = [field.to("cpu", non_blocking=True) for field in fields], finite, self.conditions
+        else:
+            self._store(fields, finite, self.conditions)
+
+    def _store_arrivals(self) -> None:
+        if self._arriving:
+            (fields, finite, conditions), self._arriving = self._arriving, None
+            # This last copy blocks. A GPU works in order, so the fields have arrived once it has.
+            self._store(fields, finite.cpu(), conditions)
+
+    def _store(self, fields: list[Tensor], finite: Tensor, conditions: int) -> None:
         if not finite.all():
             self._warn_once("the replay buffer leaves out steps that hold NaN or infinity")
             fields = [field[:, finite] for field in fields]
@@ -48,24 +64,27 @@ class ReplayBuffer:
             if self._fields:
                 self._warn_once("the saved replay buffer does not fit these settings, so it starts empty")
             self._open(fields)
-        if self._played_under != self.conditions:
+        if self._played_under != conditions:
             self._added.zero_()
-            self._played_under.fill_(self.conditions)
+            self._played_under.fill_(conditions)
         places = (self._added + torch.arange(fields[0].shape[1])) % self.capacity
         for stored, new in zip(self._fields, fields, strict=True):
-            stored.index_copy_(1, places, new.cpu())
+            stored.index_copy_(1, places, new)
         self._added += len(places)  # last, so that the next worker overwrites whatever a killed one left half written
 
     def sample(self, count: int, like: Segment) -> Segment:
         """Draw `count` segments uniformly, with replacement. `like` gives the structure and the device."""
         chosen = (torch.rand(count, dtype=torch.float64) * self.size()).long()
-        return refill(like, [stored.index_select(1, chosen) for stored in self._fields])
+        device = tensors_of(like)[0].device
+        return refill(like, [send_to(device, stored.index_select(1, chosen)) for stored in self._fields])
 
     def state_dict(self) -> State:
+        self._store_arrivals()
         fields = [stored[:, : int(self.size())] for stored in self._fields]
         return {"fields": fields, "added": int(self._added), "conditions": int(self._played_under)}
 
     def load_state_dict(self, state: State) -> None:
+        self._store_arrivals()
         if not (fields := state["fields"]):
             return
         count, conditions = fields[0].shape[1], state.get("conditions", self.conditions)
