@@ -11,6 +11,7 @@ from hetnet.distributed.protocol import Stat
 from hetnet.networks.actor import Actor
 from hetnet.rollouts.episode_statistics import EpisodeStatistics, PendingEpisodes, step_traffic
 from hetnet.rollouts.info_metrics import wanted_infos
+from hetnet.rollouts.inner_task import inner_task
 from hetnet.rollouts.reward_terms import RewardTerms
 from hetnet.rollouts.rollout import Rollout, Situation
 from hetnet.settings.config import Config
@@ -34,9 +35,9 @@ class Collector:
     def __init__(self, env: TeamEnv, actor: Actor, terms: RewardTerms, device: torch.device, settings: Config) -> None:
         self.env, self.actor, self.terms, self.device, self.settings = env, actor, terms, device, settings
         self.task = env if isinstance(env, Task) and is_recordable(env) else None
-        actor.rules.checks_positions = self.task is None
+        actor.rules.checks_positions = inner_task(env) is None
         env.wants_infos, env.wants_final = wanted_infos(env, settings.info_metrics), bool(terms.users)
-        self._has_restarted = False
+        self._has_restarted = inner_task(env) is not None  # a built-in task's restarts need no check
 
     def reset(self, seed: int) -> None:
         self.observation = self.env.reset(seed)
@@ -67,7 +68,8 @@ class Collector:
         self.memory = map_tensors(lambda part: part.detach().nan_to_num(0, 0, 0), self.memory)
         inputs, outputs, samples, (elapsed, reward, terminated, truncated, bits) = concatenate(played)
         active = torch.ones_like(reward) if inputs.observation.active is None else inputs.observation.active.float()
-        max_truncations = math.ceil(steps / self.task.max_steps) if self.task else None
+        timed = inner_task(self.env) if reward.is_cuda else self.task  # counting truncations would wait for a GPU
+        max_truncations = math.ceil(steps / timed.max_steps) if timed else None
         if settings.ends_at_time_limit:
             terminated, truncated, max_truncations = terminated | truncated, torch.zeros_like(truncated), 0
         rollout = Rollout(

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from hetnet.networks.actor import Actor
-from hetnet.rollouts.opponents.players import Player
+from hetnet.rollouts.inner_task import inner_task
+from hetnet.rollouts.opponents.players import ActorPlayer, Player
 from hetnet.rollouts.opponents.pool import EarlierSelf, OpponentPool
 from hetnet_envs.interface import Observation, TeamEnv, Transition
+from hetnet_envs.support.records import as_index
 from hetnet_envs.wrappers.wrapper import Wrapper
 
 
@@ -21,16 +23,23 @@ class Opposed(Wrapper):
         super().__init__(inner, replace(inner.team, opponents=list(players)))
         self.players, self.pool, self.device = players, pool, device
         self._from_pool: dict[EarlierSelf, Player] = {}
-        self._earlier_in_env: list[EarlierSelf | None] = []
+        self._plays_in: dict[EarlierSelf, Tensor] = {}  # [envs] bool: where each earlier self is in an episode
         self._moves: list[tuple[Player, list[Tensor], Tensor]] | None = None  # the players' for the present step
+        for player in players.values():
+            self._spare_checks(player)
 
     def renew_pool(self, actor: Actor) -> None:
-        if self.pool:
-            self.pool.renew(actor, {earlier for earlier in self._earlier_in_env if earlier})
+        if not self.pool:
+            return
+        self._dismiss_idle()
+        self.pool.renew(actor, self._plays_in.keys())
+        if self.device.type == "cuda":  # copying weights to a GPU would hold up the rollout
+            for earlier in self.pool.on_offer():
+                self._build_player(earlier, self.pool)
 
     def reset(self, seed: int) -> Observation:
         self._observation, self._moves = super().reset(seed), None
-        self._earlier_in_env = [None] * self.num_envs
+        self._plays_in = {}
         for player in self.players.values():
             player.reset(self.num_envs)
         return self._hiding_opponents(self._observation)
@@ -51,29 +60,47 @@ class Opposed(Wrapper):
         self._observation, self._moves = result.observation, None
         final = None if result.final is None else self._hiding_opponents(result.final)
         if self.pool:
-            for index in result.done.nonzero().flatten().tolist():
-                self._begin_episode(index, self.pool)
+            self._begin_episodes(result.done, self.pool)
         return result._replace(observation=self._hiding_opponents(result.observation), final=final)
 
-    def _begin_episode(self, index: int, pool: OpponentPool) -> None:
-        earlier = self._earlier_in_env[index] = pool.draw()
-        if earlier and earlier not in self._from_pool:
-            self._from_pool[earlier] = pool.player(earlier)
-            self._from_pool[earlier].reset(self.num_envs)
+    def _begin_episodes(self, done: Tensor, pool: OpponentPool) -> None:
+        """Draw the opponents of the episodes that start where others are `done`."""
+        plays_in = self._plays_in = {earlier: envs & ~done for earlier, envs in self._plays_in.items()}
+        if done.is_cuda:  # asking which have ended would wait for the GPU, so all on offer act, if only in vain
+            for earlier, drawn in pool.draw_for_all(self.num_envs).items():
+                plays_in.setdefault(earlier, torch.zeros_like(done)).logical_or_(drawn & done)
+            return
+        for index in done.nonzero().flatten().tolist():
+            if opponent := pool.draw():
+                self._build_player(opponent, pool)
+                plays_in.setdefault(opponent, torch.zeros_like(done))[index] = True
+        self._dismiss_idle()
+
+    def _dismiss_idle(self) -> None:
+        self._plays_in = {earlier: envs for earlier, envs in self._plays_in.items() if envs.any()}
+
+    def _build_player(self, earlier: EarlierSelf, pool: OpponentPool) -> None:
+        if earlier not in self._from_pool:
+            player = self._from_pool[earlier] = pool.player(earlier)
+            player.reset(self.num_envs)
+            self._spare_checks(player)
+
+    def _spare_checks(self, player: Player) -> None:
+        if isinstance(player, ActorPlayer):
+            player.actor.rules.checks_positions = inner_task(self) is None
 
     def _playing(self) -> Iterator[tuple[Player, Tensor]]:
         """Each player that is in an episode, and `[envs]` flags for the environments where it plays."""
         for player in self.players.values():
             yield player, torch.ones(self.num_envs, dtype=torch.bool, device=self.device)
-        for earlier in sorted({earlier for earlier in self._earlier_in_env if earlier}):
-            plays_in = [playing == earlier for playing in self._earlier_in_env]
-            yield self._from_pool[earlier], torch.tensor(plays_in, device=self.device)
+        for earlier in sorted(self._plays_in):
+            yield self._from_pool[earlier], self._plays_in[earlier]
 
     def _hiding_opponents(self, observation: Observation) -> Observation:
         present = torch.ones_like(observation.new_life) if observation.active is None else observation.active
         opposed = torch.zeros_like(present)
         for player, envs in self._playing():
-            opposed[:, player.view.places] |= envs[:, None]
+            opposed[:, as_index(player.view.places, opposed.device)] |= envs[:, None]
         return observation._replace(active=present & ~opposed, opposed=present & opposed)
 
     def state_dict(self) -> None:

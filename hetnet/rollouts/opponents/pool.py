@@ -49,6 +49,16 @@ class OpponentPool:
             return None
         return EarlierSelf(self.sides[int(torch.randint(len(self.sides), ()))], self._drawn)
 
+    def on_offer(self) -> list[EarlierSelf]:
+        """The opponents that can be drawn until the next `renew`."""
+        return [] if self._drawn is None else [EarlierSelf(side, self._drawn) for side in self.sides]
+
+    def draw_for_all(self, num_envs: int) -> dict[EarlierSelf, Tensor]:
+        """`draw` for every environment at once, on the device: `[envs]` flags for each opponent on offer."""
+        has_opponent = torch.rand(num_envs, device=self.device) < EARLIER_SHARE
+        side = torch.randint(len(self.sides), (num_envs,), device=self.device)
+        return {earlier: has_opponent & (side == index) for index, earlier in enumerate(self.on_offer())}
+
     def player(self, earlier: EarlierSelf) -> ActorPlayer:
         actor, clock = self._actor, Clock(0, earlier.mark / self.config.pool_size)
         scalars = actor.scalars.numbers | scalars_at(self.config, clock)  # as scheduled then
