@@ -31,7 +31,7 @@ def opened(
     trusted: bool,
     reset_options: Mapping[str, Any],
     lineup: Lineup,
-    device: str | torch.device = "cpu",
+    device: torch.device,
     like: Team | None = None,
     statistics: Sequence[Any] = (),
 ) -> Iterator[TeamEnv]:
@@ -39,10 +39,12 @@ def opened(
 
     `like` is the team that a policy was trained on, and `statistics` what the environment's wrappers had learned.
     """
+    if device.type == "cuda":
+        torch.cuda.init()  # or the caller's generators there could not be set aside
     with PrivateStreams(), ExitStack() as stack, user_code(what, config.worker_timeout, starting=True):
         load(source, trusted)  # a module that changes the folder as it is imported will not do so again
         stack.enter_context(keeping_folder())
-        env = make_environment(config, source, num_envs, torch.device(device), reset_options, lineup, like, trusted)
+        env = make_environment(config, source, num_envs, device, reset_options, lineup, like, trusted)
         stack.callback(close_quietly, env.close, config.worker_timeout)
         if statistics and wrapper_statistics(env).fits(statistics):
             wrapper_statistics(env).write(statistics, frozen=True)

@@ -158,8 +158,8 @@ class Policy:
     def _move_to(self, config: Config) -> None:
         """Act for the team that the environment has with these options."""
         source, trusted = self.trusted_env or config.env_name, bool(self.trusted_env)
-        options = self.reset_options(config)
-        with opened("loading the policy", config, source, 1, trusted, options, self._lineup, like=self.team) as env:
+        options, lineup = self.reset_options(config), self._lineup
+        with opened("loading the policy", config, source, 1, trusted, options, lineup, self.device, self.team) as env:
             self.config, self._options, team = config, options, env.team
         with naming_changes(self.trained.config, config):
             self._acting_for(team)

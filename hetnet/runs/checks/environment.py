@@ -25,14 +25,16 @@ from hetnet.settings.config import Config, check_together
 from hetnet.settings.plugins import name_of
 from hetnet.storage.plain_data import to_plain
 from hetnet.storage.wandb_mirror import require_wandb
-from hetnet.system.devices import require_device
+from hetnet.system.devices import require_device, worker_device
 from hetnet.system.errors import BadInputError, warn
 from hetnet.system.user_code import user_code
 from hetnet_envs.interface import Observation, TeamEnv, Transition, require_new_life_flags
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import EnvironmentFault
 from hetnet_envs.support.pulse import pulse
+from hetnet_envs.tasks import TASKS
 from hetnet_envs.team import Team
+from hetnet_envs.wrappers.on_cpu import OnCpu
 
 LONG_WAIT = 0.01  # seconds a step
 PROBE_EPISODES, PROBE_STEPS, PROBE_SECONDS = 8, 300, 1.0
@@ -71,7 +73,10 @@ def check_run(
     start, lineup = plan.start(scripts), Lineup(plugins.parts, scripts, config.trust_code)
     options = config.reset_options(start.progress, start.steering.options)
     count = 1 if one_env_per_process(config) else 2
-    with opened("checking the run", config, source, count, trusted, options, lineup, like=start.team) as envs:
+    # A user's simulator may run on a GPU alone. The networks are tried on the CPU, where their results repeat exactly.
+    device = worker_device("cpu" if config.env_name in TASKS else config.device)
+    with opened("checking the run", config, source, count, trusted, options, lineup, device, start.team) as made:
+        envs = made if device.type == "cpu" else OnCpu(made, device)
         _warn_of_text_and_wrappers(envs)
         require_learners(envs, config)
         for percent in range(101 if config.curriculum else 0):  # a value that is refused must not end the run halfway
