@@ -57,6 +57,8 @@ class VmasBatch(TeamEnv):
         options = {"max_steps": DEFAULT_MAX_STEPS, "clamp_actions": True, **options}
         self._shared_rng_states = vmas.simulator.environment.Environment.vmas_random_state
         self._rng_states = [torch.Generator().get_state(), np.random.RandomState(0).get_state(), Random(0).getstate()]
+        self._device = device
+        self._gpu_rng_state = torch.Generator(device).get_state() if device.type == "cuda" else None
         with self._own_rng():
             self.env = vmas.make_env(scenario, num_envs, device, dict_spaces=True, terminated_truncated=True, **options)
         self.num_envs = num_envs
@@ -72,9 +74,24 @@ class VmasBatch(TeamEnv):
         """Swap in this batch's random states. VMAS shares one set, so an evaluation would change training's."""
         others, self._shared_rng_states[:] = self._shared_rng_states[:], self._rng_states
         try:
-            yield
+            with self._own_gpu_rng():
+                yield
         finally:
             self._rng_states, self._shared_rng_states[:] = self._shared_rng_states[:], others
+
+    @contextmanager
+    def _own_gpu_rng(self) -> Iterator[None]:
+        """VMAS sets aside the CPU's generator alone, yet it seeds every GPU's, from which actions are drawn too."""
+        uses_gpus = self._gpu_rng_state is not None or torch.cuda.is_initialized()
+        others = torch.cuda.get_rng_state_all() if uses_gpus else []
+        if self._gpu_rng_state is not None:
+            torch.cuda.set_rng_state(self._gpu_rng_state, self._device)
+        try:
+            yield
+        finally:
+            if self._gpu_rng_state is not None:
+                self._gpu_rng_state = torch.cuda.get_rng_state(self._device)
+            torch.cuda.set_rng_state_all(others)
 
     def _observation(self, observed: Mapping[str, Any], restarted: Tensor) -> Observation:
         features = tuple(torch.stack([_flat(observed[name]) for name in kind.agents], 1) for kind in self.team.classes)
