@@ -80,6 +80,7 @@ class Trainer(Learner):
 
     default_schedule = "linear"
     _unplayed_options: bytes | None  # the pickled options of the last reset, until its episodes have had a step
+    _rollout: Rollout | None = None  # the latest, if the reward terms learn from it
 
     def __init__(
         self,
