@@ -58,6 +58,7 @@ class Totals(NamedTuple):
     losses: list[str]
     metrics: list[str]
     sums: Tensor  # of each loss, of each metric, of the actions that were scored, and the total loss
+    touched: tuple[bool, ...] = ()  # for each parameter, whether it has a gradient
 
     def gradient(self) -> Gradient:
         if not self.steps:

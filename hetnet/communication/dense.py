@@ -25,6 +25,8 @@ class DenseTransport(Transport):
                 if message.binary and links.loss is not None:
                     content = flip_bits(content, links.loss[:, receivers, senders], self.tape)
                 content = self.coding.decode(round, content)
+                if len(self.team.agents) == 1:  # nobody hears it, so a recorded program need not compute it
+                    content = torch.zeros_like(content)
                 arrived.append(self.coding.annotate(round, content, None if age is None else age[..., senders]))
             inboxes.append(TeamInbox(self, index, arrived, mask[:, receivers], expected, age, complete))
         return inboxes, late.after if late else None

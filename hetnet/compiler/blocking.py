@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hetnet.compiler.layouts import first_part
 from hetnet.compiler.steps import Block, KernelStep, Loop, Place, Step
 
-PART_BYTES = 2**16  # of a loop's largest tensor, so that a few of them fit in a core's own cache
+PART_BYTES = 2**18  # of a loop's largest tensor, so that a few of them fit in a core's own cache
 # Kernels whose first argument counts independent rows, with the positions of the arguments that hold those rows.
 ROW_ARGUMENTS = {
     "dense": (5, 9),
@@ -147,7 +147,7 @@ def in_cache_blocks(steps: list[Step]) -> list[Step | Loop]:
     chain: _Chain | None = None
     for step in steps:
         if chain and type(step) is KernelStep:
-            is_small_aside = _largest(step) < PART_BYTES and chain.is_independent_of(step)
+            is_small_aside = _largest(step) < PART_BYTES // 4 and chain.is_independent_of(step)
             if is_small_aside:
                 ordered.append(step)  # it goes ahead of the loop
             if is_small_aside or chain.take(step):

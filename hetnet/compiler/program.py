@@ -41,7 +41,8 @@ def _lifetimes(steps: Sequence[Step | Loop]) -> dict[Block, tuple[int, int]]:
     lifetimes: dict[Block, tuple[int, int]] = {}
     now = 0
     for step in steps:
-        calls, own = (step.steps, step.own) if type(step) is Loop else ([step], set())
+        calls: Sequence[Step] = step.steps if isinstance(step, Loop) else [step]
+        own = step.own if isinstance(step, Loop) else ()
         began, ends = now, now + len(calls) - 1
         for call in calls:
             for place in (*call.reads, *call.writes):

@@ -95,7 +95,8 @@ class Tracer(TorchDispatchMode):
         return Program(self.library, self.steps, workspace)
 
     def add_kernel(self, kernel: str, arguments: Sequence[Any]) -> None:
-        placed = [self._place(argument) if isinstance(argument, Tensor) else argument for argument in arguments]
+        with torch._C.DisableTorchFunction():
+            placed = [self._place(argument) if isinstance(argument, Tensor) else argument for argument in arguments]
         self.steps.append(KernelStep.of(self.library, kernel, placed))
 
     def add_python(
@@ -119,7 +120,11 @@ class Tracer(TorchDispatchMode):
         self._draws[self._last_to_draw].append(step)
 
     def __torch_dispatch__(self, operation: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        (name, kind), keywords = _describe(operation), keywords or {}
+        with torch._C.DisableTorchFunction():  # `_NoReading` is for the recorded code, and would slow all this down
+            return self._record(operation, arguments, keywords or {})
+
+    def _record(self, operation: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+        name, kind = _describe(operation)
         if name == "lift_fresh":
             self._place(arguments[0]).block.is_constant = True
         if name in REWRITES:

@@ -3,7 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +67,13 @@ class Learner(ABC):
 
         `pooled` is the stat of `run_batch`, summed over the workers that learn in lockstep.
         """
+
+    def update_alone(self, batch: Any, pooled: Stat) -> list[tuple[Gradient, float]] | None:
+        """With no other worker: make all of the batch's updates, optimizer steps included, if there is a quick way.
+
+        Returns each one's gradient and its norm, or None if nothing was done.
+        """
+        return None
 
     def moments(self) -> Moments:
         """The normalizers' running moments, as totals that workers merge by adding."""
@@ -151,13 +159,16 @@ def _plain(stat: Mapping[str, Any]) -> Stat:
 
 def add_stats(stats: Iterable[Stat]) -> Stat:
     """Numbers and arrays are summed, lists joined, dictionaries added key by key; of text, the first is kept."""
-    total: Stat = {}
+    by_key: dict[str, list[Any]] = {}
     for stat in stats:
         for key, value in stat.items():
-            if total.get(key) is None:
-                total[key] = value
-            elif isinstance(value, dict):
-                total[key] = add_stats([total[key], value])
-            elif value is not None and not isinstance(value, str):
-                total[key] = total[key] + value
-    return total
+            by_key.setdefault(key, []).append(value)
+    return {key: values[0] if len(values) == 1 else _added(values) for key, values in by_key.items()}
+
+
+def _added(values: list[Any]) -> Any:
+    if not (given := [value for value in values if value is not None]):
+        return None
+    if isinstance(given[0], dict):
+        return add_stats(given)
+    return given[0] if isinstance(given[0], str) else reduce(add, given)

@@ -74,7 +74,8 @@ class Worker:
 
     def execute(self, command: Command) -> Reply:
         value = command(self)
-        return Reply(value, None if self._gradients else take_memory_use())  # read once, at the batch's end
+        in_batch = self._collected or self._gradients
+        return Reply(value, None if in_batch else take_memory_use())  # read once, at the batch's end
 
     def collect(self, shared_state: SharedState) -> Stat:
         self.learner.adopt(shared_state)
@@ -100,16 +101,30 @@ class Worker:
             self.flat.apply_hooks(param, hooks, steps)
         norm = self.flat.set_gradients(steps, self.learner.max_grad_norm)
         if math.isfinite(norm):
-            if self.schedule:
-                for group, rate in zip(self.learner.optimizer.param_groups, self.first_rates, strict=True):
-                    scheduled = rate * SCHEDULES[self.schedule](clock)
-                    group["lr"] = scheduled if self.learner.lrate is None else self.learner.lrate
+            self._set_rates(clock)
             if isinstance(self.learner.optimizer, torch.optim.SparseAdam):  # rows travel dense
                 for param in self.learner.params:
                     param.grad = None if param.grad is None else param.grad.to_sparse(1)
             self.learner.optimizer.step()
             self.learner.after_step()
         return norm
+
+    def update_alone(self, pooled: Stat, clock: Clock) -> list[tuple[Gradient, float]] | None:
+        """As `Learner.update_alone`, for the batch that was just collected."""
+        assert self._collected is not None
+        factor = SCHEDULES[self.schedule or "constant"]
+        if self.gradient_hooks or factor(clock) != factor(clock._replace(updates=clock.updates + 1)):
+            return None
+        self._set_rates(clock)
+        if (updates := self.learner.update_alone(self._collected[0], pooled)) is not None:
+            self._collected = None
+        return updates
+
+    def _set_rates(self, clock: Clock) -> None:
+        if self.schedule:
+            for group, rate in zip(self.learner.optimizer.param_groups, self.first_rates, strict=True):
+                scheduled = rate * SCHEDULES[self.schedule](clock)
+                group["lr"] = scheduled if self.learner.lrate is None else self.learner.lrate
 
     def save_state(self) -> Any:
         state = {

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from hetnet import compiler
 from hetnet.evaluation.intervals import is_tight
 from hetnet.evaluation.opening import opened
 from hetnet.evaluation.policy import Policy, naming_changes
 from hetnet.evaluation.sizing import BATCHED_ENVS, envs_that_fit, naming_lack_of_memory
-from hetnet.networks.actor import Actor, Decision
+from hetnet.networks.actor import Actor, Decision, Memory, can_record
 from hetnet.rollouts.episode_statistics import TRAFFIC, EpisodeStatistics, results, step_traffic
 from hetnet.rollouts.info_metrics import wanted_infos, warn_of_missing
 from hetnet.rollouts.opponents.players import given_scripts
@@ -33,6 +34,7 @@ MAY_DIFFER = (
     *ChannelSettings.model_fields,
 )
 MAX_EPISODES = 10**7
+UNRECORDED_STEPS = 30  # take about as long as recording one
 
 
 class EvalStep(NamedTuple):
@@ -73,6 +75,25 @@ class EvalResult(NamedTuple):
     summary: dict[str, Any]
     episodes: dict[str, Tensor]  # each episode's metrics, [episodes]
     info_names: set[str]  # the keys that the environment's infos have had
+
+
+class _Acting:
+    """Gives a step's actions, memory and traffic. Once that would pay, it runs as a recorded program."""
+
+    def __init__(self, actor: Actor, greedy: bool) -> None:
+        self.actor, self.greedy, self._calls = actor, greedy, 0
+        self._programs = compiler.Programs() if can_record(actor) else None
+
+    def __call__(self, observation: Observation, memory: Memory) -> tuple[list[Tensor], Memory, Tensor]:
+        self._calls += 1
+        if self._programs is None or self._calls <= UNRECORDED_STEPS:
+            return self._act(observation, memory)
+        actions, memory, traffic = self._programs.run("act", self._act, observation, memory)
+        return [chosen.clone() for chosen in actions], memory, traffic  # an environment may keep its actions
+
+    def _act(self, observation: Observation, memory: Memory) -> tuple[list[Tensor], Memory, Tensor]:
+        decision = self.actor.act(observation, memory, self.greedy)
+        return decision.actions, decision.memory, step_traffic(decision.record.traffic, observation)
 
 
 @contextmanager
@@ -129,6 +150,7 @@ def play_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, seco
         torch.cuda.default_generators[device.index].manual_seed(for_actions)
     env.wants_infos = wanted_infos(env, setup.config.info_metrics)
     statistics, waves, played = EpisodeStatistics(env, device, setup.config.info_metrics), list[Wave](), 0
+    acting = _Acting(setup.actor, greedy)
 
     def wants_more() -> bool:
         after_next_wave = (time.monotonic() - began) * (1 + 1 / len(waves))
@@ -136,7 +158,7 @@ def play_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, seco
 
     while played < episodes or wants_more():
         count = env.num_envs if seconds else min(env.num_envs, episodes - played)
-        waves.append(_play_wave(setup, statistics, range(played, played + count), for_envs // 2, greedy))
+        waves.append(_play_wave(setup, statistics, range(played, played + count), for_envs // 2, acting))
         played += count
     if truncated := sum(wave.truncated for wave in waves):
         limit = setup.config.eval_max_steps
@@ -144,7 +166,7 @@ def play_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, seco
     return _result(statistics, waves)
 
 
-def _play_wave(setup: EvalSetup, statistics: EpisodeStatistics, numbers: range, seed: int, greedy: bool) -> Wave:
+def _play_wave(setup: EvalSetup, statistics: EpisodeStatistics, numbers: range, seed: int, acting: _Acting) -> Wave:
     env, actor, device = setup.env, setup.actor, setup.device
     observation, memory = env.reset(seed + numbers.start), actor.initial_memory(env.num_envs)
     counted = torch.arange(env.num_envs, device=device) < len(numbers)
@@ -156,12 +178,14 @@ def _play_wave(setup: EvalSetup, statistics: EpisodeStatistics, numbers: range, 
     for step in range(setup.config.eval_max_steps):
         if setup.stand_in:
             actions = setup.stand_in.act(observation)
-        else:
-            decision = actor.act(observation, memory, greedy, tracing=setup.watch is not None)
-            if setup.watch:
-                setup.watch(EvalStep(numbers.start, step, counted, decision))
+        elif setup.watch:
+            decision = actor.act(observation, memory, acting.greedy, tracing=True)
+            setup.watch(EvalStep(numbers.start, step, counted, decision))
             actions, memory = decision.actions, decision.memory
             traffic = traffic + counted.double() @ step_traffic(decision.record.traffic, observation)
+        else:
+            actions, memory, sent = acting(observation, memory)
+            traffic = traffic + counted.double() @ sent
         transition = env.step(actions)
         pulse()
         rows = torch.where(counted[:, None], statistics.add(transition), rows)

@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -65,10 +67,14 @@ class Table:
     """Numbers for a kernel to read or write, outside any tensor."""
 
     def __init__(self, array: NDArray[Any]) -> None:
-        self.array, self._address = array, array.ctypes.data
+        self.array, self._address = array, int(array.__array_interface__["data"][0])
 
     def data_ptr(self) -> int:
         return self._address
+
+
+def table_of(rows: Sequence[Sequence[int]]) -> Table:
+    return Table(np.fromiter(chain.from_iterable(rows), np.int64))
 
 
 def builds() -> dict[str, str]:

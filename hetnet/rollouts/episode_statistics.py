@@ -41,8 +41,8 @@ class EpisodeStatistics:
         reward, success, counts = transition.reward, transition.success, transition.counts
         if transition.arrival_reward is not None:
             reward = reward + transition.arrival_reward
-        ones = torch.ones_like(reward[:, :1])
-        verdict = [ones * 0, ones * 0] if success is None else [ones, success[:, None]]
+        ones = reward.new_ones(len(reward), 1)
+        verdict = [reward.new_zeros(len(reward), 2)] if success is None else [ones, success[:, None]]
         steps = ones if transition.idle is None else ~transition.idle[:, None]
         columns = [ones, *verdict, steps, reward, *([] if counts is None else [counts])]
         return torch.cat([*columns, self.infos.add(transition)] if self.infos.columns else columns, 1)

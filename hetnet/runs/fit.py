@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from hetnet.algorithms.algorithm import Algorithm
 from hetnet.communication.methods.method import Method
 from hetnet.distributed.machines import Machines
@@ -18,6 +20,7 @@ from hetnet.distributed.strategies.strategy import Strategy
 from hetnet.distributed.strategies.sync import MultiProcessTrainer
 from hetnet.distributed.strategies.warehouse import WarehouseTrainer
 from hetnet.evaluation.policy import Policy
+from hetnet.layers.precision import chosen_precision
 from hetnet.networks.critics.critic import Critic
 from hetnet.networks.encoders import Encoder
 from hetnet.rollouts.opponents.players import given_scripts
@@ -129,7 +132,10 @@ def fit(
         stack.enter_context(_failing_as_stopped(stop))
         ids = None if config.env_name in TASK_OPTIONS else Registrations()
         classes = {name: plugins[name] for name in Plugins._fields}
-        maker = partial(Trainer, config, env, **classes, _start=plan.start(scripts)._replace(ids=ids))
+        earlier = plan.resumed.progress.get("precision") if plan.resumed else None
+        precision = chosen_precision(config.precision, torch.device(config.device), earlier)
+        start = plan.start(scripts)._replace(ids=ids, precision=precision)
+        maker = partial(Trainer, config, env, **classes, _start=start)
         strategy = stack.enter_context(STRATEGIES[config.strategy](config, maker))
         progress, evaluator = Progress(), Evaluator(strategy, env)
         if plan.resumed:

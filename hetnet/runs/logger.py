@@ -197,7 +197,7 @@ class EpochLogger:
         actor, weights = self.trainer.actor, snapshot(self.trainer.algorithm.state_dict())
         progress = asdict(self.progress) | {"callbacks": snapshot(self.callbacks.states())}
         progress |= {"given": self.config.typed_names(), "source": list(self.folder.source)}
-        progress["scalars"] = dict(actor.scalars.numbers)
+        progress |= {"scalars": dict(actor.scalars.numbers), "precision": self.trainer.precision}
         progress["wrapper_statistics"] = self.trainer.wrapper_statistics.read()
         return Checkpoint(
             self.config.saved(), actor.team, weights, training, progress, actor.parts.head is not ActionHead

@@ -3,7 +3,7 @@
 All else that the networks' Python reads is a constant of the program, so the batch is recorded anew if it changes.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from numbers import Number
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from hetnet import compiler, ops
 from hetnet.algorithms.algorithm import Algorithm
+from hetnet.compiler.program import Program
 from hetnet.compiler.python_state import PythonState
 from hetnet.layers.scalars import Plugin
 from hetnet.networks.actor import Actor, can_record
@@ -72,9 +73,8 @@ class Recordings:
         self.algorithm, self.collector = algorithm, collector
         # A program overwrites the last batch's tensors, which only a worker is sure to be done with.
         self.allowed = False
-        self._has_users_code = bool(
-            users_plugins(algorithm) or (collector.task and not compiler.is_built_in(collector.task))
-        )
+        self._has_users_code = bool(users_plugins(algorithm))
+        self._has_users_task = collector.task is not None and not compiler.is_built_in(collector.task)
         self._changed_last_time = False  # the last recording changed the Python state
         self.forget()
 
@@ -97,8 +97,10 @@ class Recordings:
             self.forget()
         elif self._has_users_code:  # its `before_rollout` and `after_step` run between the programs
             self.notice_changes()
+        elif self._has_users_task and self._read_task() != self._task_state:  # as by a curriculum
+            self.forget()
         if not self._complete and self.active:
-            self._programs, self._state = compiler.Programs(), self._read_state()
+            self._programs, self._state, self._task_state = compiler.Programs(), self._read_state(), self._read_task()
         if self._programs is None:
             return play()
         played, carried = self._programs.run("play", partial(self._play_from, play), self._carried())
@@ -107,6 +109,11 @@ class Recordings:
 
     def run(self, key: Hashable, function: Callable[..., Result], *inputs: Any) -> Result:
         return function(*inputs) if self._programs is None else self._programs.run(key, function, *inputs)
+
+    def recorded(self, keys: Sequence[Hashable]) -> list[tuple[Program, Any]]:
+        """The programs of these parts, each with the result that it fills. Empty until the batch is recorded."""
+        programs = self._programs if self._complete else None
+        return [(programs[key].program, programs[key].result) for key in keys] if programs else []
 
     def end_batch(self, updates: Iterator[object]) -> None:
         """Runs what follows the last of the `updates`, and checks that a new recording has had no side effects."""
@@ -133,3 +140,6 @@ class Recordings:
 
     def _read_state(self) -> PythonState:
         return python_state(self.algorithm, task=task_rules(self.collector.task), kernels=ops.loaded())
+
+    def _read_task(self) -> PythonState:
+        return PythonState(task_rules(self.collector.task))

@@ -1,7 +1,7 @@
 """The running moments of all of a network's normalizers as one vector, which workers combine by adding."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ class RunningMoments:
         self.wrappers = wrappers
         self._written: Moments | None = None
         self.normalizers = [module for module in network.modules() if isinstance(module, Normalizer)]
+        self._sizes = [len(normalizer.origin) for normalizer in self.normalizers]
 
     def read(self) -> Moments:
         """All the sums, then all the origins, to which nothing is ever added, then the wrappers' sums."""
@@ -24,17 +25,21 @@ class RunningMoments:
         origins = [normalizer.origin for normalizer in self.normalizers]
         return _joined(_vector([*sums, *origins]), self.wrappers.read())
 
-    def write(self, vector: Moments) -> None:
+    def write(self, vector: Moments, run: Callable[..., None]) -> None:
+        """`run(function, tensor)` calls a function, or its recording."""
         if vector is self._written:  # the master hears them both after an epoch and before the next batch
             return
         self._written = vector
-        sizes = [len(normalizer.origin) for normalizer in self.normalizers]
+        own = 4 * sum(self._sizes)
         shapes = [moments.sums.shape for moments in self.wrappers.moments]
-        parts = torch.tensor(vector).split([*(3 * size for size in sizes), *sizes, *map(math.prod, shapes)])
-        of_wrappers = zip(parts[2 * len(sizes) :], shapes, strict=True)
-        self.wrappers.write([part.view(shape).numpy() for part, shape in of_wrappers])
+        parts = np.split(vector[own:], np.cumsum([math.prod(shape) for shape in shapes], dtype=int))
+        self.wrappers.write([part.reshape(shape) for part, shape in zip(parts, shapes, strict=False)])
+        run(self._write_normalizers, torch.tensor(vector[:own]))
+
+    def _write_normalizers(self, vector: Tensor) -> None:
+        parts = vector.split([*(3 * size for size in self._sizes), *self._sizes])
         for index, normalizer in enumerate(self.normalizers):
-            normalizer.set_moments(parts[index], parts[len(sizes) + index])
+            normalizer.set_moments(parts[index], parts[len(self._sizes) + index])
 
     def added(self, measured: Iterable[Measured]) -> Tensor:
         totals = {normalizer: torch.zeros_like(normalizer.sums) for normalizer in self.normalizers}

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from hetnet import ops
 from hetnet.algorithms.algorithm import Algorithm
+from hetnet.algorithms.optimizers import Uncompiled
 from hetnet.algorithms.optimizers.choices import OPTIMIZERS
 from hetnet.algorithms.updates import Totals, Update, sitting_out, total_loss
 from hetnet.communication.messages import NOTHING
@@ -20,7 +21,7 @@ from hetnet.communication.methods.method import Method
 from hetnet.compiler import is_recordable
 from hetnet.distributed.protocol import MOMENTS, Gradient, Learner, Moments, SharedState, Stat, add_stats
 from hetnet.distributed.shared_memory import Allocate
-from hetnet.layers.precision import set_precision
+from hetnet.layers.precision import chosen_precision, set_precision
 from hetnet.networks.critics.critic import Critic
 from hetnet.networks.encoders import Encoder
 from hetnet.networks.transfer import load_matching
@@ -32,6 +33,7 @@ from hetnet.rollouts.replay_buffer import share_out
 from hetnet.rollouts.reward_terms import RewardTerm
 from hetnet.rollouts.rollout import Rollout
 from hetnet.runs.assembly import Plugins, assemble, find_plugins
+from hetnet.runs.chained_updates import can_chain, run_chained
 from hetnet.runs.recording import Recordings
 from hetnet.runs.running_moments import RunningMoments
 from hetnet.runs.upgrade import upgrade_training_state
@@ -40,7 +42,7 @@ from hetnet.settings.schedules import NO_STEERING, Steering, scalars_at
 from hetnet.storage.experiment import fingerprint
 from hetnet.system.devices import worker_device
 from hetnet.system.identity import first_env_seed, worker_info
-from hetnet.system.resources import retain_freed_memory
+from hetnet.system.resources import retain_freed_memory, usable_cpus
 from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch
 from hetnet_envs.adapters.registrations import Registrations
 from hetnet_envs.registry import Factory
@@ -74,6 +76,7 @@ class Start(NamedTuple):
     pays_late: bool = False  # the environment is known to reward agents after they have terminated
     weights: Mapping[str, Tensor] | None = None  # of the run that `load` names
     ids: Registrations | None = None  # the environment ids that the master knows
+    precision: str | None = None  # what `auto` has come to, so that all workers agree
 
 
 class Trainer(Learner):
@@ -103,6 +106,7 @@ class Trainer(Learner):
         plugins = find_plugins(config, **classes)
         retain_freed_memory()
         self.device = worker_device(config.device)
+        self.precision = _start.precision or chosen_precision(config.precision, self.device)
         num_envs = len(worker_info().share(config.num_envs))
         self.reset_options = config.reset_options(_start.progress, _start.steering.options)
         self.lineup = Lineup(plugins.parts, {**config.opponents, **_start.scripts}, config.trust_code)
@@ -128,10 +132,12 @@ class Trainer(Learner):
         config = self.config
         self.algorithm = assemble(self.env.team, plugins, config).to(self.device)
         self.actor, self.scalars = self.algorithm.actor, self.algorithm.actor.scalars
-        self.precision = set_precision(self.algorithm, config.precision, self.device)
+        set_precision(self.algorithm, self.precision)
         self.env.wants_state = self.algorithm.reads_state
         self.params = list(self.algorithm.parameters())
         self.optimizer = OPTIMIZERS[config.optimizer].make(self.params, config.lrate)
+        if isinstance(self.optimizer, Uncompiled) and config.strategy == "sync" and self.device.type == "cpu":
+            self.optimizer.threads = min(config.nprocesses, usable_cpus())
         terms = self.algorithm.reward_terms
         self.updates_per_batch = self.algorithm.updates_per_batch + terms.have_losses
         self._params_of_terms = list(terms.parameters())
@@ -181,11 +187,8 @@ class Trainer(Learner):
     def gradients(self, batch: Any, pooled: Stat) -> Iterator[Gradient]:
         """The algorithm's updates, then the reward terms' if they have losses."""
         algorithm, run = self.algorithm, self._recordings.run
-        statistics = pooled[FOR_POOLING]["statistics"]
-        statistics = None if statistics is None else torch.tensor(statistics)
-        updates = algorithm.updates(run("standardize", partial(algorithm.standardize, batch), statistics))
-        period = algorithm.update_period or algorithm.updates_per_batch
-        episodes = {COMPLETED: self.collector.pending.release(max(pooled[FOR_POOLING]["oldest_running"]))}
+        batch, episodes = self._pool_statistics(batch, pooled)
+        updates, period = algorithm.updates(batch), algorithm.update_period or algorithm.updates_per_batch
         for index in range(self.updates_per_batch):
             if index < algorithm.updates_per_batch:
                 totals = run(index % period, partial(self._differentiate, updates.__next__))
@@ -194,6 +197,30 @@ class Trainer(Learner):
             gradient = totals.gradient()
             yield gradient._replace(stat=gradient.stat | episodes) if index == 0 else gradient
         self._recordings.end_batch(updates)
+
+    def update_alone(self, batch: Any, pooled: Stat) -> list[tuple[Gradient, float]] | None:
+        algorithm, has_terms = self.algorithm, self.algorithm.reward_terms.have_losses
+        keys = [*range(algorithm.updates_per_batch), *["reward_terms"] * has_terms]
+        is_plain = (
+            not algorithm.update_period and getattr(algorithm.after_step, "__func__", None) is Algorithm.after_step
+        )
+        if not (is_plain and type(self) is Trainer and (recorded := self._recordings.recorded(keys))):
+            return None
+        programs, updates = zip(*recorded, strict=True)
+        if not can_chain(self.optimizer, self.flat, updates):
+            return None
+        _, episodes = self._pool_statistics(batch, pooled)
+        norms = run_chained(programs, updates, self.optimizer, self.flat, self.max_grad_norm)
+        self._recordings.end_batch(iter(()))
+        first, *others = (totals.gradient() for totals in updates)
+        return list(zip([first._replace(stat=first.stat | episodes), *others], norms, strict=True))
+
+    def _pool_statistics(self, batch: Any, pooled: Stat) -> tuple[Any, Stat]:
+        """The batch, standardized over all workers, and the stat of the episodes that may now be counted."""
+        statistics = pooled[FOR_POOLING]["statistics"]
+        statistics = None if statistics is None else torch.tensor(statistics)
+        batch = self._recordings.run("standardize", partial(self.algorithm.standardize, batch), statistics)
+        return batch, {COMPLETED: self.collector.pending.release(max(pooled[FOR_POOLING]["oldest_running"]))}
 
     def compute_grad(self, batch: Any) -> Stat:
         """For a loop of your own: one gradient of the whole batch, standardized over this trainer alone."""
@@ -250,8 +277,7 @@ class Trainer(Learner):
     def _differentiate(self, next_update: Callable[[], Update]) -> Totals:
         self.flat.clear_gradients()
         totals = self._backward(next_update())
-        self.flat.gather_gradients()
-        return totals
+        return totals._replace(touched=self.flat.gather_gradients())
 
     def _backward(self, update: Update) -> Totals:
         if not update.steps:
@@ -266,7 +292,7 @@ class Trainer(Learner):
 
     def adopt(self, shared_state: SharedState) -> None:
         _, clock, moments, (options, scalars, trainable) = shared_state
-        self._moments.write(moments)
+        self._moments.write(moments, partial(self._recordings.run, "moments"))
         self.reset_options = self.config.reset_options(clock.progress, options)
         self.scalars.update(scalars_at(self.config, clock, shared_state.steering))
         self.lrate = self.scalars.number("lrate") if "lrate" in {*scalars, *self.config.schedule} else None

@@ -279,7 +279,7 @@ class LearningSettings(Declared):
     epsilon_share: float = setting(0.2, "the share of the run over which epsilon falls", gt=0, le=1)
     max_grad_norm: float = setting(1.0, "clip the gradient to this norm; 0 is no clipping", ge=0)
     precision: Literal["fp32", "bf16", "auto"] = setting(
-        "fp32", "precision of hidden layers' matrix products; auto is bf16 where the CPU has instructions for it"
+        "fp32", "precision of hidden layers' matrix products; auto is bf16 where a short timing shows it faster"
     )
 
     _plain_algo_args = field_validator("algo_args")(_plain_data)

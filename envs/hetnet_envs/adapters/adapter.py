@@ -25,7 +25,7 @@ class Adapter(TeamEnv):
     ) -> None:
         self.team, self.num_envs, self.opened, self.device, self.statistics = team, num_envs, opened, device, statistics
         self.options: Mapping[str, Any] = {}
-        self.reports_success = False
+        self.reports_success, self._on_cpu = False, device.type == "cpu"
         self.on_ending: Callable[[], None] | None = None  # called when the first environment is done, before its reset
         self._info_names: set[str] = set()
 
@@ -42,7 +42,7 @@ class Adapter(TeamEnv):
         self.options = options
 
     def _tensor(self, values: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(values).to(self.device)
+        return torch.from_numpy(values) if self._on_cpu else torch.from_numpy(values).to(self.device)
 
     @property
     def draws(self) -> bool:

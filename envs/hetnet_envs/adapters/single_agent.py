@@ -70,6 +70,7 @@ class SingleAgentBatch(Adapter):
         self.steps = np.zeros(self.num_envs, int)  # of each episode, for error messages
         self.everyone = np.arange(self.num_envs)
         self._present = torch.ones(self.num_envs, 1, dtype=torch.bool, device=self.device)
+        self._hears = self._present[..., None]
 
     def members(self, actions: Sequence[Tensor]) -> list[Any]:
         """Each environment's action, as a member of the action space."""
@@ -110,7 +111,7 @@ class SingleAgentBatch(Adapter):
             (self._tensor(seen.masks[:, None]),),
             self._tensor(seen.positions[:, None]),
             remainders=remainders,
-            hears=self._present[..., None],
+            hears=self._hears,
         )
 
     def with_last(self, seen: Seen, rows: NDArray[np.intp], last: Seen | None) -> Observation | None:

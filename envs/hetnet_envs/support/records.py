@@ -34,12 +34,19 @@ def concatenate(records: Sequence[Record], dim: int = 0) -> Record:
 
 def tensors_of(record: object) -> list[Tensor]:
     """The record's tensors as a flat list, which a checkpoint can hold."""
-    if record is None:
-        return []
-    if isinstance(record, Tensor):
-        return [record]
-    fields = record.values() if isinstance(record, dict) else cast(Any, record)
-    return [tensor for field in fields for tensor in tensors_of(field)]
+    found: list[Tensor] = []
+    _add_tensors([record], found)
+    return found
+
+
+def _add_tensors(fields: Any, found: list[Tensor]) -> None:
+    for field in fields:
+        if field is None:
+            continue
+        if isinstance(field, Tensor):
+            found.append(field)
+        else:
+            _add_tensors(field.values() if isinstance(field, dict) else field, found)
 
 
 def refill(template: Record, tensors: Sequence[Tensor]) -> Record:

@@ -8,12 +8,15 @@ Weak but steady directions of the gradient are then learned as fast as strong on
 """
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from hetnet.algorithms.optimizers import Uncompiled
+from hetnet.algorithms.optimizers.sharing import share_out
+from hetnet.ops import library
 
 MAX_SIDE = 512  # a longer side keeps its own axes, since eigenvectors cost the cube of it
 SIDES = ("left", "right")
@@ -29,6 +32,16 @@ def _rotate_back(matrix: Tensor, state: dict[str, Any]) -> Tensor:
     return matrix @ state["right_basis"].t() if "right" in state else matrix
 
 
+def _for_kernel(param: Any, state: dict[str, Any]) -> list[int] | None:
+    """A `SoapState` of `csrc/learning.h`; None if the kernel cannot take this parameter."""
+    bases = map(state.get, ("left", "left_basis", "right", "right_basis"))
+    tensors = [param, param.grad, state["mean"], state["square"], *bases]
+    if not (library.serves(param) and all(tensor is None or tensor.is_contiguous() for tensor in tensors)):
+        return None
+    shape = param.shape if param.dim() == 2 else (1, param.numel())
+    return [*shape, state["step"], *(0 if tensor is None else tensor.data_ptr() for tensor in tensors)]
+
+
 class Soap(Uncompiled):
     """Parameters that are not matrices get plain Adam. Eigenvectors are found afresh every `refresh` steps."""
 
@@ -42,23 +55,45 @@ class Soap(Uncompiled):
     ) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "refresh": refresh})
 
-    @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for param in group["params"]:
-                if param.grad is not None:
-                    self._update(param, param.grad, group)
+            params = [param for param in group["params"] if param.grad is not None]
+            costs = [self._begin(param, group) for param in params]
+            share_out(partial(self._update_all, group), params, costs, self.threads)
+            torch.autograd.graph.increment_version(params)
 
-    def _update(self, param: Tensor, grad: Tensor, group: dict[str, Any]) -> None:
-        state, (beta1, beta2) = self.state[param], group["betas"]
-        if not state:
+    def _begin(self, param: Tensor, group: dict[str, Any]) -> int:
+        """Count a step, and return about how many multiplications it takes."""
+        if not (state := self.state[param]):
             state.update(step=0, mean=torch.zeros_like(param), square=torch.zeros_like(param))
             for side, size in zip(SIDES, param.shape, strict=True) if param.dim() == 2 else ():
                 if 1 < size <= MAX_SIDE:
                     state[side] = param.new_zeros(size, size)
                     state[f"{side}_basis"] = torch.eye(size, dtype=param.dtype, device=param.device)
-        state["step"] = step = state["step"] + 1
+        state["step"] += 1
+        sizes = [state[side].shape[0] for side in SIDES if side in state]
+        refreshing = 0 if state["step"] % group["refresh"] else sum(5000 * size**2 for size in sizes)
+        return 4 * param.numel() * (4 + sum(sizes)) + refreshing
 
+    @torch.no_grad()
+    def _update_all(self, group: dict[str, Any], params: list[Any]) -> None:
+        rows = []
+        for param in params:
+            if row := _for_kernel(param, self.state[param]):
+                rows.append(row)
+            else:
+                self._update(param, param.grad, group)
+        if rows:
+            library.call("soap", len(rows), library.table_of(rows), group["lr"], *group["betas"], group["eps"])
+        for state in map(self.state.__getitem__, params):
+            for axis, side in enumerate(SIDES):
+                if side in state and state["step"] % group["refresh"] == 0:
+                    self._refresh(state, side, axis)
+
+    def _update(self, param: Tensor, grad: Tensor, group: dict[str, Any]) -> None:
+        """The reference for the kernel `soap`."""
+        state, (beta1, beta2) = self.state[param], group["betas"]
+        step = state["step"]
         mean = _rotate(state["mean"].lerp_(grad, 1 - beta1), state)
         square = state["square"].lerp_(_rotate(grad, state).square(), 1 - beta2)
         unbiased = (1 - beta2**step) ** 0.5
@@ -69,8 +104,6 @@ class Soap(Uncompiled):
             if side in state:
                 rows = grad.t() if axis else grad
                 state[side].addmm_(rows, rows.t(), beta=beta2, alpha=1 - beta2)
-                if step % group["refresh"] == 0:
-                    self._refresh(state, side, axis)
 
     @staticmethod
     def _refresh(state: dict[str, Any], side: str, axis: int) -> None:

@@ -1,6 +1,7 @@
 """Lockstep: every worker's gradient is summed, divided by the steps behind it, and applied in one optimizer step."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 
 from hetnet.distributed.job import Job, ShouldStop, TrainResult
@@ -35,21 +36,18 @@ class MultiProcessTrainer(Strategy):
 
 
 def _batch(job: Job, epoch: int) -> tuple[Stat, Stat]:
-    pool, own_slot = job.pool, 0 if job.pool.local else None
-    shared_state = job.shared_state(epoch)
+    pool, shared_state = job.pool, job.shared_state(epoch)
     if not pool.local:  # it collects nothing, but its optimizer's step reads scalars
         job.master.learner.adopt(shared_state)
     collected = pool.ask_all(partial(_collect, version=job.version, shared_state=shared_state))
     pooled = add_stats(job.machines.gather(add_stats(collected.values())))
     pooled.pop(MOMENTS, None)
     stats, all_counts = [], [{"batches": 1}]
-    for index in range(job.master.learner.updates_per_batch):
-        differentiate = partial(_differentiate, version=job.version, index=index, pooled=pooled, master_slot=own_slot)
-        gradients = pool.ask_all(differentiate)
+    for index, (gradients, counts) in enumerate(_updates_alone(job, pooled) or _updates(job, pooled)):
         if index == 0:  # a batch counts once some of it has been learned from
             stats += [collected[slot] for slot in gradients]
-        all_counts.append(_update(job, gradients))
-        if "skipped_updates" not in all_counts[-1]:
+        all_counts.append(counts)
+        if "skipped_updates" not in counts:
             stats += [gradient.stat for gradient in gradients.values()]
     for worker in pool.workers:
         worker.batches += 1
@@ -58,6 +56,24 @@ def _batch(job: Job, epoch: int) -> tuple[Stat, Stat]:
     job.steps += int(stat.get("num_steps", 0))
     job.judge_batch("skipped_updates" not in counts)
     return stat, counts
+
+
+def _updates(job: Job, pooled: Stat) -> Iterator[tuple[dict[int, Gradient], Stat]]:
+    """Make the batch's updates. Yields each one's gradients, by worker, and its counts."""
+    own_slot = 0 if job.pool.local else None
+    for index in range(job.master.learner.updates_per_batch):
+        sent = None if index else pooled  # only the first update reads it
+        differentiate = partial(_differentiate, version=job.version, index=index, pooled=sent, master_slot=own_slot)
+        gradients = job.pool.ask_all(differentiate)
+        yield gradients, _update(job, gradients)
+
+
+def _updates_alone(job: Job, pooled: Stat) -> list[tuple[dict[int, Gradient], Stat]]:
+    """The same in one go, if the master is the only worker and its learner can. Otherwise it does nothing."""
+    if job.has_subprocesses or job.machines.count > 1:
+        return []
+    [updates] = job.pool.ask_all(partial(Worker.update_alone, pooled=pooled, clock=job.clock())).values()
+    return [({0: gradient}, _count(job, norm)) for gradient, norm in updates or ()]
 
 
 def _update(job: Job, gradients: dict[int, Gradient]) -> Stat:
@@ -76,6 +92,11 @@ def _update(job: Job, gradients: dict[int, Gradient]) -> Stat:
         return {}
     with user_code("the optimizer's step", job.config.worker_timeout, yields_to_stop=False):
         norm = math.nan if bad_losses else job.master.step(steps, job.clock())
+    return _count(job, norm)
+
+
+def _count(job: Job, norm: float) -> Stat:
+    """Note a step that was made with a gradient of that norm, or skipped."""
     if not math.isfinite(norm):
         return {"skipped_updates": 1}
     job.updates += 1
@@ -86,7 +107,7 @@ def _update(job: Job, gradients: dict[int, Gradient]) -> Stat:
 def _publish(job: Job) -> None:
     job.master.version = job.version = job.version + 1
     if job.has_subprocesses:
-        job.buffers["parameters"].copy_(job.master.flat.read())
+        job.master.flat.read_into(job.buffers["parameters"])
 
 
 def _catch_up(worker: Worker, version: int) -> None:
@@ -101,7 +122,7 @@ def _collect(worker: Worker, version: int, shared_state: SharedState) -> Stat:
     return worker.collect(shared_state)
 
 
-def _differentiate(worker: Worker, version: int, index: int, pooled: Stat, master_slot: int | None) -> Gradient:
+def _differentiate(worker: Worker, version: int, index: int, pooled: Stat | None, master_slot: int | None) -> Gradient:
     _catch_up(worker, version)
     gradient = worker.differentiate(index, pooled)
     if worker.slot != master_slot:  # the master's gradient stays where it is

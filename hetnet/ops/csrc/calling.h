@@ -25,9 +25,12 @@ inline To bit_cast(From from) {
 template <class Item = float>
 class Scratch {
  public:
-  explicit Scratch(Size size) : data_(size ? static_cast<Item*>(::operator new(size * sizeof(Item), kAlignment)) : nullptr) {}
+  explicit Scratch(Size size)
+      : data_(size ? static_cast<Item*>(::operator new(size * sizeof(Item), kAlignment)) : nullptr) {}
   Scratch(const Scratch&) = delete;
-  ~Scratch() { if (data_) ::operator delete(data_, kAlignment); }
+  ~Scratch() {
+    if (data_) ::operator delete(data_, kAlignment);
+  }
   operator Item*() const { return data_; }
 
  private:
@@ -37,7 +40,7 @@ class Scratch {
 
 // As in Python's struct module, with a code of our own for memory that the kernel may write.
 template <class Argument>
-constexpr char kCode = !std::is_pointer_v<Argument>                       ? (std::is_same_v<Argument, double> ? 'd' : 'q')
+constexpr char kCode = !std::is_pointer_v<Argument> ? (std::is_same_v<Argument, double> ? 'd' : 'q')
                        : std::is_const_v<std::remove_pointer_t<Argument>> ? 'P'
                                                                           : 'W';
 

@@ -74,8 +74,10 @@ class LayerGradient {
     }
   }
 
-  void to_inputs(Size rows, Start start, float* out, Size out_stride, Ahead& ahead) const {
-    weight_.multiply(rows_of(grads, stride), rows, start, out, out_stride, ahead);
+  float* row(Size index) const { return grads + index * stride; }
+
+  void to_inputs(Size first, Size rows, Start start, float* out, Size out_stride, Ahead& ahead) const {
+    weight_.multiply(rows_of(row(first), stride), rows, start, out, out_stride, ahead);
   }
 
   Scratch<> grads;  // of the layer's outputs, for the caller to fill
@@ -102,10 +104,12 @@ inline void activate(Activation activation, Size size, float* y, Ahead& ahead) {
   constexpr Size kLines = 16, kPiece = kLines * kLine / sizeof(float);
   for (float* piece = y; piece < y + size; piece += kPiece) {
     const std::uintptr_t next = ahead.take(kLines, y);
-    through_tanh(std::min(kPiece, y + size - piece), [&](auto part) { return part(piece); }, [&](auto part, Vector value) {
-      fetch(next + part.at * sizeof(float));
-      part(piece, value);
-    });
+    through_tanh(
+        std::min(kPiece, y + size - piece), [&](auto part) { return part(piece); },
+        [&](auto part, Vector value) {
+          fetch(next + part.at * sizeof(float));
+          part(piece, value);
+        });
   }
 }
 
@@ -146,12 +150,12 @@ inline void dense_backward(Size rows, Size inputs, Size outputs, Activation acti
         Vector grad = part(grad_y + offset);
         if (activation == Activation::kRelu) grad = choose(part(y + offset) <= 0.f, Vector{}, grad);
         if (activation == Activation::kTanh) grad *= 1.f - part(y + offset) * part(y + offset);
-        store(layer.grads + row * layer.stride + part.at, grad);
+        store(layer.row(row) + part.at, grad);
       });
     }
     ahead.plan(first + count, std::min(block, rows - first - count),
                {{x, inputs}, {grad_x, inputs}, {y, outputs}, {grad_y, outputs}});
-    if (grad_x) layer.to_inputs(count, {}, grad_x + first * inputs, inputs, ahead);
+    if (grad_x) layer.to_inputs(0, count, {}, grad_x + first * inputs, inputs, ahead);
     layer.add(x + first * inputs, inputs, count, ahead);
   }
 }

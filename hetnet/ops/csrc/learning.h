@@ -19,7 +19,8 @@ inline void running_sum(Size steps, Size size, const float* terms, const float* 
 EXPORT(running_sum)
 
 // Divide by `steps`, and scale down to `max_norm` unless that is 0. `norm` gets the length before clipping.
-inline void clip_gradient(Size size, double steps, double max_norm, float* gradient, double* norm) {
+__attribute__((noinline)) inline void clip_gradient(Size size, double steps, double max_norm, float* gradient,
+                                                    double* norm) {
   double squares = 0;
 #pragma omp simd reduction(+ : squares)
   for (Size at = 0; at < size; ++at) squares += double(gradient[at]) * gradient[at];
@@ -36,7 +37,8 @@ struct AdamState {
   float *mean, *square, *step;
 };
 
-inline void adam(Size count, const AdamState* parameters, double lrate, double beta1, double beta2, double eps) {
+__attribute__((noinline)) inline void adam(Size count, const AdamState* parameters, double lrate, double beta1,
+                                           double beta2, double eps) {
   const float mean_rate = 1 - beta1, square_rate = 1 - beta2, least = eps;
   for (Size index = 0; index < count; ++index) {
     const AdamState state = parameters[index];
@@ -52,6 +54,16 @@ inline void adam(Size count, const AdamState* parameters, double lrate, double b
   }
 }
 EXPORT(adam)
+
+// `clip_gradient` and then `adam`, unless the gradient or the loss, which is the last of the `totals`, is not finite.
+inline void clipped_adam(Size terms, const float* totals, Size size, double steps, double max_norm, float* gradient,
+                         double* norm, Size count, const AdamState* parameters, double lrate, double beta1,
+                         double beta2, double eps) {
+  *norm = NAN;
+  if (std::isfinite(totals[terms - 1])) clip_gradient(size, steps, max_norm, gradient, norm);
+  if (std::isfinite(*norm)) adam(count, parameters, lrate, beta1, beta2, eps);
+}
+EXPORT(clipped_adam)
 
 // A parameter as a matrix; a vector has one row. A side that keeps its own axes has null for its two matrices.
 struct SoapState {
@@ -84,7 +96,8 @@ inline void rotate(const SoapState& state, bool back, const float* matrix, float
 inline void follow(float* statistics, Factor factor, Size size, Size depth, float rate) {
   Scratch<> latest(size * size);
   product(factor, factor, size, size, depth, latest);
-  for_parts(size * size, [&](auto part) { part(statistics, part(statistics) + rate * (part(latest) - part(statistics))); });
+  for_parts(size * size,
+            [&](auto part) { part(statistics, part(statistics) + rate * (part(latest) - part(statistics))); });
 }
 
 inline void soap(Size count, const SoapState* parameters, double lrate, double beta1, double beta2, double eps) {
@@ -95,7 +108,9 @@ inline void soap(Size count, const SoapState* parameters, double lrate, double b
     const double unbiased = std::sqrt(1 - std::pow(beta2, state.step));
     const float pace = lrate * unbiased / (1 - std::pow(beta1, state.step)), least = eps * unbiased;
     Scratch<> halfway(size), mean(size), gradient(size);
-    for_parts(size, [&](auto part) { part(state.mean, part(state.mean) + mean_rate * (part(state.gradient) - part(state.mean))); });
+    for_parts(size, [&](auto part) {
+      part(state.mean, part(state.mean) + mean_rate * (part(state.gradient) - part(state.mean)));
+    });
     rotate(state, false, state.mean, halfway, mean);
     rotate(state, false, state.gradient, halfway, gradient);
 #pragma omp simd
@@ -107,7 +122,8 @@ inline void soap(Size count, const SoapState* parameters, double lrate, double b
     rotate(state, true, mean, halfway, direction);
     for_parts(size, [&](auto part) { part(state.values, part(state.values) - pace * part(direction)); });
     if (state.left) follow(state.left, rows_of(state.gradient, state.columns), state.rows, state.columns, square_rate);
-    if (state.right) follow(state.right, columns_of(state.gradient, state.columns), state.columns, state.rows, square_rate);
+    if (state.right)
+      follow(state.right, columns_of(state.gradient, state.columns), state.columns, state.rows, square_rate);
   }
 }
 EXPORT(soap)

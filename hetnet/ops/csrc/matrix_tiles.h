@@ -36,7 +36,9 @@ struct TileRegisters {
   static void release() { asm volatile("tilerelease"); }
 
   template <int Tile>
-  static void zero() { asm volatile("tilezero %%tmm%c0" : : "i"(Tile)); }
+  static void zero() {
+    asm volatile("tilezero %%tmm%c0" : : "i"(Tile));
+  }
 
   template <int Tile>
   static void load(const float* from, Size stride) {
@@ -66,7 +68,9 @@ struct TileRegisters {
   static void release() {}
 
   template <int Tile>
-  static void zero() { std::memset(tiles[Tile], 0, sizeof tiles[Tile]); }
+  static void zero() {
+    std::memset(tiles[Tile], 0, sizeof tiles[Tile]);
+  }
 
   template <int Tile>
   static void load(const float* from, Size stride) {

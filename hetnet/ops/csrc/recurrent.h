@@ -75,8 +75,8 @@ inline void scale_rows(float* out, const float* rows, const float* factors, Size
 // `saved` and the packed weights may be null. Each block of rows goes through all the steps while it is in the cache.
 template <class Cell>
 void recur(Size steps, Size rows, Size inputs, Size size, Precision precision, const float* x, const float* start,
-           const float* keep, const float* u, const float* b, const float* w, const float* c, const float* packed_u, const float* packed_w, float* states,
-           float* saved) {
+           const float* keep, const float* u, const float* b, const float* w, const float* c, const float* packed_u,
+           const float* packed_w, float* states, float* saved) {
   const Size gates = Cell::kGates * size, width = Cell::kStates * size;
   const Panels from_input(rows_of(u, inputs), gates, inputs, precision, packed_u);
   const Panels from_memory(rows_of(w, size), gates, size, precision, packed_w);
@@ -112,18 +112,21 @@ void recur_backward(Size steps, Size rows, Size inputs, Size size, Precision pre
   LayerGradient by_x(u, inputs, gates, grad_u, grad_b, precision, false);
   LayerGradient by_h(w, size, gates, grad_w, grad_c, precision, false);
   const Size block = backward_rows(precision);
-  Scratch<> before(block * width), grad(block * width);
+  // With few rows, several steps share a block, since a product over few rows is slow.
+  const Size together = std::max<Size>(1, block / rows);
+  Scratch<> all_before(block * width), grad(block * width);
   Ahead ahead;
   for (Size first = 0; first < rows; first += block) {
     const Size count = std::min(block, rows - first);
     std::fill_n(grad + 0, count * width, 0.f);
     for (Size time = steps - 1; time >= 0; --time) {
-      const Size at = time * rows + first;
+      const Size at = time * rows + first, in_block = time % together * count;
+      float* before = all_before + in_block * width;
       scale_rows(before, time ? states + (at - rows) * width : start + first * width, keep + at, count, width);
       add_scaled(grad, 1, grad_states + at * width, count * width);
       for (Size row = 0; row < count; ++row) {
         Cell::backward(size, saved + (at + row) * kSaved * size, before + row * width, states + (at + row) * width,
-                       grad + row * width, by_x.grads + row * by_x.stride, by_h.grads + row * by_h.stride);
+                       grad + row * width, by_x.row(in_block + row), by_h.row(in_block + row));
       }
       const Size next = time ? at - rows : (steps - 1) * rows + first + count;
       ahead.plan(next, count,
@@ -132,11 +135,14 @@ void recur_backward(Size steps, Size rows, Size inputs, Size size, Precision pre
                   {steps > 1 ? states : start, width},
                   {grad_states, width},
                   {saved, kSaved * size}});
-      by_x.to_inputs(count, {}, grad_x + at * inputs, inputs, ahead);
-      by_x.add(x + at * inputs, inputs, count, ahead);
-      by_h.add(before, width, count, ahead);
+      if (in_block == 0) {
+        const Size filled = std::min(together, steps - time) * count;
+        by_x.to_inputs(0, filled, {}, grad_x + at * inputs, inputs, ahead);
+        by_x.add(x + at * inputs, inputs, filled, ahead);
+        by_h.add(all_before, width, filled, ahead);
+      }
       if (time || grad_start) {
-        by_h.to_inputs(count, {grad, width}, grad, width, ahead);
+        by_h.to_inputs(in_block, count, {grad, width}, grad, width, ahead);
         scale_rows(time ? grad + 0 : grad_start + first * width, grad, keep + at, count, width);
       }
     }

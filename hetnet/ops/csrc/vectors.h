@@ -141,7 +141,9 @@ __attribute__((always_inline)) inline void through_tanh(Size size, Before before
 
 // out = sigmoid(a + b), by way of tanh, which is quicker and less exact near 0.
 inline void gate(Size size, const float* a, const float* b, float* out) {
-  through_tanh(size, [&](auto part) { return 0.5f * (part(a) + part(b)); }, [&](auto part, Vector y) { part(out, 0.5f + 0.5f * y); });
+  through_tanh(
+      size, [&](auto part) { return 0.5f * (part(a) + part(b)); },
+      [&](auto part, Vector y) { part(out, 0.5f + 0.5f * y); });
 }
 
 inline Vector sigmoid(Vector x) { return 1.f / (1.f + exp(-x)); }

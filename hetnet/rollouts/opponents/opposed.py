@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from hetnet.compiler import is_built_in
 from hetnet.networks.actor import Actor
 from hetnet.rollouts.inner_task import inner_task
 from hetnet.rollouts.opponents.players import ActorPlayer, Player
@@ -87,7 +88,7 @@ class Opposed(Wrapper):
 
     def _spare_checks(self, player: Player) -> None:
         if isinstance(player, ActorPlayer):
-            player.actor.rules.checks_positions = inner_task(self) is None
+            player.actor.rules.checks_positions = not is_built_in(inner_task(self))
 
     def _playing(self) -> Iterator[tuple[Player, Tensor]]:
         """Each player that is in an episode, and `[envs]` flags for the environments where it plays."""
