@@ -12,7 +12,7 @@ import numpy as np
 
 import hetnet
 from hetnet.__main__ import main
-from hetnet.runs.evaluating import Evaluator
+from hetnet.evaluation.episodes import play_until_tight
 
 ORDERS = Path(os.environ["SOAK_FOLDER"], "orders")
 
@@ -55,7 +55,7 @@ class Simulator(gymnasium.Env):
     def misbehave(self, *ways: str) -> None:
         frame, role = sys._getframe(), self.role
         while frame := frame.f_back:
-            if frame.f_code is Evaluator.evaluate.__code__:
+            if frame.f_code is play_until_tight.__code__:
                 role = "evaluation"
         for way in ways:
             if role and ordered(f"{role} {way}"):

@@ -1,5 +1,6 @@
 """The master's handle on one subprocess, and its two uses: a worker that trains, and a single call."""
 
+import math
 import os
 import pickle
 import signal
@@ -29,9 +30,9 @@ from hetnet.system.children import new_mark
 from hetnet.system.errors import TrainingError
 from hetnet.system.identity import WorkerInfo
 from hetnet.system.output import STANDARD_ERROR, STANDARD_OUTPUT
-from hetnet.system.user_code import user_code
-from hetnet.system.watchdog import TICK
-from hetnet_envs.support.pulse import PULSES, pulse
+from hetnet.system.user_code import LEAST_START_TIMEOUT
+from hetnet.system.watchdog import GRACE, TICK, stop_wanted
+from hetnet_envs.support.pulse import PULSES
 
 DYING_TIME = 10.0  # seconds that the kernel may need to end a large process
 
@@ -140,24 +141,35 @@ class MultiProcessWorker(Subprocess):
             socket.send_fds(near, [b"."], [buffers.slot_files[slot].fileno()])
 
 
-def call_in_subprocess(what: str, function: bytes, timeout: float, folder: Path) -> Any:
-    """Call a pickled function and return its result. Its heartbeats are passed on to the caller's watchdog."""
-    process = Subprocess(partial(_call, function=function), timeout, folder)
-    try:
-        with user_code(what, timeout, starting=True):
-            while True:
-                message = None
+class Call:
+    """A pickled function, which starts to run in a subprocess at once."""
+
+    def __init__(self, what: str, function: bytes, timeout: float, folder: Path) -> None:
+        self._what, self._timeout = what, max(timeout, LEAST_START_TIMEOUT) if timeout else math.inf
+        self._process = Subprocess(partial(_call, function=function), timeout, folder)
+        self.abandoned = False  # any thread may set it, to end the wait for the result
+
+    def result(self) -> Any:
+        """Wait for what it returns, for as long as its heartbeats come. Any one thread may call this."""
+        process, silent = self._process, 0.0
+        try:
+            while not self.abandoned:
+                message, silent = None, silent + TICK  # ticks are counted, so that a suspended job has not stalled
                 if wait([process.fileno()], TICK):
-                    message = process.receive()
-                    pulse()
+                    message, silent = process.receive(), 0.0
                 elif not process.alive():
                     message = process.death()
+                elif stop_wanted.is_set() and silent > GRACE and self._timeout < math.inf:
+                    message = Failure("stalled while the run was stopping")
+                elif silent > self._timeout + 4 * TICK:  # after its own watchdog, which can say where
+                    message = Failure(f"stalled for {self._timeout:g} s (worker_timeout)")
                 if isinstance(message, Failure):
-                    raise TrainingError(f"{what} {message.cause}")
+                    raise TrainingError(f"{self._what} {message.cause}")
                 if message is not None:
                     return message[0]
-    finally:
-        process.stop()
+            raise TrainingError(f"{self._what} was called off, since the run is ending")
+        finally:
+            process.stop()
 
 
 def _call(pipe: Connection, _: int, *, function: bytes) -> None:

@@ -41,15 +41,26 @@ class BestKeeper:
             return
         is_evaluated = tag.startswith("eval/")
         options = self.evaluator.options if is_evaluated else trained_with
-        conditions = Experiment.of(self.config, self.folder.source, options).score_key()
-        if conditions != self._scored_under and self._score is not None:
+        if self.is_outdated(options):
             self._score = self._score_again(tag, line["epoch"], options, checkpoint) if is_evaluated else None
             self._earlier_episodes = self.config.num_envs if tag.startswith("train/") else 0
-        self._scored_under, score = conditions, self._metric.sign * value
+        self._scored_under, score = self._conditions(options), self._metric.sign * value
         if self._score is None or score >= self._score or self._prefers_latest:
             # A mean that still holds episodes of the earlier task sets no bar for later ones.
             self._keep(checkpoint(), -math.inf if self._earlier_episodes > 0 else score, options)
         self._earlier_episodes -= line["episodes"]
+
+    def goes_by_evaluation(self, line: Line) -> bool:
+        with suppress(KeyError):
+            return find_tag(line, self._metric.name, evaluates=bool(self.config.eval_every)).startswith("eval/")
+        return False
+
+    def is_outdated(self, options: Options) -> bool:
+        """Whether the best score is of another task than that with these options."""
+        return self._score is not None and self._conditions(options) != self._scored_under
+
+    def _conditions(self, options: Options) -> str:
+        return Experiment.of(self.config, self.folder.source, options).score_key()
 
     def _tag(self, line: Line) -> str | None:
         try:

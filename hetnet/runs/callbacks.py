@@ -133,6 +133,10 @@ class Callbacks:
         self._by_key = {f"{names[i]}/{names[:i].count(names[i])}": callback for i, callback in enumerate(callbacks)}
 
     @property
+    def listening(self) -> bool:
+        return bool(self._by_key)
+
+    @property
     def stop_wanted(self) -> bool:
         return self._run._stop_wanted
 

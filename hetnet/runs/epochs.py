@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from hetnet.distributed.strategies.strategy import Strategy
 from hetnet.runs.announcing import Announcer
@@ -20,7 +20,7 @@ def lead(logger: EpochLogger, stop: StopRequest, announcer: Announcer) -> None:
     announcer.start(strategy)
     logger.callbacks.start(logger.progress.callbacks)
     try:
-        with logger.display, _saving_on_failure(logger.save_after_failure):
+        with logger.display, closing(logger), _saving_on_failure(logger.save_after_failure):
             train_epochs(strategy, logger.progress, stop, logger)
     except Exception:
         if numbered_checkpoints(logger.folder.path):
@@ -85,7 +85,9 @@ def train_epochs(strategy: Strategy, progress: Progress, stop: StopRequest, logg
         over = finished or result.stopped or any(strategy.job.machines.gather(called_off))
         if over or (config.save_every and progress.epoch % config.save_every == 0):
             state = strategy.state_dict()
-            # While gradients are not finite, a save would only push a good checkpoint out.
-            if logger and (over or not strategy.diverged) and not logger.save(state) and over:
+            if logger and over and not logger.save(state):
                 folder = logger.folder.path
                 raise UnsavedError(f"the last checkpoint could not be written in {folder}: {logger.why_unsaved}")
+            # While gradients are not finite, a save would only push a good checkpoint out.
+            if logger and not (over or strategy.diverged):
+                logger.save_later(state)

@@ -8,7 +8,7 @@ from typing import Any
 import cloudpickle
 from gymnasium.error import DependencyNotInstalled
 
-from hetnet.distributed.process import call_in_subprocess
+from hetnet.distributed.process import Call
 from hetnet.distributed.strategies.strategy import Strategy
 from hetnet.distributed.worker import snapshot
 from hetnet.evaluation.episodes import play_until_tight
@@ -33,6 +33,7 @@ VIDEO_EPISODES, VIDEO_SIDE = 3, 640
 class Evaluator:
     def __init__(self, strategy: Strategy, env: Factory | str | None) -> None:
         self.strategy, self.config, self.env = strategy, strategy.config, env
+        self.under_way: Call | None = None  # the latest evaluation that was begun in the background
         self.failed = False  # whether the latest evaluation failed
         self.options: dict[str, Any] = {}  # the reset options of the latest evaluation
 
@@ -54,21 +55,31 @@ class Evaluator:
         seconds = self.config.closing_seconds if closing else 0.0
         if seconds:
             print(f"Evaluating, for up to about {seconds:g} s", flush=True)
-        self.options = self.config.evaluation_options(self.strategy.job.steering.options)
+        self.options = self.present_options()
         metrics = self.play(epoch, seconds)
         self.failed = not metrics
         return metrics
 
+    def begin(self, epoch: int) -> Callable[[], dict[str, Any]]:
+        """Start `evaluate` in a subprocess, on the same episodes. Returns a function that waits for its result."""
+        self.options = self.present_options()
+        call = partial(_call_on_policy, self._player(epoch, 0.0), self.policy_maker())
+        self.under_way = self._start("the evaluation", call)
+        if self.under_way is None:
+            return self.play(epoch).copy
+        return partial(_metrics_or_warning, epoch, self.under_way.result)
+
+    def present_options(self) -> dict[str, Any]:
+        return self.config.evaluation_options(self.strategy.job.steering.options)
+
     def play(self, epoch: int, seconds: float = 0.0, saved: Checkpoint | None = None) -> dict[str, Any]:
         """Play that epoch's evaluation episodes, with the present policy or a `saved` one."""
-        config = self.config
-        play = partial(play_until_tight, seed=derive_seeds(config.seed, epoch)[0], seconds=seconds)
-        apart = one_env_per_process(config) and not is_batched(config.env_name)
-        try:
-            return {"eval": self._call("the evaluation", play, apart, saved)}
-        except Exception as error:
-            warn(f"epoch {epoch} has no evaluation: {describe_failure('the evaluation', error)}")
-            return {}
+        apart = one_env_per_process(self.config) and not is_batched(self.config.env_name)
+        play = partial(self._call, "the evaluation", self._player(epoch, seconds), apart, saved)
+        return _metrics_or_warning(epoch, play)
+
+    def _player(self, epoch: int, seconds: float) -> Callable[[Policy], Any]:
+        return partial(play_until_tight, seed=derive_seeds(self.config.seed, epoch)[0], seconds=seconds)
 
     def film(self) -> bytes | None:
         """A GIF, if the environment can draw. Graphics libraries take over signals and may crash, so they run apart."""
@@ -79,11 +90,24 @@ class Evaluator:
         return gif
 
     def _call(self, what: str, function: Callable[[Policy], Any], apart: bool, saved: Checkpoint | None = None) -> Any:
-        call, sent = partial(_call_on_policy, function, self.policy_maker(saved)), b""
-        if apart:
-            with suppress(Exception):  # a factory that cannot be sent can still be called here
-                sent = cloudpickle.dumps(partial(call, Registrations()))
-        return call_in_subprocess(what, sent, self.config.worker_timeout, self.strategy.job.folder) if sent else call()
+        call = partial(_call_on_policy, function, self.policy_maker(saved))
+        started = self._start(what, call) if apart else None
+        return started.result() if started else call()
+
+    def _start(self, what: str, call: Callable[..., Any]) -> Call | None:
+        try:
+            sent = cloudpickle.dumps(partial(call, Registrations()))
+        except Exception:  # a factory that cannot be sent can still be called here
+            return None
+        return Call(what, sent, self.config.worker_timeout, self.strategy.job.folder)
+
+
+def _metrics_or_warning(epoch: int, play: Callable[[], Any]) -> dict[str, Any]:
+    try:
+        return {"eval": play()}
+    except Exception as error:
+        warn(f"epoch {epoch} has no evaluation: {describe_failure('the evaluation', error)}")
+        return {}
 
 
 def _call_on_policy(

@@ -15,6 +15,7 @@ from hetnet.networks.heads import ActionHead
 from hetnet.rollouts.collector import INFO_NAMES
 from hetnet.rollouts.episode_statistics import TRAFFIC, results
 from hetnet.rollouts.info_metrics import warn_of_missing
+from hetnet.runs.backlog import Backlog
 from hetnet.runs.best import BestKeeper
 from hetnet.runs.callbacks import Callbacks
 from hetnet.runs.evaluating import Evaluator
@@ -63,6 +64,7 @@ class EpochLogger:
         self.strategy, self.trainer, self.config = evaluator.strategy, evaluator.strategy.trainer, evaluator.config
         self.why_unsaved, self._unchecked_infos = "", True
         self.display = Display(self.config.total_steps, self.strategy.steps)
+        self.backlog = Backlog()
         self._diverging = 0  # epochs in a row
         self._info_names: set[str] = set()
         self._unread: set[str] = set()  # scalars that have been warned of
@@ -84,8 +86,12 @@ class EpochLogger:
         if self._unchecked_infos and (line["episodes"] or finished):  # some are reported only as an episode ends
             warn_of_missing(config.info_metrics, self._info_names)
             self._unchecked_infos = False
+        evaluates = bool(config.eval_every) and (epoch % config.eval_every == 0 or finished)
+        if not finished and self._close_later(line, evaluates, trained_with):
+            return
+        self.backlog.finish()
         try:
-            if config.eval_every and (epoch % config.eval_every == 0 or finished):
+            if evaluates:
                 line |= self.evaluator.evaluate(epoch, closing=finished)
             self.callbacks.epoch(line)
             if self.callbacks.stop_wanted and strategy.steps < config.total_steps:
@@ -99,8 +105,39 @@ class EpochLogger:
             line = self._append(line, trained_with)
         self._conclude(line, trained_with)
 
+    def _close_later(self, line: Line, evaluates: bool, trained_with: dict[str, Any]) -> bool:
+        """Leave the rest of `record` to the backlog, unless the next epoch depends on it. Returns whether it did."""
+        config, job = self.config, self.strategy.job
+        if self.callbacks.listening or not self._best.goes_by_evaluation(line):
+            return False
+        evaluation: Callable[[], dict[str, Any]] = dict
+        checkpoint: Any = None
+        if evaluates:
+            self.backlog.finish()
+            # A lone process may have one core, and a subprocess on a GPU or a second replay buffer takes much memory.
+            has_room = job.has_subprocesses and job.machines.count == 1 and config.device == "cpu"
+            if not has_room or config.replay_steps or self._best.is_outdated(self.evaluator.present_options()):
+                return False
+            checkpoint = self._checkpoint(self.strategy.state_dict())  # in case it turns out to be the best
+            evaluation = self.evaluator.begin(line["epoch"])
+
+        def close() -> None:
+            written = self._append(line | evaluation(), trained_with)
+            self._best.consider(written, trained_with, lambda: checkpoint)
+            self.display.show_epoch(written)
+
+        self.backlog.add(close)
+        return True
+
+    def close(self) -> None:
+        """Write what is still to be written. An evaluation under way is called off."""
+        if self.evaluator.under_way:
+            self.evaluator.under_way.abandoned = True
+        self.backlog.close()
+
     def record_unfinished(self, peaks: Peaks) -> None:
         """A closing line for a run whose time ends within an epoch. A resume sets it aside, and finishes the epoch."""
+        self.backlog.finish()
         progress = deepcopy(self.progress)
         line = self._line(progress, progress.finish_epoch(), peaks)
         trained_with = self._training_options(self.progress.epoch)
@@ -114,8 +151,7 @@ class EpochLogger:
         return self.config.task_ramp(epoch) | self.config.reset_options(job.clock().progress, job.steering.options)
 
     def _options_changed(self) -> bool:
-        options = self.config.evaluation_options(self.strategy.job.steering.options)
-        return fingerprint(options) != fingerprint(self.evaluator.options)
+        return fingerprint(self.evaluator.present_options()) != fingerprint(self.evaluator.options)
 
     def _append(self, line: Line, trained_with: dict[str, Any]) -> Line:
         """Write the line with the reset options behind its result, by which a report tells tasks apart."""
@@ -180,18 +216,30 @@ class EpochLogger:
 
     def save(self, training: dict[str, Any]) -> bool:
         """Write a checkpoint, and return whether that worked. A disk that is full for a while must not end the run."""
+        self.backlog.finish()
+        return self._saver(training)()
+
+    def save_later(self, training: dict[str, Any]) -> None:
+        """As `save`, in the background. A large checkpoint, with a replay buffer, is not held that long."""
+        if self.config.replay_steps:
+            self.save(training)
+        else:
+            self.backlog.add(self._saver(training))
+
+    def _saver(self, training: dict[str, Any]) -> Callable[[], bool]:
         # A checkpoint that lacks a worker's replay buffer must not push out the one before it, which has it.
         lacks_replay = self.config.replay_steps > 0 and not all(training["workers"] or [None])
         write = partial(checkpoints.save_numbered, self.folder.path, keep=self.config.keep_checkpoints + lacks_replay)
-        return self._attempt(write, self._checkpoint(training))
+        return partial(self._attempt, write, self._checkpoint(training))
 
     def save_after_failure(self) -> None:
         """Save the last good parameters, without the workers' states, unless this step has a checkpoint already."""
+        self.close()
         path = checkpoints.numbered_path(self.folder.path, self.strategy.steps)
         # A full disk may have kept an epoch's line out, and no checkpoint may be newer than the metrics.
         logged = not self.folder.metrics_lost
         if logged and not path.exists() and not self.strategy.diverged:
-            self.save(self.strategy.master_state())
+            self._saver(self.strategy.master_state())()
 
     def _checkpoint(self, training: dict[str, Any]) -> Checkpoint:
         actor, weights = self.trainer.actor, snapshot(self.trainer.algorithm.state_dict())

@@ -81,6 +81,7 @@ class Recordings:
     def forget(self) -> None:
         self._programs: compiler.Programs | None = None
         self._state: PythonState | None = None  # as the programs assume it
+        self._task_state: PythonState | None = None  # a part of it, which is quick to read again
         self._complete = False  # every part of a batch has its program
 
     @property

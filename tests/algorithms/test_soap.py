@@ -2,7 +2,9 @@ import pytest
 import torch
 
 import hetnet
+from hetnet.algorithms.optimizers import sharing
 from hetnet.algorithms.optimizers.soap import MAX_SIDE, Soap
+from hetnet.ops import library
 from processes import TINY
 
 
@@ -54,3 +56,34 @@ def test_a_resumed_run_repeats_bit_for_bit():
     resumed, whole = hetnet.fit(config.replace(resume=half.dir)), hetnet.fit(config)
     assert half.metrics[-1]["updates"] > 20
     torch.testing.assert_close(resumed.policy.trained.weights, whole.policy.trained.weights, atol=0, rtol=0)
+
+
+def stepped(steps, threads=1, refresh=20):
+    torch.manual_seed(1)
+    params = [torch.randn(shape).requires_grad_() for shape in [(7,), (1, 9), (33, 17), (64, 64), (5, MAX_SIDE + 1)]]
+    optimizer = Soap(params, 0.01, refresh=refresh)
+    optimizer.threads = threads
+    for _ in range(steps):
+        for param in params:
+            param.grad = torch.randn_like(param)
+        optimizer.step()
+    return params, optimizer
+
+
+@pytest.mark.parametrize("build", library.builds())
+def test_the_kernel_takes_the_references_step(build):
+    """From one state, since rounding may turn eigenvectors whose eigenvalues are close."""
+    outcomes = []
+    for choice in (build, library.OFF):
+        with library.using(library.OFF):
+            params, optimizer = stepped(21)
+        with library.using(choice):
+            optimizer.step()
+        outcomes.append((params, optimizer.state_dict()["state"]))
+    torch.testing.assert_close(*outcomes, atol=1e-4, rtol=1e-4)
+
+
+def test_a_step_that_threads_share_gives_the_same_bits(monkeypatch):
+    monkeypatch.setattr(sharing, "LEAST_SHARE", 1)
+    torch.testing.assert_close(stepped(5, 3, refresh=2)[0], stepped(5, 1, refresh=2)[0], atol=0, rtol=0)
+    assert sharing._helpers.cache_info().currsize

@@ -53,7 +53,8 @@ def agree(build, function, *inputs, tolerance=2e-5):
 
 @pytest.mark.parametrize("activation", Activation)
 def test_dense(build, activation):
-    for rows, inputs, outputs in [(1, 1, 1), (5, 3, 7), (49, 64, 64), (127, 131, 5), (7, 301, 67), (250, 17, 193)]:
+    narrow = [(1, 1, 1), (67, 64, 1), (131, 37, 2)]  # with so few outputs, it takes another path
+    for rows, inputs, outputs in [*narrow, (5, 3, 7), (49, 64, 64), (127, 131, 5), (7, 301, 67), (250, 17, 193)]:
         weight = normal(outputs, inputs, scale=inputs**-0.5)
         agree(build, ops.dense, normal(rows, inputs), weight, normal(outputs), activation)
         agree(build, lambda x, w: ops.dense(x.mT, w, None, activation), normal(2, inputs, rows), weight)
@@ -232,6 +233,7 @@ def operations(x, y, whole, flag, wide):
         *(x.clone().scatter_add_(1, index, x), x.clone().scatter_(1, index, 5.0), x.contiguous().topk(1).values),
         *(torch.nn.functional.pad(x, (1, 2)), x.clone().mul_(y).clamp_(max=0.2), torch.tensor([1.0]).add_(x[0, 0, 0])),
         *(x.hypot(y), torch.nn.functional.softplus(x, beta=30), (x / y).nan_to_num(0, 0, 0), torch.arange(3).mul_(2)),
+        *((x.abs() + 1e-3).log(), (40 * x).sin(), (40 * x).cos(), x.floor(), x % 0.5, x % -0.3),
         *torch.autograd.grad(loss, graded),
     ]
 
