@@ -190,7 +190,8 @@ def _sharing_changes(callback: Callback, run: RunControl) -> Iterator[None]:
     def state() -> PythonState:
         groups = [{**group, "params": None, "lr": None, "initial_lr": None} for group in trainer.optimizer.param_groups]
         optimizer = None if steps_alone else groups
-        return python_state(trainer.algorithm, contents=True, env=task_rules(trainer.collector), optimizer=optimizer)
+        rules = task_rules(trainer.collector.task)
+        return python_state(trainer.algorithm, contents=True, env=rules, optimizer=optimizer)
 
     for group in trainer.optimizer.param_groups:
         group["lr"] = lrate

@@ -77,6 +77,7 @@ def test_drawn_programs_give_the_bits_that_they_give_as_recorded():
 def trained(settings, before_batch=lambda trainer, batch: None):
     config = hetnet.Config(**TINY | {"num_envs": 32, "total_steps": 1000} | settings)
     with hetnet.MultiProcessTrainer(config, lambda: hetnet.Trainer(config)) as strategy:
+        torch.manual_seed(0)
         scramble(strategy.trainer.algorithm, 0.2)
         for batch in range(4):
             before_batch(strategy.trainer, batch)

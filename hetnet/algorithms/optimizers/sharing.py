@@ -10,13 +10,16 @@ from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
+import torch
+
 Job = TypeVar("Job")
 LEAST_SHARE = 10**7  # multiplications, or their like; less takes no longer than waking a thread
 
 
 @cache
 def _helpers(count: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count, "hetnet-optimizer")
+    # A new thread's matrix library would start threads of its own, and round otherwise.
+    return ThreadPoolExecutor(count, "hetnet-optimizer", initializer=torch.init_num_threads)
 
 
 os.register_at_fork(after_in_child=_helpers.cache_clear)
