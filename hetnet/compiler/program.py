@@ -122,6 +122,8 @@ def _without_address(argument: Any) -> Any:
         return argument.tensor().tolist() if argument.block.is_constant else (argument.offset, argument.shape)
     if isinstance(argument, Table):
         return hash(argument.array.tobytes())
+    if isinstance(argument, torch.Generator):
+        return argument._cdata  # torch hands each operation a new wrapper of the same generator
     return argument
 
 

@@ -134,3 +134,11 @@ def test_a_chained_update_that_is_not_finite_is_skipped(chained):
     strategy, weights = trained({}, poison)
     assert len(chained) == 3 and strategy.updates == 12
     torch.testing.assert_close({name: weights[name] for name in before}, before, atol=0, rtol=0, equal_nan=True)
+
+
+def test_two_recordings_of_a_draw_from_ones_own_generator_are_listed_alike():
+    programs, generator = compiler.Programs(), torch.Generator()
+    for key, source in enumerate([generator, generator, torch.Generator()]):
+        programs.run(key, lambda source=source: torch.rand(3, generator=source))
+    first, second, other = (recorded.program.listing() for recorded in programs.values())
+    assert first == second != other
