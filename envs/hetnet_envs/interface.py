@@ -91,6 +91,13 @@ class TeamEnv(ABC):
     def step(self, actions: Sequence[Tensor]) -> Transition:
         """Act with one `[envs, agents, columns]` tensor for each class, and restart the environments that finish."""
 
+    def drop_episodes(self, which: Tensor) -> Observation | None:
+        """Drop the episodes of the environments where `[envs]` is true, and start new ones. None if it cannot.
+
+        Only those environments' rows of the result are read.
+        """
+        return None
+
     def set_options(self, options: Mapping[str, Any]) -> None:
         """A curriculum's values, for the episodes that start from now on. Never called with none."""
         raise BadInputError(f"{type(self).__name__} takes no curriculum, so it cannot be given {', '.join(options)}")

@@ -43,6 +43,12 @@ class GymnasiumBatch(SingleAgentBatch):
         observations, infos = zip(*self._restart({row: seed + row for row in range(self.num_envs)}), strict=True)
         return self.observation(self.read(self.everyone, observations, infos), np.ones(self.num_envs, bool))
 
+    def drop_episodes(self, which: Tensor) -> Observation:
+        rows, seen = np.flatnonzero(which.numpy(force=True)), self.blank(self.num_envs)
+        observations, infos = zip(*self._restart(dict.fromkeys(rows.tolist())), strict=True)
+        seen.put(rows, self.read(rows, observations, infos))
+        return self.observation(seen, np.ones(self.num_envs, bool))
+
     def step(self, actions: Sequence[Tensor]) -> Transition:
         observations, rewards, terminated, truncated, infos = map(list, zip(*self._play(actions), strict=True))
         played = self.read_step(rewards, terminated, truncated, [info or {} for info in infos])

@@ -4,6 +4,7 @@ For training, such an agent is kept until the episode ends, on its last observat
 messages, and its actions are dropped. So every algorithm credits the late reward to the agent's earlier actions.
 """
 
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
 
@@ -28,10 +29,10 @@ class LateRewards:
         self._ended: list[set[Any]] = [set() for _ in range(num_envs)]
         self._kept: list[dict[Any, tuple[Any, Any]]] = [{} for _ in range(num_envs)]  # observations and infos
 
-    def reset(self) -> None:
-        for ended, kept in zip(self._ended, self._kept, strict=True):
-            ended.clear()
-            kept.clear()
+    def reset(self, env_indices: Iterable[int]) -> None:
+        for index in env_indices:
+            self._ended[index].clear()
+            self._kept[index].clear()
 
     def follow(self, env_index: int, before: EnvObservation, result: Result, after: EnvObservation) -> Result:
         """`result` with each termination put off until the episode ends, or until a new agent takes the slot."""

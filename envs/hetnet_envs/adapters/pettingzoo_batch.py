@@ -81,8 +81,16 @@ class PettingZooBatch(Adapter):
         for tracked in self.envs:
             tracked.wants_state, tracked.wants_final = self.wants_state, self.wants_final
         self._restart({index: seed + index for index in range(self.num_envs)})
+        return self._begun(range(self.num_envs))
+
+    def drop_episodes(self, which: Tensor) -> Observation:
+        rows = which.nonzero().flatten().tolist()
+        self._restart(dict.fromkeys(rows))
+        return self._begun(rows)
+
+    def _begun(self, rows: Iterable[int]) -> Observation:
         if self.late_rewards:
-            self.late_rewards.reset()
+            self.late_rewards.reset(rows)
         return self._pack(self._observed())
 
     def _observed(self) -> list[EnvObservation]:

@@ -14,7 +14,7 @@ from torch import Tensor
 from hetnet_envs.adapters.envpool import is_pool, require_lockstep, seeded_anew
 from hetnet_envs.adapters.normalizing_wrappers import WrapperStatistics
 from hetnet_envs.adapters.opened_envs import OpenedEnvs
-from hetnet_envs.adapters.single_agent import Info, Played, Seen, SingleAgentBatch, team_of_one
+from hetnet_envs.adapters.single_agent import Flags, Info, Played, Seen, SingleAgentBatch, team_of_one
 from hetnet_envs.interface import Observation, Transition
 from hetnet_envs.spaces import Space
 from hetnet_envs.support.errors import BadInputError, EnvironmentFault
@@ -163,12 +163,19 @@ class VectorBatch(SingleAgentBatch):
         if done.any():
             if self.on_ending and done[0]:
                 self.on_ending()
-            self.steps[done] = 0
-            starts = self._read_all(
-                *self.env.reset(options={**deepcopy(dict(self.options)), "reset_mask": done.copy()})
-            )
-            seen = Seen(*(np.where(done[:, None], new, old) for new, old in zip(starts, seen, strict=True)))
+            pairs = zip(self._reset_some(done), seen, strict=True)
+            seen = Seen(*(np.where(done[:, None], new, old) for new, old in pairs))
         return transition(self.observation(seen, done), final=final)
+
+    def drop_episodes(self, which: Tensor) -> Observation | None:
+        if self.mode != DISABLED:  # one that resets itself need not heed a reset_mask
+            return None
+        flags = np.array(which.numpy(force=True))
+        return self.observation(self._reset_some(flags), flags)
+
+    def _reset_some(self, which: Flags) -> Seen:
+        self.steps[which] = 0
+        return self._read_all(*self.env.reset(options={**deepcopy(dict(self.options)), "reset_mask": which.copy()}))
 
     def _read_all(self, observations: Any, infos: Info, played: Played | None = None) -> Seen:
         """With `played`, the last observations of terminated agents are left at 0, since they need not be valid."""

@@ -124,15 +124,22 @@ class VmasBatch(TeamEnv):
         self._require_finite(reward, self.team.agents, "reward")
         done = solved | out_of_time
         observation = final = self._observation(observed, torch.zeros_like(done))
-        if finished := done.nonzero().flatten().tolist():
-            if len(finished) == self.num_envs:
-                self.env.reset(return_observations=False)
-            else:
-                for env_index in finished:
-                    self.env.reset_at(env_index, return_observations=False)
-            observation = self._observation(self.env.get_from_scenario(True, False, False, False)[0], done)
+        if finished := bool(done.any()):
+            observation = self._restart(done)
         terminated, truncated = (flag[:, None].expand_as(reward) for flag in (solved, out_of_time & ~solved))
         return Transition(observation, reward, terminated, truncated, done, final if finished else None, infos=infos)
+
+    def drop_episodes(self, which: Tensor) -> Observation:
+        with self._own_rng():
+            return self._restart(which)
+
+    def _restart(self, which: Tensor) -> Observation:
+        if len(indices := which.nonzero().flatten().tolist()) == self.num_envs:
+            self.env.reset(return_observations=False)
+        else:
+            for env_index in indices:
+                self.env.reset_at(env_index, return_observations=False)
+        return self._observation(self.env.get_from_scenario(True, False, False, False)[0], which)
 
     def _metrics(self, agent_infos: Mapping[str, Any]) -> dict[str, Tensor | None]:
         metrics: dict[str, Tensor | None] = dict.fromkeys(

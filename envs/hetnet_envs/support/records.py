@@ -70,3 +70,8 @@ def as_index(places: Sequence[int], device: torch.device) -> Tensor:
 def one_hot(index: Tensor, size: int) -> Tensor:
     """As float32, and without the range check that makes torch's own wait for the GPU."""
     return torch.zeros(*index.shape, size, device=index.device).scatter_(-1, index[..., None], 1.0)
+
+
+def where_rows(flags: Tensor, chosen: Record, others: Record) -> Record:
+    """Of two records of `[envs, ...]` tensors: the first one's rows where `[envs]` is true, and else the second's."""
+    return map_tensors(lambda new, old: torch.where(flags.view(-1, *[1] * (old.dim() - 1)), new, old), chosen, others)

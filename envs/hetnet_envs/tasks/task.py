@@ -13,7 +13,7 @@ from torch import Tensor
 
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.support.errors import BadInputError
-from hetnet_envs.support.records import map_tensors, refill, tensors_of
+from hetnet_envs.support.records import map_tensors, refill, tensors_of, where_rows
 from hetnet_envs.tasks.drawing import Scene, paint
 
 World = TypeVar("World")
@@ -111,13 +111,8 @@ class Task(TeamEnv, Generic[World]):
         # Asking whether any environment is out of time would make the step depend on the data.
         final, done = self.observation(), solved | out_of_time
         self._before_restart = self.world, self.steps
-        # Starts are drawn for all environments, so that one's ending does not shift another's random numbers.
-        self.world = map_tensors(
-            lambda new, old: torch.where(done.view(-1, *[1] * (old.dim() - 1)), new, old), self.start(), self.world
-        )
-        self.steps = self.steps * ~done
         return Transition(
-            self.observation(),
+            self.drop_episodes(done),
             outcome.reward,
             terminated,
             out_of_time[:, None] & ~terminated,
@@ -128,6 +123,11 @@ class Task(TeamEnv, Generic[World]):
             outcome.arrival_reward,
             outcome.infos,
         )
+
+    def drop_episodes(self, which: Tensor) -> Observation:
+        # Starts are drawn for all environments, so that one's ending does not shift another's random numbers.
+        self.world, self.steps = where_rows(which, self.start(), self.world), self.steps * ~which
+        return self.observation()
 
     def state_dict(self) -> dict[str, Any]:
         return {"world": tensors_of((self.world, self.steps)), "generator": self.generator.get_state()}

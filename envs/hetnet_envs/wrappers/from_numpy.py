@@ -21,19 +21,20 @@ class FromNumpy(Wrapper):
         self.device = device
         self._dtypes = [np.float64 if is_wide(kind.observation_space) else np.float32 for kind in self.team.classes]
 
-    def reset(self, seed: int) -> Observation:
-        return self._observation(super().reset(seed))
+    def drop_episodes(self, which: Tensor) -> Observation | None:
+        array: Any = np.array(which.numpy(force=True))
+        return super().drop_episodes(array)
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
         arrays: Any = [np.array(chosen.numpy(force=True)) for chosen in actions]
         given = self.inner.step(arrays)
         return Transition(
-            self._observation(given.observation),
+            self.view(given.observation),
             self._tensor(given.reward, np.float32),
             self._tensor(given.terminated, bool),
             self._tensor(given.truncated, bool),
             self._tensor(given.done, bool),
-            None if given.final is None else self._observation(given.final),
+            None if given.final is None else self.view(given.final),
             self._tensor(given.success, bool),
             self._tensor(given.counts, np.float32),
             self._tensor(given.arrival_reward, np.float32),
@@ -45,7 +46,7 @@ class FromNumpy(Wrapper):
         array: Any = None if links is None else links.numpy(force=True)
         return self.inner.render(array)
 
-    def _observation(self, given: Observation) -> Observation:
+    def view(self, given: Observation) -> Observation:
         features, remainders = rounded_features(list(map(self._tensor, given.features, self._dtypes)))
         masks = None if given.action_masks is None else tuple(self._tensor(mask, bool) for mask in given.action_masks)
         return Observation(

@@ -120,13 +120,13 @@ class Reordered(Wrapper):
         super().__init__(inner, order.team)
         self._order = order
 
-    def reset(self, seed: int) -> Observation:
-        return self._order.observation(super().reset(seed))
+    def view(self, observation: Observation) -> Observation:
+        return self._order.observation(observation)
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
         result = self.inner.step(self._order.actions(actions))
-        final = None if result.final is None else self._order.observation(result.final)
-        return result._replace(observation=self._order.observation(result.observation), final=final)
+        final = None if result.final is None else self.view(result.final)
+        return result._replace(observation=self.view(result.observation), final=final)
 
     def joint_actions(self, actions: Sequence[Tensor]) -> list[Tensor]:
         return self._order.ordered_actions(super().joint_actions(self._order.actions(actions)))

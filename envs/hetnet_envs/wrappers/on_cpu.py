@@ -17,9 +17,12 @@ class OnCpu(Wrapper):
         super().__init__(inner, inner.team)
         self._device = device
 
-    def reset(self, seed: int) -> Observation:
-        observation: Observation = tree_map_only(Tensor, Tensor.cpu, super().reset(seed))
-        return observation
+    def view(self, observation: Observation) -> Observation:
+        moved: Observation = tree_map_only(Tensor, Tensor.cpu, observation)
+        return moved
+
+    def drop_episodes(self, which: Tensor) -> Observation | None:
+        return super().drop_episodes(which.to(self._device))
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
         on_device = self.inner.step([chosen.to(self._device) for chosen in actions])

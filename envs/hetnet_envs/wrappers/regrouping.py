@@ -53,15 +53,15 @@ class OneClassEach(Wrapper):
 
     def __init__(self, inner: TeamEnv) -> None:
         super().__init__(inner, inner.team.one_class_each())
-        self._view = Regrouping(inner.team, self.team).observation
+        self._regrouping = Regrouping(inner.team, self.team)
 
-    def reset(self, seed: int) -> Observation:
-        return self._view(super().reset(seed))
+    def view(self, observation: Observation) -> Observation:
+        return self._regrouping.observation(observation)
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
         result = self.inner.step(self._joined(actions))
-        final = None if result.final is None else self._view(result.final)
-        return result._replace(observation=self._view(result.observation), final=final)
+        final = None if result.final is None else self.view(result.final)
+        return result._replace(observation=self.view(result.observation), final=final)
 
     def joint_actions(self, actions: Sequence[Tensor]) -> list[Tensor]:
         return [own for by_class in super().joint_actions(self._joined(actions)) for own in by_class.split(1, 1)]

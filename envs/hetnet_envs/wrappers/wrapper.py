@@ -21,7 +21,15 @@ class Wrapper(TeamEnv):
     def reset(self, seed: int) -> Observation:
         self.inner.wants_state, self.inner.wants_infos = self.wants_state, self.wants_infos
         self.inner.wants_final = self.wants_final
-        return self.inner.reset(seed)
+        return self.view(self.inner.reset(seed))
+
+    def drop_episodes(self, which: Tensor) -> Observation | None:
+        starts = self.inner.drop_episodes(which)
+        return None if starts is None else self.view(starts)
+
+    def view(self, observation: Observation) -> Observation:
+        """An observation of `inner`, as this one shows it."""
+        return observation
 
     def joint_actions(self, actions: Sequence[Tensor]) -> list[Tensor]:
         """What the next `step` would really play, given the policy's actions: opponents put in their own."""
