@@ -8,9 +8,15 @@ import torch
 
 import hetnet
 import hetnet_envs
+from hetnet_envs.tasks import TASK_OPTIONS
 
 # The model that the speed targets name.
 A2C = {"algo": "a2c", "hid_size": 64, "memory": "gru", "comm_passes": 2}
+PLAIN = {"num_envs": 512, "rollout_steps": 8, "optimizer": "adam", "lrate": 3e-3, "gamma": 0.9, "entr": 0.01}
+PLAIN |= {"encoder_layers": 1, "normalize_observations": False, "critic": "per_agent", "critic_state": False}
+PLAIN |= {"finite_horizon": False, "stagger": False, "novelty": 0, "dot_attention": False, "ppo_epochs": 1}
+PLAIN_OUTSIDE = PLAIN | {"num_envs": 128, "gamma": 0.98, "ppo_epochs": 2, "encoder_layers": 2}
+PLAIN_OUTSIDE |= {"normalize_observations": True, "critic": "separate", "critic_state": True}
 
 
 def per_second(work: Callable[[], float], seconds: float) -> float:
@@ -41,7 +47,12 @@ def task_speed(name: str, num_envs: int, options: Mapping[str, object]) -> float
 
 
 def training(**settings: object) -> hetnet.MultiProcessTrainer:
-    config = hetnet.Config(**{"nprocesses": 1, "total_steps": 10**9} | settings)
+    """With the plain learner unless a preset is named, so that a change of the defaults does not change the work."""
+    plain = PLAIN if settings.get("env_name", "predator_capture") in TASK_OPTIONS else PLAIN_OUTSIDE
+    known = {name: value for name, value in plain.items() if name in hetnet.Config.model_fields}  # for `beside.py`
+    config = hetnet.Config(
+        **({} if "config" in settings else known) | {"nprocesses": 1, "total_steps": 10**9} | settings
+    )
     return hetnet.MultiProcessTrainer(config, lambda: hetnet.Trainer(config))
 
 

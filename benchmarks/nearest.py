@@ -36,6 +36,7 @@ class Nearest(gymnasium.Env):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        policy = hetnet.fit(env=Nearest, run_dir=folder, eval_every=0, seed=int(sys.argv[1]), nprocesses=1).policy
+        settings = {"run_dir": folder, "eval_every": 0, "seed": int(sys.argv[1]), "nprocesses": 1}
+        policy = hetnet.fit("short_rollouts_outside", Nearest, **settings).policy
     for options in [*({"order": order} for order in ORDERS), {"least": 20}]:
         print(options, hetnet.evaluate_policy(policy, 4000, env_args=options)["success_rate"])

@@ -74,6 +74,7 @@ def own_readings(algo: str, width: int) -> list[tuple[float, int]]:
     if algo == "mappo":
         settings |= {"num_envs": NUM_ENVS, "rollout_steps": EPISODE, "minibatches": NUM_ENVS * EPISODE // MINIBATCH}
         settings |= {"ppo_epochs": EPOCHS, "gae_lambda": LAMBDA, "entr": 0, "epoch_size": 5}
+        settings |= {"optimizer": "adam", "novelty": 0, "stagger": False, "finite_horizon": False}
     else:  # single steps, drawn one by one, as there
         settings |= {"num_envs": REPLAY_ENVS, "rollout_steps": 1, "epoch_size": 4 * EPISODE, "replay_steps": CAPACITY}
         settings |= {"replay_batch": SAMPLE, "replay_updates": REPLAY_ENVS // STEPS_FOR_AN_UPDATE}

@@ -6,14 +6,13 @@ from functools import partial
 
 from torch.utils.flop_counter import FlopCounterMode
 
-from hetnet import Config, ops
-from hetnet.settings.defaults import OUTSIDE_DEFAULTS
-from measuring import A2C, alternate, gflops, speed_of, training
+from hetnet import ops
+from measuring import A2C, PLAIN, alternate, gflops, speed_of, training
 
 # As JaxMARL's IPPO and rl-tools' PPO: no messages, no memory, and a 2 x 64 critic apart from the 2 x 64 actor.
-PLAIN = {"model": "independent", "critic": "separate", "last_action": False, "memory": "none", "encoder_layers": 2}
-IPPO = PLAIN | {"env_name": "simple_spread", "activation": "tanh", "ppo_epochs": 4, "minibatches": 4}
-PENDULUM = PLAIN | {
+MLP = {"model": "independent", "critic": "separate", "last_action": False, "memory": "none", "encoder_layers": 2}
+IPPO = MLP | {"env_name": "simple_spread", "activation": "tanh", "ppo_epochs": 4, "minibatches": 4}
+PENDULUM = MLP | {
     "env_name": "pendulum:Pendulums",
     "normalize_observations": True,
     "ppo_epochs": 2,
@@ -21,20 +20,17 @@ PENDULUM = PLAIN | {
     "num_envs": 256,
     "rollout_steps": 16,
 }
-# With the settings of the built-in task, in the place of those for outside environments.
-ON_OWN_TASK = {name: getattr(Config(), name) for name in OUTSIDE_DEFAULTS} | {"env_name": "own_capture:Capture"}
-del ON_OWN_TASK["total_steps"]
 CASES = {
     "HetNet, A2C, pcp": A2C | {"vision": 0},
     "HetNet, A2C, pcp, bf16": A2C | {"vision": 0, "precision": "bf16"},
     "HetNet, A2C, the default task": A2C,
     "HetNet, PPO, the default task": {},
-    "HetNet, PPO, the default task, on Task": ON_OWN_TASK,
+    "HetNet, PPO, the default task, on Task": PLAIN | {"env_name": "own_capture:Capture"},
     "IPPO, 512 x 16": IPPO | {"num_envs": 512, "rollout_steps": 16},
     "IPPO, 16 x 128": IPPO | {"num_envs": 16, "rollout_steps": 128},
     "PPO, pendulum": PENDULUM,
     "PPO, pendulum, on Task": PENDULUM | {"env_name": "pendulum_task:Pendulums"},
-    "CartPole, the defaults": {"env_name": "CartPole-v1"},
+    "PPO, CartPole": {"env_name": "CartPole-v1"},
 }
 
 

@@ -17,9 +17,10 @@ class Waiting(gymnasium.Wrapper):
 if __name__ == "__main__":
     for workers, threaded, steps in ((2, False, 1024), (1, True, 15_360), (2, True, 15_360)):
         with tempfile.TemporaryDirectory() as folder:
-            sizes = {"num_envs": 64, "nprocesses": workers, "total_steps": steps, "epoch_size": steps // 512}
+            sizes = {"num_envs": 64, "rollout_steps": 8, "total_steps": steps, "epoch_size": steps // 512}
             run = hetnet.fit(
                 env=lambda: Waiting(gymnasium.make("CartPole-v1")),
+                nprocesses=workers,
                 threaded_envs=threaded,
                 eval_every=0,
                 run_dir=folder,

@@ -1,4 +1,5 @@
 # Two one-way roads, at vision 0.
+config: short_rollouts
 env_name: traffic_junction
 difficulty: easy
 vision: 0

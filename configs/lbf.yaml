@@ -1,4 +1,5 @@
 # Level-based foraging, as in Foraging-8x8-2p-2f-coop.
+config: short_rollouts
 env_name: lbf
 coop: true
 total_steps: 3e6

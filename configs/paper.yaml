@@ -1,4 +1,5 @@
 # Predator-capture with the HetNet paper's own sizes and critic, trained with PPO.
+config: short_rollouts
 env_name: predator_capture
 vision: 0
 hid_size: 128

@@ -1,4 +1,5 @@
 # Predator-capture on a modest budget. The other grid presets and most sweeps start from it.
+config: short_rollouts
 env_name: predator_capture
 vision: 0
 total_steps: 6e6

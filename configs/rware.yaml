@@ -1,4 +1,5 @@
 # The multi-robot warehouse, as in rware-tiny-4ag.
+config: short_rollouts
 env_name: rware
 total_steps: 8e6
 rollout_steps: 16

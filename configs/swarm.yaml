@@ -1,4 +1,5 @@
 # A team that is trained small and then run large. The map is big enough that the policy does not lean on its walls.
+config: short_rollouts
 env_name: swarm_rescue
 dim: 48
 nscouts: 36

@@ -24,10 +24,17 @@ A file may start from another with `config: pcp`. A switch such as `--use_binary
 
 `num_envs` and `total_steps` are totals over all workers, so more workers run the same experiment, faster while
 there are free cores.
+
+The next tables give each setting's plain default. [PPO, the default algorithm, changes some](#defaults-of-ppo).
 """
 
+PPO = """\
+PPO is the default algorithm, so **these are what a run with no flags gets**. They override all the tables above, and
+hold for MAPPO, IPPO, HAPPO and your subclasses too, but not under an asynchronous `--strategy`.
+[Algorithms](algorithms.md#learning-with-no-tuning) gives the reasons, and says how they follow your flags."""
+
 ALGORITHMS = """\
-Choosing an algorithm changes these defaults. They override the table above, and a preset that was tuned for another
+Choosing an algorithm changes these defaults. They override the tables above, and a preset that was tuned for another
 algorithm. Q-learning uses a replay buffer on PettingZoo and Gymnasium environments, and fresh rollouts elsewhere,
 unless you set `replay_steps`."""
 
@@ -53,8 +60,16 @@ def page() -> str:
     lines = [INTRODUCTION]
     for group in groups.GROUPS:
         lines += [f"## {group.__doc__}", "", *table(group)]
-    lines += ["## Defaults for outside environments", ""]
+    lines += ["## Defaults for outside environments", "", "These override the tables above.", ""]
     lines += side_by_side({"PettingZoo and Gymnasium": defaults.OUTSIDE_DEFAULTS, "VMAS": defaults.VMAS_DEFAULTS})
+    lines += ["", "## Defaults of PPO", "", PPO, ""]
+    lines += side_by_side(
+        {
+            "Everywhere": defaults.PPO_DEFAULTS,
+            "Built-in tasks": defaults.PPO_ON_BUILT_IN_TASKS,
+            "Outside environments, except VMAS": defaults.PPO_ON_COSTLY_STEPS,
+        }
+    )
     lines += ["", "## Defaults of the algorithms", "", ALGORITHMS, ""]
     by_algorithm = {f"`{name}`": defaults.BY_ALGORITHM[name].fresh for name in ("mappo", "ippo", "happo")}
     lines += [*side_by_side(by_algorithm), ""]

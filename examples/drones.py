@@ -107,6 +107,7 @@ def fly(folder, episodes=50):
 
 def main(run_dir="runs/drones", total_steps=600_000, **settings):
     run = hetnet.fit(
+        config="short_rollouts_outside",
         env=Drones,
         run_dir=run_dir,
         total_steps=total_steps,

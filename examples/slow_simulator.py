@@ -48,7 +48,7 @@ class Lengthen(hetnet.Callback):
 
 
 def main(run_dir="runs/corridor", total_steps=25_000, **settings):
-    sizes = {"num_envs": 64, "epoch_size": 4, "total_steps": total_steps}
+    sizes = {"num_envs": 64, "rollout_steps": 8, "epoch_size": 4, "total_steps": total_steps}
     run = hetnet.fit(env=Corridor, callbacks=[Lengthen], threaded_envs=True, run_dir=run_dir, **sizes | settings)
     print("Lengths by epoch:", *(int(line["figures"]["length"]) for line in run.metrics))
 

@@ -12,6 +12,7 @@ import hetnet.evaluate
 
 def main(run_dir="runs/tag", total_steps=500_000, episodes=500, **settings):
     run = hetnet.fit(
+        config="short_rollouts_outside",
         env_name="mpe/simple_tag-v4",
         run_dir=run_dir,
         total_steps=total_steps,

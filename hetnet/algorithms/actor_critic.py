@@ -1,6 +1,6 @@
 """What A2C and PPO share: a critic, generalized advantages, and the value and entropy terms of the loss."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -8,12 +8,13 @@ from torch import Tensor, nn
 
 from hetnet.algorithms.algorithm import ReturnTracking
 from hetnet.algorithms.losses import value_loss
-from hetnet.algorithms.returns import centred_on_return_to_go, generalized_advantages, time_baseline
+from hetnet.algorithms.returns import centred_on_return_to_go, generalized_advantages, time_baseline, variance
 from hetnet.algorithms.updates import Update
 from hetnet.compiler import on_host
-from hetnet.layers.by_class import ByClass, by_agent, split
+from hetnet.layers.by_class import ByClass, by_agent, join, split
 from hetnet.layers.normalizer import Measured, Normalizer
 from hetnet.networks.actor import Inputs, Outputs
+from hetnet.networks.heads import ActionHead
 from hetnet.rollouts.reward_terms import mean_reward, within_sides
 from hetnet.rollouts.rollout import Rollout, Situation, final_at_truncation
 from hetnet.settings.config import Config
@@ -23,6 +24,8 @@ from hetnet_envs.team import Team
 
 # A share of the returns' deviation. On a solved task advantages are mostly noise, which must not be scaled up to 1.
 LEAST_ADVANTAGE_SCALE = 0.1
+# All samples around a mean that is far beyond a bound are clipped alike, so the reward cannot draw it back.
+BOUNDS_WEIGHT = 0.1
 
 
 class Scores(NamedTuple):
@@ -89,6 +92,7 @@ class ActorCritic(ReturnTracking):
         self.reads_state = self.critic.reads_state
         team = self.actor.team
         self.value_scale = ValueScale(team, shared=self.critic.value_of == "team" and len(team.sides) < 2)
+        self._has_gaussians = self.actor.parts.head is ActionHead and any(head.numbers for head in self.actor.heads)
 
     @classmethod
     def refusal(cls, team: Team, settings: Config) -> str | None:
@@ -116,9 +120,13 @@ class ActorCritic(ReturnTracking):
 
     def update(self, batch: Batch) -> Update:
         scores = self.score(batch)
-        drift = (scores.log_prob - batch.scores.log_prob).detach().square() / 2
+        log_ratio = (scores.log_prob - batch.scores.log_prob).detach()
         weights = {"value_loss": self.scalars["value_coeff"], "entropy": -self.scalars["entr"]}
-        return Update(self.losses(batch, scores), batch.active, weights, {"approx_kl": drift})
+        return Update(self.losses(batch, scores), batch.active, weights, self.drift_metrics(log_ratio))
+
+    def drift_metrics(self, log_ratio: Tensor) -> dict[str, Tensor]:
+        """Metrics of how far the policy has moved since the rollout."""
+        return {"approx_kl": log_ratio.square() / 2}
 
     def prepare(self, rollout: Rollout) -> Batch:
         scores = self._scores(rollout.outputs, rollout)
@@ -162,9 +170,26 @@ class ActorCritic(ReturnTracking):
     def measure(self, batch: Batch) -> Iterator[Measured]:
         return self.value_scale.measure(self._moments(batch.earned, batch.active))
 
+    def batch_metrics(self, batch: Batch) -> dict[str, Tensor]:
+        unexplained, total = (variance(values, batch.active) for values in (batch.advantage, batch.returns))
+        metrics = {"explained_variance": (1 - unexplained / total.clamp(min=1e-30)).clamp(min=-1)}
+        if self._has_gaussians:
+            numbers = by_agent(torch.stack([head.bounded.sum() for head in self.actor.heads]), self.actor.team)
+            saturated = self._over_bounds(batch.samples, lambda distance: (distance > 0).float())
+            metrics["saturated_share"] = (saturated * batch.active).sum() / (numbers * batch.active).sum().clamp(min=1)
+        return metrics
+
     def _scores(self, outputs: Outputs, steps: Rollout | Batch) -> Scores:
         value = self.critic(outputs.features, steps.inputs.observation, steps.elapsed)
-        return Scores(*self.actor.score(outputs, steps.samples), value, outputs.extras.losses)
+        losses = outputs.extras.losses
+        if self._has_gaussians and not self.settings.free_means:
+            losses = losses | {"bounds_loss": BOUNDS_WEIGHT * self._over_bounds(outputs.distributions, Tensor.square)}
+        return Scores(*self.actor.score(outputs, steps.samples), value, losses)
+
+    def _over_bounds(self, by_class: list[Tensor], measure: Callable[[Tensor], Tensor]) -> Tensor:
+        """For each agent, the sum over its Box numbers of `measure`(the distance beyond the bounds)."""
+        pairs = zip(self.actor.heads, by_class, strict=True)
+        return join([measure(head.overshoot(columns)).sum(-1) for head, columns in pairs])
 
     def _advantages(self, rollout: Rollout, reward: Tensor, scaled_value: Tensor) -> tuple[Tensor, Tensor]:
         """The advantages and the value targets, in the reward's units."""

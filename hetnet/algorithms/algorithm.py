@@ -104,6 +104,10 @@ class Algorithm(Plugin):
         """Yield any other normalizer of the algorithm's, with the moments that the batch adds to it."""
         return iter(())
 
+    def batch_metrics(self, batch: Any) -> dict[str, Tensor]:
+        """Single numbers to log about a batch, before it is standardized."""
+        return {}
+
     def worker_state(self) -> dict[str, Any]:
         """Tensors and plain data that belong to this worker alone, such as a buffer, for a resume."""
         return {}

@@ -12,6 +12,8 @@ from hetnet.settings.defaults import BY_ALGORITHM
 
 
 class PPO(ActorCritic):
+    defaults = BY_ALGORITHM["ppo"]
+
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         self.updates_per_batch = self.settings.ppo_epochs * self.settings.minibatches
@@ -20,6 +22,11 @@ class PPO(ActorCritic):
         return clipped_surrogate_loss(
             scores.log_prob, batch.scores.log_prob, batch.advantage, self.scalars["clip_ratio"]
         )
+
+    def drift_metrics(self, log_ratio: Tensor) -> dict[str, Tensor]:
+        return super().drift_metrics(log_ratio) | {
+            "clipped_share": (log_ratio.exp() - 1).abs() > self.scalars["clip_ratio"]
+        }
 
     def updates(self, batch: Batch) -> Iterator[Update]:
         def update(minibatch: Batch | None) -> Update:

@@ -66,3 +66,9 @@ def discounted_so_far(reward: Tensor, new_life: Tensor, before: Tensor, gamma: T
     output times that very scale, and can then grow a thousandfold within a few batches.
     """
     return sum_forward(reward, gamma * ~new_life, before)
+
+
+def variance(values: Tensor, active: Tensor) -> Tensor:
+    """Over the steps in which an agent acted."""
+    count = active.sum().clamp(min=1)
+    return ((values - (values * active).sum() / count).square() * active).sum() / count

@@ -123,7 +123,8 @@ def _without_address(argument: Any) -> Any:
     if isinstance(argument, Table):
         return hash(argument.array.tobytes())
     if isinstance(argument, torch.Generator):
-        return argument._cdata  # torch hands each operation a new wrapper of the same generator
+        # torch hands each operation a new wrapper of the same generator.
+        return argument._cdata  # type: ignore[attr-defined]
     return argument
 
 

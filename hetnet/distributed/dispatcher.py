@@ -92,7 +92,7 @@ class Dispatcher:
             self.job.master.flat.write(self.exchange.result())
         stat = add_stats(self.job.machines.gather(self._stat))
         self.job.moments = first_moments
-        self.job.add_moments(stat)
+        self.job.absorb(stat)
         counts = add_stats([*self.job.machines.gather(self._counts), {"batches": started / self.job.master.info.count}])
         return TrainResult(stat, counts, stopped)
 
@@ -150,7 +150,7 @@ class Dispatcher:
             return
         self.exchange.updated(slot)
         self._stat = add_stats([self._stat, answer.stat])
-        self.job.add_moments({MOMENTS: answer.stat.get(MOMENTS)})
+        self.job.absorb({MOMENTS: answer.stat.get(MOMENTS)})
         self.job.steps += int(answer.stat.get("num_steps", 0))
         entry: Stat = {}
         if answer.grad_norm is not None and math.isfinite(answer.grad_norm):

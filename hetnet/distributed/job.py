@@ -113,8 +113,9 @@ class Job:
     def shared_state(self, epoch: int) -> SharedState:
         return SharedState(epoch, self.clock(), self.moments, self.steering)
 
-    def add_moments(self, stat: Stat) -> None:
-        """Take a batch's additions to the running moments out of its stat, and add them to the job's."""
+    def absorb(self, stat: Stat) -> None:
+        """Steer by a batch's stat. Its additions to the running moments are taken out of it, and added to the job's."""
+        self.steering = self.master.learner.steer(self.steering, stat, self.clock().progress)
         added = stat.pop(MOMENTS, None)
         if added is not None and torch.from_numpy(added).isfinite().all():
             self.moments = self.moments + added

@@ -47,6 +47,7 @@ class Learner(ABC):
     updates_per_batch = 1
     default_schedule: str | None = None  # None leaves the optimizer's rate alone
     lrate: float | None = None  # wins over that schedule
+    rate_factor = 1.0  # of the scheduled learning rate
 
     @cached_property
     def flat(self) -> FlatParameters:
@@ -81,6 +82,10 @@ class Learner(ABC):
 
     def adopt(self, shared_state: SharedState) -> None:  # noqa: B027
         """Apply the master's clock, running moments and steering."""
+
+    def steer(self, steering: Steering, stat: Stat, progress: float) -> Steering:
+        """Called in the master with each batch's stat. Returns the steering for the batches that follow."""
+        return steering
 
     def worker_state(self) -> dict[str, Any] | None:
         """What this worker needs, beyond its random state, to carry on exactly."""

@@ -123,7 +123,7 @@ class Worker:
     def _set_rates(self, clock: Clock) -> None:
         if self.schedule:
             for group, rate in zip(self.learner.optimizer.param_groups, self.first_rates, strict=True):
-                scheduled = rate * SCHEDULES[self.schedule](clock)
+                scheduled = rate * SCHEDULES[self.schedule](clock) * self.learner.rate_factor
                 group["lr"] = scheduled if self.learner.lrate is None else self.learner.lrate
 
     def save_state(self) -> Any:

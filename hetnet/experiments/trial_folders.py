@@ -7,6 +7,7 @@ from hetnet.experiments.grid import Trial
 from hetnet.experiments.outcomes import is_trial, read_outcome, update_outcome
 from hetnet.runs.resume import plan_new
 from hetnet.settings.config import Config
+from hetnet.settings.defaults import PPO_NAMES
 from hetnet.settings.plugins import KINDS, LISTED
 from hetnet.storage.experiment import Experiment, Source, fingerprint
 from hetnet.storage.folder import CONFIG, read_settings
@@ -46,8 +47,11 @@ class TrialFolders:
             self._provenances[named] = Provenance(config)
         return self._provenances[named]
 
-    def experiment(self, trial: Trial) -> Experiment:
+    def experiment(self, trial: Trial, saved: Config | None = None) -> Experiment:
+        """A trial that is `saved` in format 1 or 2 keeps the defaults that PPO had then."""
         config = plan_new(trial.config).config
+        if saved and saved.free_means and config.tuning.is_ppo:
+            config = config.model_copy(update=saved.model_dump(include=PPO_NAMES.difference(trial.config.given())))
         return Experiment.of(config, self.provenance(config).source)
 
     def holds(self, folder: Path, trial: Trial) -> bool:
@@ -59,7 +63,7 @@ class TrialFolders:
             held = Experiment.of(config, read_source(folder) or self._dated_source(folder, config))
         except BadInputError:
             return False
-        return held.trial_key() == self.experiment(trial).trial_key()
+        return held.trial_key() == self.experiment(trial, config).trial_key()
 
     def _dated_source(self, folder: Path, config: Config) -> Source:
         """Formats 1 and 2 have no hash. If the code is older than the trial, assume that the trial ran it."""

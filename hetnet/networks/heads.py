@@ -21,6 +21,7 @@ class ActionHead(Plugin):
     high: Tensor
     centre: Tensor
     radius: Tensor
+    bounded: Tensor  # 1 for each Box number that has both bounds
 
     def __init__(self, space: Space, feature_size: int, uniform: bool = False) -> None:
         super().__init__()
@@ -36,7 +37,8 @@ class ActionHead(Plugin):
         bounded = (low > -HUGE) & (high < HUGE)
         centre = torch.where(bounded, (low + high) / 2, torch.zeros_like(low).clamp(low, high))
         radius = torch.where(bounded, (high - low) / 2, 1)
-        for name, values in {"low": low, "high": high, "centre": centre, "radius": radius}.items():
+        buffers = {"low": low, "high": high, "centre": centre, "radius": radius, "bounded": bounded.float()}
+        for name, values in buffers.items():
             self.register_buffer(name, values, persistent=False)
 
     def forward(self, features: Tensor, mask: Tensor | None) -> Tensor:
@@ -84,6 +86,10 @@ class ActionHead(Plugin):
             scores.append(score_gaussian(means, self.log_deviation, sample[..., len(logits) :]))
         log_prob, entropy = (sum(others, first) for first, *others in zip(*scores, strict=True))
         return log_prob, entropy
+
+    def overshoot(self, columns: Tensor) -> Tensor:
+        """How far each Box number lies beyond its bounds, from a sample or from the outputs, which end in means."""
+        return (columns[..., columns.shape[-1] - self.numbers :].abs() - 1).relu() * self.bounded
 
     def to_env(self, sample: Tensor) -> Tensor:
         """Box numbers in their own units and within their bounds."""

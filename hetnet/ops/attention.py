@@ -36,10 +36,14 @@ def mix(weights: Tensor, values: Tensor) -> Tensor:
     return weights @ values
 
 
-def attend(receivers: Tensor, messages: Tensor, u: Tensor, v: Tensor, links: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Graph attention (Velickovic et al., 2018). Each head has its share of the width, and its row of u and of v:
+def attend(
+    receivers: Tensor, messages: Tensor, u: Tensor, v: Tensor, links: Tensor | None, w: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Graph attention (Velickovic et al., 2018), and with w a dot product too (Vaswani et al., 2017).
 
-        a_jk = softmax over j's linked senders k of LeakyReLU(u . receiver_j + v . m_k)
+    Each head has its share of the width, and its row of u, v and w:
+
+        a_jk = softmax over j's linked senders k of LeakyReLU(u . receiver_j + v . m_k) + (w receiver_j) . m_k
         heard_j = sum over k of a_jk m_k
 
     `receivers` is `[graphs or 1, receivers, width]`, `messages` `[graphs, senders, width]`, and `links`
@@ -50,11 +54,13 @@ def attend(receivers: Tensor, messages: Tensor, u: Tensor, v: Tensor, links: Ten
     fits = receivers.shape in ((1, count, width), (graphs, count, width)) and u.shape == v.shape and u.numel() == width
     if links is not None:
         fits &= links.dtype == torch.bool and links.shape in ((1, count, senders), (graphs, count, senders))
-    if fits and library.serves(receivers, messages, u, v):
-        heard, weights = _Attend.apply(receivers, messages, u, v, links)
+    if fits and (w is None or w.shape == u.shape) and library.serves(receivers, messages, u, v, w):
+        heard, weights = _Attend.apply(receivers, messages, u, v, w, links)
         return heard, weights.mT
     own, sent = (torch.unflatten(ends, -1, u.shape) for ends in (receivers, messages))
     scores = leaky_relu((own * u).sum(-1)[..., None] + (sent * v).sum(-1).mT[:, None], NEGATIVE_SLOPE)
+    if w is not None:
+        scores = scores + ((own * w).transpose(1, 2) @ sent.permute(0, 2, 3, 1)).transpose(1, 2)
     weights = scores.softmax(-1) if links is None else masked_softmax(scores, links[:, :, None])
     heard_by_head = weights.transpose(1, 2) @ sent.transpose(1, 2)
     return heard_by_head.transpose(1, 2).flatten(2), weights.detach().mT
@@ -129,16 +135,16 @@ def _graph_stride(by_graph: Tensor | None) -> int:
 
 class _Attend(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, own: Tensor, messages: Tensor, u: Tensor, v: Tensor, links: Tensor | None) -> Any:
-        own, messages, u, v = map(Tensor.contiguous, (own, messages, u, v))
-        links = None if links is None else links.contiguous()
+    def forward(ctx: Any, *tensors: Any) -> Any:
+        own, messages, u, v, w, links = (None if tensor is None else tensor.contiguous() for tensor in tensors)
+        assert own is not None and messages is not None and u is not None
         (graphs, senders, width), receivers, heads = messages.shape, own.shape[1], len(u)
         heard, weights = own.new_empty(graphs, receivers, width), own.new_empty(graphs, receivers, heads, senders)
         ends = own.new_empty(graphs, heads * (receivers + senders))
         ctx.form = graphs, receivers, senders, *u.shape
-        inputs = own, _graph_stride(own), messages, u, v
+        inputs = own, _graph_stride(own), messages, u, v, w
         library.call("attend", *ctx.form, *inputs, links, _graph_stride(links), heard, weights, ends)
-        ctx.save_for_backward(own, messages, u, v, weights, ends)
+        ctx.save_for_backward(own, messages, u, v, w, weights, ends)
         ctx.mark_non_differentiable(weights)
         ctx.set_materialize_grads(False)
         return heard, weights
@@ -147,8 +153,8 @@ class _Attend(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
         if grad is None:
-            return None, None, None, None, None
+            return (None,) * 6
         own, *others = saved = ctx.saved_tensors
-        grads = [torch.empty_like(tensor) for tensor in saved[:4]]
+        grads = [None if tensor is None else torch.empty_like(tensor) for tensor in saved[:5]]
         library.call("attend_backward", *ctx.form, own, _graph_stride(own), *others, grad.contiguous(), *grads)
         return *grads, None

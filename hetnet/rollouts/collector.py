@@ -12,15 +12,16 @@ from hetnet.networks.actor import Actor
 from hetnet.rollouts.episode_statistics import EpisodeStatistics, PendingEpisodes, step_traffic
 from hetnet.rollouts.info_metrics import wanted_infos
 from hetnet.rollouts.inner_task import inner_task
-from hetnet.rollouts.reward_terms import RewardTerms
+from hetnet.rollouts.reward_terms import RewardTerms, mean_reward
 from hetnet.rollouts.rollout import Rollout, Situation
 from hetnet.settings.config import Config
 from hetnet_envs.interface import TeamEnv, Transition, require_new_life_flags
 from hetnet_envs.support.pulse import pulse
-from hetnet_envs.support.records import concatenate, map_tensors, refill, tensors_of
+from hetnet_envs.support.records import concatenate, map_tensors, refill, tensors_of, where_rows
 from hetnet_envs.tasks.task import Task
 
 INFO_NAMES = "info_names"  # the key under which a stat has the names that have appeared in the infos
+MEAN_REWARD_SIZE = "mean_reward_size"  # a metric that is 0 if the agents' rewards cancel
 
 
 class Counts(NamedTuple):
@@ -44,6 +45,21 @@ class Collector:
         self.memory = self.actor.initial_memory(self.env.num_envs)
         self.episodes = EpisodeStatistics(self.env, self.device, self.settings.info_metrics)
         self.pending = PendingEpisodes(self.episodes)
+        self._rollouts = self._episodes_ended = 0  # since this reset
+
+    def stagger(self) -> None:
+        """Before a rollout, restart some environments, so that episodes of one length do not all run in phase.
+
+        After n rollouts it restarts one in n + 1, which leaves equal shares at each phase. It stops once about every
+        environment has finished an episode. The last rollout has bootstrapped from the dropped episodes as usual.
+        """
+        settings, num_envs = self.settings, self.env.num_envs
+        if not (settings.stagger and 0 < self._rollouts < settings.num_envs and self._episodes_ended < num_envs):
+            return
+        which = (torch.rand(num_envs) < 1 / (self._rollouts + 1)).to(self.device) & (self.episodes.elapsed() > 0)
+        if which.any() and (starts := self.env.drop_episodes(which)) is not None:
+            self.observation = where_rows(which, starts, self.observation)
+            self.episodes.drop(which)
 
     def collect_rollout(self, steps: int) -> tuple[Rollout, Counts]:
         """With gradients enabled, the rollout's outputs keep their graph."""
@@ -92,16 +108,18 @@ class Collector:
             name: (torch.stack([total, outputs.extras.metric_counts[name]]) * active).sum((1, 2, 3))
             for name, total in outputs.extras.figures.items()
         }
+        sizes = {"reward_size": reward.abs(), MEAN_REWARD_SIZE: mean_reward(reward, active).abs()}
         with torch.no_grad():
             rollout, added = self.terms(rollout)
-        for name, change in added.items():
-            metrics[f"reward_from_{name}"] = torch.stack([(change * active).sum(), active.sum()])
+        by_step = {"reward_per_step": reward, **sizes, **{f"reward_from_{name}": added[name] for name in added}}
+        metrics |= {name: torch.stack([(values * active).sum(), active.sum()]) for name, values in by_step.items()}
         return rollout, Counts(torch.stack(ended), torch.cat(traffic).sum(0), metrics)
 
     def count(self, counts: Counts) -> Stat:
         """Turn a rollout's counts into its stat, and add its finished episodes to `pending`. Call it only once."""
         self.pending.add(counts.episodes)
         stat: Stat = self.episodes.sums(counts.episodes.sum((0, 1)), counts.traffic)
+        self._rollouts, self._episodes_ended = self._rollouts + 1, self._episodes_ended + int(stat["episodes"])
         pairs = {name: pair.tolist() for name, pair in counts.metrics.items()}
         stat["figures"] = {name: {"sum": total, "count": count} for name, (total, count) in pairs.items()}
         if self.settings.info_metrics:
@@ -140,7 +158,8 @@ class Collector:
             return None
         tensors = tensors_of((self.observation, self.memory, self.episodes.running))
         infos = {"columns": self.episodes.infos.describe(), "running": self.episodes.infos.running}
-        return {"env": env, "tensors": tensors, "unsettled": self.pending.by_age, "infos": infos}
+        counts = [self._rollouts, self._episodes_ended]
+        return {"env": env, "tensors": tensors, "unsettled": self.pending.by_age, "infos": infos, "counts": counts}
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """Restore the episodes under way. Returns False, and changes nothing, if they do not fit these settings."""
@@ -154,4 +173,5 @@ class Collector:
         self.env.load_state_dict(state["env"])
         self.observation, self.memory, self.episodes.running = refill(template, state["tensors"])
         self.pending.by_age = state["unsettled"].to(self.device)
+        self._rollouts, self._episodes_ended = state.get("counts", (0, self.env.num_envs))
         return True

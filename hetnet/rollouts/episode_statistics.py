@@ -28,6 +28,11 @@ class EpisodeStatistics:
         self.running.zero_()
         self.infos.running.zero_()
 
+    def drop(self, which: Tensor) -> None:
+        """Forget the episodes under way in the environments where `[envs]` is true."""
+        self.running = self.running.masked_fill(which[:, None], 0)
+        self.infos.running.masked_fill_(which[:, None, None], 0)
+
     def elapsed(self) -> Tensor:
         """`[envs]`: the steps that each episode has had."""
         return self.running[:, 0].float()

@@ -7,13 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from hetnet.communication.neighbors import filled, of_senders
-from hetnet.layers.by_class import by_agent
+from hetnet.layers.by_class import by_agent, join, split
 from hetnet.layers.scalars import Plugin
+from hetnet.rollouts.novelty import novelty_bonus
 from hetnet.rollouts.rollout import Rollout
 from hetnet.settings.config import Config
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.records import constant, map_tensors
 from hetnet_envs.team import Team
+
+LEAST_REWARD_SIZE = 1e-6  # with no rewards, any size will do: advantages are normalized
 
 
 class RewardTerm(Plugin):
@@ -53,8 +56,18 @@ class MixWithinTeam(RewardTerm):
         return within_sides(mix, rollout.reward, rollout.active, self.team.side_numbers)
 
 
+class Novelty(RewardTerm):
+    """`--novelty`: add a bonus for rare observations, in proportion to the mean size of the batch's rewards."""
+
+    def forward(self, rollout: Rollout) -> Tensor:
+        by_class = zip(rollout.observation.features, split(rollout.active, self.team), strict=True)
+        bonus = join([novelty_bonus(observations, active) for observations, active in by_class])
+        size = (rollout.reward.abs() * rollout.active).sum() / rollout.active.sum().clamp(min=1)
+        return rollout.reward + self.scalars["novelty"] * size.clamp(min=LEAST_REWARD_SIZE) * bonus
+
+
 class RewardTerms(nn.Module):
-    """The built-in terms, then the user's in the order given."""
+    """The built-in terms, then the user's in the order given, and last the novelty bonus, which they need not see."""
 
     def __init__(self, team: Team, settings: Config, users: Sequence[type[RewardTerm]]) -> None:
         super().__init__()
@@ -64,6 +77,7 @@ class RewardTerms(nn.Module):
         self.users = nn.ModuleDict({kind.__name__: kind(team, settings) for kind in users})
         if len(self.users) < len(users):
             raise BadInputError("reward_terms has two classes of one name; name each once, or rename one")
+        self.novelty = Novelty(team, settings) if settings.novelty or "novelty" in settings.schedule else None
         self.have_losses = any(kind.losses is not RewardTerm.losses for kind in users)
 
     def forward(self, rollout: Rollout) -> tuple[Rollout, dict[str, Tensor]]:
@@ -78,7 +92,7 @@ class RewardTerms(nn.Module):
                 raise BadInputError(f"{name} returned {found}, but rewards must be [time, envs, agents]")
             reward = reward.detach().to(rollout.reward)
             added[name], rollout = reward - rollout.reward, rollout._replace(reward=reward)
-        return rollout, added
+        return rollout._replace(reward=self.novelty(rollout)) if self.novelty else rollout, added
 
     def losses(self, rollout: Rollout) -> dict[str, Tensor]:
         """The losses of all terms, added up by name. They send the actor's weights no gradient."""

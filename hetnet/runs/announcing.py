@@ -1,6 +1,6 @@
 """What a run prints at its start and its end. The commands that it prints can be pasted into a shell."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from hetnet.distributed.strategies.strategy import Strategy
@@ -24,7 +24,7 @@ class Announcer:
         runs_code = names_code(config.env_name) or users_own(config) or any(map(is_script, config.opponents.values()))
         self._trust = " --trust_code" if runs_code else ""
 
-    def start(self, strategy: Strategy) -> None:
+    def start(self, strategy: Strategy, random_play: Mapping[str, float]) -> None:
         config = self.config
         verb = f"Resuming at step {strategy.steps:,}:" if strategy.steps else "Training"
         print(f"{verb} {config.model} with {config.algo} on {config.env_name} in {self.run_dir}")
@@ -34,9 +34,13 @@ class Announcer:
             print(f"Side {side}: {strategy.trainer.env.team.only(members)}{player}")
         if whole := [name for name, course in config.curriculum.items() if in_whole_numbers(course)]:
             print(f"Curriculum: {', '.join(whole)} in whole numbers; for fractions, write the stops as in 2.0:6.0")
+        print(_describe_learner(config))
+        if random_play:
+            per_episode = f"return {random_play['agent_return']:.2f}, " if "agent_return" in random_play else ""
+            print(f"Random play: {per_episode}reward/step {random_play['reward_per_step']:.3g}")
         print(_describe_compute(strategy.trainer), flush=True)
 
-    def end(self, metrics: list[Line], finished: bool, steps: int = 0) -> None:
+    def end(self, metrics: list[Line], finished: bool, steps: int = 0, diagnosis: str | None = None) -> None:
         if metrics:
             result = metrics[-1].get("eval") or latest_with_episodes(metrics)
             source = f"{result['episodes']} {'fresh' if 'eval' in metrics[-1] else 'training'} episodes"
@@ -45,6 +49,8 @@ class Announcer:
             print(f"Result over {source}: {describe(result)}")
             for detail in filter(None, _details(result)):
                 print(f"  {detail}")
+        if diagnosis:
+            print(f"Diagnosis: {diagnosis}")
         evaluate = f"{program_word('python')} -m hetnet.evaluate {self._folder}{self._trust}"
         if self._made_in_script():
             evaluate = (
@@ -75,6 +81,13 @@ def _details(result: Line) -> Iterator[str]:
             intervals = describe_intervals(result, side)
             yield f"{side}: {describe_outcome(metrics)}" + (f" ({intervals})" if intervals else "")
     yield describe_infos(result)
+
+
+def _describe_learner(config: Config) -> str:
+    """The main settings whose defaults depend on the run. `config.yaml` has them all."""
+    names = ["num_envs", "rollout_steps", "optimizer", "lrate", "max_kl", "gamma", "finite_horizon", "novelty"]
+    values = [f"{name} {str(value).lower()}" for name in names if (value := getattr(config, name))]
+    return f"Learner: {', '.join(values)}"
 
 
 def _describe_compute(trainer: Trainer) -> str:

@@ -17,7 +17,7 @@ from hetnet.system.errors import TrainingError, UnsavedError
 def lead(logger: EpochLogger, stop: StopRequest, announcer: Announcer) -> None:
     """Train on rank 0, which also logs, calls the callbacks and shows progress, and saves if training fails."""
     strategy = logger.strategy
-    announcer.start(strategy)
+    announcer.start(strategy, logger.random_play)
     logger.callbacks.start(logger.progress.callbacks)
     try:
         with logger.display, closing(logger), _saving_on_failure(logger.save_after_failure):
@@ -31,7 +31,7 @@ def lead(logger: EpochLogger, stop: StopRequest, announcer: Announcer) -> None:
     is_over = finished or logger.callbacks.stop_wanted
     if is_over and not (stop.signal or logger.evaluator.failed):
         logger.record_video()
-    announcer.end(logger.folder.metrics, finished, strategy.steps)
+    announcer.end(logger.folder.metrics, finished, strategy.steps, logger.diagnosis(finished))
     if is_over and logger.evaluator.failed:
         raise TrainingError("the run is trained and saved, but its closing evaluation failed; see the warning above")
 

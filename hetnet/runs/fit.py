@@ -113,7 +113,7 @@ def fit(
             if wanted := callbacks or plan.config.callbacks:
                 with user_code("making the callbacks", plan.config.worker_timeout, starting=True):
                     watchers = make_callbacks(wanted, "callbacks" not in plan.untrusted)
-            plan = check_run(plan, env, scripts, probe_late_rewards=True, **plugins)
+            plan = check_run(plan, env, scripts, probing=True, **plugins)
             with chdir(home):  # importing the environment may have changed the current folder
                 provenance = Provenance(plan.config, {"env_name": env, **plugins, "opponents": [*scripts.values()]})
                 if run_dir is None:
@@ -144,7 +144,7 @@ def fit(
         if folder and provenance:
             folder.begin(config, provenance, progress.epoch)
             hooks = Callbacks(watchers, RunControl(strategy, folder.path))
-            logger = EpochLogger(folder, progress, evaluator, hooks)
+            logger = EpochLogger(folder, progress, evaluator, hooks, plan.random_play)
             lead(logger, stop, announcer)
         else:
             train_epochs(strategy, progress, stop)

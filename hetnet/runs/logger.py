@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -12,12 +12,13 @@ from hetnet.distributed.job import TrainResult
 from hetnet.distributed.protocol import Stat, add_stats
 from hetnet.distributed.worker import snapshot
 from hetnet.networks.heads import ActionHead
-from hetnet.rollouts.collector import INFO_NAMES
+from hetnet.rollouts.collector import INFO_NAMES, MEAN_REWARD_SIZE
 from hetnet.rollouts.episode_statistics import TRAFFIC, results
 from hetnet.rollouts.info_metrics import warn_of_missing
 from hetnet.runs.backlog import Backlog
 from hetnet.runs.best import BestKeeper
 from hetnet.runs.callbacks import Callbacks
+from hetnet.runs.diagnosis import diagnose, diagnose_zero_sum
 from hetnet.runs.evaluating import Evaluator
 from hetnet.runs.terminal import Display
 from hetnet.runs.trainer import COMPLETED, FOR_POOLING, SCALARS_READ
@@ -59,7 +60,15 @@ class Progress:
 
 
 class EpochLogger:
-    def __init__(self, folder: RunFolder, progress: Progress, evaluator: Evaluator, callbacks: Callbacks) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        progress: Progress,
+        evaluator: Evaluator,
+        callbacks: Callbacks,
+        random_play: Mapping[str, float],
+    ) -> None:
+        self.random_play, self._awaits_rewards = random_play, True
         self.folder, self.progress, self.evaluator, self.callbacks = folder, progress, evaluator, callbacks
         self.strategy, self.trainer, self.config = evaluator.strategy, evaluator.strategy.trainer, evaluator.config
         self.why_unsaved, self._unchecked_infos = "", True
@@ -78,6 +87,7 @@ class EpochLogger:
         line = self._line(self.progress, sums, peaks)
         finished = strategy.steps >= config.total_steps or out_of_time
         self._warn_if_diverging(line)
+        self._warn_if_zero_sum(line, sums)
         read = {*sums.get(SCALARS_READ, ()), *self.trainer.scalars.read, *self._unread}
         for name, complaint in unread_scalars(strategy.job.steering.scalars, read).items():
             warn(f"a callback has set {complaint}")
@@ -175,6 +185,19 @@ class EpochLogger:
             loss = line["value_loss"]
             warn(f"value_loss has grown to {loss:.3g}; if episodes end at a time limit, try --finite_horizon")
 
+    def _warn_if_zero_sum(self, line: Line, sums: Stat) -> None:
+        if self._awaits_rewards and line["reward_size"] and not self.trainer.env.team.sides:
+            self._awaits_rewards = False
+            if finding := diagnose_zero_sum(line["reward_size"], _means(sums["figures"])[MEAN_REWARD_SIZE]):
+                print(f"Diagnosis: {finding}", flush=True)
+
+    def diagnosis(self, finished: bool) -> str | None:
+        config, team, lines = self.config, self.trainer.env.team, self.folder.metrics
+        is_steady = config.task_ramp(0) == config.task_ramp(self.progress.epoch)
+        is_steady &= len({fingerprint(line.get("options")) for line in lines}) < 2
+        has_one_learner = len(team.sides) - len(team.opponents) < 2
+        return None if config.random else diagnose(lines, finished, is_steady and has_one_learner)
+
     def record_video(self) -> None:
         try:
             if self.config.eval_every and self.config.video_frames and (gif := self.evaluator.film()):
@@ -187,6 +210,7 @@ class EpochLogger:
         clock = Clock(strategy.updates, (strategy.steps - sums["num_steps"]) / config.total_steps)
         scalars, actor = changing_scalars(config, clock, steering), self.trainer.actor
         means = {family: _means(sums.get(family, {})) for family in ("losses", "figures")}
+        means["figures"].pop(MEAN_REWARD_SIZE, None)
         parameters = sum(param.numel() for param in actor.parameters())
         line = {
             "epoch": progress.epoch,
@@ -198,6 +222,7 @@ class EpochLogger:
             **{name: means["losses"].pop(name, means["figures"].pop(name, None)) for name in SECTIONS["loss"]},
             "grad_norm": sums["grad_norm"] / sums["updates"] if "updates" in sums else None,
             "lrate": scalars["lrate"],
+            **{name: means["figures"].pop(name, None) for name in SECTIONS["diagnosis"]},
             **progress.counters,
             "cpu_peak_mb": [round(peak / MEBIBYTE, 1) for peak in peaks[0]],
             "gpu_peak_mb": [round(peak / MEBIBYTE, 1) for peak in peaks[1]],
@@ -207,6 +232,7 @@ class EpochLogger:
         }
         shown = {*sums.get(SCALARS_READ, ()), *config.curriculum, *config.schedule, *steering.scalars}
         means["scalars"] = {name: value for name, value in scalars.items() if name in shown}
+        means["random_play"] = dict(self.random_play)
         line |= {family: named for family, named in means.items() if named}
         if "workers" in sums:
             workers = [sums["workers"].get(rank) for rank in range(len(peaks[0]))]

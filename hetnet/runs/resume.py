@@ -9,7 +9,7 @@ from hetnet.rollouts.opponents.players import Script
 from hetnet.runs.trainer import Start
 from hetnet.settings import groups, reference
 from hetnet.settings.config import Config, overlay, read_layer, with_own_task
-from hetnet.settings.defaults import CLASS_DEFAULTS, tuned_names
+from hetnet.settings.defaults import CLASS_DEFAULTS, REGULATED, tuned_names
 from hetnet.settings.plugins import KINDS, LISTED
 from hetnet.settings.scenario import in_fractions
 from hetnet.settings.schedules import Steering
@@ -44,8 +44,9 @@ class Plan(NamedTuple):
     resumed: Checkpoint | None = None
     loaded: Checkpoint | None = None
     untrusted: frozenset[str] = frozenset()  # the settings that only a saved file names, which may import no code
-    team: Team | None = None  # `check_run` fills in this and the next
+    team: Team | None = None  # `check_run` fills in this and the rest
     pays_late: bool = False
+    random_play: Mapping[str, float] = {}
 
     def start(self, scripts: Mapping[str, Script | str]) -> Start:
         saved = self.resumed.training if self.resumed else {}
@@ -119,9 +120,13 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
     if config.drew_seed:
         del given["seed"]
     before = resumed.config() if resumed else Config.from_saved(saved)
-    # Every saved setting is kept, except that closing_seconds follows a new eval_episodes.
+    # Every saved setting is kept, except that closing_seconds follows a new eval_episodes, and that a new
+    # lrate or entr is followed exactly.
     kept = {name: value for name, value in saved.items() if name != "closing_seconds" or name in before.given()}
     follows = {} if "eval_episodes" in given else {"closing_seconds": before.closing_seconds}
+    for regulator, name in REGULATED.items():
+        if given.get(name, saved.get(name)) != saved.get(name) and regulator not in before.typed_names():
+            follows[regulator] = 0.0
     resolved = Config(**overlay(kept | follows, given)).model_dump()
     after = Config.from_saved(resolved, {*before.typed_names(), *config.typed_names()})
     old, new = (either.saved() | {"env_args": either.all_env_args()} for either in (before, after))

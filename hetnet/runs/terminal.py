@@ -1,11 +1,20 @@
 """What the terminal shows during a run: a bar in a terminal, and one plain line an epoch anywhere else."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+SIGNS = {
+    "reward_per_step": "reward/step {:.3g}",
+    "explained_variance": "explained variance {:.2f}",
+    "approx_kl": "KL {:.3f}",
+    "clipped_share": "clipped {:.0%}",
+    "saturated_share": "saturated {:.0%}",
+}
 
 
 def describe(results: Mapping[str, Any]) -> str:
@@ -22,14 +31,27 @@ def describe_outcome(metrics: Mapping[str, Any]) -> str:
     return f"{success}return {_number(metrics['agent_return'])}"
 
 
+def describe_learning(line: Mapping[str, Any]) -> str:
+    """What is known of an epoch even before any episode has ended."""
+    return ", ".join(form.format(line[name]) for name, form in SIGNS.items() if line.get(name) is not None)
+
+
 def _number(value: float | None) -> str:
     return "not finite" if value is None else f"{value:.2f}"
+
+
+class _Bar(Progress):
+    second_line = ""
+
+    def get_renderables(self) -> Iterator[RenderableType]:
+        yield from super().get_renderables()
+        yield Text(self.second_line)
 
 
 class Display:
     def __init__(self, total_steps: int, steps_done: int) -> None:
         self._total_steps = total_steps
-        self._bar = Progress(
+        self._bar = _Bar(
             BarColumn(bar_width=14),
             TaskProgressColumn(),
             TimeRemainingColumn(compact=True),
@@ -52,7 +74,8 @@ class Display:
 
     def show_epoch(self, line: Mapping[str, Any]) -> None:
         summary = f"{line['steps_per_s']:,.0f} steps/s | {describe(line)}"
+        self._bar.second_line = learning = describe_learning(line)
         self._bar.update(self._task, completed=line["env_steps"], description=f"| {summary}")
         if self._bar.disable:
             place = f"epoch {line['epoch']} | {line['env_steps']:,} of {self._total_steps:,} steps"
-            print(f"{place} | {line['elapsed_s']:.0f} s | {summary}", flush=True)
+            print(f"{place} | {line['elapsed_s']:.0f} s | {summary} | {learning}", flush=True)

@@ -15,6 +15,7 @@ from hetnet import ops
 from hetnet.algorithms.algorithm import Algorithm
 from hetnet.algorithms.optimizers import Uncompiled
 from hetnet.algorithms.optimizers.choices import OPTIMIZERS
+from hetnet.algorithms.regulating import regulate_entropy, regulate_rate
 from hetnet.algorithms.updates import Totals, Update, sitting_out, total_loss
 from hetnet.communication.messages import NOTHING
 from hetnet.communication.methods.method import Method
@@ -240,6 +241,7 @@ class Trainer(Learner):
         self._unplayed_options = None
         if self._opposed:
             self._opposed.renew_pool(self.actor)
+        self.collector.stagger()
 
     def _start_episodes(self) -> None:
         self.collector.reset(first_env_seed(self.config.seed, worker_info(), self.config.num_envs))
@@ -252,6 +254,9 @@ class Trainer(Learner):
             batch = algorithm.prepare(rollout)
         seen = rollout.observation, rollout.active
         measured = chain(self.actor.measure(*seen), algorithm.measure_observations(*seen), algorithm.measure(batch))
+        with torch.no_grad():
+            for name, number in algorithm.batch_metrics(batch).items():
+                counts.metrics[name] = torch.stack([number, torch.ones_like(number)])
         kept = rollout if algorithm.reward_terms.have_losses else None
         return Played(batch, kept, counts, algorithm.statistics(batch), self._moments.added(measured))
 
@@ -291,7 +296,7 @@ class Trainer(Learner):
         return self._moments.read()
 
     def adopt(self, shared_state: SharedState) -> None:
-        _, clock, moments, (options, scalars, trainable) = shared_state
+        _, clock, moments, (options, scalars, trainable, self.rate_factor, *_) = shared_state
         self._moments.write(moments, partial(self._recordings.run, "moments"))
         self.reset_options = self.config.reset_options(clock.progress, options)
         self.scalars.update(scalars_at(self.config, clock, shared_state.steering))
@@ -302,6 +307,12 @@ class Trainer(Learner):
             self._recordings.forget()
         if self.algorithm.segment_buffer:
             self.algorithm.segment_buffer.conditions = zlib.crc32(fingerprint(options).encode())
+
+    def steer(self, steering: Steering, stat: Stat, progress: float) -> Steering:
+        steering = regulate_rate(steering, stat, self.config)
+        if any(head.numbers for head in self.actor.heads):  # a density's entropy has no natural zero
+            return steering
+        return regulate_entropy(steering, stat, self.config, progress)
 
     def notice_changes(self) -> None:
         self._recordings.notice_changes()
@@ -328,7 +339,8 @@ class Trainer(Learner):
 
     def load_worker_state(self, state: dict[str, Any] | None) -> None:
         self._recordings.forget()
-        self.algorithm.load_state_dict(state.get("buffers", {}) if state else {}, strict=False)
+        for name, buffer in self._own_buffers().items():
+            buffer.copy_(state.get("buffers", {}).get(name, buffer) if state else buffer)
         if self.reset_options:
             self.env.set_options(self.reset_options)
         self._start_episodes()
@@ -361,6 +373,9 @@ class Trainer(Learner):
             self.algorithm.after_step()
 
     def upgrade(self, state: dict[str, Any]) -> dict[str, Any]:
+        # A resume may have switched a regulator off.
+        factors = {"rate_factor": self.config.max_kl, "entropy_factor": self.config.min_entropy}
+        state = state | {name: 1.0 for name, bound in factors.items() if not bound}
         return upgrade_training_state(state, self.params, self.collector, len(self.moments()))
 
     def close(self) -> None:

@@ -32,7 +32,8 @@ _ONLY_IN_SAVED = {"trust_code", "keep_checkpoints", "average_every", "max_restar
 # Kept among the given settings, but no settings themselves. "saved" marks those of a saved run, which states them all.
 _MARKS = (*reference.MARKS, "saved", CLASS_DEFAULTS)
 _MAKE_AN_ALGORITHM = {"algo", "model", "critic", "critic_state", "own_weights"}
-_DECIDING = ("model", "replay_steps", "eval_episodes")  # they have dependent defaults, and others depend on them
+# They have dependent defaults, and others depend on them.
+_DECIDING = ("model", "replay_steps", "eval_episodes", "total_steps", "num_envs", "rollout_steps", "lrate", "entr")
 
 
 class Layer(NamedTuple):
@@ -53,6 +54,8 @@ class Layer(NamedTuple):
         if self.from_preset and "reference" in later.settings:
             overruled |= {"num_envs", "rollout_steps", *reference.learner_defaults(settings)} - {"comm_passes"}
             settings = with_own_task(settings)
+        if later.settings.get("sides"):
+            overruled |= {"finite_horizon"}
         if self.from_preset:
             settings.pop("recurrent", None)  # over a preset, it only chooses the cell
         overruled &= from_preset
@@ -243,7 +246,8 @@ def _saved_layer(saved: Settings, typed: list[str]) -> Layer:
         usual["age_input"] = bool(kept.get("comm_delay") if max_age is None else max_age)
         unusual = [name for name in saved if name not in kept and saved[name] != usual[name]]
         if not unusual:
-            return Layer(kept | {"saved": True}, frozenset(_MAKE_AN_ALGORITHM.intersection(kept).difference(typed)))
+            yielding = {*_MAKE_AN_ALGORITHM, "finite_horizon"}.intersection(kept).difference(typed)
+            return Layer(kept | {"saved": True}, frozenset(yielding))
         deciding = [name for name in _DECIDING if name in unusual]
         kept |= {name: saved[name] for name in deciding[:1] or unusual}
 

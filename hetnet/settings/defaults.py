@@ -1,8 +1,10 @@
 """The defaults that depend on the environment and on the algorithm. Later ones win, in the order of this file."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from hetnet.settings import reference
 from hetnet_envs.tasks import TASK_OPTIONS, is_batched
 
 Settings = dict[str, Any]
@@ -13,7 +15,7 @@ OUTSIDE_DEFAULTS: Settings = {
     "rollout_steps": 8,
     "total_steps": 500_000,
     "lrate": 3e-3,
-    "gamma": 0.98,  # CartPole can stall at 0.97, and Pendulum at 0.99
+    "gamma": 0.98,
     "entr_final": 0.0,
     "ppo_epochs": 2,
     "encoder_layers": 2,
@@ -33,6 +35,30 @@ VMAS_DEFAULTS: Settings = OUTSIDE_DEFAULTS | {
     "eval_episodes": 200,
 }
 
+# PPO's, which are meant to need no tuning. docs/algorithms.md gives the reason for each.
+PPO_DEFAULTS: Settings = {
+    "gamma": 0.998,
+    "finite_horizon": True,
+    "stagger": True,
+    "novelty": 0.25,
+    "entr": 0.003,
+    "entr_final": 0.0,
+    "min_entropy": 0.3,
+    "optimizer": "soap",
+    "lrate": 1e-2,
+    "max_kl": 0.02,
+    "encoder_layers": 2,
+    "normalize_observations": True,
+    "dot_attention": True,
+    "critic": "joint",
+    "critic_state": True,
+}
+REGULATED = {"max_kl": "lrate", "min_entropy": "entr"}  # a value that the user gives is followed exactly
+PPO_ON_COSTLY_STEPS: Settings = {"num_envs": 32, "rollout_steps": 64, "epoch_size": 5, "total_steps": 1_000_000}
+PPO_ON_BUILT_IN_TASKS: Settings = {"num_envs": 128, "rollout_steps": 16, "total_steps": 500_000}
+PPO_NAMES = {*PPO_DEFAULTS, *PPO_ON_COSTLY_STEPS}
+BATCH, SHORTEST_ROLLOUT = 2048, 8
+LONG_RUNS = (4e6, 8e6, 16e6)  # on a built-in task, each of these totals that a run reaches doubles its batch
 
 NO_MESSAGES: Settings = {"model": "independent", "critic": "separate"}
 Q_ON_FRESH_ROLLOUTS: Settings = {
@@ -80,6 +106,7 @@ class Tuning(NamedTuple):
     replay: Settings | None = None  # when it has a replay buffer; a given `replay_steps` decides between the two
     no_messages: Settings | None = None  # in the place of both under `--model independent`, unless replay is off
     own: Settings | None = None  # what a user's subclass adds
+    is_ppo: bool = False  # it starts from `PPO_DEFAULTS`
 
     def names(self) -> set[str]:
         return {name for defaults in (self.fresh, self.replay, self.own) for name in defaults or ()}
@@ -98,9 +125,10 @@ class Tuning(NamedTuple):
 
 # Each class takes its `defaults` from here, where settings can read them without loading torch.
 BY_ALGORITHM = {
-    "mappo": Tuning(NO_MESSAGES | {"critic_state": True}),
-    "ippo": Tuning(NO_MESSAGES | {"critic_state": False}),
-    "happo": Tuning(NO_MESSAGES | {"critic": "global", "critic_state": True, "own_weights": True}),
+    "ppo": Tuning(is_ppo=True),
+    "mappo": Tuning(NO_MESSAGES | {"critic_state": True}, is_ppo=True),
+    "ippo": Tuning(NO_MESSAGES | {"critic_state": False}, is_ppo=True),
+    "happo": Tuning(NO_MESSAGES | {"critic": "global", "critic_state": True, "own_weights": True}, is_ppo=True),
     "qmix": Tuning(Q_ON_FRESH_ROLLOUTS, Q_ON_REPLAY, PUBLISHED_QMIX),
     **dict.fromkeys(["iql", "vdn"], Tuning(Q_ON_FRESH_ROLLOUTS, Q_ON_REPLAY)),
     **dict.fromkeys(["masac", "isac", "maddpg", "iddpg"], Tuning(replay=FOR_BOX_ACTIONS)),
@@ -110,7 +138,7 @@ CLASS_DEFAULTS = "class_defaults"  # among the given settings: the `Tuning` of a
 
 def tuning_of(given: Mapping[str, Any]) -> Tuning:
     tuning = given.get(CLASS_DEFAULTS)
-    return tuning if isinstance(tuning, Tuning) else BY_ALGORITHM.get(str(given.get("algo")), Tuning())
+    return tuning if isinstance(tuning, Tuning) else BY_ALGORITHM.get(str(given.get("algo", "ppo")), Tuning())
 
 
 def class_tuning(algorithm: type) -> Tuning:
@@ -125,9 +153,37 @@ def class_tuning(algorithm: type) -> Tuning:
 
 
 def tuned_defaults(given: Mapping[str, Any]) -> Settings:
-    name = str(given.get("env_name", "predator_capture"))
+    name, tuning = str(given.get("env_name", "predator_capture")), tuning_of(given)
     defaults = {} if name in TASK_OPTIONS else VMAS_DEFAULTS if is_batched(name) else OUTSIDE_DEFAULTS
-    return defaults | tuning_of(given).defaults(given, steps_are_costly=not is_batched(name))
+    of_algorithm = tuning.defaults(given, steps_are_costly=not is_batched(name))
+    is_lockstep = given.get("strategy", "sync") == "sync"  # stale gradients do worse at so high a rate
+    if tuning.is_ppo and is_lockstep and not reference.learner_defaults(given):
+        defaults = defaults | _ppo_defaults(name, of_algorithm | dict(given))
+    return defaults | of_algorithm
+
+
+def _ppo_defaults(env_name: str, chosen: Settings) -> Settings:
+    defaults = PPO_DEFAULTS | {regulator: 0.0 for regulator, name in REGULATED.items() if name in chosen}
+    if env_name in TASK_OPTIONS:
+        defaults |= PPO_ON_BUILT_IN_TASKS
+        defaults["num_envs"] *= 2 ** sum(_size(chosen, "total_steps") >= total for total in LONG_RUNS)
+    elif is_batched(env_name):
+        return defaults
+    else:
+        defaults |= PPO_ON_COSTLY_STEPS
+    # Where the user gives one side of the batch, the other makes up for it.
+    if num_envs := _size(chosen, "num_envs"):
+        defaults["rollout_steps"] = min(defaults["rollout_steps"], max(SHORTEST_ROLLOUT, int(BATCH / num_envs)))
+    elif rollout_steps := _size(chosen, "rollout_steps"):
+        defaults["num_envs"] = max(defaults["num_envs"], int(BATCH / max(SHORTEST_ROLLOUT, rollout_steps)))
+    return defaults
+
+
+def _size(chosen: Settings, name: str) -> float:
+    """0 if it is not given, or is no size, which `Config` goes on to refuse by its name."""
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
+        return max(0, int(float(chosen[name])))
+    return 0
 
 
 def tuned_names(algo: str) -> set[str]:
@@ -135,6 +191,6 @@ def tuned_names(algo: str) -> set[str]:
 
 
 # The settings whose default depends on others.
-DEPENDENT = frozenset({*VMAS_DEFAULTS, *PUBLISHED_QMIX, "finite_horizon", "age_input"}).union(
+DEPENDENT = frozenset({*VMAS_DEFAULTS, *PPO_NAMES, *PUBLISHED_QMIX, "age_input"}).union(
     *map(Tuning.names, BY_ALGORITHM.values())
 )

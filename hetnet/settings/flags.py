@@ -8,6 +8,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from hetnet.settings import reference
+from hetnet.settings.defaults import tuned_defaults
 from hetnet.settings.groups import GROUPS, ChannelSettings, PlaySettings, TaskSettings
 from hetnet.settings.yaml_files import PRESETS, parse_value
 from hetnet.system.errors import BadInputError
@@ -69,8 +70,8 @@ def add_setting(group: Any, name: str, field: FieldInfo, help: str | None = None
         shape = {"nargs": "*", "metavar": "NAME"}
     elif field.annotation in (str, str | None):
         shape = {"metavar": "NAME"}
-    default = "" if field.default in (None, {}, []) or field.default is False else f" [{field.default}]"
-    help = help or f"{field.description}{default}"
+    default = tuned_defaults({}).get(name, field.default)
+    help = help or f"{field.description}{'' if default in (None, {}, []) or default is False else f' [{default}]'}"
     return group.add_argument(f"--{name}", default=argparse.SUPPRESS, help=help, **shape)
 
 

@@ -20,7 +20,7 @@ SPARE_AGE = 2  # steps for which the last message stands in for lost ones
 # The settings that are named scalars, so that `--schedule` and callbacks can change them during a run.
 TUNABLE = (
     *("lrate", "max_grad_norm", "entr", "value_coeff", "clip_ratio", "gamma", "gae_lambda"),
-    *("epsilon", "td_lambda", "target_rate", "mean_ratio", "worst_ratio", "step_cost", "comm_cost"),
+    *("epsilon", "td_lambda", "target_rate", "mean_ratio", "worst_ratio", "step_cost", "comm_cost", "novelty"),
 )
 
 
@@ -123,6 +123,9 @@ class ModelSettings(Declared):
     head_size: int | None = setting(None, "features of a head; hid_size / num_heads if unset", ge=1, le=MAX_WIDTH)
     residual: bool = setting(True, "skip connections in hetnet; false gives the paper's layers, which have none")
     gated: bool = setting(False, "multiply each HetGAT layer's output by a linear map of the receiver's own features")
+    dot_attention: bool = setting(
+        False, "add a dot product to HetGAT's attention, so that each receiver can pick a sender of its own"
+    )
     use_binary: bool = setting(False, "send each message as msg_dim bits")
     msg_dim: int = setting(16, "bits in a binary message; size of tarmac's keys", ge=1, le=MAX_WIDTH)
     binarizer: Literal["gumbel", "ste"] = setting("gumbel", "straight-through Gumbel-softmax, or a plain threshold")
@@ -218,6 +221,7 @@ class EarlierFormats(Declared):
     normalize_images: bool = True  # if false, an image is scaled by its Box's bounds
     flat_image_stacks: bool = False  # a stack of frames goes through no convolutions
     oracle_links: bool = False  # an agent is told who is alive and in range, which no robot knows
+    free_means: bool = False  # no loss holds the mean of a Box action within its bounds
 
 
 class ActorSettings(ChannelSettings, ModelSettings, EarlierFormats):
@@ -252,6 +256,9 @@ class LearningSettings(Declared):
     )
     entr: float = setting(0.01, "weight of the entropy bonus", ge=0)
     entr_final: float | None = setting(None, "entr at the end, reached linearly; constant if unset", ge=0)
+    min_entropy: float = setting(
+        0.0, "raise entr while discrete actions have less than this share of their first entropy; it fades", ge=0, le=1
+    )
     value_coeff: float = setting(0.5, "weight of the value loss", ge=0)
     mean_ratio: float = setting(0.0, "0 learns from each agent's own reward, 1 from the team's mean", ge=0, le=1)
     worst_ratio: float = setting(0.0, "after mean_ratio, the weight of the team's lowest reward", ge=0, le=1)
@@ -259,8 +266,14 @@ class LearningSettings(Declared):
     split_rewards: bool = setting(False, "divide a reward among same-class neighbours that are rewarded at one step")
     step_cost: float = setting(0.0, "a penalty for each step; logged returns leave it out", ge=0)
     comm_cost: float = setting(0.0, "a penalty for each bit that an agent sends; logged returns leave it out", ge=0)
+    novelty: float = setting(
+        0.0, "a bonus for rare observations, relative to the size of the rewards; it fades out early in the run", ge=0
+    )
     reward_terms: list[str] = setting([], "hetnet.RewardTerm classes that reshape the rewards, as module:Class")
     clip_ratio: float = setting(0.2, "PPO's clipping range", gt=0)
+    max_kl: float = setting(
+        0.0, "lower the learning rate while a batch moves the policy by more than this KL; 0 never does", ge=0
+    )
     ppo_epochs: int = setting(1, "passes over a batch, in PPO and in Q-learning with no replay buffer", ge=1, le=100)
     minibatches: int = setting(4, "minibatches, and so updates, in each pass", ge=1, le=1024)
     replay_steps: int = setting(
@@ -298,6 +311,7 @@ class SizeSettings(Declared):
 
     num_envs: int = setting(512, "parallel environments, over all workers", ge=1, le=MAX_ENVS)
     rollout_steps: int = setting(8, "steps of each environment in a batch", ge=1, le=100_000)
+    stagger: bool = setting(False, "restart some of the first episodes early, so that they do not all run in phase")
     total_steps: int = setting(1_000_000, "environment steps in the run; schedules follow it", ge=1, le=MAX_COUNT)
     epoch_size: int = setting(10, "batches in an epoch; metrics are written once an epoch", ge=1, le=10**9)
     batch_size: int | None = setting(None, "steps for each worker in a batch; replaces num_envs", ge=1, le=10**9)

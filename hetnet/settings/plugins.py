@@ -60,6 +60,7 @@ KINDS = {
             "per_class": "per_class:PerClassCritic",
             "centralized": "centralized:CentralizedCritic",
             "separate": "separate:SeparateCritic",
+            "joint": "joint:JointCritic",
             "global": "global_critic:GlobalCritic",
             "local": "local:LocalCritic",
         },

@@ -12,6 +12,7 @@ from hetnet.system.errors import BadInputError, warn
 from hetnet_envs.support.errors import suggest
 
 _READ_BY_THE_OPTIMIZER = ("lrate", "max_grad_norm")
+NOVELTY_SHARE = 0.4  # of the run; after that, only the task's own rewards are learned from
 
 
 class Clock(NamedTuple):
@@ -20,11 +21,14 @@ class Clock(NamedTuple):
 
 
 class Steering(NamedTuple):
-    """What callbacks in the master have set, for every worker."""
+    """What the master sets for every worker: three things at the wish of callbacks, then the regulators' state."""
 
     options: Mapping[str, Any] = {}  # of the environments' `reset`
     scalars: Mapping[str, float] = {}
     trainable: tuple[bool, ...] = ()  # each parameter's `requires_grad`, once a callback has changed any
+    rate_factor: float = 1.0  # how far `max_kl` holds the learning rate below its schedule
+    entropy_factor: float = 1.0  # how far `min_entropy` holds `entr` above its own
+    first_entropy: float = 0.0
 
     @classmethod
     def of(cls, state: Mapping[str, Any]) -> "Steering":
@@ -52,11 +56,14 @@ def changing_scalars(config: Config, clock: Clock, steering: Steering = NO_STEER
     """The scalars that vary. A callback's value wins over `--schedule`, and that over the other settings."""
     progress = clock.progress
     values = {
-        "lrate": config.lrate * SCHEDULES[config.lr_schedule or "linear"](clock),
+        "lrate": config.lrate * SCHEDULES[config.lr_schedule or "linear"](clock) * steering.rate_factor,
         "epsilon": interpolate([config.epsilon, config.epsilon_final], progress / config.epsilon_share),
     }
-    if config.entr_final is not None:
-        values["entr"] = interpolate([config.entr, config.entr_final], progress)
+    if config.entr_final is not None or config.min_entropy:
+        final = config.entr if config.entr_final is None else config.entr_final
+        values["entr"] = interpolate([config.entr, final], progress) * steering.entropy_factor
+    if config.novelty:
+        values["novelty"] = interpolate([config.novelty, 0], progress / NOVELTY_SHARE)
     if config.worst_warmup:
         values["worst_ratio"] = interpolate([0, config.worst_ratio], progress / config.worst_warmup)
     for name, option in config.reset_options(progress, steering.options).items():

@@ -8,6 +8,8 @@ from hetnet_envs.tasks import TASKS
 # Format 1 divided what these heard by the talkers, and their weights have learned to expect that.
 _SETTINGS_BY_MODEL = {"commnet": {"comm_divisor": "talkers"}, "ic3net": {"comm_divisor": "talkers"}}
 _SETTINGS_OUTSIDE = {"image_min_side": 5, "normalize_images": False}
+_LEARNER = {"novelty": 0.0, "max_kl": 0.0, "min_entropy": 0.0}
+_LEARNER |= {"stagger": False, "dot_attention": False, "free_means": True}
 _NEVER_SILENT = ("hetnet", "commnet", "tarmac", "magic", "independent")
 
 
@@ -15,6 +17,7 @@ def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """For a run's own settings, which name every setting of their release, so that nothing newer is changed."""
     if "oracle_links" in settings:
         return settings
+    settings = _LEARNER | settings
     outside = {} if settings.get("env_name", "predator_capture") in TASKS else _SETTINGS_OUTSIDE
     settings = {"age_input": False} | outside | _SETTINGS_BY_MODEL.get(settings.get("model", ""), {}) | settings
     # A curriculum moved through fractions, however its stops were written.

@@ -20,6 +20,7 @@ from hetnet.storage.metrics import flat_metrics
 
 SECTIONS = {
     "loss": ("policy_loss", "value_loss", "entropy", "approx_kl", "grad_norm", "lrate"),
+    "diagnosis": ("reward_per_step", "reward_size", "explained_variance", "clipped_share", "saturated_share"),
     "communication": ("bits_per_agent_step", "link_share"),
     "progress": ("epoch", "env_steps", "updates", "elapsed_s", "steps_per_s", "episodes", "stopped_early"),
     "health": ("worker_restarts", "worker_retirements", "skipped_updates"),
@@ -27,6 +28,7 @@ SECTIONS = {
     "workers": ("worker_updates", "staleness"),
 }
 _WHOLE_SECTIONS = {"eval": "eval", "losses": "loss", "figures": "figures", "scalars": "scalars"}
+_WHOLE_SECTIONS["random_play"] = "random_play"
 _SECTION_OF = {name: section for section, names in SECTIONS.items() for name in names}
 _EVALUATED = ("train/", "communication/")  # the sections whose metrics an evaluation has too
 
@@ -58,7 +60,14 @@ def find_metric(line: Mapping[str, Any], name: str) -> float | None:
 
 
 def opening_summaries(settings: str) -> list[Any]:
-    """The settings as text, and under Custom Scalars a chart of all workers for each kind of memory."""
+    """The settings as text, and under Custom Scalars charts beside random play, and of all workers' memory."""
+    beside_random = [
+        layout_pb2.Chart(title=title, multiline=layout_pb2.MultilineChartContent(tag=[f"^({sections})/{name}$"]))
+        for title, sections, name in [
+            ("An agent's return", "train|eval|random_play", "agent_return"),
+            ("Reward per step", "diagnosis|random_play", "reward_per_step"),
+        ]
+    ]
     charts = [
         layout_pb2.Chart(
             title=f"{kind.upper()} memory peaks (MB)",
@@ -66,7 +75,8 @@ def opening_summaries(settings: str) -> list[Any]:
         )
         for kind in ("cpu", "gpu")
     ]
-    layout = layout_pb2.Layout(category=[layout_pb2.Category(title="Workers", chart=charts)])
+    categories = {"Workers": charts, "Beside random play": beside_random}
+    layout = layout_pb2.Layout(category=[layout_pb2.Category(title=key, chart=categories[key]) for key in categories])
     layout_summary = Summary()
     layout_summary.value.add(
         tag=custom_scalars.CONFIG_SUMMARY_TAG,

@@ -15,10 +15,10 @@ from hetnet_envs.tasks import TASK_OPTIONS, task_options
 
 _RADIO = {*ChannelSettings.model_fields, "oracle_links"}
 _REWARDS = {"mean_ratio", "worst_ratio", "worst_warmup", "split_rewards", "step_cost", "comm_cost"}
-_REWARDS |= {"finite_horizon", "reward_terms"}
+_REWARDS |= {"finite_horizon", "reward_terms", "novelty"}
 _MEASURE = {"info_metrics", "best_metric", "eval_episodes", "eval_max_steps", "closing_seconds"}
-# The first two only set other sizes. The last is set on every outside run of an earlier format, with images or not.
-_NO_PART = {"batch_size", "num_epochs", "flat_image_stacks", *OPERATIONAL}
+# The first two only set other sizes. The next two are set on runs of an earlier format, whether they matter or not.
+_NO_PART = {"batch_size", "num_epochs", "flat_image_stacks", "free_means", *OPERATIONAL}
 _ELSEWHERE = {"env_name", "env_args", "sides", "seed", *_RADIO, *_REWARDS, *_MEASURE, *_NO_PART}
 
 

@@ -12,11 +12,11 @@ from hetnet.distributed.protocol import MOMENTS, SharedState
 from hetnet.networks.heads import ActionHead
 from hetnet.rollouts.reward_terms import mix_rewards
 from hetnet.settings.schedules import Clock, Steering
-from processes import TINY
+from processes import PLAIN, TINY
 from toy_envs import Constant, Patience, Relay, Unequal
 from toy_networks import scramble
 
-SILENT = TINY | {"model": "independent"}  # faster, for tests in which messages play no part
+SILENT = PLAIN | {"model": "independent"}  # faster, for tests in which messages play no part
 
 
 @pytest.mark.parametrize("gae_lambda", [0.0, 0.6, 1.0])
@@ -71,7 +71,7 @@ def test_the_worst_ratio_rises_over_its_warmup(progress, ratio):
 
 def test_a_team_that_learns_from_its_worst_reward_is_paid_only_once_all_have_finished():
     sizes = {"num_envs": 64, "rollout_steps": 20, "dim": 2}
-    trainer = hetnet.Trainer(hetnet.Config(**TINY | sizes, env_name="predator_prey", worst_ratio=1, gamma=0))
+    trainer = hetnet.Trainer(hetnet.Config(**PLAIN | sizes, env_name="predator_prey", worst_ratio=1, gamma=0))
     batch, _ = trainer.run_batch(0)
     solved = batch.inputs.observation.new_life[1:]
     torch.testing.assert_close(batch.returns[:-1], torch.where(solved, 0, -0.05))
@@ -103,7 +103,7 @@ def test_a2c_through_the_rollouts_graph_equals_ppo_which_recomputes_it():
     gradients = []
     for algo in ("a2c", "ppo"):
         torch.manual_seed(0)
-        trainer = hetnet.Trainer(hetnet.Config(**TINY, algo=algo, max_steps=3))
+        trainer = hetnet.Trainer(hetnet.Config(**PLAIN, algo=algo, max_steps=3))
         scramble(trainer.algorithm)
         trainer.compute_grad(trainer.run_batch(0)[0])
         gradients.append([param.grad for param in trainer.params])
@@ -197,7 +197,7 @@ def test_each_bit_or_step_costs_its_agent_in_learning_but_not_in_the_logs(name, 
     outcomes = []
     for cost in (0, 0.001):
         torch.manual_seed(0)
-        batch, stat = hetnet.Trainer(hetnet.Config(**TINY, gamma=0, max_steps=2, **{name: cost})).run_batch(0)
+        batch, stat = hetnet.Trainer(hetnet.Config(**PLAIN, gamma=0, max_steps=2, **{name: cost})).run_batch(0)
         outcomes.append((batch.returns, stat["team_return"]))
     (free, logged), (charged, logged_with_cost) = outcomes
     torch.testing.assert_close(free - charged, 0.001 * torch.tensor(counts).expand_as(free))
@@ -216,7 +216,7 @@ def test_the_first_metrics_are_not_those_of_the_lucky_episodes(settings):
 
 @pytest.mark.parametrize("rollout_steps", [1, 2, 3, 10])
 def test_deaths_and_late_joins_on_and_off_a_rollouts_boundary(rollout_steps):
-    config = hetnet.Config(**TINY | {"num_envs": 1, "rollout_steps": rollout_steps}, gamma=0.5, gae_lambda=0)
+    config = hetnet.Config(**PLAIN | {"num_envs": 1, "rollout_steps": rollout_steps}, gamma=0.5, gae_lambda=0)
     trainer = hetnet.Trainer(config, lambda: Relay(length=5))
     trainer.algorithm.value_scale.scales[0].sums[:, 0] = torch.tensor([1.0, 0, 1])  # a mean of 0 and a deviation of 1
     # The critic's value is 10 + time.
@@ -277,7 +277,7 @@ def test_normalizers_hold_the_statistics_of_the_agents_that_were_present():
 
 
 def test_random_play_learns_nothing():
-    runs = [hetnet.fit(hetnet.Config(**TINY, random=True, total_steps=steps)) for steps in (32, 320)]
+    runs = [hetnet.fit(hetnet.Config(**PLAIN, random=True, total_steps=steps)) for steps in (32, 320)]
     weights = [{name: own for name, own in run.policy.trained.weights.items() if "scales" not in name} for run in runs]
     torch.testing.assert_close(*weights, atol=0, rtol=0)
     assert runs[1].metrics[-1]["entropy"] == pytest.approx((2 * math.log(5) + math.log(6)) / 3)
@@ -298,7 +298,7 @@ def test_a_diverging_critic_gets_one_warning(caplog):
         def losses(self, batch, scores):
             return super().losses(batch, scores) | {"value_loss": scores.value * 0 + 1000}
 
-    hetnet.fit(env=Constant, algo=Diverging, **TINY, total_steps=320)
+    hetnet.fit(env=Constant, algo=Diverging, **PLAIN, total_steps=320)
     assert caplog.messages == [
         "warning: value_loss has grown to 1e+03; if episodes end at a time limit, try --finite_horizon"
     ]

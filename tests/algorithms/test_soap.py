@@ -5,7 +5,7 @@ import hetnet
 from hetnet.algorithms.optimizers import sharing
 from hetnet.algorithms.optimizers.soap import MAX_SIDE, Soap
 from hetnet.ops import library
-from processes import TINY
+from processes import PLAIN
 
 
 def descend(make, start, loss, steps):
@@ -51,7 +51,7 @@ def test_a_weight_whose_gradient_is_always_zero_stays_put():
 
 
 def test_a_resumed_run_repeats_bit_for_bit():
-    config = hetnet.Config(**TINY, optimizer="soap", lr_schedule="constant", num_epochs=6, comm_passes=1)
+    config = hetnet.Config(**PLAIN, optimizer="soap", lr_schedule="constant", num_epochs=6, comm_passes=1)
     half = hetnet.fit(config.replace(num_epochs=3))
     resumed, whole = hetnet.fit(config.replace(resume=half.dir)), hetnet.fit(config)
     assert half.metrics[-1]["updates"] > 20

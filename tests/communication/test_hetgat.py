@@ -23,6 +23,8 @@ def plain_layer(layer, team, features, links):
                 messages = [(relation.message.weight @ features[k]).view(2, -1) for k in neighbours]
                 vector = torch.cat([relation.attention.receiver, relation.attention.sender], 1)
                 scores = torch.stack([leaky_relu((vector * torch.cat([own, m], 1)).sum(1), 0.2) for m in messages])
+                if relation.attention.match is not None:
+                    scores = scores + torch.stack([(relation.attention.match * own * m).sum(1) for m in messages])
                 total = total + sum(a[:, None] * m for a, m in zip(scores.softmax(0), messages, strict=True))
         gate = layer.gates[c].weight @ features[j] + layer.gates[c].bias if layer.gates else 1
         outputs.append(total.relu().flatten() * gate)
@@ -46,7 +48,7 @@ def run(method, features, links, complete=False, loss=None):
 @pytest.mark.parametrize(("complete", "gated"), [(True, False), (False, False), (False, True)])
 def test_the_layer_and_its_gradients_equal_a_plain_loop(counts, complete, gated):
     team, agents, envs = make_team(*counts), sum(counts), 4
-    method = one_layer(team, gated=gated).double()
+    method = one_layer(team, gated=gated, dot_attention=not gated).double()
     assert (method.layers[0].gates is not None) == gated
     features = torch.randn(envs, agents, 5, dtype=torch.float64, requires_grad=True)
     links = ~torch.eye(agents, dtype=torch.bool)[None, None]

@@ -38,7 +38,7 @@ def hears_the_others(network, **fields):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_nothing_leaks_past_the_links(variant):
-    settings = VARIANTS[variant] | {"critic_state": True}
+    settings = VARIANTS[variant] | {"config": "short_rollouts", "critic_state": True}
     assert hears_the_others(make_actor(TEAM, **settings)) == (variant != "independent")
     assert not hears_the_others(make_actor(TEAM, **settings, comm_mask_zero=True))
     far_apart = torch.arange(4.0)[None, :, None].expand(5, -1, 2) * 10

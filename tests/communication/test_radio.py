@@ -11,7 +11,7 @@ import hetnet
 from hetnet.__main__ import dispatch
 from hetnet.layers.by_class import join
 from hetnet_envs.support.records import concatenate
-from processes import TINY
+from processes import PLAIN, TINY
 from toy_envs import Relay
 from toy_networks import VARIANTS, make_actor, make_algorithm, make_team, observe
 
@@ -142,7 +142,7 @@ def test_a_receivers_loss_reaches_the_step_in_which_the_message_was_made():
 @pytest.mark.parametrize("radio", RADIOS, ids=str)
 @pytest.mark.sampled(1)
 def test_a_resume_is_exact_with_messages_in_flight(radio):
-    settings = TINY | radio | {"lr_schedule": "constant", "rollout_steps": 2}
+    settings = PLAIN | radio | {"lr_schedule": "constant", "rollout_steps": 2}
     whole = hetnet.fit(**settings, num_epochs=2)
     resumed = hetnet.fit(resume=hetnet.fit(**settings, num_epochs=1).dir, num_epochs=2)
     torch.testing.assert_close(resumed.policy.trained.weights, whole.policy.trained.weights, atol=0, rtol=0)

@@ -11,7 +11,7 @@ from hetnet import compiler, ops
 from hetnet.compiler import blocking, program
 from hetnet.compiler.steps import Loop
 from hetnet.runs import trainer as trainer_module
-from processes import TINY
+from processes import PLAIN, TINY
 from toy_networks import scramble
 
 ROWS, WIDTH = 64, 8
@@ -117,9 +117,9 @@ def test_chained_updates_equal_those_made_one_by_one_and_a_hook_is_not_skipped(c
         if batch == 0:
             trainer.optimizer.register_step_post_hook(lambda *_: steps.append(1))
 
-    expected = trained({}, hook)[1]
+    expected = trained(PLAIN, hook)[1]
     assert len(steps) == 16 and not chained
-    torch.testing.assert_close(trained({})[1], expected, atol=0, rtol=0)
+    torch.testing.assert_close(trained(PLAIN)[1], expected, atol=0, rtol=0)
     assert len(chained) == 3
 
 
@@ -131,7 +131,7 @@ def test_a_chained_update_that_is_not_finite_is_skipped(chained):
             trainer.algorithm.critic.heads[0].value.bias.data.fill_(torch.nan)
             before.update({name: param.detach().clone() for name, param in trainer.algorithm.named_parameters()})
 
-    strategy, weights = trained({}, poison)
+    strategy, weights = trained(PLAIN, poison)
     assert len(chained) == 3 and strategy.updates == 12
     torch.testing.assert_close({name: weights[name] for name in before}, before, atol=0, rtol=0, equal_nan=True)
 

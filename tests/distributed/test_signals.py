@@ -26,7 +26,7 @@ class Stalling(Constant):
             time.sleep(1000)
         return super().step(action)
 
-hetnet.fit(hetnet.Config(nprocesses=2, num_envs=2, worker_timeout=0), env=Stalling)
+hetnet.fit(hetnet.Config(nprocesses=2, num_envs=2, worker_timeout=0, total_steps=500), env=Stalling)
 """
 
 

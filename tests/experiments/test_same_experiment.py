@@ -243,9 +243,9 @@ def test_every_value_that_a_lambda_reads_counts():
 def test_a_saved_settings_file_wins_over_a_loaded_run_and_keeps_what_was_edited():
     hetnet.fit(run_dir="a", **TINY, total_steps=32)
     hetnet.fit(run_dir="b", **TINY, total_steps=32, lrate=0.02, memory="lstm", gamma=1)
-    assert plan_new(hetnet.Config(config="a/config.yaml", load="b", memory="lstm")).config.lrate == 3e-3
+    assert plan_new(hetnet.Config(config="a/config.yaml", load="b", memory="lstm")).config.lrate == 1e-2
     assert plan_new(hetnet.Config(load="b", recurrent=True)).config.gamma == 1
-    Path("edited.yaml").write_text(Path("a/config.yaml").read_text().replace("lrate: 0.003", "lrate: 0.5"))
+    Path("edited.yaml").write_text(Path("a/config.yaml").read_text().replace("lrate: 0.01", "lrate: 0.5"))
     assert hetnet.Config(config="edited.yaml", algo="qmix").lrate == 0.5
 
 
@@ -257,7 +257,7 @@ def test_defaults_still_follow_from_a_saved_run():
         assert (ippo.model, ippo.critic, ippo.critic_state) == ("independent", "separate", False)
         assert start.replace(comm_delay="1:2").age_input and start.replace(sides={"a": "*"}).finite_horizon
         outside = start.replace(env_name="CartPole-v1")
-        assert (outside.gamma, outside.encoder_layers, outside.closing_seconds) == (0.5, 2, 30)
+        assert (outside.gamma, outside.ppo_epochs, outside.closing_seconds) == (0.5, 2, 30)
     game = hetnet.fit(load="a", sides={"p": ["perception_*"], "a": ["action_*"]}, **TINY, total_steps=32)
     assert game.config.finite_horizon
 
@@ -265,7 +265,7 @@ def test_defaults_still_follow_from_a_saved_run():
 def test_what_was_typed_for_a_saved_run_stays_and_an_algorithms_own_defaults_go():
     hetnet.fit(run_dir="a", **TINY, total_steps=32, model="hetnet", algo="qmix")
     assert hetnet.Config(config="a/config.yaml", algo="ippo").model == "hetnet"
-    assert not hetnet.Config(config="a/config.yaml", algo="ppo").critic_state
+    assert not hetnet.Config(config="a/config.yaml", algo="a2c").critic_state
     assert hetnet.Config(config="pcp_qmix", algo="qmix").lrate == 2.5e-3
 
 
@@ -329,7 +329,7 @@ def test_searches_start_from_other_points_and_try_none_twice():
         ({}, "fuel:min", "they have .*team_return"),
         ({"env_name": "tank:Tank", "info_metrics": {"fuel": "sum"}}, "fule:min", "did you mean fuel"),
         ({"env_name": "tank:Tank"}, "info/fuel:min", "they have"),
-        ({"env_name": "tank:Tank"}, "reward:max", "they have"),
+        ({"env_name": "tank:Tank"}, "profit:max", "they have"),
     ],
 )
 def test_a_mistyped_search_metric_is_refused_before_any_trial(base, metric, hint, tank):

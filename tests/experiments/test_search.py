@@ -51,7 +51,7 @@ def test_the_search_finds_a_known_best_setting_past_failures():
             pretend(folder, trial, np.log10(config.lrate / 4e-4) ** 2 + abs(config.comm_passes - 3))
         work.ended(folder)
     assert cell.best() == {"lrate": pytest.approx(4e-4, rel=0.25), "comm_passes": 3}
-    assert (tried[0].lrate, tried[0].comm_passes) == (3e-3, 2) and len({config.seed for config in tried}) == 40
+    assert (tried[0].lrate, tried[0].comm_passes) == (1e-2, 2) and len({config.seed for config in tried}) == 40
     assert sum(config.comm_passes == 3 and config.lrate < 2e-3 for config in tried[20:]) > 8  # chance would give 3
     assert {trial.config.seed for trial in cell.final_trials()} == {0}
 

@@ -29,7 +29,7 @@ def test_the_team_learns_to_talk_and_its_exported_agents_need_their_packets(caps
     commands = re.findall(r"^python -m hetnet\.(.*)$", PAGE, re.MULTILINE)
     train, train_silent, evaluate, evaluate_muted, export = commands
     # One round leaves fewer networks to export, which is the slowest part.
-    output_of(train, "--total_steps 20000 --comm_passes 1 --nprocesses 1 --eval_every 0")
+    output_of(train, "--total_steps 30000 --comm_passes 1 --nprocesses 1 --eval_every 0")
     output_of(train_silent, "--total_steps 1000 --nprocesses 1 --eval_every 0")
     assert success_rate(evaluate) > 0.9
     assert success_rate(evaluate_muted) < BLIND_SEARCH + 0.1

@@ -92,7 +92,9 @@ def test_graph_attention(build):
         links[0, 0] = False  # an agent that is absent
         ends = normal(1 if shared else graphs, receivers, heads * size), normal(graphs, senders, heads * size)
         for mask in (links, None):
-            agree(build, ops.attend, *ends, normal(heads, size, scale=0.3), normal(heads, size, scale=0.3), mask)
+            u, v, w = (normal(heads, size, scale=0.3) for _ in range(3))
+            agree(build, ops.attend, *ends, u, v, mask)
+            agree(build, ops.attend, *ends, u, v, mask, w)
 
 
 def test_the_parts_of_dot_product_attention(build):

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import hetnet
-from processes import TINY
+from processes import PLAIN, TINY
 from toy_envs import Constant
 
 SHORT = TINY | {"total_steps": 96, "epoch_size": 1, "optimizer": "sgd", "minibatches": 1, "comm_passes": 1}
@@ -44,7 +44,8 @@ class Level(hetnet.RewardTerm):
 @pytest.mark.parametrize("algo", ["ppo", "qmix"])
 def test_a_term_is_learned_from_as_a_built_in_cost_is_and_logs_keep_the_environments_return(algo):
     own, built_in = (
-        hetnet.fit(**SHORT, algo=algo, max_steps=3, **how) for how in ({"reward_terms": [Toll]}, {"step_cost": 0.25})
+        hetnet.fit(**SHORT | PLAIN, algo=algo, max_steps=3, **how)
+        for how in ({"reward_terms": [Toll]}, {"step_cost": 0.25})
     )
     torch.testing.assert_close(own.policy.trained.weights, built_in.policy.trained.weights, atol=1e-4, rtol=1e-3)
     assert own.metrics[-1]["figures"]["reward_from_Toll"] == pytest.approx(-0.25)
@@ -113,7 +114,7 @@ class Walk(gymnasium.Env):
 
 @pytest.mark.parametrize("settings", [{}, {"own_weights": True, "finite_horizon": True}], ids=str)
 def test_so_it_is_in_an_outside_environment_however_its_episodes_end(settings):
-    trainer = hetnet.Trainer(hetnet.Config(**TINY, **settings), Walk, reward_terms=[Toll])
+    trainer = hetnet.Trainer(hetnet.Config(**PLAIN, **settings), Walk, reward_terms=[Toll])
     rollout, _ = trainer.collector.collect_rollout(9)
     assert rollout.terminated.any() and (settings or rollout.truncated.any())
     assert torch.equal(rollout.next_observation.features[0], rollout.observation.features[0] + 1)

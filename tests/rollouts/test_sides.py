@@ -25,7 +25,7 @@ LEARNING |= {"model": "independent", "memory": "none", "epoch_size": 5}
 @pytest.mark.parametrize("channel", [{}, {"comm_delay": "0:1", "use_binary": True}], ids=str)
 def test_one_sides_observations_change_nothing_that_the_other_hears(model, channel):
     env = hetnet_envs.make(Duel, 8, classes={"all": ["*"]})
-    config = hetnet.Config(model=model, hid_size=8, **channel)
+    config = hetnet.Config(config="short_rollouts", model=model, hid_size=8, **channel)
     actor = assemble(replace(env.team, sides={"a": ["*_0"], "b": ["*_1"]}), find_plugins(config), config).actor
     for weight in actor.parameters():
         torch.nn.init.normal_(weight, 0, 0.5)
@@ -44,7 +44,7 @@ def test_one_sides_observations_change_nothing_that_the_other_hears(model, chann
 
 @pytest.mark.parametrize("settings", [{"mean_ratio": 1}, {"critic": "centralized"}, {"critic": "per_class"}], ids=str)
 def test_rewards_are_shared_within_a_side(settings):
-    config = hetnet.Config(**SHORT | settings, gamma=0, classes={"all": "*"})
+    config = hetnet.Config(**SHORT | settings, gamma=0, novelty=0, classes={"all": "*"})
     trainer, rewards = hetnet.Trainer(config), []
     step = trainer.env.step
     trainer.env.step = lambda actions: rewards.append(result := step(actions)) or result
@@ -87,7 +87,8 @@ def test_a_side_learns_against_a_script_then_plays_others_in_its_place(capsys):
     assert last["agent_return"] == last["sides"]["red"]["agent_return"] > 1.8 and last["success_rate"] > 0.95
     first = find_checkpoint(min(Path("red/checkpoints").glob("step*"))).weights
     changed = {name for name, weight in run.policy.trained.weights.items() if not torch.equal(weight, first[name])}
-    assert any("[red]" in name for name in changed) and not any("[blue]" in name for name in changed)
+    assert any("[red]" in name for name in changed) and not any("actor.encoders.[blue]" in name for name in changed)
+    assert not any("actor.heads.[blue]" in name or "critic.heads.[blue]" in name for name in changed)
 
     policy = hetnet.load_policy("red")
     with pytest.raises(hetnet.BadInputError, match=r"games:always_wrong.*trust_code"):

@@ -7,7 +7,7 @@ from torch import nn
 import hetnet
 from hetnet.evaluation.policy import load_policy
 from hetnet.settings.schedules import Clock, Steering, scalars_at
-from processes import TINY
+from processes import PLAIN, TINY
 from sweep_files import read_trials
 
 SHORT = TINY | {"total_steps": 128, "epoch_size": 1, "optimizer": "sgd", "minibatches": 1, "max_grad_norm": 0}
@@ -39,7 +39,7 @@ class Shifted(hetnet.Method):
 )
 @pytest.mark.sampled(5)
 def test_a_setting_on_a_level_schedule_trains_as_that_setting_does(name, value, others):
-    short = others | {"total_steps": 32, "hid_size": 4, "comm_passes": 1, "rollout_steps": 2}
+    short = PLAIN | others | {"total_steps": 32, "hid_size": 4, "comm_passes": 1, "rollout_steps": 2}
     expected = weights(**short | {name: value})
     torch.testing.assert_close(weights(**short, schedule={name: f"{value}:{value}"}), expected, atol=0, rtol=0)
 
@@ -55,7 +55,7 @@ def test_scalars_are_logged_and_reach_a_resumed_run_and_a_saved_policy():
     actor = (policy := load_policy(run.dir, Shifted)).actor_for(policy.team, policy.config)
     assert actor.method.read_out(torch.zeros(1)).item() == 0.25
     resumed = hetnet.fit(resume=run.dir, model=Shifted, total_steps=160, callbacks=[])
-    assert resumed.metrics[-1]["scalars"] == pytest.approx({"shift": 0.25, "entr": 0.5, "lrate": 0.08})
+    assert resumed.metrics[-1]["scalars"] == pytest.approx({"shift": 0.25, "entr": 0.5, "lrate": 0.08, "novelty": 0})
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_scalars_are_logged_and_reach_a_resumed_run_and_a_saved_policy():
         ({"schedule": {"epsilon": "1:0"}}, "epsilon, which nothing has read"),
         ({"schedule": {"hid_size": "8:16"}}, "hid_size cannot change during a run"),
         ({"schedule": {"entr": "0.1:-1"}}, "entr is -1"),
-        ({"schedule": {"gamma": "0.9:1"}}, "needs --finite_horizon"),
+        ({"schedule": {"gamma": "0.9:1"}, "finite_horizon": False}, "needs --finite_horizon"),
         ({"schedule": {"entr": "a:b"}}, "START:END"),
         (callback(lambda run: run.set(entr=float("nan"))), "must be a finite number"),
         (callback(lambda run: run.set(beta=None)), "no value"),

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import hetnet
-from processes import TINY
+from processes import PLAIN, TINY
 from reference_lines import LINES
 from sweep_files import read_trials
 from test_settings import parse
@@ -52,7 +52,7 @@ def test_the_gap_leaves_the_batch_and_the_runs_length_alone():
 @pytest.mark.parametrize("algo", ["a2c", "ppo"])
 @pytest.mark.parametrize(("gap", "first_reached"), [(None, 0), (10_000, 0), (5, 10), (4, 8)])
 def test_the_gap_truncates_gradients_and_not_returns(algo, gap, first_reached):
-    settings = TINY | {"rollout_steps": 12, "max_steps": 12, "dim": 9, "gamma": 1, "gae_lambda": 1}
+    settings = PLAIN | {"rollout_steps": 12, "max_steps": 12, "dim": 9, "gamma": 1, "gae_lambda": 1}
     trainer = hetnet.Trainer(hetnet.Config(**settings, algo=algo, detach_gap=gap))
     encoded = []
     scramble(trainer.actor).encoders[0].register_forward_hook(lambda *call: encoded.append(call[-1]))

@@ -13,6 +13,7 @@ TESTS = SUPPORT.parent
 ROOT = TESTS.parent
 TINY = {"num_envs": 8, "rollout_steps": 4, "hid_size": 8, "epoch_size": 2, "eval_every": 0, "nprocesses": 1}
 TINY |= {"video_frames": 0}
+PLAIN = TINY | {"config": "short_rollouts"}  # no bonus, no regulators and few schedules, for results worked out by hand
 
 
 def flags(**settings):

@@ -9,6 +9,8 @@ For a receiver j of class c and a sender k of class s:
 The sender emits one m for each receiving class. With binary messages it emits one string of bits, which each
 receiver puts in the place of h_k.
 
+`--dot_attention` adds (d_(s->c) W_c h_j) . m_jk to the score, so that receivers can rank the senders differently.
+
 `--gated` multiplies h'_j by G_c h_j + b_c, as in ReGLU (Shazeer, 2020). A sum alone can hardly compare what an agent
 hears with what it knows, such as another's cell with its own.
 """
@@ -80,13 +82,13 @@ def open_gate(input_size: int, size: int) -> Linear:
 class Relation(nn.Module):
     """W_(s->c) and w_(s->c): how one class hears another."""
 
-    def __init__(self, input_size: int, heads: int, size: int, used: bool) -> None:
+    def __init__(self, input_size: int, heads: int, size: int, used: bool, dot: bool = False) -> None:
         super().__init__()
         self.used = used
         self.message = Linear(input_size, heads * size, bias=False)
         # Zero, so that a pair of classes that never met in training adds nothing when they first do.
         nn.init.zeros_(self.message.weight)
-        self.attention = Attention(heads, size)
+        self.attention = Attention(heads, size, dot)
 
     def emit(self, features: Tensor) -> Tensor:
         if not self.used:
@@ -107,6 +109,7 @@ class HetGATLayer(nn.Module):
         sent_size = settings.msg_dim if settings.use_binary else input_size
 
         def relation(receiver: AgentClass, sender: AgentClass) -> Relation:
-            return Relation(sent_size, heads, size, used=sender is not receiver or len(sender.agents) > 1)
+            used = sender is not receiver or len(sender.agents) > 1
+            return Relation(sent_size, heads, size, used, settings.dot_attention)
 
         self.relations = ByClass(team, lambda receiver: ByClass(team, partial(relation, receiver)))

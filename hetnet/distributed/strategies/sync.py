@@ -52,7 +52,7 @@ def _batch(job: Job, epoch: int) -> tuple[Stat, Stat]:
     for worker in pool.workers:
         worker.batches += 1
     stat, counts = add_stats(job.machines.gather(add_stats(stats))), add_stats(all_counts)
-    job.add_moments(stat)
+    job.absorb(stat)
     job.steps += int(stat.get("num_steps", 0))
     job.judge_batch("skipped_updates" not in counts)
     return stat, counts

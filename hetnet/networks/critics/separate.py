@@ -26,17 +26,23 @@ class SeparateCritic(StateCritic):
                 self.make_encoder(kind.observation_space), settings, bias=0.1, indices=team.indices(kind)
             ),
         )
+        context_size = self.context_size()
         self.heads: ByClass[Any] = ByClass(
-            team,
-            lambda _: ValueHead(size, self.state_size, settings) if self.reads_state else value_layer(size, settings),
+            team, lambda _: ValueHead(size, context_size, settings) if context_size else value_layer(size, settings)
         )
-        self.clock = Clock(self.heads[0].width if self.reads_state else size, settings)
+        self.clock = Clock(self.heads[0].width if context_size else size, settings)
+
+    def context_size(self) -> int:
+        return self.state_size
+
+    def context(self, observation: Observation, elapsed: Tensor) -> Tensor | None:
+        """What all agents' values read, `[time, envs, 1, context_size]`, if anything."""
+        return next(iter(self.state_features(observation)), None)
 
     def forward(self, features: list[Tensor], observation: Observation, elapsed: Tensor) -> Tensor:
         by_class, shift = zip(self.heads, self.encoders(observation.exact()), strict=True), self.clock(elapsed)
-        if self.reads_state:
-            [state] = self.state_features(observation)
-            return join([head(hidden, state, shift) for head, hidden in by_class])
+        if (context := self.context(observation, elapsed)) is not None:
+            return join([head(hidden, context, shift) for head, hidden in by_class])
         # With no hidden layer left to shift, the time scales the features.
         return join([head(hidden if shift is None else hidden * (1 + shift)) for head, hidden in by_class]).squeeze(-1)
 

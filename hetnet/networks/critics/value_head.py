@@ -19,7 +19,8 @@ class Clock(nn.Module):
         super().__init__()
         self.enabled = settings.ends_at_time_limit
         self.weight = nn.Parameter(torch.zeros(TIME_SCALES, width))  # even if unused, since a resume may change gamma
-        if self.enabled:  # from zeros, a critic would sooner learn the time from whatever in the state goes with it
+        # With no discount, the time decides most of a value. From zeros, a critic would sooner learn it from the state.
+        if settings.gamma == 1:
             nn.init.normal_(self.weight)
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *others: Any) -> None:

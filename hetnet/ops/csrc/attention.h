@@ -72,13 +72,19 @@ inline void score_ends(const float* agents, Size count, const float* vectors, Si
   }
 }
 
-// A stride is from one graph to the next, and 0 where all share one. `links` may be null, for all.
+// total += a b, element by element
+inline void add_product(float* total, const float* a, const float* b, Size size) {
+  for_parts(size, [&](auto part) { part(total, part(total) + part(a) * part(b)); });
+}
+
+// A stride is from one graph to the next, and 0 where all share one. `links` may be null, for all, and so may `w`.
 // `ends` is [graphs, heads * (receivers + senders)], and `weights` [graphs, receivers, heads, senders].
 inline void attend(Size graphs, Size receivers, Size senders, Size heads, Size size, const float* own, Size own_stride,
-                   const float* messages, const float* u, const float* v, const Flag* links, Size links_stride,
-                   float* heard, float* weights, float* ends) {
+                   const float* messages, const float* u, const float* v, const float* w, const Flag* links,
+                   Size links_stride, float* heard, float* weights, float* ends) {
   const Size width = heads * size, pairs = receivers * heads * senders;
   const Size block = std::max<Size>(1, 4096 / (senders * width + 1));  // the messages stay in the cache
+  Scratch<> query(width);
   for (Size first = 0; first < graphs; first += block) {
     const Size last = std::min(graphs, first + block);
     float* score = weights + first * pairs;
@@ -88,10 +94,15 @@ inline void attend(Size graphs, Size receivers, Size senders, Size heads, Size s
       score_ends(messages + g * senders * width, senders, v, heads, size, by_sender);
       for (Size j = 0; j < receivers; ++j) {
         const Flag* linked = links ? links + g * links_stride + j * senders : nullptr;
+        const float* receiver = own + g * own_stride + j * width;
+        if (w) for_parts(width, [&](auto part) { part(&query[0], part(w) * part(receiver)); });
         for (Size head = 0; head < heads; ++head) {
           for (Size k = 0; k < senders; ++k) {
             const float sum = by_receiver[head * receivers + j] + by_sender[head * senders + k];
-            const float options[] = {kUnheard, std::max(sum, kNegativeSlope * sum)};  // a branch would be unpredictable
+            const float* message = messages + (g * senders + k) * width + head * size;
+            const float match = w ? dot(&query[head * size], message, size) : 0;
+            // A branch would be unpredictable.
+            const float options[] = {kUnheard, std::max(sum, kNegativeSlope * sum) + match};
             *score++ = options[!linked || linked[k]];
           }
         }
@@ -111,15 +122,17 @@ inline void attend(Size graphs, Size receivers, Size senders, Size heads, Size s
 EXPORT(attend)
 
 inline void attend_backward(Size graphs, Size receivers, Size senders, Size heads, Size size, const float* own,
-                            Size own_stride, const float* messages, const float* u, const float* v,
+                            Size own_stride, const float* messages, const float* u, const float* v, const float* w,
                             const float* weights, const float* ends, const float* grad_heard, float* grad_own,
-                            float* grad_messages, float* grad_u, float* grad_v) {
+                            float* grad_messages, float* grad_u, float* grad_v, float* grad_w) {
   constexpr float kSlopes[] = {kNegativeSlope, 1};
   const Size width = heads * size;
   std::fill_n(grad_own, (own_stride ? graphs : 1) * receivers * width, 0.f);
   std::fill_n(grad_u, width, 0.f);
   std::fill_n(grad_v, width, 0.f);
-  Scratch<> grad_weights(senders), grad_by_sender(senders);
+  if (w) std::fill_n(grad_w, width, 0.f);
+  Scratch<> grad_weights(senders), grad_by_sender(senders), grad_scores(receivers * senders), part_sum(size);
+  float* const total = &part_sum[0];
   for (Size g = 0; g < graphs; ++g) {
     const float *by_receiver = ends + g * heads * (receivers + senders), *by_sender = by_receiver + heads * receivers;
     for (Size head = 0; head < heads; ++head) {
@@ -135,19 +148,27 @@ inline void attend_backward(Size graphs, Size receivers, Size senders, Size head
         }
         for (Size k = 0; k < senders; ++k) {
           const float slope = kSlopes[by_receiver[head * receivers + j] + by_sender[head * senders + k] > 0];
-          const float grad_sum = row[k] * (grad_weights[k] - mean) * slope;
+          grad_scores[j * senders + k] = row[k] * (grad_weights[k] - mean);
+          const float grad_sum = grad_scores[j * senders + k] * slope;
           grad_by_receiver += grad_sum;
           grad_by_sender[k] = (j ? grad_by_sender[k] : 0) + grad_sum;
         }
         const Size mine = g * own_stride + j * width + column;
         add_scaled(grad_own + mine, grad_by_receiver, u + column, size);
         add_scaled(grad_u + column, grad_by_receiver, own + mine, size);
+        if (!w) continue;
+        weighted_sum(total, size, &grad_scores[j * senders], 1, messages + sent, width, senders);
+        add_product(grad_own + mine, total, w + column, size);
+        add_product(grad_w + column, total, own + mine, size);
       }
       for (Size k = 0; k < senders; ++k) {
         float* grad_message = grad_messages + sent + k * width;
         weighted_sum(grad_message, size, weight + k, heads * senders, grad, width, receivers);
         add_scaled(grad_message, grad_by_sender[k], v + column, size);
         add_scaled(grad_v + column, grad_by_sender[k], messages + sent + k * width, size);
+        if (!w) continue;
+        weighted_sum(total, size, &grad_scores[k], senders, own + g * own_stride + column, width, receivers);
+        add_product(grad_message, total, w + column, size);
       }
     }
   }

@@ -12,7 +12,7 @@ from hetnet.rollouts.inner_task import inner_task
 from hetnet.rollouts.opponents.players import ActorPlayer, Player
 from hetnet.rollouts.opponents.pool import EarlierSelf, OpponentPool
 from hetnet_envs.interface import Observation, TeamEnv, Transition
-from hetnet_envs.support.records import as_index
+from hetnet_envs.support.records import as_index, where_rows
 from hetnet_envs.wrappers.wrapper import Wrapper
 
 
@@ -43,6 +43,14 @@ class Opposed(Wrapper):
         self._plays_in = {}
         for player in self.players.values():
             player.reset(self.num_envs)
+        return self._hiding_opponents(self._observation)
+
+    def drop_episodes(self, which: Tensor) -> Observation | None:
+        if (starts := super().drop_episodes(which)) is None:
+            return None
+        self._observation, self._moves = where_rows(which, starts, self._observation), None
+        if self.pool:
+            self._begin_episodes(which, self.pool)
         return self._hiding_opponents(self._observation)
 
     @torch.no_grad()

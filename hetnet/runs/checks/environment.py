@@ -11,6 +11,7 @@ from gymnasium import spaces
 from hetnet import ops
 from hetnet.algorithms.algorithm import Algorithm
 from hetnet.evaluation.opening import one_env_per_process, opened
+from hetnet.evaluation.random_play import score_random_play
 from hetnet.networks.transfer import load_actor
 from hetnet.rollouts.environment import adapter_of, require_learners, wrapper_statistics
 from hetnet.rollouts.info_metrics import InfoMetrics, wanted_infos
@@ -60,10 +61,10 @@ def check_run(
     env: Factory | str | None,
     scripts: Mapping[str, Script | str],
     steps: int = 1,
-    probe_late_rewards: bool = False,
+    probing: bool = False,
     **classes: Any,
 ) -> Plan:
-    """Returns the plan with its `team`. `probe_late_rewards` also finds its `pays_late`, which takes up to a second."""
+    """Returns the plan with its `team`. `probing` also finds `pays_late` and `random_play`, in up to 3 seconds."""
     config = plan.config
     check_together(config)
     require_device(config.device)
@@ -111,7 +112,10 @@ def check_run(
         to_plain(envs.state_dict(), "the environment's state_dict()")
         to_plain(algorithm.state_dict(), "the networks' state_dict()")
         to_plain(algorithm.worker_state(), "the algorithm's worker_state()")
-        return plan._replace(team=envs.team, pays_late=probe_late_rewards and _pays_late(envs, algorithm))
+        if probing:
+            plan = plan._replace(pays_late=_pays_late(envs, algorithm))
+            plan = plan._replace(random_play=score_random_play(envs, config.total_steps))
+        return plan._replace(team=envs.team)
 
 
 def _warn_of_text_and_wrappers(env: TeamEnv) -> None:

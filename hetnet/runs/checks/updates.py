@@ -89,7 +89,7 @@ def _updates(algorithm: Algorithm, batch: Any, rollout: Rollout) -> Iterator[Upd
             f"yields {'more' if count > declared else 'fewer'} updates than its updates_per_batch, which is {declared}"
         )
     if losses := algorithm.reward_terms.losses(rollout):
-        if taken := losses.keys() & SECTIONS["loss"]:
+        if taken := losses.keys() & {*SECTIONS["loss"], *SECTIONS["diagnosis"]}:
             raise Fault(f"uses the name {min(taken)}, which belongs to the algorithm; choose another")
         yield Update(losses, rollout.active)
 
