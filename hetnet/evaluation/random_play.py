@@ -19,12 +19,16 @@ SHARE_OF_RUN = 0.01  # of its steps, at most
 
 @torch.no_grad()
 def score_random_play(env: TeamEnv, total_steps: int) -> dict[str, Any]:
-    """The mean `reward_per_step`, and `agent_return` with its standard error if two episodes have ended in time."""
+    """The mean `reward_per_step`, and `agent_return` with its standard error if two episodes have ended in time.
+
+    It seeds torch's generator, so call it within `opened`.
+    """
     heads = [ActionHead(kind.action_space, 1, uniform=True) for kind in env.team.classes]
     blanks = [torch.zeros(env.num_envs, count, 1) for count in env.team.counts]
     episodes, returns, rewards, agent_steps = EpisodeStatistics(env, torch.device("cpu"), {}), list[float](), 0.0, 0
     if not (steps := int(SHARE_OF_RUN * total_steps / env.num_envs)):
         return {}
+    torch.default_generator.manual_seed(0)  # so that all seeds of an experiment, and a resume, have one reference
     with suppress(Exception):  # a simulator that fails now and then is for the workers' supervision
         observation, deadline = env.reset(0), time.monotonic() + MOST_SECONDS
         for _ in range(steps):

@@ -43,7 +43,7 @@ def diagnose(lines: Sequence[Line], finished: bool, is_comparable: bool) -> str 
             "policy of that time, and try a lower --lrate or more --num_envs"
         )
     # Random play's score may rest on a few episodes, so a clear rise within the run counts as evidence too.
-    margin = 0 if last - first > 2 * noise else 2 * math.hypot(curve.error, curve.random_error)
+    margin = 0 if last - first > 2 * noise else 3 * math.hypot(curve.error, curve.random_error)
     if curve.random is not None and last <= curve.random + margin:
         spread = f" (+/- {2 * curve.random_error:.2g})" if curve.random_error else ""
         return (

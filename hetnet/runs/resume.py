@@ -89,6 +89,8 @@ def plan_new(config: Config) -> Plan:
     follows = {*groups.LearningSettings.model_fields} - loaded.config().given().keys()
     if "reference" in config.given():
         follows |= {*groups.LearningSettings.model_fields} & reference.learner_defaults(config.given()).keys()
+    if config.sides and "finite_horizon" not in loaded.config().typed_names():
+        follows.add("finite_horizon")
     inherited = {name: loaded.settings[name] for name in (*names, *_OF_THE_WEIGHTS) if name not in follows}
     if not inherited.get("age_input"):  # its weights start at zero, so a team that first meets a delay can take it on
         inherited.pop("age_input", None)

@@ -1,3 +1,4 @@
+import ctypes
 import subprocess
 import sys
 
@@ -51,7 +52,7 @@ def test_the_code_around_amx_passes_the_kernels_tests_with_its_instructions_emul
     flags, built = subprocess.check_output(show_flags, cwd=ROOT, text=True).split(), tmp_path / "amx.so"
     source = ROOT / "hetnet/ops/csrc/avx2.cpp"
     subprocess.run(["g++", *flags, "-DEMULATE_AMX", "-shared", "-fPIC", source, "-o", built], check=True)
-    assert library.Library("amx", str(built)).has_bfloat16  # so its check of one product has passed
+    assert ctypes.CDLL(built).hetnet_has_matrix_tiles()  # so its check of one product has passed
     words = "-m", "pytest", ROOT / "tests/ops/test_kernels.py", "-k", "bfloat16 or cells"
     result = finish(launch(*words, env={library.CHOICE: str(built)}))
     assert result.returncode == 0, result.stdout

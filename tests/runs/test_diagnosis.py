@@ -11,10 +11,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import hetnet
 import probes
+from hetnet.evaluation import random_play
 from hetnet.runs.diagnosis import diagnose
 from processes import TINY
 
 SMALL = TINY | {"num_envs": 16, "rollout_steps": 8, "total_steps": 6400, "memory": "none", "model": "independent"}
+
+
+@pytest.fixture(autouse=True)
+def however_busy_the_machine(monkeypatch):
+    monkeypatch.setattr(random_play, "MOST_SECONDS", 1e9)
 
 
 class Guess(gymnasium.Env):
@@ -73,7 +79,7 @@ class Stopping(hetnet.Callback):
         ({"env_args": {"pay": 0}}, "no agent has had any reward in 6,400 steps"),
         ({"env_args": {"shown": False}}, r"the return of [45]\.\d+ is no better than random play's [45]"),
         ({"callbacks": [Forgetting]}, r"the return has fallen to [45]\.\d+, from (9|10)"),
-        ({"schedule": {"lrate": "0:0:0:0.005"}}, "the return is still rising"),
+        ({"schedule": {"lrate": "0:0:0:0.01"}}, "the return is still rising"),
         ({"env": Pennies, "total_steps": 512}, "the agents' rewards sum to zero"),
         ({"env": Pennies, "sides": {"odd": "agent_0", "even": "agent_1"}, "total_steps": 1280}, None),
     ],
@@ -118,8 +124,7 @@ def test_before_any_episode_has_ended_the_terminal_and_tensorboard_show_how_it_g
     assert tags < set(EventAccumulator(str(run.dir)).Reload().Tags()["scalars"])
 
 
-def test_random_play_scores_what_it_should(monkeypatch):
-    monkeypatch.setattr(hetnet.evaluation.random_play, "MOST_SECONDS", 1e9)
+def test_random_play_scores_what_it_should():
     run = hetnet.fit(**SMALL | {"total_steps": 10**6}, env=Guess, callbacks=[Stopping])
     expected = {"reward_per_step": 0.5, "agent_return": 5, "agent_return_sem": (10 / 4 / 32) ** 0.5}
     assert run.metrics[0]["random_play"] == pytest.approx(expected, rel=0.3)
