@@ -115,7 +115,8 @@ def test_only_a_team_that_talks_solves_the_riddle(variant):
         "ppo_epochs": 2,
         "minibatches": 1,
     }
-    config = hetnet.Config(**VARIANTS[variant], **sizes, lrate=0.01, nprocesses=1, eval_every=0)
+    settings = VARIANTS[variant] | sizes | {"config": "short_rollouts_outside"}
+    config = hetnet.Config(**settings, lrate=0.01, nprocesses=1, eval_every=0)
     success = hetnet.evaluate_policy(hetnet.fit(config, env=Riddle).policy, 1000)["success_rate"]
     assert 0.44 < success < 0.56 if variant == "independent" else success > 0.95
 
