@@ -1,4 +1,4 @@
-# A plain learner for short episodes, with no task. The tuned presets start from it, and so do the speed benchmarks.
+# A plain learner for short episodes, with no task. The tuned presets start from it.
 num_envs: 512
 rollout_steps: 8
 total_steps: 1e6

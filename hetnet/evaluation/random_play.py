@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from hetnet.networks.heads import ActionHead
 from hetnet.rollouts.episode_statistics import EpisodeStatistics
+from hetnet.rollouts.opponents.players import RandomPlayer
 from hetnet_envs.interface import TeamEnv
 from hetnet_envs.support.pulse import pulse
 
@@ -23,19 +23,18 @@ def score_random_play(env: TeamEnv, total_steps: int) -> dict[str, Any]:
 
     It seeds torch's generator, so call it within `opened`.
     """
-    heads = [ActionHead(kind.action_space, 1, uniform=True) for kind in env.team.classes]
-    blanks = [torch.zeros(env.num_envs, count, 1) for count in env.team.counts]
-    episodes, returns, rewards, agent_steps = EpisodeStatistics(env, torch.device("cpu"), {}), list[float](), 0.0, 0
     if not (steps := int(SHARE_OF_RUN * total_steps / env.num_envs)):
         return {}
+    cpu = torch.device("cpu")
+    player, episodes = RandomPlayer(env.team, env.team, cpu), EpisodeStatistics(env, cpu, {})
+    returns, rewards, agent_steps = list[float](), 0.0, 0
     torch.default_generator.manual_seed(0)  # so that all seeds of an experiment, and a resume, have one reference
     with suppress(Exception):  # a simulator that fails now and then is for the workers' supervision
         observation, deadline = env.reset(0), time.monotonic() + MOST_SECONDS
         for _ in range(steps):
             if len(returns) >= MOST_EPISODES or time.monotonic() > deadline:
                 break
-            by_class = zip(heads, blanks, observation.action_masks or [None] * len(heads), strict=True)
-            transition = env.step([head.to_env(head.sample(head(*given), greedy=False)) for head, *given in by_class])
+            transition = env.step(player.act(observation))
             acted = transition.reward if observation.active is None else transition.reward[observation.active]
             rewards, agent_steps = rewards + float(acted.sum()), agent_steps + acted.numel()
             rows, observation = episodes.add(transition), transition.observation

@@ -71,7 +71,8 @@ def add_setting(group: Any, name: str, field: FieldInfo, help: str | None = None
     elif field.annotation in (str, str | None):
         shape = {"metavar": "NAME"}
     default = tuned_defaults({}).get(name, field.default)
-    help = help or f"{field.description}{'' if default in (None, {}, []) or default is False else f' [{default}]'}"
+    shown = "" if default in (None, {}, []) or default is False else f" [{default}]"
+    help = help or f"{field.description}{shown}"
     return group.add_argument(f"--{name}", default=argparse.SUPPRESS, help=help, **shape)
 
 
