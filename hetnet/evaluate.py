@@ -9,6 +9,8 @@ from tabulate import tabulate
 
 import hetnet
 from hetnet.evaluation.intervals import describe_infos, describe_intervals
+from hetnet.runs.terminal import describe_verdicts
+from hetnet.settings.config import SETTING_NAMES
 from hetnet.settings.flags import Parser, add_saved_run_flags, take_loading
 from hetnet.settings.groups import RunSettings, WorkerSettings
 from hetnet.settings.scenario import RANDOM, is_script, player_name
@@ -22,7 +24,7 @@ from hetnet.system.output import output_to_stderr
 
 def make_parser() -> Parser:
     parser = Parser("evaluate", __doc__, "%(prog)s RUN [RUN ...] [--flag value ...]")
-    players = "a run folder (its newest checkpoint) or a .pt file; among several, also random or module:function"
+    players = "a run folder (its newest checkpoint) or a .pt file; or a controller, module:function, or random"
     parser.add_argument("runs", nargs="+", metavar="RUN", help=players)
     parser.add_argument("--episodes", type=parse_number, default=1000, metavar="N", help="episodes to play [1000]")
     parser.add_argument("--seed", type=parse_number, default=0, metavar="N", help="seed of the episodes [0]")
@@ -45,8 +47,14 @@ def _require_output(flag: str, path: Path | None, suffix: str) -> None:
 def _load(run: str, given: dict[str, Any]) -> "hetnet.Policy":
     import torch
 
+    from hetnet.evaluation.scripted import ScriptedPolicy
+
     torch.set_num_threads(1)
-    return hetnet.load_policy(run, device=given.pop("device"), **take_loading(given))
+    device, loading = given.pop("device"), take_loading(given)
+    if (run != RANDOM and not is_script(run)) or Path(run).exists():
+        return hetnet.load_policy(run, device=device, **loading)
+    settings = {name: value for name, value in given.items() if name in SETTING_NAMES}
+    return ScriptedPolicy(run, given.get("env_name"), settings | {"action_filter": loading["action_filter"]}, device)
 
 
 def _evaluate(given: dict[str, Any]) -> dict[str, Any]:
@@ -65,7 +73,7 @@ def _evaluate(given: dict[str, Any]) -> dict[str, Any]:
     if not dump:
         return episodes.evaluate_policy(team, count, env, seed=seed, greedy=greedy, **given)
     with episodes.open_evaluation(team, count, env, given) as setup:
-        return dumping.dump_episodes(setup, count, seed, greedy, dump).summary
+        return dumping.dump_episodes(setup.with_baseline(), count, seed, greedy, dump).summary
 
 
 def _play_each_other(given: dict[str, Any]) -> list[dict[str, Any]]:
@@ -89,11 +97,18 @@ def _play_each_other(given: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _print_metrics(summary: dict[str, Any]) -> None:
+    verdicts = list(describe_verdicts(summary))
+    infos = describe_infos(summary)
+    summary = {
+        name: value for name, value in summary.items() if name not in ("constraints", "baseline", "over_baseline")
+    }
     by_class = {f"class_return of {name}": value for name, value in summary.pop("class_return").items()}
     rows = [(name, f"{value:.6g}") for name, value in (flat_metrics(summary) | by_class).items() if value is not None]
     print(tabulate(rows, tablefmt="plain", disable_numparse=True))
     if intervals := describe_intervals(summary):
-        print(", ".join(filter(None, (intervals, describe_infos(summary)))))
+        print(", ".join(filter(None, (intervals, infos))))
+    for line in verdicts:
+        print(line)
 
 
 def main(words: Sequence[str]) -> int:

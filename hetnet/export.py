@@ -6,7 +6,7 @@ from pathlib import Path
 from textwrap import shorten
 
 from hetnet.evaluation.intervals import describe_infos, describe_intervals
-from hetnet.runs.terminal import describe
+from hetnet.runs.terminal import describe, describe_verdicts
 from hetnet.settings.flags import Parser, add_saved_run_flags, take_loading
 from hetnet.settings.groups import ChannelSettings
 from hetnet.settings.yaml_files import parse_number
@@ -52,6 +52,8 @@ def main(words: Sequence[str]) -> int:
     manifest, team = export(split, folder), split.team
     print(f"Exported {team} as policy {manifest['policy']:08x} to {out}. Its agents act as the torch policy does.")
     print(f"Agents: {shorten(', '.join(team.agents), 400, placeholder=' ...')}", flush=True)
+    if carried := manifest.get("action_filter"):
+        print(f"They apply {carried['name']} to each action, so a robot needs the packages that its module imports.")
     if policy.wrapper_statistics:
         print("The environment normalizes what agents observe. Do the same with wrapper_statistics in manifest.json.")
     if episodes != 0:
@@ -63,7 +65,9 @@ def main(words: Sequence[str]) -> int:
         else:
             played = f"{summary['episodes']} fresh episodes{' of greedy play' if greedy else ''}"
             print(f"Score of the exported agents over {played}: {describe(summary)}")
-            for detail in filter(None, (describe_intervals(summary), describe_infos(summary))):
+            for detail in filter(
+                None, (describe_intervals(summary), describe_infos(summary), *describe_verdicts(summary))
+            ):
                 print(f"  {detail}")
     return 0
 

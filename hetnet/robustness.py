@@ -71,7 +71,7 @@ def main(words: Sequence[str]) -> int:
     for policy, value in product(policies.values(), values.values()):  # refuse a bad value before any episode
         Config(**policy.config.saved()).naming(env).replace(**given, **{setting: value})
     make_out_folder(folder)
-    rows = []
+    rows, given["baseline"] = [], None  # it sends nothing, so it would score the same at every point
     for run, (text, value) in product(policies, values.items()):  # all have one seed, and so the same starts
         summary = evaluate_policy(policies[run], env=env, **playing, **given, **{setting: value})
         row = {"run": run, setting: value if type(value) in (int, float) else text}

@@ -29,6 +29,10 @@ class Observation(NamedTuple):
     # [envs, agents, comm_neighbors], set by the trainer: the nearest senders' slots, or else the agent's own
     neighbors: Tensor | None = None
 
+    def present(self) -> Tensor:
+        """`active`, even where that is None."""
+        return self.new_life.new_ones(self.new_life.shape) if self.active is None else self.active
+
     def exact(self) -> list[Tensor]:
         """Each class's features at full precision: float64 where it has remainders."""
         pairs = zip(self.features, self.remainders or [None] * len(self.features), strict=True)

@@ -66,6 +66,13 @@ class Team:
         return [slice(end - size, end) for size, end in zip(self.counts, accumulate(self.counts), strict=True)]
 
     @cached_property
+    def homes(self) -> dict[str, tuple[int, int]]:
+        """For each agent, the index of its class and its place in that class."""
+        return {
+            agent: (index, place) for index, kind in enumerate(self.classes) for place, agent in enumerate(kind.agents)
+        }
+
+    @cached_property
     def side_numbers(self) -> list[int]:
         """For each agent, the index of its side in `sides`. With no sides, it is 0 for all."""
         numbers = {agent: number for number, members in enumerate(self.sides.values()) for agent in members}

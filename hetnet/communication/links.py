@@ -142,7 +142,7 @@ class SparseRules(LinkRules):
 
     def with_neighbors(self, observation: Observation) -> Observation:
         positions = self._positions(observation, "comm_neighbors" if self.settings.comm_neighbors else "comm_offsets")
-        present = torch.ones_like(observation.new_life) if observation.active is None else observation.active
+        present = observation.present()
         asked = positions, present, self.sides, self.reach, self.places, observation.hears
         return observation._replace(neighbors=on_host(nearest_senders, *asked))
 

@@ -33,6 +33,7 @@ class SideBySide:
         self.steps, self.has_oracle = 0, policy.config.oracle_links
         self.slots = torch.tensor([self.packer.slots[agent.name] for agent in agents])
         for agent in agents:
+            agent.action_filter = None  # the networks are compared, on inputs that a filter need not accept
             agent.reset()
 
     @torch.no_grad()

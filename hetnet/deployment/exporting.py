@@ -18,14 +18,24 @@ from hetnet import ops
 from hetnet.deployment.comparing import agents_to_check, require_agreement
 from hetnet.deployment.manifest import SplitPolicy
 from hetnet.deployment.onboard.exported import FORMAT, FORMAT_VERSION, MANIFEST
+from hetnet.deployment.onboard.filtering import FILTER_FOLDER
 from hetnet.deployment.stages import Stage
 from hetnet.storage.files import write_whole
+from hetnet.storage.user_modules import UserModules
 from hetnet.system.commands import make_out_folder
 from hetnet.system.errors import BadInputError
 
 OPSET = 18
 RUNTIME = "hetnet_agent.py"
-ONBOARD = ("spaces", "packets", "mailbox", "nearest", "agent", "exported")  # each after those that it imports
+ONBOARD = (
+    "spaces",
+    "packets",
+    "mailbox",
+    "nearest",
+    "filtering",
+    "agent",
+    "exported",
+)  # each after those that it imports
 TITLE = '''"""One agent of an exported hetnet team. It needs NumPy and ONNX Runtime.
 
 agent = Agent(FOLDER, NAME)
@@ -46,6 +56,10 @@ def export(policy: SplitPolicy, folder: Path) -> dict[str, Any]:
     _require_room(folder)
     manifest: dict[str, Any] = {"format": FORMAT, "format_version": FORMAT_VERSION} | policy.manifest()
     contents = {RUNTIME: runtime_source().encode()}
+    if name := policy.config.action_filter:
+        modules = _modules_of_filter(name)
+        contents |= {f"{FILTER_FOLDER}/{file}": content for file, content in modules.files.items()}
+        manifest["action_filter"] = {"name": name, "files": sorted(modules.files)}
     for kind, (step, described) in enumerate(zip(policy.steps, manifest["classes"], strict=True)):
         described["stages"] = []
         for index, stage in enumerate(step.stages):
@@ -56,14 +70,30 @@ def export(policy: SplitPolicy, folder: Path) -> dict[str, Any]:
     # JSON has no infinity, so a Box's missing bounds become the text "Infinity" and "-Infinity".
     contents[MANIFEST] = json.dumps(json.loads(json.dumps(manifest), parse_constant=str), indent=1).encode()
     with tempfile.TemporaryDirectory() as scratch:
-        for name, content in contents.items():
-            Path(scratch, name).write_bytes(content)
+        _write(contents, Path(scratch))
         agent_class = runpy.run_path(str(Path(scratch, RUNTIME)))["Agent"]
         require_agreement(policy, [agent_class(scratch, name, noisy=False) for name in agents_to_check(policy)])
     make_out_folder(folder)
-    for name, content in contents.items():
-        write_whole(folder / name, content)
+    _write(contents, folder)
     return manifest
+
+
+def _write(contents: dict[str, bytes], folder: Path) -> None:
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_whole(folder / name, content)
+
+
+def _modules_of_filter(name: str) -> UserModules:
+    """The filter's module, with the user's own modules that it imports."""
+    if name.startswith("__main__:") or "<" in name:
+        raise BadInputError(
+            f"the action filter {name} was made in a script, so the export cannot carry it; put it in a module, and "
+            "name it with --action_filter module:function"
+        )
+    modules = UserModules()
+    modules.add_module(name.partition(":")[0])
+    return modules
 
 
 def to_onnx(stage: Stage) -> tuple[bytes, list[str]]:

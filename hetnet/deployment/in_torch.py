@@ -22,7 +22,7 @@ class TorchAgent(BaseAgent):
             return [partial(_run, stage, arrays) for stage in policy.steps[kind].stages]
 
         refuse_unknown([name], policy.team.agents, "agent")
-        super().__init__(policy.manifest(), name, open_stages, noisy, seed)
+        super().__init__(policy.manifest(), name, open_stages, noisy, seed, policy.action_filter)
 
 
 @torch.no_grad()

@@ -34,6 +34,8 @@ class SplitPolicy:
             raise BadInputError(f"{method.__name__} has more rounds than the {MOST_ROUNDS} that a packet can tell")
         if self.config.random:
             raise BadInputError("this run played at random (--random), so it has no policy")
+        name = self.config.action_filter
+        self.action_filter = policy._lineup.script(name, "action_filter") if name else None
         with torch.no_grad(), PrivateStreams():
             self.steps = [AgentStep(self.actor, kind) for kind in range(len(team.classes))]
         messages = [numbered for step in self.steps for numbered in enumerate(step.messages)]

@@ -15,7 +15,7 @@ from hetnet.deployment.exporting import RUNTIME
 from hetnet.deployment.manifest import SplitPolicy
 from hetnet.deployment.onboard.agent import BaseAgent
 from hetnet.evaluation.episodes import open_evaluation, play_episodes
-from hetnet.rollouts.opponents.players import Sight, act_one_by_one
+from hetnet.rollouts.scripts import no_actions, sights_of
 from hetnet.settings.config import Config
 from hetnet_envs.interface import Observation
 from hetnet_envs.spaces import ActionLayout
@@ -32,16 +32,20 @@ class TeamOnBoard:
     def __init__(self, policy: SplitPolicy, agents: Sequence[BaseAgent], whole: Team, greedy: bool) -> None:
         self.team, self.agents, self.whole, self.greedy = policy.team, agents, whole, greedy
         self.view, self.settings = Regrouping(whole, policy.team), policy.config
+        self.layouts = [ActionLayout(kind.action_space) for kind in whole.classes]
         to_all = Config(**policy.config.saved()).replace(comm_neighbors=None, comm_offsets=False, split_rewards=False)
         self.rules, self.radio = DenseRules(self.team, to_all), Radio(to_all, max(1, policy.actor.method.rounds))
         # A packet with one flipped bit fails its checksum.
         self.fragile_bits = max((form.bits() if form.binary else 1 for form in policy.steps[0].messages), default=1)
 
-    def reset(self) -> None:
+    def reset(self, num_envs: int) -> None:
         self.airwaves = Airwaves(self.agents, self.settings.max_age)
         self.state = self.radio.initial_state(torch.zeros(1, len(self.agents), len(self.agents)))
         for agent in self.agents:
             agent.reset()
+
+    def after_step(self, done: Tensor) -> None:
+        """It plays in one environment, and is reset before each episode."""
 
     def act(self, observation: Observation) -> list[Tensor]:
         own = self.view.observation(observation)
@@ -51,24 +55,16 @@ class TeamOnBoard:
             links = links._replace(open=links.open & intact)
         continuing = ~own.new_life if own.active is None else ~own.new_life & own.active
         links, self.state = self.radio.step(self.state, links, continuing)
-
-        def choose(_: int, sights: list[Sight]) -> list[Any]:
-            present = {name: (seen, info) for name, seen, info in sights}
-            for agent in self.agents:
-                agent.observe(*present.get(agent.name, (None, {"active": False})))
-            assert links.arrivals is not None
-            self.airwaves.trade(links.arrivals[0, 0].numpy())
-            actions = {agent.name: agent.act(self.greedy) for agent in self.agents}
-            return [actions[name] for name in present]
-
-        joint = [_no_actions(len(kind.agents), ActionLayout(kind.action_space)) for kind in self.whole.classes]
-        self.view.write(act_one_by_one(self.team, own, choose, "the export"), joint, torch.ones(1, dtype=torch.bool))
+        present = {sight.agent: (sight.observation, sight.info) for sight in sights_of(self.team, own)}
+        for agent in self.agents:
+            agent.observe(*present.get(agent.name, (None, {"active": False})))
+        assert links.arrivals is not None
+        self.airwaves.trade(links.arrivals[0, 0].numpy())
+        joint = no_actions(self.whole, 1)
+        for agent in self.agents:
+            index, place = self.whole.homes[agent.name]
+            joint[index].numpy()[0, place] = self.layouts[index].to_columns(agent.act(self.greedy))
         return joint
-
-
-def _no_actions(agents: int, layout: ActionLayout) -> Tensor:
-    columns = len(layout.choices) + len(layout.low)
-    return torch.zeros(1, agents, columns, dtype=torch.float32 if layout.low else torch.long)
 
 
 def score_folder(
@@ -76,7 +72,8 @@ def score_folder(
 ) -> dict[str, Any]:
     """With no number of `episodes`, it plays until the intervals are tight, for up to `SECONDS`."""
     agent_class = runpy.run_path(str(folder / RUNTIME))["Agent"]
-    with open_evaluation(split.whole, episodes or 1, env, changes, max_envs=1) as setup:
+    unfiltered = changes | {"action_filter": None}  # the agents apply it themselves
+    with open_evaluation(split.whole, episodes or 1, env, unfiltered, max_envs=1) as setup:
         agents = [agent_class(folder, name, seed=0) for name in split.team.agents]
         setup = setup._replace(stand_in=TeamOnBoard(split, agents, setup.env.team, greedy))
         return play_episodes(setup, episodes or 1, 0, greedy, seconds=0 if episodes else SECONDS).summary

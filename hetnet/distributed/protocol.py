@@ -22,6 +22,11 @@ Moments = NDArray[np.float64]
 MOMENTS = "running_sums"  # the key under which a batch's stat carries additions to `Learner.moments`
 
 
+def means_of(totals: Mapping[str, Mapping[str, float]]) -> dict[str, float | None]:
+    """From a stat's family of sums and counts, such as its `losses`."""
+    return {name: total["sum"] / total["count"] if total["count"] else None for name, total in totals.items()}
+
+
 class SharedState(NamedTuple):
     """What every worker is told before a batch."""
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -12,17 +13,20 @@ from hetnet import compiler
 from hetnet.evaluation.intervals import is_tight
 from hetnet.evaluation.opening import opened
 from hetnet.evaluation.policy import Policy, naming_changes
+from hetnet.evaluation.scripted import ScriptedPolicy
 from hetnet.evaluation.sizing import BATCHED_ENVS, envs_that_fit, naming_lack_of_memory
+from hetnet.evaluation.verdicts import judge_bounds
 from hetnet.networks.actor import Actor, Decision, Memory, can_record
 from hetnet.rollouts.episode_statistics import TRAFFIC, EpisodeStatistics, results, step_traffic
 from hetnet.rollouts.info_metrics import wanted_infos, warn_of_missing
-from hetnet.rollouts.opponents.players import given_scripts
+from hetnet.rollouts.lineup import Lineup
+from hetnet.rollouts.scripts import Controller, Script, ScriptFault
 from hetnet.settings.config import Config, read_layer
 from hetnet.settings.groups import ChannelSettings, PlaySettings
 from hetnet.system.errors import BadInputError, warn
 from hetnet.system.identity import derive_seeds
 from hetnet.system.watchdog import hurried
-from hetnet_envs.interface import Observation, TeamEnv
+from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.registry import Factory
 from hetnet_envs.support.errors import refuse_unknown
 from hetnet_envs.support.pulse import pulse
@@ -43,13 +47,17 @@ class EvalStep(NamedTuple):
     first_episode: int  # the number of the episode in environment 0
     step: int
     counted: Tensor  # [envs] bool: the environment is still in an episode that counts
-    decision: Decision
+    observation: Observation
+    actions: list[Tensor]
+    decision: Decision | None  # None for a stand-in
 
 
 class StandIn(Protocol):
-    """Plays in the actor's place, in one environment."""
+    """Plays in the actor's place."""
 
-    def reset(self) -> None: ...
+    def reset(self, num_envs: int) -> None: ...
+
+    def after_step(self, done: Tensor) -> None: ...
 
     def act(self, observation: Observation) -> list[Tensor]: ...
 
@@ -61,8 +69,20 @@ class EvalSetup(NamedTuple):
     actor: Actor
     device: torch.device
     config: Config
+    lineup: Lineup
     stand_in: StandIn | None = None
-    watch: Callable[[EvalStep], None] | None = None  # is shown each step of the actor
+    watch: Callable[[EvalStep], None] | None = None  # is shown each step
+    watch_result: Callable[[EvalStep, Transition], None] | None = None  # and what came of it
+    baseline: Controller | None = None  # plays the same episodes
+
+    def with_baseline(self) -> "EvalSetup":
+        if not (name := self.config.baseline):
+            return self
+        if not self.lineup.trusts("baseline"):
+            warn(f"the run's baseline is left out; to import it, pass --baseline {name} or --trust_code")
+            return self
+        script = self.lineup.script(name, "baseline")
+        return self._replace(baseline=Controller(self.env.team, f"the baseline {name}", script))
 
 
 class Wave(NamedTuple):
@@ -109,16 +129,14 @@ def open_evaluation(
     config: Config = Config(**policy.config.saved()).naming(named).replace(**changes)
     config = config.replace(opponents=config.fixed_opponents) if config.opponents else config
     num_envs = min(episodes, max_envs, envs_that_fit(config, policy.team))
-    source, lineup = named or config.env_name, policy._lineup
-    if "opponents" in changes:
-        lineup = lineup._replace(scripts=given_scripts(changes["opponents"]))
+    source, lineup = named or config.env_name, policy._lineup.with_given(changes)
     options, trained = policy.reset_options(config), (policy.team, policy.wrapper_statistics)
     opening = opened("the evaluation", config, source, num_envs, bool(named), options, lineup, policy.device, *trained)
     with naming_lack_of_memory(), opening as made:
         _require_trained(policy.team, made.team)
         with naming_changes(policy.trained.config, config):
             actor = policy.actor_for(made.team, config)
-        yield EvalSetup(made, actor, policy.device, config)
+        yield EvalSetup(made, actor, policy.device, config, lineup, policy.stand_in_for(made.team))
 
 
 def _require_trained(trained: Team, team: Team) -> None:
@@ -148,22 +166,32 @@ def play_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, seco
     torch.default_generator.manual_seed(for_actions)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(for_actions)
-    env.wants_infos = wanted_infos(env, setup.config.info_metrics)
-    statistics, waves, played = EpisodeStatistics(env, device, setup.config.info_metrics), list[Wave](), 0
-    acting = _Acting(setup.actor, greedy)
+    env.wants_infos = wanted_infos(env, setup.config.reductions)
+    statistics, waves, played = EpisodeStatistics(env, device, setup.config.reductions), list[Wave](), 0
+    acting, baseline_waves = _Acting(setup.actor, greedy), list[Wave]()
+    as_baseline = setup._replace(stand_in=setup.baseline, watch=None, watch_result=None)
 
     def wants_more() -> bool:
         after_next_wave = (time.monotonic() - began) * (1 + 1 / len(waves))
-        return after_next_wave < seconds and not hurried() and not is_tight(_result(statistics, waves).summary)
+        return (
+            after_next_wave < seconds
+            and not hurried()
+            and not is_tight(_result(statistics, waves, setup.config).summary)
+        )
 
     while played < episodes or wants_more():
         count = env.num_envs if seconds else min(env.num_envs, episodes - played)
-        waves.append(_play_wave(setup, statistics, range(played, played + count), for_envs // 2, acting))
+        numbers = range(played, played + count)
+        waves.append(_play_wave(setup, statistics, numbers, for_envs // 2, acting))
+        if setup.baseline:
+            with torch.random.fork_rng(devices=[]):  # the policy's result must not depend on having a baseline
+                baseline_waves.append(_play_wave(as_baseline, statistics, numbers, for_envs // 2, acting))
         played += count
     if truncated := sum(wave.truncated for wave in waves):
         limit = setup.config.eval_max_steps
         warn(f"{truncated} episodes had not ended after {limit} steps (eval_max_steps) and count as they stood")
-    return _result(statistics, waves)
+    result = _result(statistics, waves, setup.config)
+    return _compared(result, _result(statistics, baseline_waves, setup.config)) if setup.baseline else result
 
 
 def _play_wave(setup: EvalSetup, statistics: EpisodeStatistics, numbers: range, seed: int, acting: _Acting) -> Wave:
@@ -174,19 +202,26 @@ def _play_wave(setup: EvalSetup, statistics: EpisodeStatistics, numbers: range, 
     rows = traffic.new_zeros(())
     statistics.clear()
     if setup.stand_in:
-        setup.stand_in.reset()
+        setup.stand_in.reset(env.num_envs)
     for step in range(setup.config.eval_max_steps):
+        decision = None
         if setup.stand_in:
             actions = setup.stand_in.act(observation)
         elif setup.watch:
             decision = actor.act(observation, memory, acting.greedy, tracing=True)
-            setup.watch(EvalStep(numbers.start, step, counted, decision))
             actions, memory = decision.actions, decision.memory
             traffic = traffic + counted.double() @ step_traffic(decision.record.traffic, observation)
         else:
             actions, memory, sent = acting(observation, memory)
             traffic = traffic + counted.double() @ sent
+        now = EvalStep(numbers.start, step, counted, observation, actions, decision)
+        if setup.watch:
+            setup.watch(now)
         transition = env.step(actions)
+        if setup.watch_result:
+            setup.watch_result(now, transition)
+        if setup.stand_in:
+            setup.stand_in.after_step(transition.done)
         pulse()
         rows = torch.where(counted[:, None], statistics.add(transition), rows)
         observation, counted = transition.observation, counted & ~transition.done
@@ -195,7 +230,7 @@ def _play_wave(setup: EvalSetup, statistics: EpisodeStatistics, numbers: range, 
     return Wave(rows[: len(numbers)].cpu(), traffic.cpu(), int(counted.sum()))
 
 
-def _result(statistics: EpisodeStatistics, waves: list[Wave]) -> EvalResult:
+def _result(statistics: EpisodeStatistics, waves: list[Wave], config: Config) -> EvalResult:
     rows, traffic = torch.cat([wave.rows for wave in waves]), torch.stack([wave.traffic for wave in waves]).sum(0)
     per_episode, summary = statistics.named(rows), results(statistics.sums(rows.sum(0), traffic))
 
@@ -217,7 +252,23 @@ def _result(statistics: EpisodeStatistics, waves: list[Wave]) -> EvalResult:
 
     if sides := summary.get("sides"):
         summary["sides"] = {side: with_errors(metrics, f"sides/{side}/") for side, metrics in sides.items()}
-    return EvalResult(with_errors(summary), per_episode, statistics.infos.seen)
+    summary = with_errors(summary)
+    if config.constraints:
+        summary["constraints"] = judge_bounds(summary, config.bounds)
+    return EvalResult(summary, per_episode, statistics.infos.seen)
+
+
+def _compared(own: EvalResult, baseline: EvalResult) -> EvalResult:
+    """Adds the baseline's metrics, and the paired differences from them, in which an episode's luck cancels."""
+    columns = {name: name for name in ("episode_steps", "team_return", "agent_return")}
+    columns |= {"success_rate": "successes"} if own.summary["success_rate"] is not None else {}
+    differences: dict[str, Any] = {}
+    for name, column in columns.items():
+        paired = own.episodes[column] - baseline.episodes[column]
+        differences |= {name: float(paired.mean()), f"{name}_sem": _standard_error(paired)}
+    unsent = ("bits_per_agent_step", "link_share")
+    theirs = {name: value for name, value in baseline.summary.items() if name not in unsent}
+    return own._replace(summary=own.summary | {"baseline": theirs, "over_baseline": differences})
 
 
 def _standard_error(values: Tensor) -> float | None:
@@ -228,11 +279,18 @@ def play_until_tight(policy: Policy, seed: int, seconds: float) -> dict[str, Any
     """A run's own evaluation: `eval_episodes`, and for up to `seconds` more, until the intervals are tight."""
     least = policy.config.eval_episodes
     with open_evaluation(policy, MAX_EPISODES if seconds else least, None, {}) as setup:
-        return play_episodes(setup, least, seed, greedy=False, seconds=seconds).summary
+        play = partial(play_episodes, episodes=least, seed=seed, greedy=False, seconds=seconds)
+        try:
+            return play(setup.with_baseline()).summary
+        except ScriptFault as fault:
+            if not policy.config.baseline:
+                raise
+            warn(f"evaluating with no baseline, since {fault}")
+            return play(setup).summary
 
 
 def evaluate_policy(
-    policy: Policy,
+    policy: Policy | Script | str,
     episodes: int = 1000,
     env: Factory | str | None = None,
     *,
@@ -240,11 +298,13 @@ def evaluate_policy(
     greedy: bool = False,
     **changes: Any,
 ) -> dict[str, Any]:
-    """Play fresh episodes and return their mean metrics.
+    """Play fresh episodes and return their mean metrics. `policy` may also be a controller, or "random".
 
-    `changes` are `env_args`, `opponents`, `info_metrics`, the channel's settings and the like.
+    `changes` are `env_args`, `baseline`, `opponents`, `info_metrics`, the channel's settings and the like.
     """
+    if not isinstance(policy, Policy):
+        policy = ScriptedPolicy(policy, env, changes, "cpu")
     with open_evaluation(policy, episodes, env, changes) as setup:
-        result = play_episodes(setup, episodes, seed, greedy)
-    warn_of_missing(setup.config.info_metrics, result.info_names)
+        result = play_episodes(setup.with_baseline(), episodes, seed, greedy)
+    warn_of_missing(setup.config, result.info_names)
     return result.summary

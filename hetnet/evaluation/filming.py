@@ -53,7 +53,7 @@ def film(
             add_ending()
         if len(frames) >= max_frames:
             raise _Full
-        links = None if isinstance(world, Adapter) else now.decision.record.traffic.table(0)
+        links = None if isinstance(world, Adapter) or not now.decision else now.decision.record.traffic.table(0)
         add(world.render(links if links is None or isinstance(world, Task) else links.to_dense()), _frame_ms(world))
 
     def add_outside_ending() -> None:

@@ -73,10 +73,16 @@ def interquartile_estimate(values: Sequence[float]) -> Estimate | None:
 
 def episode_estimate(metrics: Mapping[str, Any], name: str, episodes: int) -> Estimate:
     """Over the episodes of one evaluation, whose `metrics` hold the mean as `name` and its error as `name_sem`."""
-    if name == "success_rate":
+    if name == "success_rate" and f"{name}_sem" not in metrics:
         return Estimate(metrics[name], *wilson(metrics[name], episodes))
     sem = metrics.get(f"{name}_sem")
     return _around(metrics[name], None if sem is None else margin(sem, episodes))
+
+
+def info_estimate(metrics: Mapping[str, Any], name: str) -> Estimate | None:
+    """Of a metric from the infos. It has an interval in an evaluation, and is None if no agent has reported it."""
+    mean, sem = (metrics.get(family, {}).get(name) for family in ("info", "info_sem"))
+    return None if mean is None else _around(mean, None if sem is None else margin(sem, metrics["episodes"]))
 
 
 def _around(mean: float, half_width: float | None) -> Estimate:
@@ -84,7 +90,7 @@ def _around(mean: float, half_width: float | None) -> Estimate:
 
 
 def is_tight(summary: Mapping[str, Any]) -> bool:
-    """Whether an evaluation knows the return and the success rate well enough, for the team and for each side."""
+    """Whether an evaluation knows each side's return and success rate well enough, and whether each bound holds."""
     if (episodes := summary["episodes"]) < MIN_EPISODES:
         return False
     for metrics in (summary, *summary.get("sides", {}).values()):
@@ -92,7 +98,10 @@ def is_tight(summary: Mapping[str, Any]) -> bool:
         allowed = max(SHARE_OF_MEAN * abs(metrics["agent_return"]), SHARE_OF_DEVIATION * sem * math.sqrt(episodes))
         if _normal_quantile() * sem > allowed or (high - low) / 2 > SUCCESS_MARGIN:
             return False
-    return True
+    verdicts = summary.get("constraints", {}).values()
+    return not any(
+        verdict["low"] is not None and verdict["low"] <= verdict["bound"] < verdict["high"] for verdict in verdicts
+    )
 
 
 def describe_bounds(estimate: Estimate, template: str = "{} to {}", form: str = ".4g") -> str:
@@ -115,10 +124,8 @@ def describe_intervals(summary: Mapping[str, Any], side: str | None = None) -> s
 
 def describe_infos(summary: Mapping[str, Any]) -> str:
     """The user's `info_metrics`, each with its interval if it has a standard error."""
-    parts = []
-    for name, mean in summary.get("info", {}).items():
-        if mean is not None:
-            sem = summary.get("info_sem", {}).get(name)
-            estimate = _around(mean, None if sem is None else margin(sem, summary["episodes"]))
-            parts.append(f"{name} {mean:.4g}{describe_bounds(estimate, ' ({} to {})')}")
-    return ", ".join(parts)
+    estimates = {name: info_estimate(summary, name) for name in summary.get("info", {})}
+    shown = {name: found for name, found in estimates.items() if found and name not in summary.get("constraints", ())}
+    return ", ".join(
+        f"{name} {found.value:.4g}{describe_bounds(found, ' ({} to {})')}" for name, found in shown.items()
+    )

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from hetnet.rollouts.environment import make_environment, wrapper_statistics
-from hetnet.rollouts.opponents.players import Lineup
+from hetnet.rollouts.lineup import Lineup
 from hetnet.settings.config import Config
 from hetnet.system.randomness import PrivateStreams
 from hetnet.system.resources import machine_count

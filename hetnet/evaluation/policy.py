@@ -16,7 +16,9 @@ from hetnet.communication.methods.method import Method
 from hetnet.evaluation.opening import opened
 from hetnet.networks.actor import Actor, Memory, can_record
 from hetnet.networks.encoders import Encoder
-from hetnet.rollouts.opponents.players import Lineup
+from hetnet.rollouts.environment import make_filter
+from hetnet.rollouts.lineup import Lineup, given_scripts
+from hetnet.rollouts.scripts import ActionFilter, Controller, Script
 from hetnet.settings.config import Config, read_layer, still_decides
 from hetnet.settings.groups import ChannelSettings
 from hetnet.settings.scenario import curriculum_at
@@ -35,6 +37,8 @@ from hetnet_envs.team import Team, name_prefix
 
 class Policy:
     """Made by `load_policy` and `fit`. `config` holds the run's settings, and `team` the team that it trained."""
+
+    _filter: ActionFilter | None
 
     def __init__(
         self,
@@ -58,6 +62,10 @@ class Policy:
         """The trained actor, for a team of any size and under the channel of `config`."""
         return self.trained._replace(config=config).actor_for(team, self.device)
 
+    def stand_in_for(self, team: Team) -> Controller | None:
+        """What plays in the actor's place."""
+        return None
+
     def reset_options(self, config: Config) -> dict[str, Any]:
         """What the environment is given under `config`: the run's own options, less those that `config` overrules."""
         trained = self.config.evaluation_options(self._options)
@@ -80,6 +88,8 @@ class Policy:
         self._memory = self._actor.initial_memory(1)
         self._present: set[Any] = set()
         self._step, self._had_company = 0, False
+        if self._filter:
+            self._filter.restart(torch.tensor([True]))
 
     def act(
         self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None, greedy: bool = False
@@ -105,8 +115,18 @@ class Policy:
         except EnvironmentFault as error:
             raise BadInputError(str(error)) from None
         actions, self._memory = self._decide(observation, bool(greedy))
+        actions = self._filtered(observation, actions) if self.config.action_filter else actions
         self._present, self._step = set(present), self._step + 1
         return self._packer.unpack(actions, [list(observations)])[0]
+
+    def _filtered(self, observation: Observation, actions: list[Tensor]) -> list[Tensor]:
+        if self._filter is None:  # only now, since the filter may yet be named again for an evaluation
+            self._filter = make_filter(self._packer.team, self.config, self._lineup)
+            assert self._filter is not None
+            self._filter.reset(1)
+        actions, _ = self._filter.apply(observation, actions)
+        self._filter.after_step(torch.tensor([False]))
+        return actions
 
     def _require_mask(self, agent: Any, seen: Any, infos: Mapping[Any, Any]) -> None:
         """An environment whose masks come with its infos may leave them out when all is allowed."""
@@ -148,6 +168,7 @@ class Policy:
     def _acting_for(self, team: Team) -> None:
         self._actor, self._packer = self.actor_for(team, self.config), Packer(team, self.device)
         self._programs, self._replays = compiler.Programs(), can_record(self._actor)
+        self._filter = None
         self._opponents = {*team.agents} - {*team.own_agents}
         trained = {kind.name: kind.masks for kind in self.team.classes if kind.masks}
         self._masks = {
@@ -209,6 +230,7 @@ def load_policy(
     trust_code: bool = False,
     encoder: type[Encoder] | str | None = None,
     algo: type | str | None = None,
+    action_filter: Script | str | None = None,
     **changes: Any,
 ) -> Policy:
     """The policy of a checkpoint, or of a run folder's newest or `best` one.
@@ -216,16 +238,17 @@ def load_policy(
     `changes` are settings of the channel, such as `comm_drop`, or options of the environment, such as `dim` or
     `env_args`, in the place of those that it was trained with.
 
-    A class that the checkpoint names is imported only if you give it again here, or pass `trust_code`. Acting never
-    needs the critic, and needs the algorithm only if that has action heads of its own.
+    A class or action filter that the checkpoint names is imported only if you give it again here, or pass
+    `trust_code`. Acting never needs the critic, and needs the algorithm only if that has action heads of its own.
     """
     channel = read_layer(changes).settings
     env_args = channel.pop("env_args", None)
     refuse_unknown(channel, ChannelSettings.model_fields, "setting of the channel")
     checkpoint = find_checkpoint(path, best)
-    config = checkpoint.config(device=device, **channel)
+    named = {"action_filter": action_filter} if action_filter else {}
+    config = checkpoint.config(device=device, **channel, **named)
     parts = saved_parts(checkpoint, config, trust_code, model=model, encoder=encoder, algo=algo)
-    trusted_env, lineup = config.env_name if trust_code else None, Lineup(parts, {}, trust_code)
+    trusted_env, lineup = config.env_name if trust_code else None, Lineup(parts, given_scripts(named), trust_code)
     trained = TrainedActor(config, checkpoint.team, checkpoint.weights, parts, checkpoint.scalars)
     policy = Policy(trained, device, trusted_env, lineup, checkpoint.options, checkpoint.wrapper_statistics)
     if env_args:

@@ -30,6 +30,7 @@ def play_matches(
     if len(sides := list(changes.get("sides") or host.team.sides)) < 2:
         raise BadInputError("runs play each other only in a game of two sides or more; give --sides")
     team_under(host, env, changes | {"opponents": dict.fromkeys(sides, RANDOM)})  # refuses a bad setting
+    changes = changes | {"baseline": None}
     # With two sides, one match scores both.
     for side, player, against in product(sides[:1] if len(sides) == 2 else sides, players, players):
         lineup = dict.fromkeys(sides, against) | {side: player}

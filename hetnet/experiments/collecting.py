@@ -14,7 +14,7 @@ from hetnet.settings.groups import OPERATIONAL
 from hetnet.settings.plugins import KINDS
 from hetnet.storage.experiment import Experiment, Source, fingerprint
 from hetnet.storage.folder import CONFIG, METRICS, Line, latest_with_episodes, read_metrics, read_settings
-from hetnet.storage.metrics import flat_metrics
+from hetnet.storage.metrics import flat_metrics, under
 from hetnet.storage.provenance import read_source
 from hetnet.system.errors import BadInputError
 from hetnet_envs.tasks import TASK_OPTIONS
@@ -49,6 +49,13 @@ class Comparison(NamedTuple):
 
     task: str
     groups: list[Group]
+
+    def baselines(self) -> list[Group]:
+        """A row for each `baseline`, with its metrics on the runs' episodes. Runs of one seed share those."""
+        runs = [run for group in self.groups for run in group.runs if "baseline/episodes" in run.metrics]
+        theirs = [run._replace(metrics=under("baseline/", run.metrics)) for run in runs]
+        parts = _partition(theirs, lambda run: run.config.baseline)
+        return [Group(f"baseline {part[0].config.baseline}", _one_for_each_seed(part)) for part in parts]
 
 
 def headline_metric(env_name: str, evaluations: Sequence[Mapping[str, Any]]) -> str:
@@ -132,7 +139,7 @@ def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], LeftOut]:
     for title, members in zip(titles, tasks, strict=True):
         config, source = members[0].config, members[0].experiment.task["source"]
         task = title if titles.count(title) == 1 else f"{title}, source {source[:6] or 'unknown'}"
-        reductions = {pair for run in members for pair in run.config.info_metrics.items()}
+        reductions = {pair for run in members for pair in run.config.reductions.items()}
         if len(reductions) > len(dict(reductions)):
             listing = ", ".join(sorted(map("=".join, reductions)))
             raise BadInputError(f"the runs on {task} reduce a metric in unlike ways ({listing}); report them apart")

@@ -61,6 +61,13 @@ def write_plots(comparison: Comparison, metric: str, folder: Path, number: int) 
     for name, (key, title) in AXES.items():
         with figure(title, "Mean over seeds" if crowded else note, f"{stem}_{name}") as axes:
             means = [_curve(axes, *numbered, key, metric, not crowded) for numbered in enumerate(comparison.groups)]
+            for index, baseline in enumerate(comparison.baselines()):
+                if values := baseline.values(metric):
+                    style = DASHES[(index + 1) % len(DASHES)]
+                    axes.axhline(
+                        float(np.mean(values)), color="#555555", linestyle=style, linewidth=1, label=_legend(baseline)
+                    )
+                    means.append(np.array(values))
             _fit_curves(axes, metric, np.concatenate(means))
             axes.set_ylabel(f"{title_of(metric)}, in training")
     if crowded:

@@ -166,7 +166,7 @@ def require_metric(name: str, config: Config, team: Team | None, sources: Collec
 
 
 def _tags(config: Config, team: Team | None) -> list[str]:
-    infos = [f"{kind}/{name}" for name in config.info_metrics for kind in ("info", "info_sem")]
+    infos = [f"{kind}/{name}" for name in config.reductions for kind in ("info", "info_sem")]
     sides = team.sides if team else config.sides
     played = [*_OF_EPISODES, *(f"{name}_sem" for name in _OF_EPISODES), *infos]
     played += [f"sides/{side}/{name}" for side in sides for name in (*_OF_A_SIDE, *_ERRORS, *infos)]

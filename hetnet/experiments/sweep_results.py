@@ -19,7 +19,7 @@ from hetnet.experiments.scheduling import Work
 from hetnet.experiments.spreadsheets import write_csv
 from hetnet.experiments.trial_folders import TrialFolders
 from hetnet.storage.board import EventFile
-from hetnet.storage.metrics import flat_metrics
+from hetnet.storage.metrics import flat_metrics, under
 
 Row = dict[str, Any]
 _SHOWN = ("episode_steps", "success_rate", "agent_return", "team_return", "bits_per_agent_step")
@@ -31,7 +31,7 @@ class FinalTrials(Work):
     def __init__(self, folders: TrialFolders, trials: list[Trial]) -> None:
         self.dir, self.trials = folders.dir, {folders.of(trial): trial for trial in trials}
         self.names = list(dict.fromkeys(name for trial in trials for name in trial.varied))
-        infos = dict.fromkeys(f"info/{name}" for trial in trials for name in trial.config.info_metrics)
+        infos = dict.fromkeys(f"info/{name}" for trial in trials for name in trial.config.reductions)
         self._shown = [*_SHOWN, *infos]
         self._labelled = any(trial.title for trial in trials)
         self._done: dict[Path, Row] = {}
@@ -107,6 +107,8 @@ class FinalTrials(Work):
             scored = [row for row in members if row.get(metric) is not None]
             cells = _score_cells(scored, metric) if scored else ["-"] * 5
             table.append([members[0].get("label") or label, f"{len(scored)}/{len(members)}", *cells])
+            if theirs := [under("baseline/", row) for row in scored if row.get(f"baseline/{metric}") is not None]:
+                table.append(["  its baseline", "", *_score_cells(theirs, metric)])
         return tabulate(table, "firstrow", "plain", disable_numparse=True)
 
 

@@ -10,7 +10,13 @@ from typing import Any, NamedTuple
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from hetnet.evaluation import intervals
-from hetnet.evaluation.intervals import Estimate, describe_bounds, interquartile_estimate, mean_estimate
+from hetnet.evaluation.intervals import (
+    Estimate,
+    describe_bounds,
+    episode_estimate,
+    interquartile_estimate,
+    mean_estimate,
+)
 from hetnet.experiments.across_tasks import Overall, chance_of_beating, estimate
 from hetnet.experiments.collecting import Comparison, Group, LeftOut
 from hetnet.experiments.spreadsheets import write_csv
@@ -24,6 +30,7 @@ TITLES = {
     "rescues": "Rescues per medic",
     "bits_per_agent_step": "Bits per agent and step",
 }
+OVER_BASELINE = "over_baseline/agent_return"
 SAME_STEPS = 1.05  # a run ends with a whole batch, so it may go a little past its total
 # What tabulate leaves unescaped. At the start of a row, [ and * would be read as part of the \\ before it.
 _MORE_LATEX = str.maketrans({"±": r"$\pm$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}"})
@@ -70,6 +77,19 @@ def _cell(values: list[float]) -> str:
     return text
 
 
+def _over_baseline(group: Group) -> str:
+    values, metrics = group.values(OVER_BASELINE), group.runs[0].metrics
+    if len(group.runs) > 1 or not values:
+        return _cell(values)
+    mean, _, high = episode_estimate(metrics, OVER_BASELINE, metrics["episodes"])
+    return f"{mean:.3g}" + ("" if high is None else f" ± {high - mean:.2g}")
+
+
+def _within_bounds(group: Group) -> str:
+    held = [all(run.metrics.get(f"constraints/{name}/holds") for name in run.config.constraints) for run in group.runs]
+    return f"{sum(held)} of {len(held)}" if group.runs[0].config.constraints else "-"
+
+
 def _seeds(group: Group) -> str:
     count = "1 (no interval)" if len(group.runs) == 1 else str(len(group.runs))
     return count if all(run.evaluated for run in group.runs) else f"{count} (from training episodes)"
@@ -107,14 +127,24 @@ def _unequal_budgets(groups: Sequence[Group]) -> Iterator[str]:
 
 def _task_table(comparison: Comparison) -> Table:
     metrics = [name for name in metrics_of(comparison) if name != "team_return"]
-    head = ["Method", "Seeds", *map(title_of, metrics), "Tuning trials", "Training steps", "Parameters", "Rounds"]
-    head.append("Episodes")
-    rows = [
-        [group.label, _seeds(group), *(_cell(group.values(name)) for name in metrics), *_budget_cells(group)]
-        for group in comparison.groups
-    ]
+    baselines, bounded = (
+        comparison.baselines(),
+        any(run.config.constraints for g in comparison.groups for run in g.runs),
+    )
+    verdicts = {"Return over baseline": _over_baseline} if baselines else {}
+    verdicts |= {"Seeds within bounds": _within_bounds} if bounded else {}
+    budget = ["Tuning trials", "Training steps", "Parameters", "Rounds", "Episodes"]
+    head, rows = ["Method", "Seeds", *map(title_of, metrics), *verdicts, *budget], []
+    for index, group in enumerate([*comparison.groups, *baselines]):
+        cells = [*(_cell(group.values(name)) for name in metrics), *(cell(group) for cell in verdicts.values())]
+        spent = _budget_cells(group) if index < len(comparison.groups) else [*"----", _budget_cells(group)[-1]]
+        rows.append([group.label, _seeds(group), *cells, *spent])
     note = "Mean ± 95% interval over seeds (Student's t). One seed gives no interval."
     note += " Episodes are the fewest behind a seed's metrics."
+    if baselines:
+        note += " The return over the baseline is paired by episode, and with one seed its interval is over episodes."
+    if bounded:
+        note += " A seed is within bounds if the 95% interval of each of its constraints is."
     if any(len(group.runs) >= intervals.IQM_SEEDS for group in comparison.groups):
         note += " IQM is the interquartile mean, with a 95% bootstrap interval."
     return Table(comparison.task, [head, *rows], [note, *_unequal_budgets(comparison.groups)])
@@ -176,11 +206,18 @@ def _latex(tables: Sequence[Table]) -> str:
 def _csv_rows(comparisons: Sequence[Comparison]) -> Iterator[dict[str, Any]]:
     names = ("mean", "low", "high", "iqm", "iqm_low", "iqm_high")
     for comparison in comparisons:
-        for group, metric in product(comparison.groups, metrics_of(comparison)):
+        budgets = {group.label: _budget(group)._asdict() for group in comparison.groups}
+        for group, metric in product(
+            [*comparison.groups, *comparison.baselines()], [*metrics_of(comparison), OVER_BASELINE]
+        ):
             if values := group.values(metric):
                 numbers = *mean_estimate(values), *(interquartile_estimate(values) or (None, None, None))
                 row = {"task": comparison.task, "method": group.label, "metric": metric, "seeds": len(values)}
-                yield row | dict(zip(names, numbers, strict=True)) | _budget(group)._asdict()
+                yield (
+                    row
+                    | dict(zip(names, numbers, strict=True))
+                    | budgets.get(group.label, dict.fromkeys(Budget._fields))
+                )
 
 
 def write_tables(comparisons: Sequence[Comparison], overall: Overall | None, left_out: LeftOut, out: Path) -> str:

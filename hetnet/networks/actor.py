@@ -182,10 +182,14 @@ class Actor(nn.Module):
         gap = self.detach_gap if self.detach_gap and torch.is_grad_enabled() else steps
         for start in range(0, steps, gap):
             part = inputs if gap >= steps else map_tensors(itemgetter(slice(start, start + gap)), inputs)
-            result = self._communicate(part, self.rules(part.observation, part.held), hidden)
-            parts.append(self._outputs(result, part))
-            hidden = map_tensors(Tensor.detach, result.memory)
+            outputs, hidden = self.unroll(part, hidden)
+            parts.append(outputs)
         return parts[0] if len(parts) == 1 else concatenate(parts)
+
+    def unroll(self, inputs: Inputs, hidden: Any) -> tuple[Outputs, Any]:
+        """`replay` with no gaps. It also gives the hidden state after the last step, detached."""
+        result = self._communicate(inputs, self.rules(inputs.observation, inputs.held), hidden)
+        return self._outputs(result, inputs), map_tensors(Tensor.detach, result.memory)
 
     def score(self, outputs: Outputs, samples: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Each agent's log probability and entropy, with its method's own choices. `[time, envs, agents]`"""
@@ -203,6 +207,11 @@ class Actor(nn.Module):
     def _step(
         self, observation: Observation, memory: Memory, **mode: bool
     ) -> tuple[Inputs, Communicated, RadioState | None]:
+        inputs, links, radio = self.inputs_and_links(observation, memory)
+        return inputs, self._communicate(inputs, links, memory.hidden, **mode), radio
+
+    def inputs_and_links(self, observation: Observation, memory: Memory) -> tuple[Inputs, Links, RadioState | None]:
+        """All of a step that depends on no weights, and the radio's state after it."""
         if observation.neighbors is None:
             observation = self.rules.with_neighbors(observation)
         inputs = map_tensors(lambda now: now[None], Inputs(observation, memory.last_actions, None))
@@ -214,7 +223,7 @@ class Actor(nn.Module):
             links, radio = self.radio.step(radio, links, goes_on)
             inputs = inputs._replace(arrivals=links.arrivals, held=links.held)
             links = links if links.held is None else self.rules(inputs.observation, links.held)
-        return inputs, self._communicate(inputs, links, memory.hidden, **mode), radio
+        return inputs, links, radio
 
     def _communicate(self, inputs: Inputs, links: Links, hidden: Any, **mode: bool) -> Communicated:
         observation = inputs.observation

@@ -98,6 +98,14 @@ class ActionHead(Plugin):
         indices, numbers = sample.split([len(self.choices), self.numbers], -1)
         return torch.cat([indices, (self.centre + self.radius * numbers).clamp(self.low, self.high)], -1)
 
+    def from_env(self, action: Tensor) -> Tensor:
+        """The inverse of `to_env`."""
+        if not self.numbers:
+            return action.long()
+        indices, numbers = action.float().split([len(self.choices), self.numbers], -1)
+        scaled = (numbers.clamp(self.low, self.high) - self.centre) / torch.where(self.radius > 0, self.radius, 1)
+        return torch.cat([indices, scaled], -1)
+
     def encode(self, sample: Tensor) -> Tensor:
         """As an input for the next step: one-hot choices, then the numbers."""
         parts = [one_hot(sample[..., column].long(), options) for column, options in enumerate(self.choices)]

@@ -22,6 +22,7 @@ from hetnet_envs.tasks.task import Task
 
 INFO_NAMES = "info_names"  # the key under which a stat has the names that have appeared in the infos
 MEAN_REWARD_SIZE = "mean_reward_size"  # a metric that is 0 if the agents' rewards cancel
+COST_SPREAD = "cost_spread/"  # with a constraint's name: the deviation of its cost from step to step
 
 
 class Counts(NamedTuple):
@@ -37,13 +38,13 @@ class Collector:
         self.env, self.actor, self.terms, self.device, self.settings = env, actor, terms, device, settings
         self.task = env if isinstance(env, Task) and env.recordable else None
         actor.rules.checks_positions = not is_built_in(inner_task(env))
-        env.wants_infos, env.wants_final = wanted_infos(env, settings.info_metrics), bool(terms.users)
+        env.wants_infos, env.wants_final = wanted_infos(env, settings.reductions), bool(terms.users)
         self._has_restarted = inner_task(env) is not None  # a task's restarts need no check
 
     def reset(self, seed: int) -> None:
         self.observation = self.env.reset(seed)
         self.memory = self.actor.initial_memory(self.env.num_envs)
-        self.episodes = EpisodeStatistics(self.env, self.device, self.settings.info_metrics)
+        self.episodes = EpisodeStatistics(self.env, self.device, self.settings.reductions)
         self.pending = PendingEpisodes(self.episodes)
         self._rollouts = self._episodes_ended = 0  # since this reset
 
@@ -70,11 +71,13 @@ class Collector:
                 self.memory = map_tensors(Tensor.detach, self.memory)
             decision, elapsed = self.actor.act(self.observation, self.memory), self.episodes.elapsed()
             actions, record = decision.actions, decision.record
-            transition, row = self._step(actions) if self.task else on_host(self._step_outside, actions)
+            transition, row, costs = self._step(actions) if self.task else on_host(self._step_outside, actions)
             pulse()
             bits = record.traffic.bits.expand_as(transition.reward)
-            outcome = elapsed, transition.reward, transition.terminated, transition.truncated, bits
-            played.append((decision.inputs, decision.outputs, decision.samples, [now[None] for now in outcome]))
+            outcome = elapsed, transition.reward, transition.terminated, transition.truncated, bits, costs
+            played.append(
+                (decision.inputs, decision.outputs, decision.samples, map_tensors(lambda now: now[None], outcome))
+            )
             finals.append(Situation(transition.final or transition.observation, decision.memory, elapsed + 1))
             ended.append(self.episodes.add_step(row, transition.done).masked_fill(~transition.done[:, None], 0))
             traffic.append(step_traffic(record.traffic, self.observation))
@@ -82,7 +85,7 @@ class Collector:
             self.observation, self.memory = transition.observation, decision.memory
         # Without nan_to_num one bad step would stay in the memory for good: clearing it multiplies by 0.
         self.memory = map_tensors(lambda part: part.detach().nan_to_num(0, 0, 0), self.memory)
-        inputs, outputs, samples, (elapsed, reward, terminated, truncated, bits) = concatenate(played)
+        inputs, outputs, samples, (elapsed, reward, terminated, truncated, bits, costs) = concatenate(played)
         active = torch.ones_like(reward) if inputs.observation.active is None else inputs.observation.active.float()
         timed = inner_task(self.env) if reward.is_cuda else self.task  # counting truncations would wait for a GPU
         max_truncations = math.ceil(steps / timed.max_steps) if timed else None
@@ -103,6 +106,7 @@ class Collector:
             max_truncations,
             Situation(self.observation, self.memory, self.episodes.elapsed()),
             chose_within_step,
+            costs,
         )
         metrics = {
             name: (torch.stack([total, outputs.extras.metric_counts[name]]) * active).sum((1, 2, 3))
@@ -113,6 +117,8 @@ class Collector:
             rollout, added = self.terms(rollout)
         by_step = {"reward_per_step": reward, **sizes, **{f"reward_from_{name}": added[name] for name in added}}
         metrics |= {name: torch.stack([(values * active).sum(), active.sum()]) for name, values in by_step.items()}
+        for name, cost in zip(settings.constraints, () if costs is None else costs.unbind(-1), strict=True):
+            metrics[COST_SPREAD + name] = torch.stack([cost.std(correction=0), cost.new_ones(())])
         return rollout, Counts(torch.stack(ended), torch.cat(traffic).sum(0), metrics)
 
     def count(self, counts: Counts) -> Stat:
@@ -122,17 +128,19 @@ class Collector:
         self._rollouts, self._episodes_ended = self._rollouts + 1, self._episodes_ended + int(stat["episodes"])
         pairs = {name: pair.tolist() for name, pair in counts.metrics.items()}
         stat["figures"] = {name: {"sum": total, "count": count} for name, (total, count) in pairs.items()}
-        if self.settings.info_metrics:
+        if self.settings.reductions:
             stat[INFO_NAMES] = dict.fromkeys(self.episodes.infos.seen, 1)
         return stat
 
-    def _step(self, actions: list[Tensor]) -> tuple[Transition, Tensor]:
-        transition = self.env.step(actions)
-        return transition, self.episodes.step_row(transition)
+    def _step(self, actions: list[Tensor]) -> tuple[Transition, Tensor, Tensor | None]:
+        """The transition, its row of the episode statistics, and its costs under the constraints."""
+        transition, bounds = self.env.step(actions), self.settings.bounds
+        infos, costs = self.episodes.infos.add_with_costs(transition, bounds) if bounds else (None, None)
+        return transition, self.episodes.step_row(transition, infos), costs
 
-    def _step_outside(self, actions: list[Tensor]) -> tuple[Transition, Tensor]:
+    def _step_outside(self, actions: list[Tensor]) -> tuple[Transition, Tensor, Tensor | None]:
         """Step an environment that cannot be recorded. Returns the same fields at every step, as a program needs."""
-        transition, row = self._step([chosen.clone() for chosen in actions])
+        transition, row, costs = self._step([chosen.clone() for chosen in actions])
         observation, final = transition.observation, transition.final
         if not self._has_restarted and transition.done.any():
             require_new_life_flags(transition)
@@ -140,7 +148,7 @@ class Collector:
         if final is None and not self.settings.ends_at_time_limit and transition.truncated.any():
             raise RuntimeError(f"{type(self.env).__name__}.step truncated an agent but gave no `final` observation")
         final = observation if final is None else map_tensors(lambda _, last: last, observation, final)
-        return Transition(*transition[:5], final), row
+        return Transition(*transition[:5], final), row, costs
 
     @property
     def carried(self) -> tuple[Any, ...]:

@@ -7,9 +7,12 @@ from typing import Any
 
 import torch
 
+from hetnet.rollouts.filtering import Filtered
+from hetnet.rollouts.lineup import Lineup
 from hetnet.rollouts.opponents.opposed import Opposed
-from hetnet.rollouts.opponents.players import Lineup, make_player
+from hetnet.rollouts.opponents.players import make_player
 from hetnet.rollouts.opponents.pool import OpponentPool
+from hetnet.rollouts.scripts import ActionFilter
 from hetnet.settings.best_metric import parse_best_metric
 from hetnet.settings.config import Config
 from hetnet.system.errors import BadInputError
@@ -57,13 +60,21 @@ def make_environment(
                 )
             env.team = replace(env.team, sides=config.sides)
         opposed = _opposed(env, config, device, lineup) if config.opponents else env
-        regrouped = OneClassEach(opposed) if config.own_weights else opposed
+        action_filter = make_filter(opposed.team, config, lineup)
+        filtered = Filtered(opposed, action_filter) if action_filter else opposed
+        regrouped = OneClassEach(filtered) if config.own_weights else filtered
         order = like and KeyOrder(regrouped.team, like)
         return Reordered(regrouped, order) if order and order.differs else regrouped
     except BaseException:
         with suppress(Exception):  # the first error is the one to tell
             env.close()
         raise
+
+
+def make_filter(team: Team, config: Config, lineup: Lineup) -> ActionFilter | None:
+    if not (name := config.action_filter):
+        return None
+    return ActionFilter(team, f"the action filter {name}", lineup.script(name, "action_filter"))
 
 
 def adapter_of(env: TeamEnv) -> Adapter | None:

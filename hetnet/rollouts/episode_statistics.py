@@ -41,8 +41,11 @@ class EpisodeStatistics:
         """Count one step. Returns each environment's row, `[envs, columns]`, as if its episode ended here."""
         return self.add_step(self.step_row(transition), transition.done)
 
-    def step_row(self, transition: Transition) -> Tensor:
-        """One step's columns: 1 (episodes), has a verdict, success, 1 (steps), rewards, counts, info metrics."""
+    def step_row(self, transition: Transition, infos: Tensor | None = None) -> Tensor:
+        """One step's columns: 1 (episodes), has a verdict, success, 1 (steps), rewards, counts, info metrics.
+
+        `infos` are the last of those, if they have been counted already.
+        """
         reward, success, counts = transition.reward, transition.success, transition.counts
         if transition.arrival_reward is not None:
             reward = reward + transition.arrival_reward
@@ -50,7 +53,9 @@ class EpisodeStatistics:
         verdict = [reward.new_zeros(len(reward), 2)] if success is None else [ones, success[:, None]]
         steps = ones if transition.idle is None else ~transition.idle[:, None]
         columns = [ones, *verdict, steps, reward, *([] if counts is None else [counts])]
-        return torch.cat([*columns, self.infos.add(transition)] if self.infos.columns else columns, 1)
+        if self.infos.columns:
+            columns.append(self.infos.add(transition) if infos is None else infos)
+        return torch.cat(columns, 1)
 
     def add_step(self, row: Tensor, done: Tensor) -> Tensor:
         end = 3 + self.running.shape[1]
@@ -115,7 +120,7 @@ class PendingEpisodes:
 
 def step_traffic(traffic: Traffic, observation: Observation) -> Tensor:
     """One step's totals of the quantities in `TRAFFIC`, as `[envs, len(TRAFFIC)]`."""
-    active = torch.ones_like(observation.new_life) if observation.active is None else observation.active
+    active = observation.present()
     present = (active if observation.opposed is None else active | observation.opposed).sum(1)
     pairs = present * (present - 1)
     totals = traffic.bits.sum(1), traffic.used.sum((1, 2)), pairs, active.sum(1)

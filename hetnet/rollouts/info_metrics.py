@@ -1,11 +1,13 @@
 """Metrics from an environment's infos: reduced over each agent's episode, then averaged over agents."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 from torch import Tensor
 
+from hetnet.settings.bounds import Bound
+from hetnet.settings.groups import PlaySettings
 from hetnet.system.errors import warn
 from hetnet_envs.adapters.infos import VERDICTS
 from hetnet_envs.interface import TeamEnv, Transition
@@ -16,11 +18,12 @@ def wanted_infos(env: TeamEnv, reductions: Mapping[str, str]) -> tuple[str, ...]
     return (*reductions, *(VERDICTS if env.team.sides else ()))
 
 
-def warn_of_missing(wanted: Iterable[str], seen: Collection[str]) -> None:
-    for name in wanted:
+def warn_of_missing(settings: PlaySettings, seen: Collection[str]) -> None:
+    for name in settings.reductions:
         if name not in seen:
             listing = f"the names seen are {', '.join(sorted(seen))}" if seen else "they have held no names"
-            warn(f"info_metrics names {name}, which has not appeared in the environment's infos; {listing}")
+            setting = "constraints" if name in settings.constraints else "info_metrics"
+            warn(f"{setting} names {name}, which has not appeared in the environment's infos; {listing}")
 
 
 class InfoMetrics:
@@ -55,9 +58,14 @@ class InfoMetrics:
 
     def add(self, transition: Transition) -> Tensor:
         """Count one step. Returns `[envs, columns]`."""
-        values, counts = self.running
         if not (transition.infos or self.seen or self.names):
-            return self.running.new_zeros(len(values), len(self.columns))
+            return self.running.new_zeros(self.running.shape[1], len(self.columns))
+        columns = self._count(transition)
+        self.running.masked_fill_(transition.done[:, None, None], 0)
+        return columns
+
+    def _count(self, transition: Transition) -> Tensor:
+        values, counts = self.running
         self.seen.update(infos := transition.infos or {})
         for index, (name, reduction) in enumerate(self._read):
             if (reported := infos.get(name)) is None:
@@ -66,9 +74,23 @@ class InfoMetrics:
             if index >= len(self.names):  # a side's new verdict replaces its earlier ones, even dead agents'
                 counts[:, index] *= ((~reported.isnan()).double() @ sides.T @ sides) == 0
             _reduce(reduction, reported, values[:, index], counts[:, index])
-        columns = self._current_columns()
+        return self._current_columns()
+
+    def add_with_costs(self, transition: Transition, bounds: Mapping[str, Bound]) -> tuple[Tensor, Tensor]:
+        """`add`, and `[envs, bounds]`: what the step adds to each bounded metric, in the mean over the team.
+
+        A mean's bound is taken off at each step, or ending an episode early would seem to keep it.
+        """
+        before, columns = self.running.clone(), self._count(transition)
+        costs = []
+        for name, (reduction, most) in bounds.items():
+            (value, count), (old_value, old_count) = (
+                now[:, :, self.names.index(name)] for now in (self.running, before)
+            )
+            allowed = {"sum": 0 * count, "mean": count - old_count}.get(reduction, count.sign() - old_count.sign())
+            costs.append((value - old_value - most * allowed) @ self._members[0] / self._members[0].sum())
         self.running.masked_fill_(transition.done[:, None, None], 0)
-        return columns
+        return columns, torch.stack(costs, 1).float()
 
     def _by_agent(self, name: str, reported: Tensor) -> Tensor:
         _, envs, _, agents = self.running.shape

@@ -11,6 +11,7 @@ from hetnet.layers.by_class import by_agent, join, split
 from hetnet.layers.scalars import Plugin
 from hetnet.rollouts.novelty import novelty_bonus
 from hetnet.rollouts.rollout import Rollout
+from hetnet.settings.bounds import multiplier_name
 from hetnet.settings.config import Config
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.records import constant, map_tensors
@@ -56,6 +57,15 @@ class MixWithinTeam(RewardTerm):
         return within_sides(mix, rollout.reward, rollout.active, self.team.side_numbers)
 
 
+class Penalties(RewardTerm):
+    """`--constraints`: r - sum of multiplier * cost. A cost is the team's, since one agent may cause another's."""
+
+    def forward(self, rollout: Rollout) -> Tensor:
+        assert rollout.costs is not None
+        multipliers = torch.stack([self.scalars[multiplier_name(name)] for name in self.settings.constraints])
+        return rollout.reward - (rollout.costs * multipliers).sum(-1, keepdim=True)
+
+
 class Novelty(RewardTerm):
     """`--novelty`: add a bonus for rare observations, in proportion to the mean size of the batch's rewards."""
 
@@ -72,6 +82,7 @@ class RewardTerms(nn.Module):
     def __init__(self, team: Team, settings: Config, users: Sequence[type[RewardTerm]]) -> None:
         super().__init__()
         built_in = [SplitAmongNeighbors, Costs, MixWithinTeam] if settings.split_rewards else [Costs, MixWithinTeam]
+        built_in += [Penalties] if settings.constraints else []
         self.built_in = nn.ModuleList(kind(team, settings) for kind in built_in)
         # By name, so that `--load` finds a term's weights wherever it stands in the list.
         self.users = nn.ModuleDict({kind.__name__: kind(team, settings) for kind in users})

@@ -35,6 +35,7 @@ class Rollout(NamedTuple):
     max_truncations: int | None  # the most steps of one environment that can have truncated an agent, if it is known
     after: Situation  # where the next rollout starts
     chose_within_step: bool  # the method made random choices, such as gates, that shaped the same step's features
+    costs: Tensor | None = None  # [time, envs, constraints]: what the step has added to each bounded metric
 
     @property
     def observation(self) -> Observation:

@@ -1,13 +1,13 @@
 """What a run prints at its start and its end. The commands that it prints can be pasted into a shell."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hetnet.distributed.strategies.strategy import Strategy
 from hetnet.evaluation.intervals import describe_infos, describe_intervals
 from hetnet.layers.precision import has_fast_bfloat16
 from hetnet.ops.library import builds
-from hetnet.runs.terminal import describe, describe_outcome
+from hetnet.runs.terminal import describe, describe_outcome, describe_verdicts
 from hetnet.runs.trainer import Trainer
 from hetnet.settings.config import Config
 from hetnet.settings.plugins import users_own
@@ -21,7 +21,7 @@ class Announcer:
     def __init__(self, config: Config, run_dir: Path) -> None:
         """Make it before any environment, which may change the current folder."""
         self.config, self.run_dir, self._folder = config, run_dir, path_word(run_dir)
-        runs_code = names_code(config.env_name) or users_own(config) or any(map(is_script, config.opponents.values()))
+        runs_code = names_code(config.env_name) or users_own(config) or any(map(is_script, _scripts(config)))
         self._trust = " --trust_code" if runs_code else ""
 
     def start(self, strategy: Strategy, random_play: Mapping[str, float]) -> None:
@@ -40,7 +40,7 @@ class Announcer:
             print(f"Random play: {per_episode}reward/step {random_play['reward_per_step']:.3g}")
         print(_describe_compute(strategy.trainer), flush=True)
 
-    def end(self, metrics: list[Line], finished: bool, steps: int = 0, diagnosis: str | None = None) -> None:
+    def end(self, metrics: list[Line], finished: bool, steps: int = 0, diagnoses: Sequence[str] = ()) -> None:
         if metrics:
             result = metrics[-1].get("eval") or latest_with_episodes(metrics)
             source = f"{result['episodes']} {'fresh' if 'eval' in metrics[-1] else 'training'} episodes"
@@ -49,7 +49,7 @@ class Announcer:
             print(f"Result over {source}: {describe(result)}")
             for detail in filter(None, _details(result)):
                 print(f"  {detail}")
-        if diagnosis:
+        for diagnosis in diagnoses:
             print(f"Diagnosis: {diagnosis}")
         evaluate = f"{program_word('python')} -m hetnet.evaluate {self._folder}{self._trust}"
         if self._made_in_script():
@@ -68,7 +68,11 @@ class Announcer:
 
     def _made_in_script(self) -> bool:
         names = [self.config.env_name, *(str(getattr(self.config, setting)) for setting in users_own(self.config))]
-        return any("__main__:" in name or "<" in name for name in (*names, *self.config.opponents.values()))
+        return any("__main__:" in name or "<" in name for name in (*names, *_scripts(self.config)))
+
+
+def _scripts(config: Config) -> list[str]:
+    return [*config.opponents.values(), *filter(None, (config.action_filter, config.baseline))]
 
 
 def _details(result: Line) -> Iterator[str]:
@@ -81,11 +85,22 @@ def _details(result: Line) -> Iterator[str]:
             intervals = describe_intervals(result, side)
             yield f"{side}: {describe_outcome(metrics)}" + (f" ({intervals})" if intervals else "")
     yield describe_infos(result)
+    yield from describe_verdicts(result)
 
 
 def _describe_learner(config: Config) -> str:
     """The main settings whose defaults depend on the run. `config.yaml` has them all."""
-    names = ["num_envs", "rollout_steps", "optimizer", "lrate", "max_kl", "gamma", "finite_horizon", "novelty"]
+    names = [
+        "num_envs",
+        "rollout_steps",
+        "optimizer",
+        "lrate",
+        "max_kl",
+        "gamma",
+        "finite_horizon",
+        "novelty",
+        "warmup",
+    ]
     values = [f"{name} {str(value).lower()}" for name in names if (value := getattr(config, name))]
     return f"Learner: {', '.join(values)}"
 

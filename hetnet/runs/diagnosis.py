@@ -6,6 +6,7 @@ from itertools import pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
+from hetnet.evaluation.verdicts import Standing
 from hetnet.storage.folder import Line
 
 PARTS = 5  # the curve is cut into this many, and their means are compared
@@ -78,4 +79,19 @@ def diagnose_zero_sum(reward_size: float | None, mean_reward_size: float | None)
     return (
         "the agents' rewards sum to zero at every step, so they compete, yet they train and talk as one team. "
         "Name the teams, as in --sides red='red_*' blue='blue_*'"
+    )
+
+
+def diagnose_bounds(last: Standing, best: Standing) -> str | None:
+    """From how the last policy and the best checkpoint stand with the constraints."""
+    if last == Standing.HOLDS or last == best == Standing.UNCLEAR:
+        return None
+    if best > Standing.BROKEN:
+        keeps = "keeps them" if best == Standing.HOLDS else "may keep them"
+        return (
+            f"the last policy is not shown to keep its constraints, but the best checkpoint {keeps}. Use it with --best"
+        )
+    return (
+        "no checkpoint keeps the constraints, and the best is only the nearest. Check that some policy can keep them; "
+        "then train for more --total_steps, or enforce them with an --action_filter"
     )

@@ -31,7 +31,7 @@ def lead(logger: EpochLogger, stop: StopRequest, announcer: Announcer) -> None:
     is_over = finished or logger.callbacks.stop_wanted
     if is_over and not (stop.signal or logger.evaluator.failed):
         logger.record_video()
-    announcer.end(logger.folder.metrics, finished, strategy.steps, logger.diagnosis(finished))
+    announcer.end(logger.folder.metrics, finished, strategy.steps, logger.diagnoses(finished))
     if is_over and logger.evaluator.failed:
         raise TrainingError("the run is trained and saved, but its closing evaluation failed; see the warning above")
 

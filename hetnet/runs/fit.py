@@ -23,14 +23,15 @@ from hetnet.evaluation.policy import Policy
 from hetnet.layers.precision import chosen_precision
 from hetnet.networks.critics.critic import Critic
 from hetnet.networks.encoders import Encoder
-from hetnet.rollouts.opponents.players import given_scripts
+from hetnet.rollouts.lineup import Scripts, given_scripts
 from hetnet.rollouts.reward_terms import RewardTerm
 from hetnet.runs.announcing import Announcer
-from hetnet.runs.assembly import Plugins
+from hetnet.runs.assembly import Plugins, find_plugins
 from hetnet.runs.callbacks import Callback, Callbacks, RunControl, make_callbacks
 from hetnet.runs.checks.environment import check_run
 from hetnet.runs.epochs import lead, train_epochs
 from hetnet.runs.evaluating import Evaluator
+from hetnet.runs.imitating import make_clone
 from hetnet.runs.logger import EpochLogger, Progress
 from hetnet.runs.resume import Plan, folder_to_resume, plan_new, plan_resume, restore_replay
 from hetnet.runs.stopping import StopRequest
@@ -90,7 +91,7 @@ def fit(
         config = Config() if config is None else Config(config=config)
     asked = config.naming(env, **plugins)
     asked = asked.replace(**settings) if settings else asked
-    scripts = given_scripts(settings.get("opponents") or asked.opponents)
+    scripts = given_scripts({**asked.given(), **settings})
     with ExitStack() as stack:
         stack.enter_context(forgiving_output())
         stack.enter_context(one_thread())
@@ -114,8 +115,10 @@ def fit(
                 with user_code("making the callbacks", plan.config.worker_timeout, starting=True):
                     watchers = make_callbacks(wanted, "callbacks" not in plan.untrusted)
             plan = check_run(plan, env, scripts, probing=True, **plugins)
+            if plan.config.imitate and not plan.resumed:
+                plan = plan._replace(cloned=make_clone(plan, env, scripts, find_plugins(plan.config, **plugins)))
             with chdir(home):  # importing the environment may have changed the current folder
-                provenance = Provenance(plan.config, {"env_name": env, **plugins, "opponents": [*scripts.values()]})
+                provenance = Provenance(plan.config, {"env_name": env, **plugins, **_by_setting(scripts)})
                 if run_dir is None:
                     run_dir = Path(asked.run_dir) if asked.run_dir else new_run_dir(plan.config)
                     folder = stack.enter_context(closing(RunFolder(run_dir)))
@@ -151,6 +154,12 @@ def fit(
         if signal_number := max(machines.gather(stop.signal)):
             raise RunStopped(signal_number)
         return Run(run_dir, config, folder.metrics if folder else [], evaluator.policy_maker()())
+
+
+def _by_setting(scripts: Scripts) -> dict[str, list[Any]]:
+    """Those that shape what is learned, which a baseline does not."""
+    settings = dict.fromkeys(setting for setting, _ in scripts if setting != "baseline")
+    return {setting: [script for (own, _), script in scripts.items() if own == setting] for setting in settings}
 
 
 @contextmanager

@@ -9,16 +9,16 @@ from functools import partial
 from typing import Any
 
 from hetnet.distributed.job import TrainResult
-from hetnet.distributed.protocol import Stat, add_stats
+from hetnet.distributed.protocol import Stat, add_stats, means_of
 from hetnet.distributed.worker import snapshot
 from hetnet.networks.heads import ActionHead
-from hetnet.rollouts.collector import INFO_NAMES, MEAN_REWARD_SIZE
+from hetnet.rollouts.collector import COST_SPREAD, INFO_NAMES, MEAN_REWARD_SIZE
 from hetnet.rollouts.episode_statistics import TRAFFIC, results
 from hetnet.rollouts.info_metrics import warn_of_missing
 from hetnet.runs.backlog import Backlog
-from hetnet.runs.best import BestKeeper
+from hetnet.runs.best import BestKeeper, standing_of
 from hetnet.runs.callbacks import Callbacks
-from hetnet.runs.diagnosis import diagnose, diagnose_zero_sum
+from hetnet.runs.diagnosis import diagnose, diagnose_bounds, diagnose_zero_sum
 from hetnet.runs.evaluating import Evaluator
 from hetnet.runs.terminal import Display
 from hetnet.runs.trainer import COMPLETED, FOR_POOLING, SCALARS_READ
@@ -94,9 +94,10 @@ class EpochLogger:
             self._unread.add(name)
         self._info_names.update(sums.get(INFO_NAMES, ()))
         if self._unchecked_infos and (line["episodes"] or finished):  # some are reported only as an episode ends
-            warn_of_missing(config.info_metrics, self._info_names)
+            warn_of_missing(config, self._info_names)
             self._unchecked_infos = False
-        evaluates = bool(config.eval_every) and (epoch % config.eval_every == 0 or finished)
+        shows_start = epoch == 1 and config.warmup > 0  # so that the policy that it started from can be the best
+        evaluates = bool(config.eval_every) and (epoch % config.eval_every == 0 or finished or shows_start)
         if not finished and self._close_later(line, evaluates, trained_with):
             return
         self.backlog.finish()
@@ -188,15 +189,19 @@ class EpochLogger:
     def _warn_if_zero_sum(self, line: Line, sums: Stat) -> None:
         if self._awaits_rewards and line["reward_size"] and not self.trainer.env.team.sides:
             self._awaits_rewards = False
-            if finding := diagnose_zero_sum(line["reward_size"], _means(sums["figures"])[MEAN_REWARD_SIZE]):
+            if finding := diagnose_zero_sum(line["reward_size"], means_of(sums["figures"])[MEAN_REWARD_SIZE]):
                 print(f"Diagnosis: {finding}", flush=True)
 
-    def diagnosis(self, finished: bool) -> str | None:
+    def diagnoses(self, finished: bool) -> list[str]:
         config, team, lines = self.config, self.trainer.env.team, self.folder.metrics
         is_steady = config.task_ramp(0) == config.task_ramp(self.progress.epoch)
         is_steady &= len({fingerprint(line.get("options")) for line in lines}) < 2
         has_one_learner = len(team.sides) - len(team.opponents) < 2
-        return None if config.random else diagnose(lines, finished, is_steady and has_one_learner)
+        is_comparable = is_steady and has_one_learner and not config.constraints  # a bound may well cost return
+        findings = [None if config.random else diagnose(lines, finished, is_comparable)]
+        if config.constraints and lines:
+            findings.append(diagnose_bounds(standing_of(lines[-1], config), self._best.standing))
+        return list(filter(None, findings))
 
     def record_video(self) -> None:
         try:
@@ -209,8 +214,9 @@ class EpochLogger:
         config, strategy, steering = self.config, self.strategy, self.strategy.job.steering
         clock = Clock(strategy.updates, (strategy.steps - sums["num_steps"]) / config.total_steps)
         scalars, actor = changing_scalars(config, clock, steering), self.trainer.actor
-        means = {family: _means(sums.get(family, {})) for family in ("losses", "figures")}
-        means["figures"].pop(MEAN_REWARD_SIZE, None)
+        means = {family: means_of(sums.get(family, {})) for family in ("losses", "figures")}
+        for name in (MEAN_REWARD_SIZE, *(COST_SPREAD + name for name in config.constraints)):
+            means["figures"].pop(name, None)
         parameters = sum(param.numel() for param in actor.parameters())
         line = {
             "epoch": progress.epoch,
@@ -290,7 +296,3 @@ class EpochLogger:
             warn(f"could not save in {self.folder.path}: {self.why_unsaved}; earlier checkpoints are intact")
             return False
         return True
-
-
-def _means(totals: dict[str, dict[str, float]]) -> dict[str, float | None]:
-    return {name: total["sum"] / total["count"] if total["count"] else None for name, total in totals.items()}

@@ -5,11 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hetnet.rollouts.opponents.players import Script
+from torch import Tensor
+
+from hetnet.rollouts.lineup import Scripts
 from hetnet.runs.trainer import Start
 from hetnet.settings import groups, reference
 from hetnet.settings.config import Config, overlay, read_layer, with_own_task
-from hetnet.settings.defaults import CLASS_DEFAULTS, REGULATED, tuned_names
+from hetnet.settings.defaults import CLASS_DEFAULTS, FROM_A_POLICY, REGULATED, tuned_names
 from hetnet.settings.plugins import KINDS, LISTED
 from hetnet.settings.scenario import in_fractions
 from hetnet.settings.schedules import Steering
@@ -28,7 +30,7 @@ from hetnet.system.errors import BadInputError, warn
 from hetnet_envs.team import Team
 
 _FIXED_ON_RESUME = (*groups.TaskSettings.model_fields, *groups.ModelSettings.model_fields, "optimizer", "seed")
-_FIXED_ON_RESUME += ("reward_terms",)
+_FIXED_ON_RESUME += ("reward_terms", "imitate")
 _INHERITED_ON_LOAD = (
     groups.TaskSettings,
     groups.PlaySettings,
@@ -47,11 +49,12 @@ class Plan(NamedTuple):
     team: Team | None = None  # `check_run` fills in this and the rest
     pays_late: bool = False
     random_play: Mapping[str, float] = {}
+    cloned: Mapping[str, Tensor] = {}  # the actor's weights, under `imitate`
 
-    def start(self, scripts: Mapping[str, Script | str]) -> Start:
+    def start(self, scripts: Scripts) -> Start:
         saved = self.resumed.training if self.resumed else {}
         progress = min(1.0, saved.get("steps", 0) / self.config.total_steps)
-        weights = self.loaded.weights if self.loaded else None
+        weights = {**(self.loaded.weights if self.loaded else {}), **self.cloned} or None
         start = Start(progress, Steering.of(saved), scripts, self.team, pays_late=self.pays_late, weights=weights)
         if checkpoint := self.resumed or self.loaded:
             return start._replace(team=self.team or checkpoint.team, wrapper_statistics=checkpoint.wrapper_statistics)
@@ -89,6 +92,7 @@ def plan_new(config: Config) -> Plan:
     follows = {*groups.LearningSettings.model_fields} - loaded.config().given().keys()
     if "reference" in config.given():
         follows |= {*groups.LearningSettings.model_fields} & reference.learner_defaults(config.given()).keys()
+    follows |= FROM_A_POLICY.keys() - loaded.config().typed_names()
     if config.sides and "finite_horizon" not in loaded.config().typed_names():
         follows.add("finite_horizon")
     inherited = {name: loaded.settings[name] for name in (*names, *_OF_THE_WEIGHTS) if name not in follows}

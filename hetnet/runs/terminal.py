@@ -8,6 +8,9 @@ from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
+from hetnet.evaluation.intervals import describe_infos
+from hetnet.evaluation.verdicts import describe_constraints, describe_difference
+
 SIGNS = {
     "reward_per_step": "reward/step {:.3g}",
     "explained_variance": "explained variance {:.2f}",
@@ -24,6 +27,15 @@ def describe(results: Mapping[str, Any]) -> str:
     sides = {side: metrics["agent_return"] for side, metrics in results.get("sides", {}).items()}
     by_side = f" ({', '.join(f'{side} {_number(value)}' for side, value in sides.items())})" if sides else ""
     return f"{results['episode_steps']:.2f} steps, {describe_outcome(results)}{by_side}"
+
+
+def describe_verdicts(summary: Mapping[str, Any]) -> Iterator[str]:
+    """An evaluation's lines on its constraints and its baseline."""
+    yield from (f"Constraint: {verdict}" for verdict in describe_constraints(summary))
+    if baseline := summary.get("baseline"):
+        details = filter(None, (describe(baseline), describe_infos(baseline), *describe_constraints(baseline)))
+        yield f"Baseline, on the same episodes: {'; '.join(details)}"
+        yield f"Team less baseline: {describe_difference(summary)}"
 
 
 def describe_outcome(metrics: Mapping[str, Any]) -> str:

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from hetnet import ops
 from hetnet.algorithms.algorithm import Algorithm
+from hetnet.algorithms.multipliers import regulate_multipliers
 from hetnet.algorithms.optimizers import Uncompiled
 from hetnet.algorithms.optimizers.choices import OPTIMIZERS
 from hetnet.algorithms.regulating import regulate_entropy, regulate_rate
 from hetnet.algorithms.updates import Totals, Update, sitting_out, total_loss
-from hetnet.communication.messages import NOTHING
 from hetnet.communication.methods.method import Method
 from hetnet.compiler import is_recordable
 from hetnet.distributed.protocol import MOMENTS, Gradient, Learner, Moments, SharedState, Stat, add_stats
@@ -28,8 +28,8 @@ from hetnet.networks.encoders import Encoder
 from hetnet.networks.transfer import load_matching
 from hetnet.rollouts.collector import Collector, Counts
 from hetnet.rollouts.environment import adapter_of, make_environment, wrapper_statistics
+from hetnet.rollouts.lineup import NO_SCRIPTS, Lineup, Scripts, given_scripts
 from hetnet.rollouts.opponents.opposed import Opposed
-from hetnet.rollouts.opponents.players import Lineup, Script
 from hetnet.rollouts.replay_buffer import share_out
 from hetnet.rollouts.reward_terms import RewardTerm
 from hetnet.rollouts.rollout import Rollout
@@ -39,7 +39,7 @@ from hetnet.runs.recording import Recordings
 from hetnet.runs.running_moments import RunningMoments
 from hetnet.runs.upgrade import upgrade_training_state
 from hetnet.settings.config import Config
-from hetnet.settings.schedules import NO_STEERING, Steering, scalars_at
+from hetnet.settings.schedules import ACTOR_LEARNS, NO_STEERING, Steering, rate_factor, scalars_at
 from hetnet.storage.experiment import fingerprint
 from hetnet.system.devices import worker_device
 from hetnet.system.identity import first_env_seed, worker_info
@@ -71,11 +71,11 @@ class Start(NamedTuple):
 
     progress: float = 0.0
     steering: Steering = NO_STEERING
-    scripts: Mapping[str, Script | str] = NOTHING  # as in `Lineup`
+    scripts: Scripts = NO_SCRIPTS
     team: Team | None = None  # every worker orders agents and Dict keys as this team does
     wrapper_statistics: Sequence[Any] = ()
     pays_late: bool = False  # the environment is known to reward agents after they have terminated
-    weights: Mapping[str, Tensor] | None = None  # of the run that `load` names
+    weights: Mapping[str, Tensor] | None = None  # of the run that `load` names, or of a clone
     ids: Registrations | None = None  # the environment ids that the master knows
     precision: str | None = None  # what `auto` has come to, so that all workers agree
 
@@ -110,7 +110,9 @@ class Trainer(Learner):
         self.precision = _start.precision or chosen_precision(config.precision, self.device)
         num_envs = len(worker_info().share(config.num_envs))
         self.reset_options = config.reset_options(_start.progress, _start.steering.options)
-        self.lineup = Lineup(plugins.parts, {**config.opponents, **_start.scripts}, config.trust_code)
+        self.lineup = Lineup(
+            plugins.parts, {**given_scripts(config.saved(), importing=False), **_start.scripts}, config.trust_code
+        )
         source = env or config.env_name
         self.env = make_environment(config, source, num_envs, self.device, self.reset_options, self.lineup, _start.team)
         self.wrapper_statistics = wrapper_statistics(self.env)
@@ -160,7 +162,7 @@ class Trainer(Learner):
     def _centre_normalizers(self) -> None:
         """Set the normalizers' origins from the first observation. Every worker later takes on the master's."""
         first = map_tensors(lambda now: now[None, :1], self.collector.observation)
-        present = torch.ones_like(first.new_life) if first.active is None else first.active
+        present = first.present()
         measured = [*self.actor.measure(first, present), *self.algorithm.measure_observations(first, present)]
         for normalizer, (count, total, _) in measured:
             normalizer.origin.copy_(total / count.clamp(min=1))
@@ -290,13 +292,18 @@ class Trainer(Learner):
         loss, totals = total_loss(update)
         if not self.config.random:
             loss.backward()
+        if self.config.warmup:
+            learns = self.scalars[ACTOR_LEARNS]
+            for param in self.actor.parameters():
+                param.grad = None if param.grad is None else param.grad * learns
         return totals
 
     def moments(self) -> Moments:
         return self._moments.read()
 
     def adopt(self, shared_state: SharedState) -> None:
-        _, clock, moments, (options, scalars, trainable, self.rate_factor, *_) = shared_state
+        _, clock, moments, (options, scalars, trainable, *_) = shared_state
+        self.rate_factor = rate_factor(self.config, clock.progress, shared_state.steering)
         self._moments.write(moments, partial(self._recordings.run, "moments"))
         self.reset_options = self.config.reset_options(clock.progress, options)
         self.scalars.update(scalars_at(self.config, clock, shared_state.steering))
@@ -309,7 +316,7 @@ class Trainer(Learner):
             self.algorithm.segment_buffer.conditions = zlib.crc32(fingerprint(options).encode())
 
     def steer(self, steering: Steering, stat: Stat, progress: float) -> Steering:
-        steering = regulate_rate(steering, stat, self.config)
+        steering = regulate_multipliers(regulate_rate(steering, stat, self.config), stat, self.config, progress)
         if any(head.numbers for head in self.actor.heads):  # a density's entropy has no natural zero
             return steering
         return regulate_entropy(steering, stat, self.config, progress)

@@ -12,7 +12,7 @@ from pydantic import PrivateAttr, ValidationError
 from hetnet.settings import groups, reference
 from hetnet.settings.defaults import CLASS_DEFAULTS, DEPENDENT, Tuning, class_tuning, tuned_defaults, tuning_of
 from hetnet.settings.plugins import KINDS, LISTED, find_plugin, name_of
-from hetnet.settings.scenario import SELF_PLAY, curriculum_at, stops_of
+from hetnet.settings.scenario import SELF_PLAY, curriculum_at, is_script, stops_of
 from hetnet.settings.upgrade import upgrade_settings
 from hetnet.settings.yaml_files import PRESETS, find_file, read_mapping
 from hetnet.system.errors import BadInputError
@@ -23,10 +23,21 @@ from hetnet_envs.tasks import TASK_OPTIONS, task_options
 Settings = dict[str, Any]
 TASK_OPTION_NAMES = tuple(dict.fromkeys(name for task in TASK_OPTIONS.values() for name in task.model_fields))
 _OPTIONS_OF = {"env_name": "env_args", **{setting: f"{setting}_args" for setting in KINDS}}
+_PAIRS = (
+    *_OPTIONS_OF.values(),
+    "classes",
+    "sides",
+    "info_metrics",
+    "constraints",
+    "curriculum",
+    "schedule",
+    "opponents",
+)
 _BUILT_IN = {*TASK_OPTIONS, *(name for kind in KINDS.values() for name in kind.built_in)}
 _SET_BY = {"num_envs": "batch_size", "total_steps": "num_epochs"}
 
 
+CONSTRAINED_EPISODES = 64
 GIVEN = "given"  # in a saved run's settings, the names that its user gave
 _ONLY_IN_SAVED = {"trust_code", "keep_checkpoints", "average_every", "max_restarts"}  # for files with no `given`
 # Kept among the given settings, but no settings themselves. "saved" marks those of a saved run, which states them all.
@@ -209,7 +220,7 @@ def read_layer(settings: Mapping[str, Any], parents: tuple[Path, ...] = ()) -> L
     if not (isinstance(typed, list) and all(isinstance(name, str) for name in typed)):
         raise BadInputError(f"{GIVEN} is {typed!r}, but must be a list of settings' names")
     refuse_unknown(stated, SETTING_NAMES, "setting")
-    for name in (*_OPTIONS_OF.values(), "classes", "sides", "info_metrics", "curriculum", "schedule", "opponents"):
+    for name in _PAIRS:
         if name in stated and stated[name] is None:  # a heading with nothing under it
             del stated[name]
         if not isinstance(stated.get(name, {}), Mapping):
@@ -318,6 +329,8 @@ def _defaults(given: Settings) -> Settings:
     defaults = tuned_defaults(given) | reference.defaults(given)
     if given.get("sides"):  # in a game, the clock is one of the rules
         defaults = defaults | {"finite_horizon": True}
+    if given.get("constraints"):  # fewer could not tell whether a bound holds
+        defaults = defaults | {"eval_episodes": max(CONSTRAINED_EPISODES, defaults.get("eval_episodes", 500))}
     if "eval_episodes" in given:
         defaults = defaults | {"closing_seconds": 0.0}
     masters_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
@@ -339,6 +352,8 @@ def _derived(config: Config, given: Settings) -> Settings:
     derived: Settings = {"nprocesses": nprocesses, "num_envs": num_envs, "total_steps": total_steps, "seed": seed}
     if config.age_input is None:
         derived["age_input"] = config.max_age > 0
+    if is_script(config.imitate or "") and "baseline" not in given:
+        derived["baseline"] = config.imitate
     task = TASK_OPTIONS.get(config.env_name)
     # With no env_name, the options may be meant for a saved run's task, or for a factory that `fit` will be given.
     elsewhere = config.load or config.resume or (task and not config.env_args.keys() <= task.model_fields.keys())
@@ -368,6 +383,11 @@ def check_together(config: Config) -> None:
         )
     if (age := config.max_age) < (longest := config.delays[1]):
         raise BadInputError(f"comm_max_age is {age}, but must be at least the longest comm_delay ({longest})")
+    for name, bound in config.bounds.items():
+        if (logged := config.info_metrics.get(name, bound.reduction)) != bound.reduction:
+            raise BadInputError(f"constraints reduces {name} by {bound.reduction}, but info_metrics by {logged}")
+    if config.constraints and config.replay_steps:
+        raise BadInputError("constraints needs an algorithm with no replay buffer, which would keep outdated penalties")
     for name, course in config.schedule.items():
         if name in config.curriculum and name not in groups.TUNABLE:
             raise BadInputError(f"{name} is in both schedule and curriculum; keep it in one")

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from hetnet.settings import reference
+from hetnet.settings.scenario import NONE
 from hetnet_envs.tasks import TASK_OPTIONS, is_batched
 
 Settings = dict[str, Any]
@@ -53,6 +54,8 @@ PPO_DEFAULTS: Settings = {
     "critic": "joint",
     "critic_state": True,
 }
+# A policy that starts out good is lost to advantages from an untrained critic, and to a bonus for going elsewhere.
+FROM_A_POLICY: Settings = {"warmup": 0.05, "novelty": 0.0}
 REGULATED = {"max_kl": "lrate", "min_entropy": "entr"}  # a value that the user gives is followed exactly
 PPO_ON_COSTLY_STEPS: Settings = {"num_envs": 32, "rollout_steps": 64, "epoch_size": 5, "total_steps": 1_000_000}
 PPO_ON_BUILT_IN_TASKS: Settings = {"num_envs": 128, "rollout_steps": 16, "total_steps": 500_000}
@@ -159,6 +162,8 @@ def tuned_defaults(given: Mapping[str, Any]) -> Settings:
     is_lockstep = given.get("strategy", "sync") == "sync"  # stale gradients do worse at so high a rate
     if tuning.is_ppo and is_lockstep and not reference.learner_defaults(given):
         defaults = defaults | _ppo_defaults(name, of_algorithm | dict(given))
+    if given.get("load") or given.get("imitate") not in (None, NONE):
+        defaults = defaults | FROM_A_POLICY
     return defaults | of_algorithm
 
 
@@ -191,6 +196,6 @@ def tuned_names(algo: str) -> set[str]:
 
 
 # The settings whose default depends on others.
-DEPENDENT = frozenset({*VMAS_DEFAULTS, *PPO_NAMES, *PUBLISHED_QMIX, "age_input"}).union(
+DEPENDENT = frozenset({*VMAS_DEFAULTS, *PPO_NAMES, *FROM_A_POLICY, *PUBLISHED_QMIX, "age_input"}).union(
     *map(Tuning.names, BY_ALGORITHM.values())
 )

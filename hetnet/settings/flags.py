@@ -15,7 +15,14 @@ from hetnet.system.errors import BadInputError
 from hetnet_envs.support.errors import suggest
 from hetnet_envs.tasks import TASK_OPTIONS
 
-LOADING = ("model", "encoder", "algo", "best", "trust_code")  # the flags that are arguments of `load_policy`
+LOADING = (
+    "model",
+    "encoder",
+    "algo",
+    "action_filter",
+    "best",
+    "trust_code",
+)  # the flags that are arguments of `load_policy`
 
 
 class Parser(argparse.ArgumentParser):
@@ -126,4 +133,4 @@ def add_saved_run_flags(parser: Parser, **other_settings: Any) -> None:
 
 def take_loading(given: dict[str, Any]) -> dict[str, Any]:
     """Moves the arguments of `load_policy` out of the parsed flags."""
-    return {name: given.pop(name) for name in LOADING}
+    return {name: given.pop(name, None) for name in LOADING}

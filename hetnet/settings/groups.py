@@ -7,8 +7,9 @@ from typing import Any, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from hetnet.settings.best_metric import parse_best_metric
+from hetnet.settings.bounds import Bound, Reduction, checked_constraints, parse_bound
 from hetnet.settings.plugins import KINDS, choices
-from hetnet.settings.scenario import checked_curriculum, player_name
+from hetnet.settings.scenario import checked_curriculum, player_name, script_name, teacher_name
 from hetnet.system.identity import MAX_ENVS
 from hetnet_envs.support.declared import Declared
 from hetnet_envs.support.errors import suggest
@@ -17,6 +18,7 @@ MAX_WIDTH = 4096
 MAX_COUNT = 10**15
 MAX_DELAY = 100
 SPARE_AGE = 2  # steps for which the last message stands in for lost ones
+FILTERED = "action_filtered"  # the metric that says how often `action_filter` steps in
 # The settings that are named scalars, so that `--schedule` and callbacks can change them during a run.
 TUNABLE = (
     *("lrate", "max_grad_norm", "entr", "value_coeff", "clip_ratio", "gamma", "gae_lambda"),
@@ -81,8 +83,17 @@ class TaskSettings(Declared):
 class PlaySettings(Declared):
     """Playing the environment"""
 
-    info_metrics: dict[str, Literal["sum", "mean", "max", "last"]] = setting(
+    info_metrics: dict[str, Reduction] = setting(
         {}, "metrics to log from the environment's infos, as name=sum, mean, max or last over an episode"
+    )
+    constraints: dict[str, str] = setting(
+        {}, "upper bounds on metrics from the infos, reduced as in info_metrics: violation=mean:0.01"
+    )
+    action_filter: str | None = setting(
+        None, "module:function of (agent, observation, action), which returns the action that is really taken"
+    )
+    baseline: str | None = setting(
+        None, "a controller, module:function, that also plays each evaluation; if unset, one that is imitated"
     )
     curriculum: dict[str, str | int | float] = setting(
         {}, "reset options that change over the run, as name=START:END; 2:6 gives whole numbers, 2.0:6.0 fractions"
@@ -97,6 +108,18 @@ class PlaySettings(Declared):
     threaded_envs: bool = setting(False, "step a worker's environments in threads, for a simulator that waits on I/O")
 
     _curriculum = field_validator("curriculum", mode="before")(checked_curriculum)
+    _constraints = field_validator("constraints", mode="before")(checked_constraints)
+    _scripts = field_validator("action_filter", "baseline", mode="before")(script_name)
+
+    @property
+    def bounds(self) -> dict[str, Bound]:
+        return {name: parse_bound(text) for name, text in self.constraints.items()}
+
+    @property
+    def reductions(self) -> dict[str, str]:
+        """Every metric that is read from the infos, and how it is reduced over an episode."""
+        bounded = {name: bound.reduction for name, bound in self.bounds.items()}
+        return {**self.info_metrics, **bounded, **({FILTERED: "mean"} if self.action_filter else {})}
 
     @field_validator("opponents", mode="before")
     @classmethod
@@ -243,6 +266,9 @@ class LearningSettings(Declared):
     lr_schedule: Literal["constant", "linear", "cosine", "inverse_power"] | None = setting(
         None, "how the learning rate falls; if unset, linearly to 0 (a custom trainer's is left alone)"
     )
+    warmup: float = setting(
+        0.0, "the share of the run in which only the critic learns; the rate then rises for as long again", ge=0, le=0.5
+    )
     schedule: dict[str, str | int | float] = setting(
         {}, "values that change over the run, as in lrate=3e-3:0 or beta=0:1; see docs/extending.md"
     )
@@ -351,6 +377,9 @@ class RunSettings(Declared):
     run_dir: str | None = setting(None, "where the run is written; a new folder under runs/ if unset", min_length=1)
     resume: str | None = setting(None, "a run folder to carry on, or auto for run_dir if it holds a run", min_length=1)
     load: str | None = setting(None, "start from the weights of this checkpoint or run folder", min_length=1)
+    imitate: str | None = setting(
+        None, "start from a clone of a controller (module:function), of an evaluate --dump file or of a Minari dataset"
+    )
     trust_code: bool = setting(False, "import the Python modules that a saved run names")
     callbacks: list[str] = setting([], "hetnet.Callback classes, as module:Class")
     save_every: int = setting(10, "epochs between checkpoints; 0 saves only at the end", ge=0)
@@ -375,6 +404,7 @@ class RunSettings(Declared):
         parse_best_metric(text)
         return text
 
+    _teacher = field_validator("imitate", mode="before")(teacher_name)
     _listed_callbacks = field_validator("callbacks", mode="before")(_as_list)
 
     @field_validator("run_dir", "resume", "load", mode="before")
@@ -414,5 +444,6 @@ OPERATIONAL = (
     "video_frames",
     "wandb_project",
     "info_metrics",
+    "baseline",
     "threaded_envs",
 )

@@ -1,4 +1,4 @@
-"""The forms of `--curriculum`, `--schedule` and `--opponents`."""
+"""The forms of `--curriculum`, `--schedule`, `--opponents`, and the settings that name a script."""
 
 import math
 import re
@@ -9,6 +9,8 @@ from typing import Any
 from hetnet_envs.support.importing import import_path
 
 RANDOM, SELF_PLAY = "random", "self_play"
+SCRIPTED = ("baseline", "imitate", "action_filter")  # the settings that may name a script
+NONE = "none"  # as such a setting, it clears an earlier one
 
 
 def checked_curriculum(given: Any) -> Any:
@@ -75,3 +77,24 @@ def player_name(player: object) -> str:
         raise ValueError(f"must give each side {RANDOM}, {SELF_PLAY}, module:function, or a run folder")
     name = str(player)
     return name if name in (RANDOM, SELF_PLAY) or is_script(name) else str(Path(name).expanduser().absolute())
+
+
+def script_name(script: object) -> str | None:
+    """How a run records a controller or an action filter."""
+    if script in (None, NONE):
+        return None
+    if callable(script):
+        return import_path(script)
+    if not is_script(str(script)):
+        raise ValueError(f"must be module:function, module:Class or {NONE}")
+    return str(script)
+
+
+def teacher_name(teacher: object) -> str | None:
+    """How a run records what it imitates: a script, an absolute path, or the id of a Minari dataset."""
+    if teacher in (None, NONE) or callable(teacher) or is_script(str(teacher)):
+        return script_name(teacher)
+    if not isinstance(teacher, str | Path) or teacher == "":
+        raise ValueError("must be module:function, a .npz file from evaluate --dump, or a Minari dataset")
+    path = Path(teacher).expanduser()
+    return str(path.absolute()) if path.exists() else str(teacher)

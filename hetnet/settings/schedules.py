@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from hetnet.settings.bounds import multiplier_name
 from hetnet.settings.config import Config
 from hetnet.settings.groups import TUNABLE
 from hetnet.settings.plugins import users_own
@@ -13,6 +14,8 @@ from hetnet_envs.support.errors import suggest
 
 _READ_BY_THE_OPTIMIZER = ("lrate", "max_grad_norm")
 NOVELTY_SHARE = 0.4  # of the run; after that, only the task's own rewards are learned from
+ACTOR_LEARNS = "actor_learns"  # the scalar that is 0 during `warmup`, and 1 after it
+FIRST_ACTOR_RATE = 0.01
 
 
 class Clock(NamedTuple):
@@ -29,6 +32,9 @@ class Steering(NamedTuple):
     rate_factor: float = 1.0  # how far `max_kl` holds the learning rate below its schedule
     entropy_factor: float = 1.0  # how far `min_entropy` holds `entr` above its own
     first_entropy: float = 0.0
+    controls: Mapping[
+        str, list[float]
+    ] = {}  # by scalar: a constraint's multiplier, then the rest of its regulator's state
 
     @classmethod
     def of(cls, state: Mapping[str, Any]) -> "Steering":
@@ -46,6 +52,12 @@ SCHEDULES: dict[str, Callable[[Clock], float]] = {
 }
 
 
+def rate_factor(config: Config, progress: float, steering: Steering) -> float:
+    """How far the learning rate is held below its schedule. As the actor joins in, it starts again from very low."""
+    is_rising = config.warmup <= progress < 2 * config.warmup
+    return steering.rate_factor * (FIRST_ACTOR_RATE ** (2 - progress / config.warmup) if is_rising else 1.0)
+
+
 def scalars_at(config: Config, clock: Clock, steering: Steering = NO_STEERING) -> dict[str, float]:
     """Every scalar's value at that point of the run."""
     constants = {name: getattr(config, name) for name in TUNABLE}
@@ -56,7 +68,9 @@ def changing_scalars(config: Config, clock: Clock, steering: Steering = NO_STEER
     """The scalars that vary. A callback's value wins over `--schedule`, and that over the other settings."""
     progress = clock.progress
     values = {
-        "lrate": config.lrate * SCHEDULES[config.lr_schedule or "linear"](clock) * steering.rate_factor,
+        "lrate": config.lrate
+        * SCHEDULES[config.lr_schedule or "linear"](clock)
+        * rate_factor(config, progress, steering),
         "epsilon": interpolate([config.epsilon, config.epsilon_final], progress / config.epsilon_share),
     }
     if config.entr_final is not None or config.min_entropy:
@@ -64,6 +78,10 @@ def changing_scalars(config: Config, clock: Clock, steering: Steering = NO_STEER
         values["entr"] = interpolate([config.entr, final], progress) * steering.entropy_factor
     if config.novelty:
         values["novelty"] = interpolate([config.novelty, 0], progress / NOVELTY_SHARE)
+    if config.warmup:
+        values[ACTOR_LEARNS] = float(progress >= config.warmup)
+    for name in map(multiplier_name, config.constraints):
+        values[name] = steering.controls.get(name, [0.0])[0]
     if config.worst_warmup:
         values["worst_ratio"] = interpolate([0, config.worst_ratio], progress / config.worst_warmup)
     for name, option in config.reset_options(progress, steering.options).items():

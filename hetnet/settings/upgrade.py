@@ -8,7 +8,7 @@ from hetnet_envs.tasks import TASKS
 # Format 1 divided what these heard by the talkers, and their weights have learned to expect that.
 _SETTINGS_BY_MODEL = {"commnet": {"comm_divisor": "talkers"}, "ic3net": {"comm_divisor": "talkers"}}
 _SETTINGS_OUTSIDE = {"image_min_side": 5, "normalize_images": False}
-_LEARNER = {"novelty": 0.0, "max_kl": 0.0, "min_entropy": 0.0}
+_LEARNER = {"novelty": 0.0, "max_kl": 0.0, "min_entropy": 0.0, "warmup": 0.0}
 _LEARNER |= {"stagger": False, "dot_attention": False, "free_means": True}
 _NEVER_SILENT = ("hetnet", "commnet", "tarmac", "magic", "independent")
 

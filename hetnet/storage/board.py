@@ -64,7 +64,7 @@ def opening_summaries(settings: str) -> list[Any]:
     beside_random = [
         layout_pb2.Chart(title=title, multiline=layout_pb2.MultilineChartContent(tag=[f"^({sections})/{name}$"]))
         for title, sections, name in [
-            ("An agent's return", "train|eval|random_play", "agent_return"),
+            ("An agent's return", "train|eval|eval/baseline|random_play", "agent_return"),
             ("Reward per step", "diagnosis|random_play", "reward_per_step"),
         ]
     ]
@@ -75,7 +75,7 @@ def opening_summaries(settings: str) -> list[Any]:
         )
         for kind in ("cpu", "gpu")
     ]
-    categories = {"Workers": charts, "Beside random play": beside_random}
+    categories = {"Workers": charts, "Beside random play and the baseline": beside_random}
     layout = layout_pb2.Layout(category=[layout_pb2.Category(title=key, chart=categories[key]) for key in categories])
     layout_summary = Summary()
     layout_summary.value.add(

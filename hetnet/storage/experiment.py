@@ -15,8 +15,8 @@ from hetnet_envs.tasks import TASK_OPTIONS, task_options
 
 _RADIO = {*ChannelSettings.model_fields, "oracle_links"}
 _REWARDS = {"mean_ratio", "worst_ratio", "worst_warmup", "split_rewards", "step_cost", "comm_cost"}
-_REWARDS |= {"finite_horizon", "reward_terms", "novelty"}
-_MEASURE = {"info_metrics", "best_metric", "eval_episodes", "eval_max_steps", "closing_seconds"}
+_REWARDS |= {"finite_horizon", "reward_terms", "novelty", "constraints", "action_filter"}
+_MEASURE = {"info_metrics", "baseline", "best_metric", "eval_episodes", "eval_max_steps", "closing_seconds"}
 # The first two only set other sizes. The next two are set on runs of an earlier format, whether they matter or not.
 _NO_PART = {"batch_size", "num_epochs", "flat_image_stacks", "free_means", *OPERATIONAL}
 _ELSEWHERE = {"env_name", "env_args", "sides", "seed", *_RADIO, *_REWARDS, *_MEASURE, *_NO_PART}
@@ -66,14 +66,17 @@ class Experiment(NamedTuple):
 
     def replay_key(self) -> str:
         """Equal if one may learn from the steps that the other has stored."""
-        code_of_terms = self.learner["source"] if self.rewards["reward_terms"] else None
+        code_of_terms = (
+            self.learner["source"] if self.rewards["reward_terms"] or self.rewards["action_filter"] else None
+        )
         return digest([self.task, self.radio, self.rewards, code_of_terms])
 
     def score_key(self) -> str:
         """Equal if two values of `best_metric` can be compared."""
         measure, metric = self.measure, self.measure["best_metric"]
         reductions = {name: how for name, how in measure["info_metrics"].items() if name in metric}
-        return digest([self.task, self.radio, metric, reductions, measure["evaluates"], measure["eval_max_steps"]])
+        limits = self.rewards["constraints"], self.rewards["action_filter"], measure["eval_max_steps"]
+        return digest([self.task, self.radio, metric, reductions, measure["evaluates"], limits])
 
     def method(self) -> Settings:
         """What runs on one task must share to be pooled as seeds."""

@@ -12,3 +12,8 @@ def flat_metrics(metrics: Mapping[str, Any], prefix: str = "") -> dict[str, Any]
             value = {f"worker_{rank}": item for rank, item in enumerate(value)}
         flat |= flat_metrics(value, f"{prefix}{name}/") if isinstance(value, dict) else {f"{prefix}{name}": value}
     return flat
+
+
+def under(prefix: str, flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The metrics whose names start with `prefix`, without it."""
+    return {name.removeprefix(prefix): value for name, value in flat.items() if name.startswith(prefix)}

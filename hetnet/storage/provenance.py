@@ -37,6 +37,11 @@ class Provenance:
                 _add_name(self.learner, name)
         if config.load:
             _add_run(self.learner, config.load)
+        for name in filter(None, (config.action_filter, config.imitate)):
+            if is_script(name):
+                _add_name(self.learner, name)
+            elif Path(name).is_file():
+                self.learner.add_bytes(Path(name).read_bytes())
         for setting, things in (objects or {}).items():
             modules = self.task if setting in ("env_name", "opponents") else self.learner
             for thing in things if isinstance(things, list | tuple) else [things]:

@@ -34,3 +34,12 @@ def test_tag(capsys):
 def test_slow_simulator(capsys):
     main_of("slow_simulator.py")("run", 4000, env_args={"wait": 0}, **SHORT | {"num_envs": 16, "lrate": 0.02})
     assert re.search(r"Lengths by epoch: (1 )+(2 )+(4 )+8", capsys.readouterr().out)
+
+
+@pytest.mark.slow
+def test_microgrid(capsys, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    main_of("microgrid_limits.py")("run", 2000, **SHORT)
+    printed = capsys.readouterr().out
+    assert printed.count("Constraint: overload <= 0.01") == 2 and "Team less baseline" in printed
+    assert Path("run/team/action_filter/microgrid_rules.py").exists()

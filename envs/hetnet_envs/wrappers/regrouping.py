@@ -20,11 +20,10 @@ class Regrouping:
     """Converts between the tensors of a team and of a part of it. Each class of `part` lies in one of `whole`."""
 
     def __init__(self, whole: Team, part: Team) -> None:
-        class_of = {agent: index for index, kind in enumerate(whole.classes) for agent in kind.agents}
-        place_of = {agent: place for kind in whole.classes for place, agent in enumerate(kind.agents)}
+        homes = whole.homes
         # For each of the part's classes: the class that it comes from, and its agents' places there.
-        self.sources = [(class_of[kind.agents[0]], [place_of[agent] for agent in kind.agents]) for kind in part.classes]
-        self.places = [whole.slices[class_of[agent]].start + place_of[agent] for agent in part.agents]
+        self.sources = [(homes[kind.agents[0]][0], [homes[agent][1] for agent in kind.agents]) for kind in part.classes]
+        self.places = [whole.slices[index].start + place for index, place in map(homes.__getitem__, part.agents)]
 
     def observation(self, whole: Observation) -> Observation:
         def by_class(tensors: Sequence[Tensor | None] | None) -> Any:

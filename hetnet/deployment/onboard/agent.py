@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hetnet.deployment.onboard.filtering import OnboardFilter
 from hetnet.deployment.onboard.mailbox import Mailbox
 from hetnet.deployment.onboard.nearest import Nearest
 from hetnet.deployment.onboard.packets import BadPacket, Packet, PacketFormat
@@ -26,6 +27,7 @@ class BaseAgent:
         open_stages: Callable[[int, Arrays], Sequence[Callable[[], None]]],
         noisy: bool,
         seed: int | None,
+        action_filter: Callable[..., Any] | None = None,
     ) -> None:
         self._slots = {agent["name"]: slot for slot, agent in enumerate(manifest["agents"])}
         self.name, self._slot = name, self._slot_of(name)
@@ -38,6 +40,7 @@ class BaseAgent:
         self._passes, self._bundles = len(manifest["rounds"]), manifest["least_delay"] > 0
         self._muted = manifest["muted"]
         self.rounds = 0 if self._muted else min(self._passes, 1) if self._bundles else self._passes
+        self.action_filter = OnboardFilter(action_filter, name, self._kind["action_space"]) if action_filter else None
         self.counts = Counter[str]()
         self._choices = choices(self._kind["action_space"])
         # Teammates that are given one seed must still draw different numbers.
@@ -61,6 +64,8 @@ class BaseAgent:
     def reset(self) -> None:
         """At the start of an episode."""
         self._mailbox.begin_episode()
+        if self.action_filter:
+            self.action_filter.reset()
         self._active, self._sends, self._observed = False, 0, False
 
     def observe(self, observation: Any, info: Mapping[str, Any] | None = None) -> None:
@@ -134,7 +139,8 @@ class BaseAgent:
         for name in self._memory:
             arrays[name][...] = arrays[f"next_{name}"]
         self._observed, columns = False, arrays["action"].ravel().tolist()
-        return build_action(self._kind["action_space"], iter(columns), iter(columns[len(self._choices) :]))
+        action = build_action(self._kind["action_space"], iter(columns), iter(columns[len(self._choices) :]))
+        return self.action_filter(self._observation, action) if self.action_filter and self._active else action
 
     @property
     def distribution(self) -> NDArray[np.float32]:
@@ -171,7 +177,7 @@ class BaseAgent:
         except (ValueError, TypeError, LookupError) as error:
             reason = f"{error} is missing" if isinstance(error, KeyError) else error
             raise ValueError(f"the observation of {self.name} is wrong: {reason}") from None
-        self._arrays["observation"][...] = flat
+        self._observation, self._arrays["observation"][...] = observation, flat
         if self._choices:
             self._arrays["action_mask"][...] = allowed or True
 

@@ -10,6 +10,7 @@ from typing import Any
 import onnxruntime
 
 from hetnet.deployment.onboard.agent import Arrays, BaseAgent
+from hetnet.deployment.onboard.filtering import load_filter
 
 FORMAT, FORMAT_VERSION = "hetnet-agents", 1
 MANIFEST = "manifest.json"
@@ -26,7 +27,8 @@ class Agent(BaseAgent):
         def open_stages(kind: int, arrays: Arrays) -> list[Callable[[], None]]:
             return [_open_stage(Path(folder), stage, arrays) for stage in manifest["classes"][kind]["stages"]]
 
-        super().__init__(manifest, name, open_stages, noisy, seed)
+        described = manifest.get("action_filter")
+        super().__init__(manifest, name, open_stages, noisy, seed, described and load_filter(Path(folder), described))
 
 
 def _open_stage(folder: Path, stage: Mapping[str, Any], arrays: Arrays) -> Callable[[], None]:

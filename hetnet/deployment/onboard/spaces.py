@@ -137,3 +137,12 @@ def build_action(space: SpaceData, indices: Iterator[float], numbers: Iterator[f
         return np.asarray(values + space.get("start", 0), dtype)
     whole = values if dtype.kind == "f" else values.round().clip(-(2**62), 2**62)
     return np.asarray(np.clip(whole, np.array(space["low"], float), np.array(space["high"], float)), dtype)
+
+
+def within_bounds(space: SpaceData, action: Any) -> Any:
+    """The action with its Box numbers clipped, as they are in training. Any other misfit is a `ValueError`."""
+    if (members := _members(space)) is not None:
+        parts = {key: within_bounds(member, _lookup(key, action)) for key, member in members}
+        return DictAction(parts) if space["type"] == "Dict" else tuple(parts.values())
+    numbers = flatten(space, np.reshape(action, _shape(space)))
+    return build_action(space, iter(()), iter(numbers)) if space["type"] == "Box" else action

@@ -17,6 +17,10 @@ from hetnet_envs.team import Team
 MAX_STATE_SIZE = 2**16  # a whole screen for every step of a rollout would crowd out everything else
 
 
+def has_small_state(team: Team) -> bool:
+    return team.state_space is not None and spaces.flatdim(team.state_space) <= MAX_STATE_SIZE
+
+
 class Critic(Plugin):
     """Gives each agent's value, in units of the running returns, which the algorithm keeps."""
 
@@ -49,7 +53,7 @@ class StateCritic(Critic):
         super().__init__(*parts)
         space, settings = self.team.state_space, self.settings
         self.state = None
-        if settings.critic_state and space is not None and spaces.flatdim(space) <= MAX_STATE_SIZE:
+        if settings.critic_state and space is not None and has_small_state(self.team):
             self.state, self.reads_state = Embedding(DefaultEncoder(space, settings), settings), True
         self.state_size = settings.hid_size if self.reads_state else 0
 

@@ -83,7 +83,7 @@ class TeamView(nn.Module):
 
 def presence(observation: Observation) -> Tensor:
     """`[time, envs, agents]`: 1 where an agent acts."""
-    return (torch.ones_like(observation.new_life) if observation.active is None else observation.active).float()
+    return (observation.present()).float()
 
 
 def side_members(team: Team) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from hetnet.compiler import is_built_in
 from hetnet.networks.actor import Actor
 from hetnet.rollouts.inner_task import inner_task
-from hetnet.rollouts.opponents.players import ActorPlayer, Player
+from hetnet.rollouts.opponents.players import ActorPlayer, Player, ScriptedPlayer
 from hetnet.rollouts.opponents.pool import EarlierSelf, OpponentPool
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.support.records import as_index, where_rows
@@ -26,6 +26,7 @@ class Opposed(Wrapper):
         self._from_pool: dict[EarlierSelf, Player] = {}
         self._plays_in: dict[EarlierSelf, Tensor] = {}  # [envs] bool: where each earlier self is in an episode
         self._moves: list[tuple[Player, list[Tensor], Tensor]] | None = None  # the players' for the present step
+        self._controllers = [player.controller for player in players.values() if isinstance(player, ScriptedPlayer)]
         for player in players.values():
             self._spare_checks(player)
 
@@ -49,6 +50,8 @@ class Opposed(Wrapper):
         if (starts := super().drop_episodes(which)) is None:
             return None
         self._observation, self._moves = where_rows(which, starts, self._observation), None
+        for controller in self._controllers:
+            controller.restart(which)
         if self.pool:
             self._begin_episodes(which, self.pool)
         return self._hiding_opponents(self._observation)
@@ -67,6 +70,8 @@ class Opposed(Wrapper):
     def step(self, actions: Sequence[Tensor]) -> Transition:
         result = self.inner.step(self.joint_actions(actions))
         self._observation, self._moves = result.observation, None
+        for controller in self._controllers:
+            controller.after_step(result.done)
         final = None if result.final is None else self._hiding_opponents(result.final)
         if self.pool:
             self._begin_episodes(result.done, self.pool)
@@ -106,7 +111,7 @@ class Opposed(Wrapper):
             yield self._from_pool[earlier], self._plays_in[earlier]
 
     def _hiding_opponents(self, observation: Observation) -> Observation:
-        present = torch.ones_like(observation.new_life) if observation.active is None else observation.active
+        present = observation.present()
         opposed = torch.zeros_like(present)
         for player, envs in self._playing():
             opposed[:, as_index(player.view.places, opposed.device)] |= envs[:, None]

@@ -1,7 +1,6 @@
 """`check_run`: build the environment and the networks, and try them, before any worker starts."""
 
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +14,8 @@ from hetnet.evaluation.random_play import score_random_play
 from hetnet.networks.transfer import load_actor
 from hetnet.rollouts.environment import adapter_of, require_learners, wrapper_statistics
 from hetnet.rollouts.info_metrics import InfoMetrics, wanted_infos
-from hetnet.rollouts.opponents.players import Lineup, Script, given_scripts
+from hetnet.rollouts.lineup import Lineup, Scripts, given_scripts
+from hetnet.rollouts.scripts import Controller
 from hetnet.runs.assembly import assemble, find_plugins
 from hetnet.runs.checks.blame import blaming
 from hetnet.runs.checks.memory import replay_bytes, require_memory, require_memory_for_task
@@ -51,7 +51,7 @@ def check_env(env: Factory | str, steps: int = 200, **settings: Any) -> Team:
     `settings` are those of `Config`, such as `env_args`, `classes` and `comm_range`.
     """
     plan = Plan(Config(**settings | {"env_name": name_of("env_name", env)}))
-    team = check_run(plan, env, given_scripts(settings.get("opponents") or {}), steps).team
+    team = check_run(plan, env, given_scripts(settings), steps).team
     assert team is not None
     return team
 
@@ -59,7 +59,7 @@ def check_env(env: Factory | str, steps: int = 200, **settings: Any) -> Team:
 def check_run(
     plan: Plan,
     env: Factory | str | None,
-    scripts: Mapping[str, Script | str],
+    scripts: Scripts,
     steps: int = 1,
     probing: bool = False,
     **classes: Any,
@@ -94,7 +94,7 @@ def check_run(
         require_memory(config, envs.team, plugins, algorithm)
         if saved := plan.resumed or plan.loaded:
             load_actor(algorithm.actor, saved.weights, saved.team)
-        envs.wants_state, envs.wants_infos = algorithm.reads_state, wanted_infos(envs, config.info_metrics)
+        envs.wants_state, envs.wants_infos = algorithm.reads_state, wanted_infos(envs, config.reductions)
         algorithm.scalars.update(start.steering.scalars)
         try:
             with algorithm.scalars.standing_in(bool(config.callbacks)):
@@ -106,6 +106,10 @@ def check_run(
                     require_memory(config, envs.team, plugins, algorithm, replay)
                 _play(envs, algorithm, observation, steps)
                 check_updates(algorithm, plugins, envs)
+                if name := config.baseline:
+                    _try_controller(
+                        envs, Controller(envs.team, f"the baseline {name}", lineup.script(name, "baseline"))
+                    )
         except EnvironmentFault as error:
             raise BadInputError(str(error)) from error
         to_plain(envs.team.to_data(), "the team")
@@ -132,7 +136,7 @@ def _warn_of_text_and_wrappers(env: TeamEnv) -> None:
 @torch.no_grad()
 def _play(env: TeamEnv, algorithm: Algorithm, observation: Observation, steps: int) -> None:
     memory = algorithm.actor.initial_memory(env.num_envs)
-    infos = InfoMetrics(env, torch.device("cpu"), algorithm.settings.info_metrics)
+    infos = InfoMetrics(env, torch.device("cpu"), algorithm.settings.reductions)
     for step in range(1, steps + 1):
         decision = algorithm.actor.act(observation, memory)
         began, computed = time.monotonic(), time.process_time()
@@ -144,6 +148,19 @@ def _play(env: TeamEnv, algorithm: Algorithm, observation: Observation, steps: i
         _require_shapes(env, observation, step, transition)
         require_new_life_flags(transition)
         infos.add(transition)
+
+
+def _try_controller(env: TeamEnv, controller: Controller) -> None:
+    """For about an episode, so that a mistake shows now and not at the first evaluation."""
+    observation, deadline = env.reset(0), time.monotonic() + PROBE_SECONDS
+    controller.reset(env.num_envs)
+    for _ in range(PROBE_STEPS):
+        transition = env.step(controller.act(observation))
+        controller.after_step(transition.done)
+        observation = transition.observation
+        if transition.done.any() or time.monotonic() > deadline:
+            return
+        pulse()
 
 
 @torch.no_grad()

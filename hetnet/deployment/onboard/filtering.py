@@ -1,0 +1,48 @@
+"""The run's action filter, which has the last word on each action."""
+
+import importlib
+import sys
+from collections.abc import Callable, Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from hetnet.deployment.onboard.spaces import SpaceData, within_bounds
+
+FILTER_FOLDER = "action_filter"
+
+
+class OnboardFilter:
+    """`script` is a function, or a class whose instance is renewed for each episode."""
+
+    def __init__(self, script: Callable[..., Any], agent: str, space: SpaceData) -> None:
+        self._script, self._agent, self._space = script, agent, space
+        self._is_class, self._function = isinstance(getattr(script, "func", script), type), script
+
+    def reset(self) -> None:
+        if self._is_class and self._function is not self._script and hasattr(self._function, "reset"):
+            self._function.reset()
+        elif self._is_class:
+            self._function = self._script()
+
+    def __call__(self, observation: Any, action: Any) -> Any:
+        return within_bounds(self._space, self._function(self._agent, observation, action))
+
+
+def load_filter(folder: Path, described: Mapping[str, Any]) -> Any:
+    """From the export's own copy of the modules, even if the program has imported others of the same names."""
+    home, (module, _, attribute) = str((folder / FILTER_FOLDER).absolute()), described["name"].partition(":")
+    copied = {Path(file).parts[0].removesuffix(".py") for file in described["files"]}
+
+    def take_modules() -> dict[str, Any]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in copied}
+
+    programs_own = take_modules()
+    sys.path.insert(0, home)
+    importlib.invalidate_caches()
+    try:
+        return reduce(getattr, attribute.split("."), importlib.import_module(module))
+    finally:
+        sys.path.remove(home)
+        take_modules()
+        sys.modules.update(programs_own)
