@@ -1,9 +1,9 @@
-"""The Lagrange multipliers of `--constraints`, under proportional and integral control (Stooke et al., 2020).
+"""The Lagrange multipliers of `--constraints`, under PID control (Stooke et al., 2020).
 
 Neither the reward's units nor a cost's are known. So the control acts on a multiplier's logarithm, and by the excess
 over the bound as a share of its own recent size:
 
-    e = (cost - bound + margin) / rms(that),    I <- I + k_I e,    multiplier = scale exp(I + k_P e)
+    e = (cost - bound + margin) / rms(that),    I <- I + k_I e,    multiplier = scale exp(I + k_P e + k_D (e - the last e))
 """
 
 import math
@@ -15,7 +15,7 @@ from hetnet.settings.bounds import Bound, multiplier_name
 from hetnet.settings.config import Config
 from hetnet.settings.schedules import Steering
 
-INTEGRAL_GAIN, PROPORTIONAL_GAIN = 0.1, 0.5
+INTEGRAL_GAIN, PROPORTIONAL_GAIN, DERIVATIVE_GAIN = 0.05, 0.3, 1.5
 ERROR_SMOOTHING, SIZE_SMOOTHING = 0.5, 0.05
 WIDEST = math.log(1000)  # how far the integral may go either way, so that it comes back in time
 # Aimed at the bound itself, half of all runs would end above it. The margin is what this share of the reward buys.
@@ -60,6 +60,5 @@ def _controlled(control: Control, excess: float, pace: float) -> Control:
     relative = excess / math.sqrt(square) if square else 0.0
     error = control.error + ERROR_SMOOTHING * (relative - control.error)
     integral = min(WIDEST, max(-WIDEST, control.integral + INTEGRAL_GAIN * pace * relative))
-    return Control(
-        control.scale * math.exp(integral + PROPORTIONAL_GAIN * error), control.scale, integral, error, square
-    )
+    exponent = integral + PROPORTIONAL_GAIN * error + DERIVATIVE_GAIN * (error - control.error)
+    return Control(control.scale * math.exp(exponent), control.scale, integral, error, square)

@@ -7,7 +7,7 @@ from hetnet.distributed.protocol import Stat, means_of
 from hetnet.settings.groups import LearningSettings
 from hetnet.settings.schedules import Steering
 
-LEAST_RATE_FACTOR, MOST_ENTROPY_FACTOR = 0.02, 300.0
+LEAST_RATE_FACTOR, MOST_ENTROPY_FACTOR = 0.002, 300.0
 ENTROPY_SHARE = 0.8  # of the run, over which the floor falls to 0
 TINY = 1e-12
 

@@ -15,6 +15,7 @@ from hetnet.distributed.flat import FlatParameters
 from hetnet.imitation.demonstrations import Demonstrations, segments
 from hetnet.layers.by_class import join, split
 from hetnet.networks.actor import Actor, Inputs, Memory, can_record
+from hetnet.networks.heads import FORBIDDEN, ActionHead
 from hetnet.settings.config import Config
 from hetnet.system.errors import TrainingError
 from hetnet_envs.support.pulse import pulse
@@ -22,7 +23,10 @@ from hetnet_envs.support.records import concatenate, map_tensors
 
 BATCH, SHORTEST_SEGMENT, LONGEST_SEGMENT = 512, 16, 64  # steps
 RATE, MAX_GRAD_NORM = 5e-3, 1.0
-PASSES, FEWEST_PASSES, FEWEST_UPDATES, USUAL_UPDATES = 50, 3, 100, 1500
+PASSES, FEWEST_PASSES, FEWEST_UPDATES, USUAL_UPDATES = 50, 3, 300, 1200
+# A Gaussian's deviation has far to go, so it takes longer steps. It stops where enough is left to explore with.
+DEVIATION_PACE, LEAST_DEVIATION = 10.0, 0.025
+SMOOTHING = 0.02  # of the labels. A clone that is sure of every discrete choice could never try another
 HELD_OUT, CHECKS = 0.1, 20  # of recorded episodes, and how often the loss on them is taken
 # The observations' statistics count this many times over. If training moved them, it would change what the clone does.
 STEADINESS = 1000
@@ -48,6 +52,7 @@ class Cloner:
         self.streams = BATCH // self.steps
         self.flat = FlatParameters(list(actor.parameters()))
         self.optimizer = Soap(self.flat.params, RATE)
+        self._log_deviations = [head.log_deviation for head in actor.heads if head.log_deviation is not None]
         self._programs = compiler.Programs() if can_record(actor) else None
 
     def fit_normalizers(self, data: Demonstrations) -> None:
@@ -70,7 +75,7 @@ class Cloner:
             if not math.isfinite(self.flat.set_gradients(1, MAX_GRAD_NORM)):
                 raise TrainingError(f"the gradient was not finite at update {self.updates_made} of cloning")
             self.optimizer.param_groups[0]["lr"] = RATE * (1 - self.updates_made / self.updates)
-            self.optimizer.step()
+            self._step()
             self.updates_made += 1
             pulse()
             yield
@@ -86,6 +91,13 @@ class Cloner:
                 losses.append(float(loss))
         return sum(losses) / len(losses)
 
+    @torch.no_grad()
+    def _step(self) -> None:
+        before = [deviation.clone() for deviation in self._log_deviations]
+        self.optimizer.step()
+        for deviation, old in zip(self._log_deviations, before, strict=True):
+            deviation.copy_(old.lerp(deviation, DEVIATION_PACE).clamp(min=math.log(LEAST_DEVIATION)))
+
     def _differentiate(self, segment: Segment, hidden: Any) -> Any:
         self.flat.clear_gradients()
         loss, hidden = self._loss(segment, hidden)
@@ -98,7 +110,8 @@ class Cloner:
         outputs, hidden = self.actor.unroll(segment.inputs, hidden)
         by_class = zip(self.actor.heads, outputs.distributions, segment.wanted, strict=True)
         log_prob = join([head.score(distribution, wanted)[0] for head, distribution, wanted in by_class])
-        losses = sum(outputs.extras.losses.values(), -log_prob)
+        any_allowed = join(list(map(_mean_log_prob, self.actor.heads, outputs.distributions)))
+        losses = sum(outputs.extras.losses.values(), -log_prob - SMOOTHING * any_allowed)
         return (losses * segment.active).sum() / segment.active.sum().clamp(min=1), hidden
 
     def _segments(self, data: Demonstrations, episodes: Sequence[range]) -> Iterator[Segment]:
@@ -129,6 +142,15 @@ class Cloner:
             by_step.append(step)
             memory = memory._replace(radio=radio)
         return concatenate(by_step), memory
+
+
+def _mean_log_prob(head: ActionHead, outputs: Tensor) -> Tensor:
+    """Over each discrete choice's allowed options, summed over the choices."""
+    total = torch.zeros_like(outputs[..., 0])
+    for logits in outputs[..., : sum(head.choices)].split(head.choices, -1) if head.choices else ():
+        allowed = (logits > FORBIDDEN).float()
+        total = total + (logits.log_softmax(-1) * allowed).sum(-1) / allowed.sum(-1).clamp(min=1)
+    return total
 
 
 def clone_episodes(actor: Actor, data: Demonstrations, config: Config) -> None:
