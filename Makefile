@@ -62,8 +62,10 @@ setup: .venv/compiled
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
+# JaxMARL asks for gymnax, which would hold Gymnasium back and which its environments never import. `dev` has the rest.
 .venv/installed: pyproject.toml constraints.txt setup.py $(wildcard $(CSRC)/*) | .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[dev]"
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt --no-deps jaxmarl
 	touch $@
 
 .venv/tools/bin/clang-format: | .venv/installed

@@ -46,10 +46,10 @@ class Town(NamedTuple):
 
 
 class Fleet(Task):
-    """Two vans and two quicker bikes take deliveries from a board. Bikes cannot take heavy ones, which are rare and pay fourfold.
+    """Two vans and two quicker bikes take deliveries from a board. Only vans can take the rare heavy ones.
 
-    Deliveries start near the middle of town, go anywhere, and pay by their length. If two vehicles pick one, the quicker
-    gets it. Offers come and go at random. The team shares the pay.
+    Deliveries start near the middle of town, go anywhere, and pay by their length, or fourfold if they are heavy. If
+    two vehicles pick one, the quicker gets it. Offers come and go at random. The team shares the pay.
     """
 
     JOBS, ARRIVES, LEAVES = 6, 0.4, 0.5

@@ -28,10 +28,15 @@ class Observation(NamedTuple):
     opposed: Tensor | None = None  # [envs, agents] bool, set by the trainer: present, but played by an opponent
     # [envs, agents, comm_neighbors], set by the trainer: the nearest senders' slots, or else the agent's own
     neighbors: Tensor | None = None
+    turn: Tensor | None = None  # [envs, agents] bool, if the team takes turns: False for an agent that waits
 
     def present(self) -> Tensor:
         """`active`, even where that is None."""
         return self.new_life.new_ones(self.new_life.shape) if self.active is None else self.active
+
+    def acting(self) -> Tensor:
+        """The agents whose actions count: those that are present, and do not wait for their turn."""
+        return self.present() if self.turn is None else self.present() & self.turn
 
     def exact(self) -> list[Tensor]:
         """Each class's features at full precision: float64 where it has remainders."""
@@ -62,6 +67,9 @@ class Transition(NamedTuple):
     # The step's metrics, each [envs, agents] or [envs], with NaN where there is none. An unwanted one may be None.
     infos: Mapping[str, Tensor | None] | None = None
     idle: Tensor | None = None  # [envs] bool: the step only reset the environment, and is part of no episode
+    shaping: Tensor | None = (
+        None  # [envs, agents]: a hint that is added to the reward early in training, and never logged
+    )
 
 
 def require_new_life_flags(transition: Transition) -> None:

@@ -26,6 +26,7 @@ from hetnet_envs.adapters.gymnasium_team import GymnasiumTeam, is_team
 from hetnet_envs.adapters.opened_envs import OpenedEnvs
 from hetnet_envs.adapters.other_interfaces import rllib, unknown_interface
 from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch, find_team
+from hetnet_envs.adapters.taking_turns import TakingTurns
 from hetnet_envs.adapters.vector_batch import VectorBatch
 from hetnet_envs.adapters.vmas_batch import VmasBatch
 from hetnet_envs.interface import TeamEnv
@@ -40,7 +41,7 @@ from hetnet_envs.support.importing import (
     search_current_folder,
 )
 from hetnet_envs.support.options import as_declared
-from hetnet_envs.tasks import TASKS, task_options
+from hetnet_envs.tasks import JAXMARL, TASKS, task_options
 from hetnet_envs.tasks.task import Task
 from hetnet_envs.wrappers.from_numpy import FromNumpy
 from hetnet_envs.wrappers.single_env import SingleEnv
@@ -93,6 +94,10 @@ def make(
         if classes:
             raise BadInputError(f"classes is for outside environments, but {name} has its own")
         return _make_task(name, options, num_envs, device)
+    if name.startswith(JAXMARL):
+        from hetnet_envs.adapters.jaxmarl_batch import JaxMarlBatch  # late, since JAX is large and cannot be forked
+
+        return JaxMarlBatch(name.removeprefix(JAXMARL), options, num_envs, device, classes)
     if isinstance(source, str) or is_vmas_scenario(source):
         return VmasBatch(source if isinstance(source, str) else source(), options, num_envs, device, classes)
     options = as_declared(_declaration(source), options, unsaid_are_flags=isinstance(env, str) and not names_code(env))
@@ -152,7 +157,7 @@ def _declaration(factory: Factory) -> Factory:
 
 
 def load(env: str | Factory, trust_code: bool = True) -> Factory | str:
-    """Import and return the environment's factory. The name of a built-in task or VMAS scenario is returned as is."""
+    """Import and return the environment's factory. A name that needs no factory, as a built-in task's, is returned."""
     if not isinstance(env, str):
         if not callable(env):
             raise BadInputError("env must be a function that makes an environment, since training needs many of them")
@@ -169,7 +174,7 @@ def load(env: str | Factory, trust_code: bool = True) -> Factory | str:
             raise BadInputError(f"{name} must define a VMAS class named Scenario; name anything else as module:factory")
         return scenario
     ships_with_vmas = env.startswith("vmas/") and ":" not in name
-    return name if env in TASKS or ships_with_vmas else find_factory(name, trust_code)
+    return name if env in TASKS or ships_with_vmas or env.startswith(JAXMARL) else find_factory(name, trust_code)
 
 
 def _build(name: str, factory: Factory, options: Mapping[str, Any]) -> Any:
@@ -195,9 +200,7 @@ def _adapter(name: str, env: Any, reset_options: Mapping[str, Any]) -> Callable[
     if isinstance(env, gymnasium.Wrapper) and _is_parallel(env.unwrapped):
         return attrgetter("unwrapped")
     if isinstance(env, pettingzoo.AECEnv):
-        if not env.metadata.get("is_parallelizable"):
-            raise _turn_based(name)
-        return partial(aec_to_parallel)
+        return partial(aec_to_parallel) if env.metadata.get("is_parallelizable") else TakingTurns
     if _is_parallel(env):
         return lambda same: same
     if isinstance(env, gymnasium.Env):
@@ -205,7 +208,9 @@ def _adapter(name: str, env: Any, reset_options: Mapping[str, Any]) -> Callable[
             f"{name} made a {type(env).__name__} with no Gymnasium space as its action_space; a team that is given in "
             "dictionaries, as in RLlib's MultiAgentEnv, must be wrapped in a pettingzoo.ParallelEnv"
         )
-    raise _turn_based(name) if hasattr(env, "agent_iter") else unknown_interface(name, env)
+    if hasattr(env, "agent_iter"):
+        return TakingTurns
+    raise unknown_interface(name, env)
 
 
 def _is_parallel(env: Any) -> bool:
@@ -213,13 +218,6 @@ def _is_parallel(env: Any) -> bool:
     methods = (getattr(env, name, None) for name in ("reset", "step", "observation_space", "action_space"))
     follows = all(map(callable, methods)) and hasattr(env, "possible_agents") and not hasattr(env, "agent_iter")
     return isinstance(env, pettingzoo.ParallelEnv) or follows
-
-
-def _turn_based(name: str) -> BadInputError:
-    return BadInputError(
-        f"{name} is turn-based, but here all agents act at once; write it as a ParallelEnv in which agents wait "
-        "for their turn, with an action mask that then allows only a pass"
-    )
 
 
 def _registered(kind: Any, name: str) -> bool:
@@ -236,17 +234,16 @@ def find_factory(name: str, trust_code: bool = True) -> Factory:
         return partial(make_pool, name.removeprefix("envpool/"))
     if name.startswith("mpe/"):
         import_module("mpe2")  # registers its environments
-    if "/" in name and _registered("parallel", name):
-        return partial(pettingzoo.make, "parallel", name)
-    if "/" in name and _registered("aec", name):
-        raise _turn_based(name)
+    for kind in ("parallel", "aec"):
+        if "/" in name and _registered(kind, name):
+            return partial(pettingzoo.make, kind, name)
     gymnasium_ids = {*gymnasium.registry, *(spec.name for spec in gymnasium.registry.values())}
     module_name, colon, attribute = name.partition(":")
     if colon:
         import_module(module_name)
         if "<" in attribute or all(part.isidentifier() for part in attribute.split(".")):
             found = import_object(name)
-            factory: Factory | None = getattr(found, "parallel_env", None) if isinstance(found, ModuleType) else found
+            factory: Factory | None = _factory_of(found) if isinstance(found, ModuleType) else found
             if not callable(factory):
                 raise BadInputError(f"{name} must be a function or class that makes an environment")
             return factory
@@ -258,13 +255,16 @@ def find_factory(name: str, trust_code: bool = True) -> Factory:
                 f"{'module' if trust_code else 'module allowed without --trust_code'}, module:factory or "
                 f"vmas/scenario{suggest(name, known)}"
             )
-        module = import_module(name)
-        if not hasattr(module, "parallel_env"):
-            raise _turn_based(name) if hasattr(module, "raw_env") else BadInputError(f"{name} has no parallel_env")
-        parallel: Factory = module.parallel_env
-        return parallel
+        if (factory := _factory_of(import_module(name))) is None:
+            raise BadInputError(f"{name} has no parallel_env, or env for a turn-based game")
+        return factory
     # The checker takes a team's list of rewards for a mistake.
     return partial(gymnasium.make, name, disable_env_checker=True)
+
+
+def _factory_of(module: ModuleType) -> Factory | None:
+    factory = getattr(module, "parallel_env", None) or getattr(module, "env", None)
+    return factory if inspect.isroutine(factory) or isinstance(factory, type | partial) else None
 
 
 def _is_module(name: str, trust_code: bool) -> bool:

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, EnumType
 from itertools import islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from hetnet_envs.sets import BoundedSequence
+from hetnet_envs.entities import Entities, Pointer
+from hetnet_envs.sets import BoundedGraph, BoundedSequence
 from hetnet_envs.support.errors import BadInputError
 
 Space = spaces.Space[Any]
@@ -97,8 +98,13 @@ def require_supported(space: Space, what: str, may_hold_sets: bool = False) -> N
     for leaf in leaves(space):
         if may_hold_sets and isinstance(leaf, BoundedSequence):
             require_supported(leaf.feature_space, f"an item of a Sequence in {what}")
-        elif may_hold_sets and isinstance(leaf, spaces.Sequence):
-            raise BadInputError(f"{what} holds a Sequence with no largest size; use hetnet_envs.BoundedSequence")
+        elif may_hold_sets and isinstance(leaf, BoundedGraph):
+            require_supported(leaf.parts, what, may_hold_sets)
+        elif may_hold_sets and isinstance(leaf, spaces.Sequence | spaces.Graph):
+            kind = "Graph" if isinstance(leaf, spaces.Graph) else "Sequence"
+            raise BadInputError(f"{what} holds a {kind} with no largest size; use hetnet_envs.Bounded{kind}")
+        elif isinstance(leaf, Pointer) and leaf is not space:
+            raise BadInputError(f"{what} holds a Pointer among other things, but that must be a whole action space")
         elif not isinstance(leaf, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             raise BadInputError(
                 f"{what} holds a {type(leaf).__name__} space, which cannot be trained; encode it as a Gymnasium Box, "
@@ -118,6 +124,8 @@ def choices_of(leaf: Space) -> list[int]:
 def is_wide(space: Space) -> bool:
     """Whether it holds numbers with more digits than float32 has."""
     if any(is_wide(leaf.feature_space) for leaf in leaves(space) if isinstance(leaf, BoundedSequence)):
+        return True
+    if any(is_wide(leaf.parts) for leaf in leaves(space) if isinstance(leaf, BoundedGraph)):
         return True
     return any(isinstance(leaf, spaces.Box) and not np.can_cast(leaf.dtype, np.float32) for leaf in leaves(space))
 
@@ -140,6 +148,9 @@ class ActionLayout:
         self.low = [_bound(bound) for box in boxes for bound in box.low.flat]
         self.high = [_bound(bound) for box in boxes for bound in box.high.flat]
         self.size = sum(self.choices) + len(self.low)  # with each choice spread over its options
+        # The options that point at an entity, which count as one where the action is an input.
+        self.pointed = space.count if isinstance(space, Pointer) else 0
+        self.encoded_size = space.plain + 1 if isinstance(space, Pointer) else self.size
 
     def to_action(self, columns: list[float]) -> Any:
         """The member of the space that one agent's columns stand for."""
@@ -247,8 +258,11 @@ def space_to_data(space: Space) -> dict[str, Any]:
     if isinstance(space, BoundedSequence):
         item = space_to_data(space.feature_space)
         return {"type": "Sequence", "item": item, "limit": space.limit, "stack": space.stack}
+    if isinstance(space, BoundedGraph):
+        return {"type": "Graph", "parts": space_to_data(space.parts)}
     if isinstance(space, spaces.Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        pointer = {"pointer": [space.plain, space.at, space.count]} if isinstance(space, Pointer) else {}
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)} | pointer
     if isinstance(space, spaces.MultiDiscrete):
         return {
             "type": "MultiDiscrete",
@@ -262,7 +276,10 @@ def space_to_data(space: Space) -> dict[str, Any]:
     low, high = (
         ends.flat[0].item() if np.unique(ends).size == 1 else ends.tolist() for ends in (space.low, space.high)
     )
-    return {"type": "Box", "low": low, "high": high, "shape": list(space.shape), "dtype": str(space.dtype)}
+    layout = (
+        {"entities": [[name, *sizes] for name, sizes in space.layout.items()]} if isinstance(space, Entities) else {}
+    )
+    return {"type": "Box", "low": low, "high": high, "shape": list(space.shape), "dtype": str(space.dtype)} | layout
 
 
 def space_from_data(data: Mapping[str, Any]) -> Space:
@@ -274,6 +291,13 @@ def space_from_data(data: Mapping[str, Any]) -> Space:
             return spaces.Tuple(space_from_data(part) for part in data["spaces"])
         case "Sequence":
             return BoundedSequence(space_from_data(data["item"]), data["limit"], data["stack"])
+        case "Graph":
+            nodes, edges = cast(Any, space_from_data(data["parts"]))
+            return BoundedGraph(nodes.feature_space, (*edges.feature_space, None)[1], nodes.limit, edges.limit)
+        case "Box" if "entities" in data:
+            return Entities({name: sizes for name, *sizes in data["entities"]})
+        case "Discrete" if "pointer" in data:
+            return Pointer(*data["pointer"])
         case "Discrete":
             return spaces.Discrete(data["n"], start=data["start"])
         case "MultiDiscrete":

@@ -42,6 +42,7 @@ class Team:
     state_space: Space | None = None
     sides: Mapping[str, Sequence[str]] = field(default_factory=dict)  # each one's agents, or shell patterns for them
     opponents: Sequence[str] = ()  # the sides that are not played by the policy
+    takes_turns: bool = False  # its observations have a `turn`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "classes", tuple(kind for kind in self.classes if kind.agents))
@@ -99,7 +100,9 @@ class Team:
         agents = set(agents)
         classes = [replace(kind, agents=[agent for agent in kind.agents if agent in agents]) for kind in self.classes]
         sides = {side: [agent for agent in members if agent in agents] for side, members in self.sides.items()}
-        return Team(classes, self.state_space, {side: members for side, members in sides.items() if members})
+        return replace(
+            self, classes=classes, sides={side: members for side, members in sides.items() if members}, opponents=()
+        )
 
     def one_class_each(self) -> "Team":
         """Each agent as a class of its own name."""
@@ -124,7 +127,8 @@ class Team:
         ]
         state_space = None if self.state_space is None else space_to_data(self.state_space)
         sides = {side: list(members) for side, members in self.sides.items()}
-        return {"classes": classes, "state_space": state_space, "sides": sides, "opponents": list(self.opponents)}
+        rules = {"sides": sides, "opponents": list(self.opponents), "takes_turns": self.takes_turns}
+        return {"classes": classes, "state_space": state_space} | rules
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Team":
@@ -140,7 +144,9 @@ class Team:
             for kind in data["classes"]
         ]
         state_space = None if data["state_space"] is None else space_from_data(data["state_space"])
-        return cls(classes, state_space, data.get("sides", {}), data.get("opponents", ()))
+        return cls(
+            classes, state_space, data.get("sides", {}), data.get("opponents", ()), data.get("takes_turns", False)
+        )
 
 
 def name_prefix(agent: str) -> str:

@@ -204,6 +204,8 @@ class ActorCritic(ReturnTracking):
             next_value = self._bootstrap_truncations(*truncations)
         value, next_value = mean + deviation * scaled_value, mean + deviation * next_value
         gamma, gae_lambda = self.scalars["gamma"], self.scalars["gae_lambda"]
+        if (turn := rollout.observation.turn) is not None:  # a transition runs from one of an agent's turns to its next
+            gae_lambda = torch.where(torch.cat([turn[1:], turn[:1]]), gae_lambda, 1)
         terminated, truncated = rollout.terminated, rollout.truncated
         advantage = generalized_advantages(reward, value, next_value, terminated, truncated, gamma, gae_lambda)
         returns = advantage + value

@@ -3,7 +3,8 @@
 Neither the reward's units nor a cost's are known. So the control acts on a multiplier's logarithm, and by the excess
 over the bound as a share of its own recent size:
 
-    e = (cost - bound + margin) / rms(that),    I <- I + k_I e,    multiplier = scale exp(I + k_P e + k_D (e - the last e))
+    e = (cost - bound + margin) / rms(that),    I <- I + k_I e
+    multiplier = scale exp(I + k_P e + k_D (e - the last e))
 """
 
 import math
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from hetnet.distributed.protocol import Stat, means_of
 from hetnet.rollouts.collector import COST_SPREAD
-from hetnet.settings.bounds import Bound, multiplier_name
+from hetnet.settings.bounds import multiplier_name
 from hetnet.settings.config import Config
 from hetnet.settings.schedules import Steering
 
@@ -19,7 +20,8 @@ INTEGRAL_GAIN, PROPORTIONAL_GAIN, DERIVATIVE_GAIN = 0.05, 0.3, 1.5
 ERROR_SMOOTHING, SIZE_SMOOTHING = 0.5, 0.05
 WIDEST = math.log(1000)  # how far the integral may go either way, so that it comes back in time
 # Aimed at the bound itself, half of all runs would end above it. The margin is what this share of the reward buys.
-REWARD_FOR_MARGIN, MOST_MARGIN = 0.01, 0.25
+# It also keeps a multiplier from falling to nothing while the policy is still on its way towards the bound.
+REWARD_FOR_MARGIN = 0.01
 
 
 class Control(NamedTuple):
@@ -45,13 +47,10 @@ def regulate_multipliers(steering: Steering, stat: Stat, config: Config, progres
             control, cost = Control(*controls[key]), stat[f"total:info/{name}"] / episodes
             steps = 1 if bound.reduction == "mean" else stat["episode_steps"] / stat["episodes"]
             if math.isfinite(cost):
-                excess = cost - bound.most + _margin(bound, reward_size * steps, control.multiplier)
+                margin = REWARD_FOR_MARGIN * reward_size * steps / control.multiplier if bound.most else 0.0
+                excess = cost - bound.most + margin
                 controls[key] = list(_controlled(control, excess, 1 - progress))
     return steering._replace(controls=controls)
-
-
-def _margin(bound: Bound, reward: float, multiplier: float) -> float:
-    return min(REWARD_FOR_MARGIN * reward / multiplier, MOST_MARGIN * abs(bound.most))
 
 
 def _controlled(control: Control, excess: float, pace: float) -> Control:

@@ -20,7 +20,7 @@ def generalized_advantages(
         delta_t = r_t + gamma V(s_t+1) - V(s_t),    A_t = delta_t + gamma lambda A_t+1
 
     V(s_t+1) is 0 after a termination. After a truncation, `next_value` must be that of the true final observation.
-    Either one ends the sum.
+    Either one ends the sum. `gae_lambda` may differ from step to step: where it is 1, V(s_t+1) drops out.
     """
     delta = reward + gamma * next_value * ~terminated - value
     return sum_backward(delta, carry=gamma * gae_lambda * ~(terminated | truncated))

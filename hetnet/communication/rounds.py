@@ -11,7 +11,7 @@ from hetnet.communication.extras import Extras, gather_extras
 from hetnet.communication.history import Delayed, Sent
 from hetnet.communication.links import Links
 from hetnet.communication.messages import Absorbed, Inbox, Message
-from hetnet.communication.methods.method import Context, Method
+from hetnet.communication.methods.method import Context, Method, reads_memory
 from hetnet.communication.noise import Noise, Tape
 from hetnet.communication.sparse import SparseTransport
 from hetnet.communication.transport import Mode, Traffic
@@ -28,6 +28,7 @@ class Steps(NamedTuple):
     keep: Tensor  # [time, envs, agents, 1]: 0 where an agent's new episode clears its memory
     links: Links
     draws: Sequence[Tensor] | None  # recorded noise; None draws afresh
+    turn: Tensor | None = None  # like `keep`, in bool. While an agent waits, it talks, but its memory stands still
 
 
 class RoundTrace(NamedTuple):
@@ -63,16 +64,33 @@ def communicate(method: Method, steps: Steps, hidden: Any, mode: Mode) -> Commun
 
 
 def _all_at_once(method: Method, steps: Steps, before: Delayed, mode: Mode) -> Communicated:
-    if method.shared_calls:
-        whole_team, memory = method.cell(steps.encoded[0], before.memory, steps.keep)
-        hidden = [whole_team]
-    else:
-        hidden, memory = method.remember(list(steps.encoded), before.memory, steps.keep)
+    remember = _remember_at_turns if steps.turn is not None and reads_memory(method) else _remember
+    hidden, memory = remember(method, steps, before.memory)
     flat_steps, flat_hidden = map_tensors(lambda by_time: by_time.flatten(0, 1), (steps, hidden))
     features, history, extras, record = _rounds(method, flat_steps, flat_hidden, before.history, mode)
     sizes = steps.keep.shape[:2]
     outputs, extras = map_tensors(lambda flat: torch.unflatten(flat, 0, sizes), (_read_out(method, features), extras))
     return Communicated(outputs, Delayed(memory, history), extras, record)
+
+
+def _remember(method: Method, steps: Steps, memory: Tensor) -> tuple[list[Tensor], Tensor]:
+    if not method.shared_calls:
+        return method.remember(list(steps.encoded), memory, steps.keep)
+    whole_team, memory = method.cell(steps.encoded[0], memory, steps.keep)
+    return [whole_team], memory
+
+
+def _remember_at_turns(method: Method, steps: Steps, memory: Tensor) -> tuple[list[Tensor], Tensor]:
+    """So an agent acts alike however many turns the others have had, and need not be told of theirs."""
+    assert steps.turn is not None
+    by_step = []
+    for keep, turn, *encoded in zip(
+        *(whole.split(1) for whole in (steps.keep, steps.turn, *steps.encoded)), strict=True
+    ):
+        hidden, moved = _remember(method, steps._replace(encoded=encoded, keep=keep), memory)
+        memory = _where(turn[0], moved, memory * keep[0])
+        by_step.append(hidden)
+    return concatenate(by_step), memory
 
 
 def _step_by_step(method: Method, steps: Steps, before: Delayed, mode: Mode) -> Communicated:
@@ -86,10 +104,15 @@ def _step_by_step(method: Method, steps: Steps, before: Delayed, mode: Mode) -> 
         if not method.shared_calls:
             by_group = [map_tensors(lambda part, g=group: part[:, g], memory) for group in method.team.slices]
         features, history, extras, record = _rounds(method, now, by_group, history, mode)
-        memory = features[0] if len(features) == 1 else concatenate(features, 1)
+        moved = features[0] if len(features) == 1 else concatenate(features, 1)
+        memory = moved if now.turn is None else _where(now.turn, moved, memory)
         results.append((_read_out(method, features), extras))
     outputs, extras = map_tensors(lambda *by_step: torch.stack(by_step), *results)
     return Communicated(outputs, Delayed(memory, history), extras, record)
+
+
+def _where(flags: Tensor, chosen: Any, others: Any) -> Any:
+    return map_tensors(lambda new, old: torch.where(flags, new, old), chosen, others)
 
 
 def _rounds(

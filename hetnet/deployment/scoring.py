@@ -55,7 +55,7 @@ class TeamOnBoard:
             links = links._replace(open=links.open & intact)
         continuing = ~own.new_life if own.active is None else ~own.new_life & own.active
         links, self.state = self.radio.step(self.state, links, continuing)
-        present = {sight.agent: (sight.observation, sight.info) for sight in sights_of(self.team, own)}
+        present = {sight.agent: (sight.observation, sight.info) for sight in sights_of(self.team, own, own.present())}
         for agent in self.agents:
             agent.observe(*present.get(agent.name, (None, {"active": False})))
         assert links.arrivals is not None
@@ -63,7 +63,8 @@ class TeamOnBoard:
         joint = no_actions(self.whole, 1)
         for agent in self.agents:
             index, place = self.whole.homes[agent.name]
-            joint[index].numpy()[0, place] = self.layouts[index].to_columns(agent.act(self.greedy))
+            if (action := agent.act(self.greedy)) is not None:
+                joint[index].numpy()[0, place] = self.layouts[index].to_columns(action)
         return joint
 
 

@@ -98,11 +98,13 @@ class AgentStep:
             features = method.absorb(features, self._inbox(index - 1, read), context)
             features = features.features if isinstance(features, Absorbed) else features
         if index == method.rounds:
-            return outputs | self._act(features, read)
+            return outputs | self._act(features, observation, read)
         return outputs | self._emit(features, context._replace(round=index))
 
     def _encode(self, observation: Tensor, read: Read) -> Tensor:
-        last_action = read("memory_action", torch.zeros(1, 1, self.head.size)) if self.actor.last_action else None
+        last_action = (
+            read("memory_action", torch.zeros(1, 1, self.head.encoded_size)) if self.actor.last_action else None
+        )
         embedding = self.actor.encoders[self.kind]
         index = (
             None if embedding.index_vectors is None else read("index", torch.zeros_like(embedding.indices[None, :1]))
@@ -141,14 +143,16 @@ class AgentStep:
         inbox.senders = {index: self.actor.team.slices[index] for index in self.addresses}
         return inbox
 
-    def _act(self, features: Any, read: Read) -> Tensors:
+    def _act(self, features: Any, observation: Tensor, read: Read) -> Tensors:
         head, outputs = self.head, {}
         if self.method.feeds_memory:  # so that no message can spoil the memory for good
             features = map_tensors(_finite, features)
             outputs = _named("next_memory", features)
         options = sum(ActionLayout(self.agent_class.action_space).choices)
         mask = read("action_mask", torch.ones(1, 1, options, dtype=torch.bool)) if options else None
-        distribution = head(_finite(self.method.read_out(features)), mask)
+        distribution = self.actor.distribution(
+            self.kind, _finite(self.method.read_out(features)), observation.float(), mask
+        )
         if "sample_with" in vars(type(head)):
             sample = head.sample_with(distribution, read("exploration", torch.zeros(1, 1, head.size)))
         else:

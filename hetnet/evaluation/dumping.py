@@ -28,7 +28,7 @@ def _by_class(prefix: str, tensors: Sequence[Tensor], team: Team) -> dict[str, T
 
 def _of_observation(observation: Observation, team: Team) -> dict[str, Tensor | None]:
     return {
-        **{name: getattr(observation, name) for name in ("positions", "new_life", "state", "hears")},
+        **{name: getattr(observation, name) for name in ("positions", "new_life", "state", "hears", "turn")},
         "active": observation.present(),
         **_by_class("observations", observation.exact(), team),
         **_by_class("masks", observation.action_masks or (), team),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -87,6 +88,7 @@ class Policy:
         """Clear the team's memory. Call it at the start of each episode."""
         self._memory = self._actor.initial_memory(1)
         self._present: set[Any] = set()
+        self._last_turns: dict[Any, tuple[Any, dict[str, Any]]] = {}
         self._step, self._had_company = 0, False
         if self._filter:
             self._filter.restart(torch.tensor([True]))
@@ -96,7 +98,8 @@ class Policy:
     ) -> dict[Any, Any]:
         """An action for each agent in `observations`, but for those of an opponent's side.
 
-        `infos` gives masks, positions, `active` and `new_life`.
+        `infos` gives masks, positions, `active` and `new_life`. In a turn-based game, give only the agent
+        whose turn it is.
         """
         if not isinstance(observations, Mapping):
             raise BadInputError(f"act takes a dictionary of observations by agent: {', '.join(self.team.agents)}")
@@ -105,6 +108,9 @@ class Policy:
             self._admit(strangers)
         if self._opponents:
             observations = {agent: seen for agent, seen in observations.items() if str(agent) not in self._opponents}
+        asked = list(observations)
+        if self.team.takes_turns:
+            observations, infos = self._with_waiting(observations, infos)
         self._warn_of_misuse(len(observations))
         present = {agent: seen for agent, seen in observations.items() if info_of(infos, agent).get("active", True)}
         new_lives = {agent for agent in present if agent not in self._present or info_of(infos, agent).get("new_life")}
@@ -117,7 +123,17 @@ class Policy:
         actions, self._memory = self._decide(observation, bool(greedy))
         actions = self._filtered(observation, actions) if self.config.action_filter else actions
         self._present, self._step = set(present), self._step + 1
-        return self._packer.unpack(actions, [list(observations)])[0]
+        return self._packer.unpack(actions, [asked])[0]
+
+    def _with_waiting(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> tuple[dict[Any, Any], ...]:
+        """As in training, an agent that is not given waits, with what it saw at its last turn."""
+        given = {agent: deepcopy((seen, dict(info_of(infos, agent)))) for agent, seen in observations.items()}
+        waiting = {
+            agent: (seen, info | {"turn": False, "new_life": False} | dict(info_of(infos, agent)))
+            for agent, (seen, info) in self._last_turns.items()
+        }
+        self._last_turns = waiting | given
+        return tuple({agent: pair[part] for agent, pair in self._last_turns.items()} for part in (0, 1))
 
     def _filtered(self, observation: Observation, actions: list[Tensor]) -> list[Tensor]:
         if self._filter is None:  # only now, since the filter may yet be named again for an evaluation
@@ -148,7 +164,7 @@ class Policy:
             )
         self._had_company |= count > 1  # the last of a team to be left alive is no mistake
         talks = self._actor.communicates and len(self.team.own_agents) > 1 and not self.config.comm_mask_zero
-        if count == 1 and talks and not (self._had_company or self._has_warned):
+        if count == 1 and talks and not (self._had_company or self._has_warned or self.team.takes_turns):
             self._has_warned = True
             warn(
                 "act was given one agent of a team that communicates, so it hears nobody; give it the whole "

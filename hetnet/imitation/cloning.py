@@ -116,13 +116,16 @@ class Cloner:
 
     def _segments(self, data: Demonstrations, episodes: Sequence[range]) -> Iterator[Segment]:
         actor, heads, observation = self.actor, list(self.actor.heads), data.observation
-        active = observation.present()
+        active = observation.acting()
 
         def samples(actions: list[Tensor]) -> list[Tensor]:
             by_class = zip(heads, actions, split(active[..., None], actor.team, 1), strict=True)
             return [head.from_env(torch.where(acted, columns, 0)) for head, columns, acted in by_class]
 
-        last_actions = [head.encode(taken).roll(1, 0) for head, taken in zip(heads, samples(data.taken), strict=True)]
+        # For each step and agent, the latest earlier step at which it acted. The start of an episode clears it.
+        latest = (torch.arange(len(active))[:, None] * active).cummax(0).values.roll(1, 0)[..., None]
+        by_class = zip(heads, samples(data.taken), split(latest, actor.team, 1), strict=True)
+        last_actions = [head.encode(taken.gather(0, rows.expand_as(taken))) for head, taken, rows in by_class]
         last_actions = last_actions if actor.last_action else [last[..., :0] for last in last_actions]
         whole = Segment(Inputs(observation, last_actions, None), samples(data.wanted), active.float())
         memory = actor.initial_memory(self.streams)

@@ -46,11 +46,12 @@ def _play(actor: Actor, controller: Controller, env: TeamEnv, seed: int, round_s
     controller.reset(env.num_envs)
     for share in CONTROLLER_SHARES:
         for _ in range(round_steps):
-            wanted, (own, memory) = controller.act(observation), actor.act(observation, memory)[:2]
+            wanted, (own, after) = controller.act(observation), actor.act(observation, memory)[:2]
             taken = where_rows(torch.rand(env.num_envs) < share, wanted, own)
             if actor.last_action:
-                pairs = zip(actor.heads, taken, strict=True)
-                memory = memory._replace(last_actions=[head.encode(head.from_env(chosen)) for head, chosen in pairs])
+                samples = [head.from_env(chosen) for head, chosen in zip(actor.heads, taken, strict=True)]
+                after = after._replace(last_actions=actor.remember_actions(samples, observation, memory.last_actions))
+            memory = after
             yield Demonstrations(observation._replace(state=None), taken, wanted, step)
             transition = env.step([chosen.clone() for chosen in taken])
             controller.after_step(transition.done)

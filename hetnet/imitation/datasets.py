@@ -86,6 +86,8 @@ def _read_dump(path: Path, team: Team) -> Demonstrations:
     observation = Observation(
         rounded, new_life | (step == 0)[:, None], active, tuple(masks), positions, None, remainders
     )
+    if team.takes_turns and "turn" in arrays:
+        observation = observation._replace(turn=by_agent("turn") > 0)
     if "hears" in arrays:
         observation = observation._replace(hears=by_agent("hears")[..., list(map(names.index, team.agents))] > 0)
     return Demonstrations(observation, actions, actions, step)

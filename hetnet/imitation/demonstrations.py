@@ -29,7 +29,7 @@ class Demonstrations(NamedTuple):
 def require_usable(data: Demonstrations, team: Team, source: str) -> None:
     """Refuse numbers that are not finite, and actions that the policy could never take."""
     observation = data.observation
-    present = observation.present()
+    present = observation.acting()
     masks = observation.action_masks or [None] * len(team.classes)
     by_class = zip(team.classes, observation.features, data.wanted, masks, split(present, team, 1), strict=True)
     for kind, features, actions, mask, acted in by_class:

@@ -25,6 +25,7 @@ from hetnet.layers.normalizer import Measured
 from hetnet.layers.scalars import Plugin, Scalars
 from hetnet.networks.encoders import Embedding, Encoder
 from hetnet.networks.heads import ActionHead
+from hetnet.networks.pointing import Pointing
 from hetnet.settings.groups import ActorSettings
 from hetnet.settings.plugins import build
 from hetnet.system.errors import BadInputError
@@ -62,6 +63,7 @@ class Outputs(NamedTuple):
     features: list[Tensor]  # for each class [time, envs, agents, features]
     distributions: list[Tensor]  # for each class, what its action head gives
     extras: Extras  # the method's own choices, losses and metrics, [time, envs, agents]
+    turn: Tensor | None = None  # as in the observation
 
 
 class Decision(NamedTuple):
@@ -92,12 +94,20 @@ class Actor(nn.Module):
             lambda kind: Embedding(
                 self.make_encoder(kind.observation_space),
                 settings,
-                ActionLayout(kind.action_space).size if settings.last_action else 0,
+                ActionLayout(kind.action_space).encoded_size if settings.last_action else 0,
                 indices=team.indices(kind) if settings.agent_index else (),
             ),
         )
         self.method = build("model", parts.method, settings, team, settings)
         self.heads = ByClass(team, lambda kind: parts.head(kind.action_space, self.method.output_size, settings.random))
+        self.pointers: ByClass[Any] = ByClass(
+            team,
+            lambda kind: (
+                Pointing(kind, self.method.output_size, settings)
+                if ActionLayout(kind.action_space).pointed
+                else nn.Identity()
+            ),
+        )
         self.radio: Radio | None = None
         self.coding = Coding({}, [])
         self.scalars.attach(self)
@@ -127,7 +137,7 @@ class Actor(nn.Module):
     def initial_memory(self, num_envs: int) -> Memory:
         zeros, method, agents = self.rules.reach.new_zeros, self.method, len(self.team.agents)
         hidden = method.initial_memory(zeros(num_envs, agents, method.memory_size))
-        sizes = [head.size if self.last_action else 0 for head in self.heads]
+        sizes = [head.encoded_size if self.last_action else 0 for head in self.heads]
         last_actions = [zeros(num_envs, count, size) for count, size in zip(self.team.counts, sizes, strict=True)]
         if self.radio is None:
             return Memory(hidden, last_actions)
@@ -156,10 +166,23 @@ class Actor(nn.Module):
         samples = [head.sample(given, greedy) for head, given in zip(heads, outputs.distributions, strict=True)]
         last_actions = memory.last_actions
         if self.last_action:
-            last_actions = [head.encode(sample[0]) for head, sample in zip(heads, samples, strict=True)]
+            last_actions = self.remember_actions([sample[0] for sample in samples], observation, last_actions)
         actions = [head.to_env(sample[0]) for head, sample in zip(heads, samples, strict=True)]
         inputs = inputs._replace(draws=[draw[None] for draw in result.record.draws])
         return Decision(actions, Memory(result.memory, last_actions, radio), samples, inputs, outputs, result.record)
+
+    def remember_actions(
+        self, samples: Sequence[Tensor], observation: Observation, before: list[Tensor]
+    ) -> list[Tensor]:
+        """`Memory.last_actions` after a step. An agent that waits for its turn keeps its last."""
+        encoded = [head.encode(sample) for head, sample in zip(self.heads, samples, strict=True)]
+        if observation.turn is None:
+            return encoded
+        turn, fresh = (split(flags[..., None], self.team, 1) for flags in (observation.turn, observation.new_life))
+        return [
+            torch.where(acts, new, old * ~is_new)
+            for acts, is_new, new, old in zip(turn, fresh, encoded, before, strict=True)
+        ]
 
     def features(self, observation: Observation, memory: Memory) -> list[Tensor]:
         """Each class's `[1, envs, agents, features]` for an observation, without advancing the memory."""
@@ -195,14 +218,19 @@ class Actor(nn.Module):
         """Each agent's log probability and entropy, with its method's own choices. `[time, envs, agents]`"""
         scores = [head.score(*pair) for head, *pair in zip(self.heads, outputs.distributions, samples, strict=True)]
         log_prob, entropy = (join(parts) for parts in zip(*scores, strict=True))
+        if outputs.turn is not None:  # the action of an agent that waits is dropped
+            log_prob, entropy = log_prob * outputs.turn, entropy * outputs.turn
         if outputs.extras.log_prob is None or outputs.extras.entropy is None:
             return log_prob, entropy
         return log_prob + outputs.extras.log_prob, entropy + outputs.extras.entropy
 
     def measure(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
         """What these steps add to the normalizers."""
-        for embedding, flat, present in zip(self.encoders, observation.exact(), split(active, self.team), strict=True):
+        by_class = zip(self.encoders, self.pointers, observation.exact(), split(active, self.team), strict=True)
+        for embedding, pointer, flat, present in by_class:
             yield from embedding.encoder.measure(flat, present)
+            if isinstance(pointer, Pointing):
+                yield from pointer.measure(flat, present)
 
     def _step(
         self, observation: Observation, memory: Memory, **mode: bool
@@ -232,7 +260,8 @@ class Actor(nn.Module):
         if self.last_action:
             last_actions = [last * kept for last, kept in zip(inputs.last_actions, split(keep, self.team), strict=True)]
         encoded = self.encoders(observation.exact(), last_actions)
-        steps = Steps(observation.features, encoded, keep, links._replace(arrivals=inputs.arrivals), inputs.draws)
+        turn = None if observation.turn is None else observation.turn[..., None]
+        steps = Steps(observation.features, encoded, keep, links._replace(arrivals=inputs.arrivals), inputs.draws, turn)
         how = Mode(self.rules, self.coding, self.rules.complete(observation), self.scalars, **mode)
         return communicate(self.method, steps, hidden, how)
 
@@ -245,7 +274,17 @@ class Actor(nn.Module):
                     f"of {count}, but they must be [agents, output_size], with its output_size of {size}"
                 )
         masks = inputs.observation.action_masks or [None] * len(result.features)
-        return Outputs(result.features, self.heads(result.features, masks), result.extras)
+        by_class = zip(result.features, inputs.observation.features, masks, strict=True)
+        distributions = [self.distribution(index, *parts) for index, parts in enumerate(by_class)]
+        return Outputs(result.features, distributions, result.extras, inputs.observation.turn)
+
+    def distribution(self, class_index: int, features: Tensor, observation: Tensor, mask: Tensor | None) -> Tensor:
+        """What that class's action head gives. The flat `observation` is read for actions that point at entities."""
+        head, pointer = self.heads[class_index], self.pointers[class_index]
+        outputs: Tensor = (
+            pointer(head(features, None), features, observation, mask) if head.points else head(features, mask)
+        )
+        return outputs
 
     def trial_messages(self) -> list[Tensor]:
         """Each round's messages for a blank observation, as in `RoundTrace`. They show the widths and types."""

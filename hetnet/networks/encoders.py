@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from hetnet.layers.by_class import Layers, join
 from hetnet.layers.normalizer import Measured, Normalizer, box_columns
 from hetnet.layers.scalars import Plugin
-from hetnet.networks.set_encoder import SetEncoder
+from hetnet.networks.set_encoder import Rows, SetEncoder, pieces, size_of
 from hetnet.ops import Activation, Linear
 from hetnet.settings.groups import ActorSettings, ModelSettings
-from hetnet_envs.sets import BoundedSequence
+from hetnet_envs.sets import BoundedGraph, BoundedSequence
 from hetnet_envs.spaces import Space, leaves
 from hetnet_envs.support.records import one_hot
 
@@ -111,6 +111,8 @@ def _unflatten(space: Space, flat: Tensor) -> Any:
         return dict(zip(space, _unflatten(spaces.Tuple(space.values()), flat), strict=True))
     if isinstance(space, spaces.Tuple):
         return tuple(map(_unflatten, space, flat.split([spaces.flatdim(part) for part in space], -1)))
+    if isinstance(space, BoundedGraph):
+        return _unflatten(space.parts, flat)
     if isinstance(space, BoundedSequence):
         rows = torch.unflatten(flat, -1, (space.limit, -1))
         return _unflatten(space.feature_space, rows[..., 1:]), rows[..., 0] > 0
@@ -124,10 +126,10 @@ class DefaultEncoder(Encoder):
 
     def __init__(self, space: Space, settings: ActorSettings) -> None:
         super().__init__(space, settings)
-        parts = list(leaves(space))
-        self.sizes = [spaces.flatdim(part) for part in parts]
+        parts: list[Any] = [piece for leaf in leaves(space) for piece in pieces(leaf).values()]
+        self.sizes = list(map(size_of, parts))
         images = {i: part for i, part in enumerate(parts) if is_image(part, settings)}
-        sets = {i: part for i, part in enumerate(parts) if isinstance(part, BoundedSequence)}
+        sets = {i: part for i, part in enumerate(parts) if isinstance(part, Rows)}
         self._places = [i for i in range(len(parts)) if i not in images | sets], list(images), list(sets)
         scaled = [flag for i in self._places[0] for flag in box_columns(parts[i])]
         self.images = Layers([ImageEncoder(part, settings.normalize_images) for part in images.values()])

@@ -27,8 +27,9 @@ class ActionHead(Plugin):
         super().__init__()
         layout = ActionLayout(space)
         self.choices, self.numbers, self.uniform = layout.choices, len(layout.low), uniform
-        self.size = layout.size
-        self.linear = Linear(feature_size, self.size, exact=True)
+        self.size, self.encoded_size, self.points = layout.size, layout.encoded_size, layout.pointed > 0
+        # Of a `Pointer`, the last output is added to the logit of each entity, which comes from `Pointing`.
+        self.linear = Linear(feature_size, self.encoded_size, exact=True)
         # Small, so that the first policy is close to uniform.
         nn.init.orthogonal_(self.linear.weight, gain=0.01)
         nn.init.zeros_(self.linear.bias)
@@ -108,6 +109,8 @@ class ActionHead(Plugin):
 
     def encode(self, sample: Tensor) -> Tensor:
         """As an input for the next step: one-hot choices, then the numbers."""
+        if self.points:
+            return one_hot(sample[..., 0].long().clamp(max=self.encoded_size - 1), self.encoded_size)
         parts = [one_hot(sample[..., column].long(), options) for column, options in enumerate(self.choices)]
         if self.numbers:
             parts.append(sample[..., len(parts) :].float().clamp(-1, 1))

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from hetnet.networks.actor import Actor
 from hetnet.system.errors import BadInputError
+from hetnet_envs.entities import Entities, Pointer
+from hetnet_envs.sets import BoundedGraph
 from hetnet_envs.spaces import Space, by_plain_key, choices_of, leaves
 from hetnet_envs.team import AgentClass, Team
 
@@ -17,10 +19,20 @@ _SPACES = ("observation_space", "action_space")
 
 def _form(space: Space) -> list[object]:
     """What the weights depend on. A Box's bounds may differ, since they often count the agents."""
-    return [
+    return list(map(_leaf_form, leaves(space)))
+
+
+def _leaf_form(leaf: Space) -> object:
+    """The number of entities is left out."""
+    if isinstance(leaf, Entities):
+        return [(name, len(sizes), sizes[-1]) for name, sizes in leaf.layout.items() if sizes[0]]
+    if isinstance(leaf, Pointer):
+        return leaf.plain, leaf.at
+    if isinstance(leaf, BoundedGraph):
+        return _form(leaf.parts)
+    return (
         _form(leaf.feature_space) if isinstance(leaf, spaces.Sequence) else (type(leaf), leaf.shape, choices_of(leaf))
-        for leaf in leaves(space)
-    ]
+    )
 
 
 def _keys(space: Space) -> list[object]:
@@ -67,7 +79,7 @@ def _first_difference(before: Space, now: Space, path: str = "") -> tuple[str, S
 
 
 def _brief(space: Space) -> str:
-    return f"Box{space.shape}" if isinstance(space, spaces.Box) else " ".join(str(space).split())
+    return f"Box{space.shape}" if type(space) is spaces.Box else " ".join(str(space).split())
 
 
 def _trim_index_vectors(weights: Mapping[str, Tensor], needed: Mapping[str, Tensor]) -> dict[str, Tensor]:

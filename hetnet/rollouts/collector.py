@@ -74,7 +74,15 @@ class Collector:
             transition, row, costs = self._step(actions) if self.task else on_host(self._step_outside, actions)
             pulse()
             bits = record.traffic.bits.expand_as(transition.reward)
-            outcome = elapsed, transition.reward, transition.terminated, transition.truncated, bits, costs
+            outcome = (
+                elapsed,
+                transition.reward,
+                transition.terminated,
+                transition.truncated,
+                bits,
+                costs,
+                transition.shaping,
+            )
             played.append(
                 (decision.inputs, decision.outputs, decision.samples, map_tensors(lambda now: now[None], outcome))
             )
@@ -85,7 +93,7 @@ class Collector:
             self.observation, self.memory = transition.observation, decision.memory
         # Without nan_to_num one bad step would stay in the memory for good: clearing it multiplies by 0.
         self.memory = map_tensors(lambda part: part.detach().nan_to_num(0, 0, 0), self.memory)
-        inputs, outputs, samples, (elapsed, reward, terminated, truncated, bits, costs) = concatenate(played)
+        inputs, outputs, samples, (elapsed, reward, terminated, truncated, bits, costs, shaping) = concatenate(played)
         active = torch.ones_like(reward) if inputs.observation.active is None else inputs.observation.active.float()
         timed = inner_task(self.env) if reward.is_cuda else self.task  # counting truncations would wait for a GPU
         max_truncations = math.ceil(steps / timed.max_steps) if timed else None
@@ -107,6 +115,7 @@ class Collector:
             Situation(self.observation, self.memory, self.episodes.elapsed()),
             chose_within_step,
             costs,
+            shaping,
         )
         metrics = {
             name: (torch.stack([total, outputs.extras.metric_counts[name]]) * active).sum((1, 2, 3))
@@ -148,7 +157,7 @@ class Collector:
         if final is None and not self.settings.ends_at_time_limit and transition.truncated.any():
             raise RuntimeError(f"{type(self.env).__name__}.step truncated an agent but gave no `final` observation")
         final = observation if final is None else map_tensors(lambda _, last: last, observation, final)
-        return Transition(*transition[:5], final), row, costs
+        return Transition(*transition[:5], final, shaping=transition.shaping), row, costs
 
     @property
     def carried(self) -> tuple[Any, ...]:

@@ -34,6 +34,13 @@ class RewardTerm(Plugin):
         return {}
 
 
+class Shaping(RewardTerm):
+    """Add the environment's own shaped reward, if it has one. Its weight fades, so that it cannot bias the result."""
+
+    def forward(self, rollout: Rollout) -> Tensor:
+        return rollout.reward if rollout.shaping is None else rollout.reward + self.scalars["shaping"] * rollout.shaping
+
+
 class SplitAmongNeighbors(RewardTerm):
     """`--split_rewards`: neighbours of one class that are rewarded at the same step divide their rewards."""
 
@@ -81,7 +88,7 @@ class RewardTerms(nn.Module):
 
     def __init__(self, team: Team, settings: Config, users: Sequence[type[RewardTerm]]) -> None:
         super().__init__()
-        built_in = [SplitAmongNeighbors, Costs, MixWithinTeam] if settings.split_rewards else [Costs, MixWithinTeam]
+        built_in = [Shaping, *([SplitAmongNeighbors] if settings.split_rewards else []), Costs, MixWithinTeam]
         built_in += [Penalties] if settings.constraints else []
         self.built_in = nn.ModuleList(kind(team, settings) for kind in built_in)
         # By name, so that `--load` finds a term's weights wherever it stands in the list.

@@ -36,6 +36,7 @@ class Rollout(NamedTuple):
     after: Situation  # where the next rollout starts
     chose_within_step: bool  # the method made random choices, such as gates, that shaped the same step's features
     costs: Tensor | None = None  # [time, envs, constraints]: what the step has added to each bounded metric
+    shaping: Tensor | None = None  # as in `Transition`
 
     @property
     def observation(self) -> Observation:

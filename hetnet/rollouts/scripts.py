@@ -32,14 +32,13 @@ class Sight(NamedTuple):
     info: dict[str, Any]
 
 
-def sights_of(team: Team, observation: Observation) -> Iterator[Sight]:
-    """For each agent that is present, environment by environment."""
-    present = observation.present()
+def sights_of(team: Team, observation: Observation, wanted: Tensor) -> Iterator[Sight]:
+    """For each agent where `[envs, agents]` is true, environment by environment."""
     features = [flat.numpy(force=True).copy() for flat in observation.exact()]
     masks = [mask.to(torch.int8).numpy(force=True) for mask in observation.action_masks or ()]
-    extras = {"new_life": observation.new_life, "position": observation.positions}
+    extras = {"new_life": observation.new_life, "position": observation.positions, "turn": observation.turn}
     arrays = {key: values.numpy(force=True).copy() for key, values in extras.items() if values is not None}
-    for env, slot in present.nonzero().tolist():
+    for env, slot in wanted.nonzero().tolist():
         agent = team.agents[slot]
         index, place = team.homes[agent]
         info = {key: values[env, slot] for key, values in arrays.items()}
@@ -125,7 +124,7 @@ class Controller(_Scripted):
     def act(self, observation: Observation) -> list[Tensor]:
         actions = no_actions(self.team, len(observation.new_life))
         arrays = [by_class.numpy() for by_class in actions]
-        for sight in sights_of(self.team, observation):
+        for sight in sights_of(self.team, observation, observation.acting()):
             index, place = self.team.homes[sight.agent]
             arrays[index][sight.env, place] = self._columns(sight, sight.info)
         return [by_class.to(observation.new_life.device) for by_class in actions]
@@ -144,7 +143,7 @@ class ActionFilter(_Scripted):
             for layout, rows in zip(self.layouts, arrays, strict=True)
         ]
         changed = torch.full(observation.new_life.shape, torch.nan).numpy()
-        for sight in sights_of(self.team, observation):
+        for sight in sights_of(self.team, observation, observation.acting()):
             index, place = self.team.homes[sight.agent]
             action, row = members[index][sight.env * self.team.counts[index] + place], arrays[index][sight.env, place]
             row[:] = self.layouts[index].to_columns(action)  # as the environment would get it, whole numbers rounded

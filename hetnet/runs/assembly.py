@@ -7,6 +7,7 @@ from hetnet.communication.methods.method import Method
 from hetnet.networks.actor import Actor, ActorParts
 from hetnet.networks.critics.critic import Critic
 from hetnet.networks.encoders import Encoder
+from hetnet.networks.heads import ActionHead
 from hetnet.rollouts.reward_terms import RewardTerm, RewardTerms
 from hetnet.settings.config import Config
 from hetnet.settings.plugins import KINDS, build, find_plugin
@@ -40,6 +41,8 @@ def find_plugins(config: Config, untrusted: frozenset[str] = frozenset(), **give
 def assemble(team: Team, plugins: Plugins, config: Config) -> Algorithm:
     if reason := plugins.algo.refusal(team, config):
         raise BadInputError(f"algo {config.algo} {reason}")
+    if team.takes_turns and plugins.algo.head is not ActionHead:
+        raise BadInputError(f"algo {config.algo} needs all agents to act at once, but these take turns; use ppo or a2c")
     actor = Actor(team, plugins.parts, config, scalars_at(config, Clock(0, 0.0)))
     actor.detach_gap = config.detach_gap
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hetnet.settings import reference
 from hetnet.settings.scenario import NONE
-from hetnet_envs.tasks import TASK_OPTIONS, is_batched
+from hetnet_envs.tasks import JAXMARL, TASK_OPTIONS, forbids_talking, is_batched
 
 Settings = dict[str, Any]
 
@@ -35,6 +35,7 @@ VMAS_DEFAULTS: Settings = OUTSIDE_DEFAULTS | {
     "total_steps": 1_500_000,
     "eval_episodes": 200,
 }
+JAXMARL_DEFAULTS: Settings = {"num_envs": 128, "total_steps": 3_000_000, "eval_every": 50, "eval_episodes": 256}
 
 # PPO's, which are meant to need no tuning. docs/algorithms.md gives the reason for each.
 PPO_DEFAULTS: Settings = {
@@ -158,6 +159,10 @@ def class_tuning(algorithm: type) -> Tuning:
 def tuned_defaults(given: Mapping[str, Any]) -> Settings:
     name, tuning = str(given.get("env_name", "predator_capture")), tuning_of(given)
     defaults = {} if name in TASK_OPTIONS else VMAS_DEFAULTS if is_batched(name) else OUTSIDE_DEFAULTS
+    if name.startswith(JAXMARL):
+        defaults = defaults | JAXMARL_DEFAULTS
+    if forbids_talking(name):
+        defaults = defaults | {"model": "independent"}
     of_algorithm = tuning.defaults(given, steps_are_costly=not is_batched(name))
     is_lockstep = given.get("strategy", "sync") == "sync"  # stale gradients do worse at so high a rate
     if tuning.is_ppo and is_lockstep and not reference.learner_defaults(given):

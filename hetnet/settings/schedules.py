@@ -14,6 +14,7 @@ from hetnet_envs.support.errors import suggest
 
 _READ_BY_THE_OPTIMIZER = ("lrate", "max_grad_norm")
 NOVELTY_SHARE = 0.4  # of the run; after that, only the task's own rewards are learned from
+SHAPING_SHARE = 0.5  # likewise, as in JaxMARL's Overcooked baselines
 ACTOR_LEARNS = "actor_learns"  # the scalar that is 0 during `warmup`, and 1 after it
 FIRST_ACTOR_RATE = 0.01
 
@@ -72,6 +73,7 @@ def changing_scalars(config: Config, clock: Clock, steering: Steering = NO_STEER
         * SCHEDULES[config.lr_schedule or "linear"](clock)
         * rate_factor(config, progress, steering),
         "epsilon": interpolate([config.epsilon, config.epsilon_final], progress / config.epsilon_share),
+        "shaping": interpolate([1, 0], progress / SHAPING_SHARE),
     }
     if config.entr_final is not None or config.min_entropy:
         final = config.entr if config.entr_final is None else config.entr_final

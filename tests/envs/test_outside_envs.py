@@ -165,8 +165,6 @@ class Misshapen(Riddle):
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
-        ("classic/tictactoe-v3", {}, "turn-based"),
-        ("pettingzoo.classic.tictactoe_v3", {}, "turn-based"),
         (Nameless, {}, "possible_agents"),
         (lambda: AnySpaces(spaces.Text(5), BOX), {}, "Text space"),
         (lambda: AnySpaces(BOX, spaces.Graph(BOX, None)), {}, "action space of agent holds a Graph"),

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from hetnet_envs.sets import BoundedSequence
+from hetnet_envs.sets import BoundedGraph, BoundedSequence
 from hetnet_envs.spaces import Space, choices_of, is_wide, under_key
 from hetnet_envs.support.errors import EnvironmentFault
 
@@ -24,6 +24,8 @@ def flatten(space: Space, values: Sequence[Any]) -> NDArray[Any]:
         return np.hstack([flatten(part, column) for part, *column in zip(space, *values, strict=True)])
     if isinstance(space, BoundedSequence):
         return _padded(space, [space.items(value) for value in values])
+    if isinstance(space, BoundedGraph):
+        return flatten(space.parts, list(map(space.to_parts, values)))
     array = np.asarray(values)
     shape = array.shape[1:]
     both_hold_one_number = math.prod(shape) == math.prod(space.shape or ()) == 1

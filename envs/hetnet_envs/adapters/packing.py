@@ -145,6 +145,10 @@ class Packer:
             remainders,
             None if hears is None else torch.from_numpy(hears),
         )
+        if self.team.takes_turns:
+            turn, given = active.copy(), infos.under("turn")
+            turn[given.env_indices, self._slots_of(given)] = given.values
+            packed = packed._replace(turn=torch.from_numpy(turn))
         return packed if self.device.type == "cpu" else map_tensors(lambda tensor: tensor.to(self.device), packed)
 
     def _list(self, observed_envs: Sequence[EnvObservation]) -> tuple[_Listing, _Listing, list[bool]]:

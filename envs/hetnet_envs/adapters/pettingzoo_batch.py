@@ -21,6 +21,7 @@ from hetnet_envs.adapters.opened_envs import OpenedEnvs
 from hetnet_envs.adapters.other_interfaces import pettingzoo_reset
 from hetnet_envs.adapters.packing import EnvObservation, Packer, info_of
 from hetnet_envs.adapters.pettingzoo_env import Result, TrackedEnv, checked_rewards, state_space_of
+from hetnet_envs.adapters.taking_turns import TakingTurns
 from hetnet_envs.interface import Observation, Transition
 from hetnet_envs.sets import bounded
 from hetnet_envs.spaces import ActionLayout, Space, without_text
@@ -58,7 +59,7 @@ def find_team(
             return replace(kind, masks="apart")
         return replace(kind, masks="infos") if masked.intersection(kind.agents) else kind
 
-    return Team(list(map(with_masks, found)), state_space_of(env))
+    return Team(list(map(with_masks, found)), state_space_of(env), takes_turns=isinstance(env, TakingTurns))
 
 
 class PettingZooBatch(Adapter):

@@ -37,6 +37,7 @@ TASKS = {
     "rware": TaskEntry(WarehouseOptions, "warehouse.rules:Warehouse"),
 }
 TASK_OPTIONS = {name: entry.options for name, entry in TASKS.items()}
+JAXMARL = "jaxmarl/"  # how the names of that package's environments start
 
 
 def task_options(task: str, given: Mapping[str, Any]) -> TaskOptions:
@@ -51,4 +52,9 @@ def task_options(task: str, given: Mapping[str, Any]) -> TaskOptions:
 
 def is_batched(env_name: str) -> bool:
     """Whether the name is known to step all its environments at once."""
-    return env_name in TASKS or env_name.startswith("vmas/") or env_name.endswith(".py")
+    return env_name in TASKS or env_name.startswith(("vmas/", JAXMARL)) or env_name.endswith(".py")
+
+
+def forbids_talking(env_name: str) -> bool:
+    """Whether it names Hanabi, or another of PettingZoo's card and board games."""
+    return "hanabi" in env_name.lower() or env_name.startswith(("classic/", "pettingzoo.classic"))

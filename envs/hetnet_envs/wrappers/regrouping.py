@@ -31,7 +31,7 @@ class Regrouping:
                 return None
             return tuple(_take_agents(tensors[kind], places) for kind, places in self.sources)
 
-        agent_fields = ("new_life", "active", "positions", "hears", "opposed")
+        agent_fields = ("new_life", "active", "positions", "hears", "opposed", "turn")
         agents = {name: _take_agents(getattr(whole, name), self.places) for name in agent_fields}
         classes = {name: by_class(getattr(whole, name)) for name in ("features", "action_masks", "remainders")}
         part = Observation(**agents, **classes, state=whole.state)

@@ -69,7 +69,7 @@ class BaseAgent:
         self._active, self._sends, self._observed = False, 0, False
 
     def observe(self, observation: Any, info: Mapping[str, Any] | None = None) -> None:
-        """Begins a step. `info` may have `action_mask`, `active`, `new_life` and `position`."""
+        """Begins a step. `info` may have `action_mask`, `active`, `new_life`, `position` and `turn`."""
         has_info, info, arrays = info is not None, info or {}, self._arrays
         active = bool(info.get("active", True))
         in_range = info.get("teammates_in_range") if self._is_told_range else None
@@ -77,7 +77,8 @@ class BaseAgent:
             self._in_range = self._assumed_in_range
         else:
             self._in_range = self._others_among([self._slot_of(teammate) for teammate in in_range])
-        if active:
+        self._waits = not info.get("turn", True)
+        if active and not (self._waits and observation is None):
             self._store_inputs(observation, info, has_info)
         if self._nearest and self._passes:
             try:
@@ -127,9 +128,12 @@ class BaseAgent:
                 self.counts[str(reason)] += 1
 
     def act(self, greedy: bool = False) -> Any:
-        """Ends the step with a member of the action space."""
+        """Ends the step with a member of the action space, or with None for an agent that waits for its turn."""
         if not self._observed:
             raise RuntimeError("each step takes observe before act")
+        if self._waits:
+            self._observed = False
+            return None
         arrays = self._arrays
         if "exploration" in arrays:
             arrays["exploration"][...] = 0 if greedy else self._exploration()

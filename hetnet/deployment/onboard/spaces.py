@@ -67,6 +67,12 @@ def flatten(space: SpaceData, value: Any) -> NDArray[Any]:
     """As `gymnasium.spaces.flatten`, but a value that does not fit is an error."""
     if (members := _members(space)) is not None:
         return np.concatenate([flatten(member, _lookup(key, value)) for key, member in members])
+    if space["type"] == "Graph":
+        nodes, edges, links = value
+        links = np.zeros((0, 2)) if links is None else np.reshape(links, (-1, 2))
+        return flatten(
+            space["parts"], (nodes, [(link, None if edges is None else edges[i]) for i, link in enumerate(links)])
+        )
     if space["type"] == "Sequence":
         return _padded(space, _unstacked(space["item"], value) if space["stack"] else list(value))
     numbers, shape = np.asarray(value, np.float64), _shape(space)

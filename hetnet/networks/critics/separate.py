@@ -23,7 +23,11 @@ class SeparateCritic(StateCritic):
         self.encoders = ByClass(
             team,
             lambda kind: Embedding(
-                self.make_encoder(kind.observation_space), settings, bias=0.1, indices=team.indices(kind)
+                self.make_encoder(kind.observation_space),
+                settings,
+                int(team.takes_turns),
+                bias=0.1,
+                indices=team.indices(kind),
             ),
         )
         context_size = self.context_size()
@@ -40,7 +44,8 @@ class SeparateCritic(StateCritic):
         return next(iter(self.state_features(observation)), None)
 
     def forward(self, features: list[Tensor], observation: Observation, elapsed: Tensor) -> Tensor:
-        by_class, shift = zip(self.heads, self.encoders(observation.exact()), strict=True), self.clock(elapsed)
+        turn = [] if observation.turn is None else [split(observation.turn[..., None].float(), self.team)]
+        by_class, shift = zip(self.heads, self.encoders(observation.exact(), *turn), strict=True), self.clock(elapsed)
         if (context := self.context(observation, elapsed)) is not None:
             return join([head(hidden, context, shift) for head, hidden in by_class])
         # With no hidden layer left to shift, the time scales the features.

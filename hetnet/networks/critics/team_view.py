@@ -74,7 +74,8 @@ class TeamView(nn.Module):
             return torch.cat([self.state(observation.state), time], -1)
         seen = presence(observation) if observation.opposed is None else presence(observation) + observation.opposed
         by_class = zip(self.agents(observation), split(seen[..., None], self.team), strict=True)
-        return join([*((features * there).flatten(2) for features, there in by_class), seen, time], -1)
+        flags = seen if observation.turn is None else seen + observation.turn
+        return join([*((features * there).flatten(2) for features, there in by_class), flags, time], -1)
 
     def measure(self, observation: Observation, active: Tensor) -> Iterator[Measured]:
         if self.reads_state and observation.state is not None:  # otherwise `agents` measures for itself
@@ -83,7 +84,7 @@ class TeamView(nn.Module):
 
 def presence(observation: Observation) -> Tensor:
     """`[time, envs, agents]`: 1 where an agent acts."""
-    return (observation.present()).float()
+    return observation.present().float()
 
 
 def side_members(team: Team) -> Tensor:

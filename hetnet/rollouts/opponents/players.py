@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from gymnasium import spaces
 from torch import Tensor
 
 from hetnet.networks.heads import ActionHead
@@ -15,6 +16,7 @@ from hetnet.settings.config import Config
 from hetnet.settings.scenario import RANDOM, is_script
 from hetnet.storage.saved_actors import TrainedActor, read_actor
 from hetnet.system.errors import BadInputError
+from hetnet_envs.entities import Pointer
 from hetnet_envs.interface import Observation
 from hetnet_envs.support.errors import suggest
 from hetnet_envs.team import AgentClass, Team
@@ -39,7 +41,9 @@ class RandomPlayer(Player):
 
     def __init__(self, whole: Team, side: Team, device: torch.device) -> None:
         super().__init__(whole, side)
-        self.heads = [ActionHead(kind.action_space, 1, uniform=True).to(device) for kind in side.classes]
+        given = [kind.action_space for kind in side.classes]
+        plain = [spaces.Discrete(space.n) if isinstance(space, Pointer) else space for space in given]
+        self.heads = [ActionHead(space, 1, uniform=True).to(device) for space in plain]
 
     def act(self, observation: Observation) -> list[Tensor]:
         masks = observation.action_masks or [None] * len(self.heads)

@@ -12,6 +12,7 @@ from hetnet.algorithms.optimizers.choices import OPTIMIZERS
 from hetnet.communication.methods.hetnet import HetNet, head_size
 from hetnet.evaluation.sizing import env_bytes, envs_at_once
 from hetnet.networks.critics.critic import MAX_STATE_SIZE
+from hetnet.networks.set_encoder import pieces
 from hetnet.runs.assembly import Plugins, assemble, find_plugins
 from hetnet.settings.config import Config
 from hetnet.settings.plugins import KINDS, users_own
@@ -148,7 +149,16 @@ def _step_bytes(config: Config, team: Team, plugins: Plugins) -> tuple[int, int]
     pairs = agents * places * pair_size * config.comm_passes
     graph = agents * width * (16 + 5 * config.comm_passes) + pairs + 2 * observed
     leaves_by_class = [(len(kind.agents), leaves(kind.observation_space)) for kind in team.classes]
-    graph += 8 * width * sum(n * getattr(leaf, "limit", 0) for n, parts in leaves_by_class for leaf in parts)  # sets
+    graph += (
+        8
+        * width
+        * sum(
+            n * getattr(piece, "limit", 0)
+            for n, parts in leaves_by_class
+            for leaf in parts
+            for piece in pieces(leaf).values()
+        )
+    )  # sets
     # A recorded batch has a workspace, beside the memory in which it first ran.
     return 4 * graph, 4 * (6 * observed + 8 * agents * width + 3 * history)
 
