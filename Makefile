@@ -45,6 +45,7 @@ lint-python: .venv/installed
 
 lint-cpp: .venv/installed $(filter .venv/%,$(CLANG_FORMAT))
 	$(CLANG_FORMAT) --dry-run -Werror $(CSRC)/*
+	$(CLANG_FORMAT) --dry-run -Werror hetnet/deployment/to_c/csrc/*.[ch] benchmarks/*.c
 	$(WARNINGS) $(CSRC)/baseline.cpp
 ifeq ($(shell uname -m),x86_64)
 	$(WARNINGS) -march=haswell $(CSRC)/avx2.cpp

@@ -9,6 +9,8 @@ from .algorithms.ppo import IPPO as IPPO, MAPPO as MAPPO, PPO as PPO
 from .algorithms.qmix import QMIX as QMIX
 from .algorithms.updates import Update as Update
 from .algorithms.vdn import VDN as VDN
+from .analysis.measuring import analyze_policy as analyze_policy
+from .communication.interventions import Messages as Messages
 from .communication.messages import Absorbed as Absorbed, Inbox as Inbox, Message as Message
 from .communication.methods.hetnet import HetNet as HetNet
 from .communication.methods.method import Context as Context, Method as Method

@@ -1,4 +1,4 @@
-"""usage: hetnet {train,evaluate,sweep,report,robustness,export} [--help] ..."""
+"""usage: hetnet {train,evaluate,analyze,sweep,report,robustness,export} [--help] ..."""
 
 import importlib
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hetnet.system.commands import run_command
 from hetnet_envs.support.errors import refuse_unknown
 
-COMMANDS = ("train", "evaluate", "sweep", "report", "robustness", "export")
+COMMANDS = ("train", "evaluate", "analyze", "sweep", "report", "robustness", "export")
 
 
 def dispatch(words: Sequence[str]) -> int:

@@ -1,4 +1,4 @@
-"""Evaluate a trained team on fresh episodes, and record them if asked. Several runs play against each other."""
+"""Evaluate a trained team or a controller on fresh episodes. Several runs play with or against each other."""
 
 import json
 from collections.abc import Sequence
@@ -33,6 +33,12 @@ def make_parser() -> Parser:
     parser.add_argument("--video", type=Path, metavar="OUT.gif", help="record a few more episodes, with their links")
     parser.add_argument("--video_episodes", type=parse_number, default=3, metavar="N", help="episodes to record [3]")
     parser.add_argument("--dump", type=Path, metavar="OUT.npz", help="save each step's actions, messages and more")
+    parser.add_argument(
+        "--rows", nargs="+", metavar="AGENT", help="cross-play: whom a row plays [the first class, or half]"
+    )
+    parser.add_argument(
+        "--heat_map", type=Path, metavar="OUT.png", help="cross-play: where it is drawn [cross_play.png]"
+    )
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N [cpu]")
     limits = RunSettings.model_fields["eval_max_steps"], WorkerSettings.model_fields["worker_timeout"]
     add_saved_run_flags(parser, eval_max_steps=limits[0], worker_timeout=limits[1])
@@ -42,6 +48,13 @@ def make_parser() -> Parser:
 def _require_output(flag: str, path: Path | None, suffix: str) -> None:
     if path is not None and (path.suffix.lower() != suffix or not path.parent.is_dir() or path.is_dir()):
         raise BadInputError(f"{flag} is {path}, but must be a {suffix} file in a folder that exists")
+
+
+def _refuse(given: dict[str, Any], flags: Sequence[str], use: str) -> None:
+    """Takes those flags out of `given`."""
+    for flag in flags:
+        if given.pop(flag):
+            raise BadInputError(f"{flag} is for {use}")
 
 
 def _load(run: str, given: dict[str, Any]) -> "hetnet.Policy":
@@ -60,6 +73,7 @@ def _load(run: str, given: dict[str, Any]) -> "hetnet.Policy":
 def _evaluate(given: dict[str, Any]) -> dict[str, Any]:
     """Takes its own flags out of `given`; the rest are changed settings."""
     video, dump, seed, greedy = (given.pop(name) for name in ("video", "dump", "seed", "greedy"))
+    _refuse(given, ("rows", "heat_map"), "several runs of one team")
     _require_output("video", video, ".gif")
     _require_output("dump", dump, ".npz")
     video, dump = (path and path.absolute() for path in (video, dump))  # an environment may change the current folder
@@ -76,24 +90,36 @@ def _evaluate(given: dict[str, Any]) -> dict[str, Any]:
         return dumping.dump_episodes(setup.with_baseline(), count, seed, greedy, dump).summary
 
 
-def _play_each_other(given: dict[str, Any]) -> list[dict[str, Any]]:
-    for flag in ("video", "dump", "greedy"):
-        if given.pop(flag):
-            raise BadInputError(f"{flag} is for one run; give the other sides' players with --opponents")
+def _play_each_other(given: dict[str, Any]) -> tuple[list[dict[str, Any]], str]:
+    """The matches, and their tables."""
+    one_run = "one run; give the other sides' players with --opponents"
+    _refuse(given, ("video", "dump"), one_run)
+    _require_output("heat_map", given["heat_map"], ".png")
+    heat_map = given["heat_map"] or Path("cross_play.png")
+    drawn = heat_map.absolute()  # an environment may change the current folder
     players = {word: player_name(word) for word in given.pop("runs")}
     if not (runs := [word for word in players if word != RANDOM and not is_script(word)]):
         raise BadInputError("one of the players must be a run, whose environment they play in")
 
-    from hetnet.evaluation.tournament import play_matches
+    from hetnet.evaluation import cross_play, tournament
     from hetnet.storage.checkpoints import BEST, checkpoint_folder
 
     if given["best"]:
         players |= {run: str(checkpoint_folder(Path(players[run])) / BEST) for run in runs if Path(run).is_dir()}
     host = _load(runs[0], given)
     env, count, seed, _ = (given.pop(name, None) for name in ("env_name", "episodes", "seed", "video_episodes"))
-    if not (matches := list(play_matches(host, players, count, env, given, seed))):
+    if len(given.get("sides") or host.team.sides) < 2:
+        from hetnet.experiments.plots import write_cross_play
+
+        rows, greedy, _ = (given.pop(name) for name in ("rows", "greedy", "heat_map"))
+        matches = list(cross_play.play_mixed(host, players, rows or [], count, env, given, seed, greedy))
+        write_cross_play(matches, list(players), drawn)
+        return matches, f"{cross_play.matrix(matches, list(players))}\nThe heat map is {heat_map}"
+    _refuse(given, ("greedy",), one_run)
+    _refuse(given, ("rows", "heat_map"), "a team with no sides")
+    if not (matches := list(tournament.play_matches(host, players, count, env, given, seed))):
         raise BadInputError("no match can be played, since there is a side that none of these runs has trained")
-    return matches
+    return matches, tournament.tables(matches, list(players))
 
 
 def _print_metrics(summary: dict[str, Any]) -> None:
@@ -113,16 +139,15 @@ def _print_metrics(summary: dict[str, Any]) -> None:
 
 def main(words: Sequence[str]) -> int:
     given = vars(make_parser().read(words))
-    as_json, players = given.pop("json"), list(dict.fromkeys(given["runs"]))
-    several = len(given["runs"]) > 1
+    as_json, tables = given.pop("json"), ""
     with output_to_stderr():  # what an environment prints must not end up in the JSON
-        result = {"matches": _play_each_other(given)} if several else _evaluate(given)
-    if as_json:
-        print(json.dumps(result))
-    elif several:
-        from hetnet.evaluation.tournament import tables
-
-        print(tables(result["matches"], players))
+        if len(given["runs"]) > 1:
+            matches, tables = _play_each_other(given)
+            result = {"matches": matches}
+        else:
+            result = _evaluate(given)
+    if as_json or tables:
+        print(json.dumps(result) if as_json else tables)
     else:
         _print_metrics(result)
     return 0

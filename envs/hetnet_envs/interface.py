@@ -29,6 +29,7 @@ class Observation(NamedTuple):
     # [envs, agents, comm_neighbors], set by the trainer: the nearest senders' slots, or else the agent's own
     neighbors: Tensor | None = None
     turn: Tensor | None = None  # [envs, agents] bool, if the team takes turns: False for an agent that waits
+    partnered: Tensor | None = None  # [envs, agents] bool, set by the trainer: a teammate that a frozen partner plays
 
     def present(self) -> Tensor:
         """`active`, even where that is None."""

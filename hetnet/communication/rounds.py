@@ -9,6 +9,7 @@ from torch import Tensor
 from hetnet.communication.dense import DenseTransport
 from hetnet.communication.extras import Extras, gather_extras
 from hetnet.communication.history import Delayed, Sent
+from hetnet.communication.interventions import Foreign, intervene
 from hetnet.communication.links import Links
 from hetnet.communication.messages import Absorbed, Inbox, Message
 from hetnet.communication.methods.method import Context, Method, reads_memory
@@ -29,6 +30,7 @@ class Steps(NamedTuple):
     links: Links
     draws: Sequence[Tensor] | None  # recorded noise; None draws afresh
     turn: Tensor | None = None  # like `keep`, in bool. While an agent waits, it talks, but its memory stands still
+    foreign: Sequence[Foreign] | None = None  # for the first rounds
 
 
 class RoundTrace(NamedTuple):
@@ -134,6 +136,9 @@ def _rounds(
         contexts = [Context(round, *context[1:]) for context in contexts]
         emitted = zip(_emit(method, features, contexts), contexts, strict=True)
         messages = [mode.coding.encode(round, message, context.noise) for message, context in emitted]
+        foreign = steps.foreign[round] if steps.foreign and round < len(steps.foreign) else None
+        if foreign or mode.intervention:
+            messages = intervene(messages, round, method.team.agents, foreign, mode.intervention)
         inboxes, after = transport.deliver(round, messages, before[round] if before else None)
         if after:
             history.append(after)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hetnet.communication.coding import Coding
 from hetnet.communication.history import Sent, Timeline
+from hetnet.communication.interventions import Intervention
 from hetnet.communication.links import LinkRules, Links
 from hetnet.communication.messages import Inbox, Message
 from hetnet.communication.noise import Tape
@@ -24,6 +25,7 @@ class Mode(NamedTuple):
     acting: bool = False  # one step, whose noise is kept and whose traffic is counted
     noiseless: bool = False  # the method's noise is its median
     tracing: bool = False
+    intervention: Intervention | None = None
 
 
 class Traffic(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hetnet.deployment.airwaves import Airwaves
@@ -95,7 +96,7 @@ def _first_difference(policy: SplitPolicy, agents: Sequence[BaseAgent], seed: in
     kinds = {name: kind for kind in team.classes for name in kind.agents}
     scale = float(policy.actor.rules.reach.nan_to_num(posinf=1).min()) / 2
     for step in range(policy.config.delays[1] + EXTRA_STEPS):
-        observations = {name: _sample(kind.observation_space, random) for name, kind in kinds.items()}
+        observations = {name: random_observation(kind.observation_space, random) for name, kind in kinds.items()}
         infos = {name: _random_info(kind.action_space, team, walled, random) for name, kind in kinds.items()}
         for info in infos.values() if policy.config.sparse else ():
             info |= {"position": random.uniform(-1, 1, 2) * scale, "heard_by": None}
@@ -110,13 +111,15 @@ def _first_difference(policy: SplitPolicy, agents: Sequence[BaseAgent], seed: in
     return None
 
 
-def _sample(space: Space, random: np.random.Generator) -> Any:
+def random_observation(space: Space, random: np.random.Generator) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _sample(part, random) for key, part in space.items()}
+        return {key: random_observation(part, random) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_sample(part, random) for part in space)
+        return tuple(random_observation(part, random) for part in space)
     if isinstance(space, BoundedSequence):
-        return space.from_items([_sample(space.feature_space, random) for _ in range(random.integers(space.limit + 1))])
+        return space.from_items(
+            [random_observation(space.feature_space, random) for _ in range(random.integers(space.limit + 1))]
+        )
     if isinstance(space, spaces.Box) and space.dtype.kind == "f":  # its bounds may be near the largest float
         return random.standard_normal(space.shape).clip(space.low, space.high).astype(space.dtype)
     space = deepcopy(space)
@@ -124,11 +127,15 @@ def _sample(space: Space, random: np.random.Generator) -> Any:
     return space.sample()
 
 
-def _random_info(action_space: Space, team: Team, walled: bool, random: np.random.Generator) -> dict[str, Any]:
+def random_mask(action_space: Space, random: np.random.Generator) -> NDArray[np.bool_] | None:
     choices = ActionLayout(action_space).choices
     allowed = [(random.random(options) < 0.7) | (np.arange(options) == random.integers(options)) for options in choices]
+    return np.concatenate(allowed) if allowed else None
+
+
+def _random_info(action_space: Space, team: Team, walled: bool, random: np.random.Generator) -> dict[str, Any]:
     return {
-        "action_mask": np.concatenate(allowed) if allowed else None,
+        "action_mask": random_mask(action_space, random),
         "heard_by": [name for name in team.agents if not walled or random.random() < 0.7],
         "position": (0.0,),
     }

@@ -7,6 +7,7 @@ import runpy
 import tempfile
 import warnings
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
@@ -53,7 +54,15 @@ With a delay, also pass on what has come in just before send(). With none, heard
 
 def export(policy: SplitPolicy, folder: Path) -> dict[str, Any]:
     """Returns the manifest. Nothing is written until the files have been checked against the torch policy."""
-    _require_room(folder)
+    require_room(folder, FORMAT, [RUNTIME])
+    contents, manifest = onnx_files(policy)
+    make_out_folder(folder)
+    write_files(contents, folder)
+    return manifest
+
+
+def onnx_files(policy: SplitPolicy) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """The checked contents of the folder by name, and the manifest as it is written there."""
     manifest: dict[str, Any] = {"format": FORMAT, "format_version": FORMAT_VERSION} | policy.manifest()
     contents = {RUNTIME: runtime_source().encode()}
     if name := policy.config.action_filter:
@@ -69,16 +78,19 @@ def export(policy: SplitPolicy, folder: Path) -> dict[str, Any]:
             described["stages"].append(entry)
     # JSON has no infinity, so a Box's missing bounds become the text "Infinity" and "-Infinity".
     contents[MANIFEST] = json.dumps(json.loads(json.dumps(manifest), parse_constant=str), indent=1).encode()
+    require_agreement(policy, python_agents(contents, agents_to_check(policy)))
+    return contents, json.loads(contents[MANIFEST])
+
+
+def python_agents(contents: dict[str, bytes], names: Sequence[str]) -> list[Any]:
+    """Agents with no noise, as a folder of these files would give them."""
     with tempfile.TemporaryDirectory() as scratch:
-        _write(contents, Path(scratch))
+        write_files(contents, Path(scratch))
         agent_class = runpy.run_path(str(Path(scratch, RUNTIME)))["Agent"]
-        require_agreement(policy, [agent_class(scratch, name, noisy=False) for name in agents_to_check(policy)])
-    make_out_folder(folder)
-    _write(contents, folder)
-    return manifest
+        return [agent_class(scratch, name, noisy=False) for name in names]
 
 
-def _write(contents: dict[str, bytes], folder: Path) -> None:
+def write_files(contents: dict[str, bytes], folder: Path) -> None:
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_whole(folder / name, content)
@@ -118,14 +130,14 @@ def to_onnx(stage: Stage) -> tuple[bytes, list[str]]:
     return program.model_proto.SerializeToString(), [str(value.name) for value in graph.inputs]
 
 
-def _require_room(folder: Path) -> None:
+def require_room(folder: Path, format: str, names: Sequence[str]) -> None:
     """An earlier export is replaced, and any other file is left alone."""
     if folder.exists() and not folder.is_dir():
         raise BadInputError(f"out is {folder}, but must be a folder")
     with suppress(OSError, ValueError, LookupError, TypeError):
-        if json.loads((folder / MANIFEST).read_bytes())["format"] == FORMAT:
+        if json.loads((folder / MANIFEST).read_bytes())["format"] == format:
             return
-    for name in (MANIFEST, RUNTIME):
+    for name in (MANIFEST, *names):
         if (folder / name).exists():
             raise BadInputError(f"out is {folder}, which holds a {name} that is not an export's; name another folder")
 

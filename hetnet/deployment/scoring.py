@@ -68,13 +68,21 @@ class TeamOnBoard:
         return joint
 
 
-def score_folder(
-    folder: Path, split: SplitPolicy, env: str | None, changes: dict[str, Any], episodes: int | None, greedy: bool
+def agents_of(folder: Path, split: SplitPolicy) -> list[BaseAgent]:
+    agent_class = runpy.run_path(str(folder / RUNTIME))["Agent"]
+    return [agent_class(folder, name, seed=0) for name in split.team.agents]
+
+
+def score_agents(
+    agents: Sequence[Any],
+    split: SplitPolicy,
+    env: str | None,
+    changes: dict[str, Any],
+    episodes: int | None,
+    greedy: bool,
 ) -> dict[str, Any]:
     """With no number of `episodes`, it plays until the intervals are tight, for up to `SECONDS`."""
-    agent_class = runpy.run_path(str(folder / RUNTIME))["Agent"]
     unfiltered = changes | {"action_filter": None}  # the agents apply it themselves
     with open_evaluation(split.whole, episodes or 1, env, unfiltered, max_envs=1) as setup:
-        agents = [agent_class(folder, name, seed=0) for name in split.team.agents]
         setup = setup._replace(stand_in=TeamOnBoard(split, agents, setup.env.team, greedy))
         return play_episodes(setup, episodes or 1, 0, greedy, seconds=0 if episodes else SECONDS).summary

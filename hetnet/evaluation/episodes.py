@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from hetnet import compiler
+from hetnet.communication.interventions import Intervention
 from hetnet.evaluation.intervals import is_tight
 from hetnet.evaluation.opening import opened
 from hetnet.evaluation.policy import Policy, naming_changes
@@ -74,6 +75,7 @@ class EvalSetup(NamedTuple):
     watch: Callable[[EvalStep], None] | None = None  # is shown each step
     watch_result: Callable[[EvalStep, Transition], None] | None = None  # and what came of it
     baseline: Controller | None = None  # plays the same episodes
+    intervention: Intervention | None = None
 
     def with_baseline(self) -> "EvalSetup":
         if not (name := self.config.baseline):
@@ -136,7 +138,9 @@ def open_evaluation(
         _require_trained(policy.team, made.team)
         with naming_changes(policy.trained.config, config):
             actor = policy.actor_for(made.team, config)
-        yield EvalSetup(made, actor, policy.device, config, lineup, policy.stand_in_for(made.team))
+        yield EvalSetup(
+            made, actor, policy.device, config, lineup, policy.stand_in_for(made.team), intervention=policy.intervention
+        )
 
 
 def _require_trained(trained: Team, team: Team) -> None:
@@ -207,8 +211,8 @@ def _play_wave(setup: EvalSetup, statistics: EpisodeStatistics, numbers: range, 
         decision = None
         if setup.stand_in:
             actions = setup.stand_in.act(observation)
-        elif setup.watch:
-            decision = actor.act(observation, memory, acting.greedy, tracing=True)
+        elif setup.watch or setup.intervention:
+            decision = actor.act(observation, memory, acting.greedy, bool(setup.watch), intervention=setup.intervention)
             actions, memory = decision.actions, decision.memory
             traffic = traffic + counted.double() @ step_traffic(decision.record.traffic, observation)
         else:
@@ -296,6 +300,7 @@ def evaluate_policy(
     *,
     seed: int = 0,
     greedy: bool = False,
+    intervention: Intervention | None = None,
     **changes: Any,
 ) -> dict[str, Any]:
     """Play fresh episodes and return their mean metrics. `policy` may also be a controller, or "random".
@@ -305,6 +310,7 @@ def evaluate_policy(
     if not isinstance(policy, Policy):
         policy = ScriptedPolicy(policy, env, changes, "cpu")
     with open_evaluation(policy, episodes, env, changes) as setup:
-        result = play_episodes(setup.with_baseline(), episodes, seed, greedy)
+        changed = setup._replace(intervention=intervention or setup.intervention)
+        result = play_episodes(changed.with_baseline(), episodes, seed, greedy)
     warn_of_missing(setup.config, result.info_names)
     return result.summary

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from hetnet import compiler
+from hetnet.communication.interventions import Intervention
 from hetnet.communication.messages import NOTHING
 from hetnet.communication.methods.method import Method
 from hetnet.evaluation.opening import opened
@@ -39,6 +40,7 @@ from hetnet_envs.team import Team, name_prefix
 class Policy:
     """Made by `load_policy` and `fit`. `config` holds the run's settings, and `team` the team that it trained."""
 
+    intervention: Intervention | None = None  # sees and may change each round's messages
     _filter: ActionFilter | None
 
     def __init__(
@@ -173,9 +175,9 @@ class Policy:
 
     def _decide(self, observation: Observation, greedy: bool) -> tuple[list[Tensor], Memory]:
         def decide(observation: Observation, memory: Memory) -> tuple[list[Tensor], Memory]:
-            return self._actor.act(observation, memory, greedy)[:2]
+            return self._actor.act(observation, memory, greedy, intervention=self.intervention)[:2]
 
-        if not self._replays:
+        if self.intervention or not self._replays:
             return decide(observation, self._memory)
         with torch.inference_mode(False):  # or the program's tensors could be refilled in that mode alone
             actions, memory = self._programs.run(greedy, decide, observation, self._memory)

@@ -17,18 +17,19 @@ from hetnet.system.errors import BadInputError
 Match = dict[str, Any]  # a side, its player, who played against it, and that side's metrics
 
 
+def refuse_one_runs_settings(changes: Mapping[str, Any]) -> None:
+    if "opponents" in changes:
+        raise BadInputError("opponents is for one run; among several, list random or module:function beside the runs")
+    if channel := [name for name in changes if name in ChannelSettings.model_fields]:
+        raise BadInputError(f"{channel[0]} is for one run; among several, each keeps the channel of its training")
+
+
 def play_matches(
     host: Policy, players: Mapping[str, str], episodes: int, env: str | None, changes: dict[str, Any], seed: int
 ) -> Iterator[Match]:
     """In the `host`'s environment, with the same seed for every match. `players` maps a label to a player."""
-    if "opponents" in changes:
-        raise BadInputError("opponents is for one run; among several, list random or module:function beside the runs")
-    if channel := [name for name in changes if name in ChannelSettings.model_fields]:
-        raise BadInputError(
-            f"{channel[0]} is for one run; against each other, runs keep the channels of their training"
-        )
-    if len(sides := list(changes.get("sides") or host.team.sides)) < 2:
-        raise BadInputError("runs play each other only in a game of two sides or more; give --sides")
+    refuse_one_runs_settings(changes)
+    sides = list(changes.get("sides") or host.team.sides)
     team_under(host, env, changes | {"opponents": dict.fromkeys(sides, RANDOM)})  # refuses a bad setting
     changes = changes | {"baseline": None}
     # With two sides, one match scores both.
@@ -48,7 +49,9 @@ def tables(matches: Sequence[Match], players: Sequence[str]) -> str:
     """One for each side. Players are numbered, since their names are paths."""
     lines = [f"{number}: {player}" for number, player in enumerate(players, 1)]
     for side in dict.fromkeys(match["side"] for match in matches):
-        cells = {(match["player"], match["against"]): _cell(match) for match in matches if match["side"] == side}
+        cells = {
+            (match["player"], match["against"]): describe_match(match) for match in matches if match["side"] == side
+        }
         rows = [
             [f"{side} {number}", *(cells.get((player, against), "-") for against in players)]
             for number, player in enumerate(players, 1)
@@ -62,7 +65,7 @@ def tables(matches: Sequence[Match], players: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def _cell(match: Match) -> str:
+def describe_match(match: Match) -> str:
     sem, episodes, success = match["agent_return_sem"], match["episodes"], match["success_rate"]
     text = f"{match['agent_return']:.2f}" + ("" if sem is None else f" +/- {margin(sem, episodes):.2f}")
     if success is None:

@@ -7,32 +7,44 @@ import numpy as np
 
 from hetnet.evaluation.intervals import Array, Estimate, bootstrap
 from hetnet.experiments.collecting import Comparison
+from hetnet.experiments.scales import Scale
+from hetnet.system.errors import warn
 
 Scores = Sequence[Array]  # for each task, `[..., seeds]`
 
 
 class Overall(NamedTuple):
-    tasks: int
+    scales: dict[str, Scale]  # by task
     scores: dict[str, list[Array]]  # by method, for those that were run on every task
     left_out: list[str]  # the other methods
 
+    @property
+    def tasks(self) -> int:
+        return len(self.scales)
 
-def overall(comparisons: Sequence[Comparison], metrics: Sequence[str], minimized: Sequence[bool]) -> Overall | None:
-    """Scales each task's metric from 0 for its worst run to 1 for its best. None without two tasks and two methods."""
-    by_task = [
-        {group.label: values for group in comparison.groups if (values := group.values(metric))}
-        for comparison, metric in zip(comparisons, metrics, strict=True)
-    ]
+
+def overall(
+    comparisons: Sequence[Comparison], metrics: Sequence[str], scales: Sequence[Scale | None]
+) -> Overall | None:
+    """None without two methods, and two tasks that have a scale."""
+    by_task, known = [], {}
+    for comparison, metric, scale in zip(comparisons, metrics, scales, strict=True):
+        if scale is None:
+            warn(
+                f"{comparison.task} is not compared across tasks, since no row is known to beat random play; give its "
+                "--bounds"
+            )
+            continue
+        known[comparison.task], span = scale, scale.one - scale.zero
+        found = {group.label: group.values(metric) for group in comparison.groups}
+        by_task.append(
+            {label: (np.array(values, float) - scale.zero) / span for label, values in found.items() if values}
+        )
     labels = list(dict.fromkeys(label for task in by_task for label in task))
-    scores: dict[str, list[Array]] = {label: [] for label in labels if all(label in task for task in by_task)}
+    scores = {label: [task[label] for task in by_task] for label in labels if all(label in task for task in by_task)}
     if len(by_task) < 2 or len(scores) < 2:
         return None
-    for task, lower_is_better in zip(by_task, minimized, strict=True):
-        signed = {label: np.array(task[label], float) * (-1 if lower_is_better else 1) for label in scores}
-        everyone = np.concatenate(list(signed.values()))
-        for label, values in signed.items():
-            scores[label].append((values - everyone.min()) / np.ptp(everyone) if np.ptp(everyone) else values * 0 + 1)
-    return Overall(len(comparisons), scores, [label for label in labels if label not in scores])
+    return Overall(known, scores, [label for label in labels if label not in scores])
 
 
 def profile(scores: Scores, thresholds: Array) -> Array:

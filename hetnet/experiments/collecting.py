@@ -110,6 +110,10 @@ def _read(folder: Path) -> FinishedRun | str:
         return unfinished
     evaluation = evaluation or lines[-1].get("eval")
     metrics = flat_metrics(evaluation or latest_with_episodes(lines))
+    # A method's own metrics are taken in training alone.
+    metrics |= flat_metrics(
+        {family: line[family] for line in lines[-1:] for family in ("figures", "losses") if family in line}
+    )
     source = read_source(folder)
     options = config.evaluation_options(_set_by_callbacks(folder, config, lines, is_earlier_format=source is None))
     described = Experiment.of(config, source or Source(), options), options, outcome.get("label"), outcome.get("tuning")

@@ -100,18 +100,28 @@ def blamed_on(varied: Settings) -> Iterator[None]:
 
 
 def read_sweep(sweep: str | Path | Mapping[str, Any]) -> tuple[list[Cell], Any]:
-    """The cells (every combination of `grid`, then each of `trials`, on top of `base`), and any `search` block."""
+    """The cells (every combination of `grid`, then each of `trials`, on top of `base`), and any `search` block.
+
+    With `cross`, the cells are each of `trials` at every combination.
+    """
     path = None if isinstance(sweep, Mapping) else find_file(sweep, SWEEP_PRESETS).resolve()
     content = read_mapping(path) if path else dict(sweep)  # type: ignore[arg-type]
     if path and not content:
         raise BadInputError(f"{path} is empty, but a sweep needs base, grid or trials")
-    refuse_unknown(content, ("base", "grid", "trials", "seeds", "search", "label"), "sweep key")
+    refuse_unknown(content, ("base", "grid", "trials", "cross", "seeds", "search", "label"), "sweep key")
     base, grid = (_mapping(content.get(name), name) for name in ("base", "grid"))
     axes = {name: _values(values, f"grid's {name}") for name, values in grid.items()}
     singles = [_mapping(single, "each of trials") for single in _values(content.get("trials") or [], "trials", True)]
     seeds = _values(content.get("seeds", base.get("seed", 0)), "seeds")
-    combinations = math.prod(map(len, axes.values())) if axes or not singles else 0
-    if (count := (combinations + len(singles)) * len(seeds)) > MAX_TRIALS:
+    if not isinstance(cross := content.get("cross", False), bool):
+        raise BadInputError(f"cross is {cross!r}, but must be true or false")
+    for name in [name for single in singles for name in single if cross and name in axes]:
+        raise BadInputError(f"{name} is in both grid and trials, which cross combines; keep it in one")
+    combinations, cross = (
+        math.prod(map(len, axes.values())) if axes or not singles else 0,
+        bool(cross and axes and singles),
+    )
+    if (count := (combinations * len(singles) if cross else combinations + len(singles)) * len(seeds)) > MAX_TRIALS:
         raise BadInputError(f"the sweep has {count:,} trials, but the limit is {MAX_TRIALS:,}")
     products = itertools.product(*axes.values()) if combinations else ()
     combined = [dict(zip(axes, values, strict=True)) for values in products]
@@ -125,7 +135,7 @@ def read_sweep(sweep: str | Path | Mapping[str, Any]) -> tuple[list[Cell], Any]:
 
     base_preset, shared = split(base)
     cells = []
-    for row in [*combined, *singles]:
+    for row in [point | single for point in combined for single in singles] if cross else [*combined, *singles]:
         varied = {name: value for name, value in row.items() if name not in ("label", "space")}
         with blamed_on(varied):
             if "seed" in varied and "seeds" in content:

@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from hetnet.evaluation.intervals import bootstrap, interquartile_mean, mean_estimate, sample_margin
 from hetnet.experiments.across_tasks import Overall, estimate, has_seeds, profile
 from hetnet.experiments.collecting import Comparison, FinishedRun, Group
+from hetnet.experiments.markup import as_text
 from hetnet.experiments.tables import TITLES, title_of
 from hetnet.storage.metrics import flat_metrics
 
@@ -98,7 +99,7 @@ def _write_panels(comparison: Comparison, metric: str, path: str) -> None:
             for line in axes.lines:
                 line.set(color="#BBBBBB", linestyle="-", linewidth=0.7)
             _curve(axes, index, group, key, metric, band=True)
-            axes.set_title(textwrap.fill(group.label, 100 // columns), fontsize=8)
+            axes.set_title(textwrap.fill(as_text(group.label), 100 // columns), fontsize=8)
             axes.tick_params(labelbottom=index >= len(groups) - columns, labelsize=8)
         _fit_curves(panels[0], metric, np.concatenate(means))
         for axes in panels[len(groups) :]:
@@ -110,7 +111,7 @@ def _write_panels(comparison: Comparison, metric: str, path: str) -> None:
 
 def write_overall(overall: Overall, stem: Path) -> None:
     """The interquartile means, and the performance profiles."""
-    title, labels = f"Across {overall.tasks} tasks", [textwrap.fill(label, 40) for label in overall.scores]
+    title, labels = f"Across {overall.tasks} tasks", [textwrap.fill(as_text(label), 40) for label in overall.scores]
     with _saved((5.5, 1.1 + 0.3 * len(labels)), f"{stem}_iqm") as figure:
         axes = figure.subplots()
         for index, scores in enumerate(overall.scores.values()):
@@ -122,7 +123,8 @@ def write_overall(overall: Overall, stem: Path) -> None:
         axes.set_yticks(range(len(labels)), labels)
         axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel="Interquartile mean of the scaled scores, with 95% interval")
         axes.set_title(title, fontsize=9)
-    thresholds = np.linspace(0, 1, 101)
+    everyone = np.concatenate([task for scores in overall.scores.values() for task in scores])
+    thresholds = np.linspace(min(0, everyone.min()), max(1, everyone.max()), 101)
     banded = len(labels) <= MOST_BANDS and all(map(has_seeds, overall.scores.values()))
     note = "With 95% stratified bootstrap intervals" if banded else None
     with _figure(title, "Share of runs above that score", labels, "Scaled score", note, f"{stem}_profile") as axes:
@@ -153,6 +155,46 @@ def write_robustness(rows: Sequence[dict[str, Any]], setting: str, metric: str, 
             axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
 
 
+def draw_heat_map(
+    axes: Axes, table: Any, rows: Sequence[str], columns: Sequence[str], form: str, span: tuple[float, float]
+) -> None:
+    """With each number written in its cell."""
+    axes.imshow(table, cmap="Blues", vmin=span[0], vmax=span[1], aspect="auto")
+    for (row, column), value in np.ndenumerate(table):
+        colour = "white" if value - span[0] > 0.6 * (span[1] - span[0]) else "black"
+        axes.text(
+            column,
+            row,
+            "-" if np.isnan(value) else form.format(value),
+            ha="center",
+            va="center",
+            color=colour,
+            fontsize=7,
+        )
+    axes.set_xticks(range(len(columns)), columns)
+    axes.set_yticks(range(len(rows)), rows)
+    axes.grid(False)
+
+
+def write_cross_play(matches: Sequence[dict[str, Any]], players: Sequence[str], path: Path) -> None:
+    """`matches` go row by row."""
+    table, names = (
+        np.reshape([match["agent_return"] for match in matches], (len(players), -1)),
+        list(map(str, range(1, len(players) + 1))),
+    )
+    with matplotlib.rc_context(STYLE):
+        figure = Figure((3.4 + 0.5 * len(players), 1.4 + 0.5 * len(players)), layout="constrained")
+        axes = figure.subplots()
+        rows = [
+            f"{name}: {player if len(player) <= 30 else '…' + player[-29:]}"
+            for name, player in zip(names, players, strict=True)
+        ]
+        draw_heat_map(axes, table, rows, names, "{:.3g}", (table.min(), table.max()))
+        agents = textwrap.shorten(", ".join(matches[0]["row_agents"]), 30, placeholder=" …")
+        axes.set(title="Return per agent of mixed teams", ylabel=f"Plays {agents}", xlabel="Plays the others")
+        figure.savefig(path)
+
+
 @contextmanager
 def _figure(task: str, metric: str, labels: list[str], x_title: str, note: str | None, path: str) -> Iterator[Axes]:
     columns = 1 if max(map(len, labels)) > 36 else 2
@@ -175,7 +217,7 @@ def _saved(inches: tuple[float, float], path: str) -> Iterator[Figure]:
 
 def _legend(group: Group) -> str:
     """It starts with a space, since Matplotlib hides a label that starts with _."""
-    return " " + textwrap.fill(f"{group.label}, {len(group.runs)} seed{'s' * (len(group.runs) > 1)}", 80)
+    return " " + textwrap.fill(f"{as_text(group.label)}, {len(group.runs)} seed{'s' * (len(group.runs) > 1)}", 80)
 
 
 def _points(run: FinishedRun, key: str, metric: str) -> list[tuple[float, float]]:

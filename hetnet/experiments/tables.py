@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tabulate import LATEX_ESCAPE_RULES, tabulate
+from tabulate import tabulate
 
 from hetnet.evaluation import intervals
 from hetnet.evaluation.intervals import (
@@ -19,6 +19,7 @@ from hetnet.evaluation.intervals import (
 )
 from hetnet.experiments.across_tasks import Overall, chance_of_beating, estimate
 from hetnet.experiments.collecting import Comparison, Group, LeftOut
+from hetnet.experiments.markup import as_latex, as_markdown, as_text
 from hetnet.experiments.spreadsheets import write_csv
 
 TITLES = {
@@ -32,8 +33,6 @@ TITLES = {
 }
 OVER_BASELINE = "over_baseline/agent_return"
 SAME_STEPS = 1.05  # a run ends with a whole batch, so it may go a little past its total
-# What tabulate leaves unescaped. At the start of a row, [ and * would be read as part of the \\ before it.
-_MORE_LATEX = str.maketrans({"±": r"$\pm$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}"})
 
 
 class Table(NamedTuple):
@@ -56,7 +55,7 @@ def title_of(metric: str) -> str:
     """`fuel` for `info/fuel`, and `red: Success rate` for `sides/red/success_rate`."""
     if found := re.fullmatch(r"sides/(.*?)/(info/.*|\w+)", metric):
         return f"{found[1]}: {title_of(found[2])}"
-    return TITLES.get(metric) or metric.removeprefix("info/")
+    return TITLES.get(metric) or re.sub(r"^(info|figures|losses)/", "", metric)
 
 
 def metrics_of(comparison: Comparison) -> list[str]:
@@ -66,15 +65,22 @@ def metrics_of(comparison: Comparison) -> list[str]:
     return [name for name in (*TITLES, *own) if any(group.values(name) for group in comparison.groups)]
 
 
-def _cell(values: list[float]) -> str:
+def _digits(mean: float) -> str:
+    return ".0f" if abs(mean) >= 1000 else ".3f" if abs(mean) <= 1 else ".2f"
+
+
+def describe_mean(values: list[float]) -> str:
     if not values:
         return "-"
-    mean, robust = mean_estimate(values), interquartile_estimate(values)
-    digits = ".0f" if abs(mean.value) >= 1000 else ".3f" if abs(mean.value) <= 1 else ".2f"
-    text = f"{mean.value:{digits}}" + ("" if mean.high is None else f" ± {mean.high - mean.value:{digits}}")
-    if robust:
-        text += f"; IQM {robust.value:{digits}} {describe_bounds(robust, '[{}, {}]', digits)}"
-    return text
+    mean, _, high = mean_estimate(values)
+    return f"{mean:{_digits(mean)}}" + ("" if high is None else f" ± {high - mean:{_digits(mean)}}")
+
+
+def _cell(values: list[float]) -> str:
+    if not (robust := interquartile_estimate(values)):
+        return describe_mean(values)
+    digits = _digits(statistics.fmean(values))
+    return f"{describe_mean(values)}; IQM {robust.value:{digits}} {describe_bounds(robust, '[{}, {}]', digits)}"
 
 
 def _over_baseline(group: Group) -> str:
@@ -121,7 +127,7 @@ def _unequal_budgets(groups: Sequence[Group]) -> Iterator[str]:
         ("seeds", {group.label: len(group.runs) for group in groups}, 1),
     ]:
         if amounts and max(amounts.values()) > tolerance * min(amounts.values()):
-            listing = ", ".join(f"{label} has {amount:,}" for label, amount in amounts.items())
+            listing = ", ".join(f"{as_text(label)} has {amount:,}" for label, amount in amounts.items())
             yield f"The rows differ in {what}: {listing}."
 
 
@@ -155,7 +161,11 @@ def _overall_estimates(overall: Overall) -> Iterator[tuple[str, str, Estimate | 
     for label, scores in overall.scores.items():
         yield label, "IQM", estimate(intervals.interquartile_mean, scores)
         for other, others in overall.scores.items():
-            yield label, f"Beats {other}", None if other == label else estimate(chance_of_beating, scores + others)
+            yield (
+                label,
+                f"Beats {as_text(other)}",
+                None if other == label else estimate(chance_of_beating, scores + others),
+            )
 
 
 def _overall_table(overall: Overall) -> Table:
@@ -163,32 +173,27 @@ def _overall_table(overall: Overall) -> Table:
     for label, column, result in _overall_estimates(overall):
         rows[label][column] = f"{result.value:.2f}{describe_bounds(result, ' [{}, {}]', '.2f')}" if result else "-"
     note = (
-        "Each task's scores run from 0 for its worst run to 1 for its best. IQM is their interquartile mean, and the "
+        "IQM is the interquartile mean of the scaled scores, and the "
         "other columns give the chance that a run beats one of that method. Brackets hold 95% stratified bootstrap "
         "intervals, which need two seeds and are too narrow with few."
     )
+    spans = [f"{task} from {zero:.4g} to {one:.4g} ({source})" for task, (zero, one, source) in overall.scales.items()]
     missing = [f"Left out, since they lack a task: {', '.join(overall.left_out)}."] if overall.left_out else []
     cells = [list(next(iter(rows.values()))), *(list(row.values()) for row in rows.values())]
-    return Table(f"Across {overall.tasks} tasks", cells, [note, *missing])
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
-
-
-def _escape_markdown(text: str) -> str:
-    return re.sub(r"[\\`*<>|&$~]|\](?=[(\[])|(?<!\w)_|_(?!\w)", r"\\\g<0>", _one_line(text))
+    return Table(
+        f"Across {overall.tasks} tasks", cells, [note, f"Scores are scaled to 0 and 1: {'; '.join(spans)}.", *missing]
+    )
 
 
 def _markdown(tables: Sequence[Table], left_out: LeftOut) -> str:
     blocks = []
     for title, cells, notes in tables:
-        rows = [list(map(_escape_markdown, row)) for row in cells]
+        rows = [list(map(as_markdown, row)) for row in cells]
         # Unpadded, since the table is also printed, and padding would make more of its rows wrap.
         body = tabulate(rows, "firstrow", "github", stralign=None, disable_numparse=True)
-        blocks += [f"### {_escape_markdown(title)}", body, *map(_escape_markdown, notes)]
+        blocks += [f"### {as_markdown(title)}", body, *map(as_markdown, notes)]
     if left_out:
-        items = [f"- {_escape_markdown(f'{folder} {reason}')}" for folder, reason in left_out.items()]
+        items = [f"- {as_markdown(f'{folder} {reason}')}" for folder, reason in left_out.items()]
         blocks += ["### Left out", "\n".join(items)]
     return "\n\n".join(blocks) + "\n"
 
@@ -196,11 +201,13 @@ def _markdown(tables: Sequence[Table], left_out: LeftOut) -> str:
 def _latex(tables: Sequence[Table]) -> str:
     lines = [r"% Needs \usepackage{booktabs}."]
     for title, cells, notes in tables:
-        rows, alignment = [list(map(_one_line, row)) for row in cells], ["left"] + ["right"] * (len(cells[0]) - 1)
-        body = tabulate(rows, "firstrow", "latex_booktabs", colalign=alignment, disable_numparse=True)
-        caption = _one_line(" ".join([f"{title}.", *notes])).translate(str.maketrans(LATEX_ESCAPE_RULES))
+        rows, alignment = [list(map(as_latex, row)) for row in cells], "l" + "r" * (len(cells[0]) - 1)
+        head, *others = (" & ".join(row) + r" \\" for row in rows)
+        ruled = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule", *others, r"\bottomrule"]
+        body = "\n".join([*ruled, r"\end{tabular}"])
+        caption = " ".join(map(as_latex, [f"{title}.", *notes]))
         lines += [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", body, r"\end{table}", ""]
-    return "\n".join(lines).translate(_MORE_LATEX)
+    return "\n".join(lines)
 
 
 def _csv_rows(comparisons: Sequence[Comparison]) -> Iterator[dict[str, Any]]:

@@ -13,6 +13,7 @@ from hetnet import compiler, ops
 from hetnet.communication.coding import BinaryCodec, Coding, OffsetReader
 from hetnet.communication.extras import Extras
 from hetnet.communication.history import Delayed, Sent
+from hetnet.communication.interventions import Foreign, Intervention
 from hetnet.communication.links import DenseRules, LinkRules, Links, NoLinks, SparseRules
 from hetnet.communication.messages import NOTHING
 from hetnet.communication.methods.method import Method, reads_memory
@@ -57,6 +58,7 @@ class Inputs(NamedTuple):
     draws: list[Tensor] | None  # the noise of the method and the links; None draws it afresh
     arrivals: Tensor | None = None  # as in `Links`; None on a perfect radio
     held: Tensor | None = None  # as in `Links`
+    foreign: list[Foreign] | None = None  # by round
 
 
 class Outputs(NamedTuple):
@@ -158,9 +160,14 @@ class Actor(nn.Module):
         greedy: bool = False,
         tracing: bool = False,
         noiseless: bool = False,
+        foreign: list[Foreign] | None = None,
+        intervention: Intervention | None = None,
     ) -> Decision:
         """Choose actions for one step. `greedy` takes the likeliest; `noiseless` removes the method's own noise."""
-        inputs, result, radio = self._step(observation, memory, acting=True, noiseless=noiseless, tracing=tracing)
+        inputs, links, radio = self.inputs_and_links(observation, memory)
+        inputs = inputs._replace(foreign=map_tensors(lambda now: now[None], foreign))
+        mode = {"acting": True, "noiseless": noiseless, "tracing": tracing, "intervention": intervention}
+        result = self._communicate(inputs, links, memory.hidden, **mode)
         assert result.record is not None
         outputs, heads = self._outputs(result, inputs), list(self.heads)
         samples = [head.sample(given, greedy) for head, given in zip(heads, outputs.distributions, strict=True)]
@@ -190,7 +197,7 @@ class Actor(nn.Module):
 
     def peek(self, observation: Observation, memory: Memory) -> Outputs:
         """The outputs for an observation, without sampling actions or advancing the memory."""
-        inputs, result, _ = self._step(observation, memory)
+        inputs, result = self._step(observation, memory)
         return self._outputs(result, inputs)
 
     def without_unread_memory(self, hidden: Any) -> Any:
@@ -232,11 +239,9 @@ class Actor(nn.Module):
             if isinstance(pointer, Pointing):
                 yield from pointer.measure(flat, present)
 
-    def _step(
-        self, observation: Observation, memory: Memory, **mode: bool
-    ) -> tuple[Inputs, Communicated, RadioState | None]:
-        inputs, links, radio = self.inputs_and_links(observation, memory)
-        return inputs, self._communicate(inputs, links, memory.hidden, **mode), radio
+    def _step(self, observation: Observation, memory: Memory) -> tuple[Inputs, Communicated]:
+        inputs, links, _ = self.inputs_and_links(observation, memory)
+        return inputs, self._communicate(inputs, links, memory.hidden)
 
     def inputs_and_links(self, observation: Observation, memory: Memory) -> tuple[Inputs, Links, RadioState | None]:
         """All of a step that depends on no weights, and the radio's state after it."""
@@ -253,7 +258,7 @@ class Actor(nn.Module):
             links = links if links.held is None else self.rules(inputs.observation, links.held)
         return inputs, links, radio
 
-    def _communicate(self, inputs: Inputs, links: Links, hidden: Any, **mode: bool) -> Communicated:
+    def _communicate(self, inputs: Inputs, links: Links, hidden: Any, **mode: Any) -> Communicated:
         observation = inputs.observation
         keep = (~observation.new_life).to(self.rules.reach)[..., None]
         last_actions: Sequence[Tensor | None] = [None] * len(inputs.last_actions)
@@ -261,7 +266,15 @@ class Actor(nn.Module):
             last_actions = [last * kept for last, kept in zip(inputs.last_actions, split(keep, self.team), strict=True)]
         encoded = self.encoders(observation.exact(), last_actions)
         turn = None if observation.turn is None else observation.turn[..., None]
-        steps = Steps(observation.features, encoded, keep, links._replace(arrivals=inputs.arrivals), inputs.draws, turn)
+        steps = Steps(
+            observation.features,
+            encoded,
+            keep,
+            links._replace(arrivals=inputs.arrivals),
+            inputs.draws,
+            turn,
+            inputs.foreign,
+        )
         how = Mode(self.rules, self.coding, self.rules.complete(observation), self.scalars, **mode)
         return communicate(self.method, steps, hidden, how)
 

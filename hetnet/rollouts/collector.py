@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from hetnet.communication.interventions import Foreign
 from hetnet.compiler import is_built_in, on_host
 from hetnet.distributed.protocol import Stat
 from hetnet.networks.actor import Actor
 from hetnet.rollouts.episode_statistics import EpisodeStatistics, PendingEpisodes, step_traffic
 from hetnet.rollouts.info_metrics import wanted_infos
 from hetnet.rollouts.inner_task import inner_task
+from hetnet.rollouts.partners import Partnered
 from hetnet.rollouts.reward_terms import RewardTerms, mean_reward
 from hetnet.rollouts.rollout import Rollout, Situation
 from hetnet.settings.config import Config
@@ -69,7 +71,8 @@ class Collector:
         for step in range(steps):
             if settings.detach_gap and step % settings.detach_gap == 0:
                 self.memory = map_tensors(Tensor.detach, self.memory)
-            decision, elapsed = self.actor.act(self.observation, self.memory), self.episodes.elapsed()
+            foreign = self._hear_partners()
+            decision, elapsed = self.actor.act(self.observation, self.memory, foreign=foreign), self.episodes.elapsed()
             actions, record = decision.actions, decision.record
             transition, row, costs = self._step(actions) if self.task else on_host(self._step_outside, actions)
             pulse()
@@ -95,6 +98,7 @@ class Collector:
         self.memory = map_tensors(lambda part: part.detach().nan_to_num(0, 0, 0), self.memory)
         inputs, outputs, samples, (elapsed, reward, terminated, truncated, bits, costs, shaping) = concatenate(played)
         active = torch.ones_like(reward) if inputs.observation.active is None else inputs.observation.active.float()
+        active = active if inputs.observation.partnered is None else active * ~inputs.observation.partnered
         timed = inner_task(self.env) if reward.is_cuda else self.task  # counting truncations would wait for a GPU
         max_truncations = math.ceil(steps / timed.max_steps) if timed else None
         if settings.ends_at_time_limit:
@@ -140,6 +144,11 @@ class Collector:
         if self.settings.reductions:
             stat[INFO_NAMES] = dict.fromkeys(self.episodes.infos.seen, 1)
         return stat
+
+    def _hear_partners(self) -> list[Foreign] | None:
+        if not (isinstance(self.env, Partnered) and self.actor.communicates):
+            return None
+        return self.env.exchange(self.actor, self.memory)
 
     def _step(self, actions: list[Tensor]) -> tuple[Transition, Tensor, Tensor | None]:
         """The transition, its row of the episode statistics, and its costs under the constraints."""

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 from hetnet.networks.actor import ActorParts
 from hetnet.rollouts.scripts import Script
-from hetnet.settings.scenario import SCRIPTED, is_script
+from hetnet.settings.scenario import SCRIPTED, is_script, player_name
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.importing import import_object
 
-Scripts = Mapping[tuple[str, str], Script | str]  # by setting and side; only an opponent has a side
+Scripts = Mapping[
+    tuple[str, str], Script | str
+]  # by setting and side; a partner has its name there, and a baseline nothing
 NO_SCRIPTS: Scripts = {}
 
 
@@ -24,7 +26,8 @@ class Lineup(NamedTuple):
     def script(self, name: str, setting: str, side: str = "") -> Script:
         if not self.trusts(setting, side):
             raise BadInputError(
-                f"the run names {name} {'as an opponent' if side else f'for {setting}'}, and importing that runs its "
+                f"the run names {name} {'as an opponent' if setting == 'opponents' else f'for {setting}'}, and "
+                "importing that runs its "
                 f"code; name it again with --{setting} ({setting}= in Python), or pass --trust_code"
             )
         script = self.scripts.get((setting, side), name)
@@ -41,6 +44,10 @@ def given_scripts(settings: Mapping[str, Any], importing: bool = True) -> Script
     """
     settings = {"baseline": settings.get("imitate"), **settings}
     named = {("opponents", side): player for side, player in (settings.get("opponents") or {}).items()}
+    partners = settings.get("partners") or []
+    named |= {
+        ("partners", player_name(who)): who for who in (partners if isinstance(partners, list | tuple) else [partners])
+    }
     named |= {(setting, ""): settings.get(setting) for setting in SCRIPTED}
     scripts = {role: script for role, script in named.items() if callable(script) or is_script(str(script))}
     in_program = {role: name for role, name in scripts.items() if str(name).startswith("__main__:")}

@@ -72,7 +72,7 @@ class Announcer:
 
 
 def _scripts(config: Config) -> list[str]:
-    return [*config.opponents.values(), *filter(None, (config.action_filter, config.baseline))]
+    return [*config.opponents.values(), *config.partners, *filter(None, (config.action_filter, config.baseline))]
 
 
 def _details(result: Line) -> Iterator[str]:

@@ -197,7 +197,9 @@ class EpochLogger:
         is_steady = config.task_ramp(0) == config.task_ramp(self.progress.epoch)
         is_steady &= len({fingerprint(line.get("options")) for line in lines}) < 2
         has_one_learner = len(team.sides) - len(team.opponents) < 2
-        is_comparable = is_steady and has_one_learner and not config.constraints  # a bound may well cost return
+        is_comparable = (
+            is_steady and has_one_learner and not (config.constraints or config.partners)
+        )  # those may cost return
         findings = [None if config.random else diagnose(lines, finished, is_comparable)]
         if config.constraints and lines:
             findings.append(diagnose_bounds(standing_of(lines[-1], config), self._best.standing))

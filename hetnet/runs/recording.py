@@ -29,6 +29,8 @@ Result = TypeVar("Result")
 
 def may_record(algorithm: Algorithm) -> bool:
     updates = algorithm.update_period or algorithm.updates_per_batch
+    if algorithm.settings.partners and algorithm.actor.communicates:  # the exchange goes back and forth in Python
+        return False
     return algorithm.settings.rollout_steps <= MOST_STEPS and updates <= MOST_UPDATES and can_record(algorithm)
 
 

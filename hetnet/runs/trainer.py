@@ -30,6 +30,7 @@ from hetnet.rollouts.collector import Collector, Counts
 from hetnet.rollouts.environment import adapter_of, make_environment, wrapper_statistics
 from hetnet.rollouts.lineup import NO_SCRIPTS, Lineup, Scripts, given_scripts
 from hetnet.rollouts.opponents.opposed import Opposed
+from hetnet.rollouts.partners import Partnered
 from hetnet.rollouts.replay_buffer import share_out
 from hetnet.rollouts.reward_terms import RewardTerm
 from hetnet.rollouts.rollout import Rollout
@@ -120,9 +121,12 @@ class Trainer(Learner):
             self.wrapper_statistics.write(_start.wrapper_statistics)
         if isinstance(adapter := adapter_of(self.env), PettingZooBatch):
             adapter.credit_late_rewards(_start.pays_late)
-        self._opposed = next((layer for layer in layers(self.env) if isinstance(layer, Opposed)), None)
-        self._pool = self._opposed and self._opposed.pool
         try:
+            self.env = Partnered(self.env, config, self.device, self.lineup) if config.partners else self.env
+            self._with_others = next(
+                (layer for layer in layers(self.env) if isinstance(layer, Opposed | Partnered)), None
+            )
+            self._pool = self._with_others and self._with_others.pool
             self._build(plugins)
             if _start.weights is not None:
                 load_matching(self.algorithm, _start.weights)
@@ -241,8 +245,8 @@ class Trainer(Learner):
         if self._unplayed_options not in (None, pickle.dumps(self.reset_options)):
             self._start_episodes()
         self._unplayed_options = None
-        if self._opposed:
-            self._opposed.renew_pool(self.actor)
+        if self._with_others:
+            self._with_others.renew_pool(self.actor)
         self.collector.stagger()
 
     def _start_episodes(self) -> None:

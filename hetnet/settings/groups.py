@@ -380,6 +380,9 @@ class RunSettings(Declared):
     imitate: str | None = setting(
         None, "start from a clone of a controller (module:function), of an evaluate --dump file or of a Minari dataset"
     )
+    partners: list[str] = setting(
+        [], "frozen teammates for half of the training episodes: run folders, self_play, module:function or random"
+    )
     trust_code: bool = setting(False, "import the Python modules that a saved run names")
     callbacks: list[str] = setting([], "hetnet.Callback classes, as module:Class")
     save_every: int = setting(10, "epochs between checkpoints; 0 saves only at the end", ge=0)
@@ -403,6 +406,11 @@ class RunSettings(Declared):
     def _has_direction(cls, text: str) -> str:
         parse_best_metric(text)
         return text
+
+    @field_validator("partners", mode="before")
+    @classmethod
+    def _name_partners(cls, players: Any) -> Any:
+        return list(map(player_name, players if isinstance(players, list | tuple) else filter(None, [players])))
 
     _teacher = field_validator("imitate", mode="before")(teacher_name)
     _listed_callbacks = field_validator("callbacks", mode="before")(_as_list)

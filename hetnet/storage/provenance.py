@@ -11,7 +11,7 @@ from typing import Any
 
 from hetnet.settings.config import Config
 from hetnet.settings.plugins import LISTED, users_own
-from hetnet.settings.scenario import RANDOM, is_script
+from hetnet.settings.scenario import RANDOM, SELF_PLAY, is_script
 from hetnet.storage.experiment import Source
 from hetnet.storage.files import write_whole
 from hetnet.storage.user_modules import UserModules
@@ -35,6 +35,8 @@ class Provenance:
         for setting in users_own(config):
             for name in getattr(config, setting) if setting in LISTED else [getattr(config, setting)]:
                 _add_name(self.learner, name)
+        for player in sorted({*config.partners} - {RANDOM, SELF_PLAY}):
+            (_add_name if is_script(player) else _add_run)(self.learner, player)
         if config.load:
             _add_run(self.learner, config.load)
         for name in filter(None, (config.action_filter, config.imitate)):

@@ -13,6 +13,7 @@ from hetnet import report
 from hetnet.evaluation.intervals import interquartile_estimate, interquartile_mean, mean_estimate
 from hetnet.experiments.across_tasks import chance_of_beating, estimate, profile
 from hetnet.experiments.collecting import find_runs
+from hetnet.experiments.grid import read_sweep
 from hetnet.experiments.outcomes import update_outcome
 from hetnet.experiments.spreadsheets import write_csv
 from hetnet.settings.yaml_files import to_yaml
@@ -131,7 +132,7 @@ def test_a_report_across_tasks_that_points_out_unlike_budgets():
         if model == "hetnet":
             update_outcome(Path("runs", name), label="_ours", tuning={"trials": 20, "steps_each": 100, "best": []})
     made_up_run("extra", 30, dim=6, model="ic3net")
-    report.main(["runs", "--out", "out"])
+    report.main(["runs", "--out", "out", "--bounds", "1=40:5", "2=48:6"])
     table = Path("out/table.md").read_text()
     assert "differ in tuning trials: \\_ours has 20, commnet has 0" in table and table.count("differ in seeds") == 1
     assert "differ in training steps" not in table and "since they lack a task: ic3net" in table
@@ -148,3 +149,48 @@ def test_an_extended_search_replaces_its_earlier_final_runs():
         update_outcome(Path("runs", f"after{trials}"), tuning=tuning)
     [run], [stale] = find_runs(["runs"])
     assert (run.folder.name, stale.name) == ("after8", "after4")
+
+
+def test_near_ties_stay_near_ties_across_tasks():
+    for dim, (model, steps), seed in product((5, 6), {"hetnet": 10.0, "commnet": 10.1}.items(), (0, 1)):
+        made_up_run(f"{dim}{model}{seed}", steps + seed / 100, dim=dim, model=model, seed=seed)
+    for bounds, top in [([], "1.00"), (["--bounds", "predator_capture=4"], "0.9")]:
+        report.main(["runs", *bounds])
+        rows = list(csv.DictReader(Path("report/across_tasks.csv").read_text().splitlines()))
+        ours, theirs = (float(row["value"]) for row in rows if row["figure"] == "IQM")
+        assert 0 < ours - theirs < 0.01 and f"{ours:.2f}".startswith(top)  # random play takes about 70 steps
+
+
+def test_the_papers_table():
+    steps = {"hetnet": [10, 11, 12], "commnet": [11, 12, 13], "magic": [20, 21, 22]}
+    for dim, model, seed in product((5, 6), steps, range(3)):
+        made_up_run(name := f"{dim}{model}{seed}", steps[model][seed], dim=dim, model=model, seed=seed)
+        labels = {"hetnet": r"latex:$\alpha$-Net", "commnet": r"50% \of $x_1$", "magic": "[magic]"}
+        update_outcome(Path("runs", name), label=labels[model])
+        with Path("runs", name, "metrics.jsonl").open("r+") as file:
+            lines = [json.loads(line) | {"figures": {"heat": -steps[model][seed]}} for line in file]
+            file.seek(0)
+            file.writelines(json.dumps(line) + "\n" for line in lines)
+    words = ["--columns", "episode_steps", "heat:min", "--tasks", "Small & easy", "latex:$6^2$", "--caption", "At 5%."]
+    report.main(["runs", *words, "--label", "tab:ours", "--bounds", "predator_capture=80:5"])
+    latex = Path("report/paper.tex").read_text()
+    assert r"$\alpha$-Net & \textbf{11.00 $\pm$ 2.48} & -11.00" in latex
+    assert (
+        r"50\% \textbackslash{}of \$x\_1\$ & \textbf{12.00" in latex
+        and r"{[}magic{]} & 21.00 $\pm$ 2.48 & \textbf{-21" in latex
+    )
+    assert r"\multicolumn{2}{c}{Small \& easy} & \multicolumn{2}{c}{$6^2$}" in latex
+    assert r"\caption{At 5\%. Mean" in latex and r"\label{tab:ours}" in latex
+    assert "**12.00 ± 2.48**" in Path("report/paper.md").read_text()
+
+
+def test_a_sweep_crosses_its_trials_with_its_grid():
+    sweep = {"grid": {"dim": [5, 6]}, "trials": [{"model": "commnet"}, {"use_binary": True, "label": "bits"}]}
+    cells = [(cell.varied, cell.title) for cell in read_sweep(sweep | {"cross": True})[0]]
+    assert cells == [
+        ({"dim": dim} | row, title)
+        for dim in (5, 6)
+        for row, title in [({"model": "commnet"}, None), ({"use_binary": True}, "bits")]
+    ]
+    with pytest.raises(hetnet.BadInputError, match="dim is in both"):
+        read_sweep(sweep | {"cross": True, "trials": [{"dim": 7}]})

@@ -11,14 +11,20 @@ from hetnet.deployment.onboard.filtering import OnboardFilter
 from hetnet.deployment.onboard.mailbox import Mailbox
 from hetnet.deployment.onboard.nearest import Nearest
 from hetnet.deployment.onboard.packets import BadPacket, Packet, PacketFormat
-from hetnet.deployment.onboard.spaces import allowed_options, build_action, choices, flatten
+from hetnet.deployment.onboard.spaces import NotFinite, allowed_options, build_action, choices, flatten
 
 Arrays = dict[str, NDArray[Any]]  # each is made once and then written in place
 INBOX = ("inbox", "heard", "age", "in_range")
 
 
 class BaseAgent:
-    """`rounds` is how often a step calls `send` and `receive`, and `counts` tells what became of the packets."""
+    """`rounds` is how often a step calls `send` and `receive`, and `counts` tells what became of the packets.
+
+    After a reading that is not finite, the agent keeps silent, its memory stays as it was, and `act` gives `fallback`.
+    """
+
+    fallback: Any = None
+    status = "ok"  # of the last `act`: "ok", "fallback", "bad_reading" if there was no fallback to give, or "no_action"
 
     def __init__(
         self,
@@ -78,11 +84,11 @@ class BaseAgent:
         else:
             self._in_range = self._others_among([self._slot_of(teammate) for teammate in in_range])
         self._waits = not info.get("turn", True)
-        if active and not (self._waits and observation is None):
-            self._store_inputs(observation, info, has_info)
+        is_read = active and not (self._waits and observation is None)
+        self._is_spoilt = is_read and not self._store_inputs(observation, info, has_info)
         if self._nearest and self._passes:
             try:
-                self._nearest.begin_step(info.get("position") if active else 0)
+                self._is_spoilt |= not self._nearest.begin_step(info.get("position") if active else 0)
             except (ValueError, TypeError) as error:
                 raise ValueError(
                     f'{self.name} hears its nearest senders, so it needs info["position"]: {error}'
@@ -102,6 +108,8 @@ class BaseAgent:
             raise RuntimeError(f"each step takes observe, then send at most {self.rounds} times, then act")
         rounds = range(self._passes) if self._bundles else [self._sends]
         self._sends += 1
+        if self._is_spoilt:
+            return b""
         self._run_through(rounds[-1])
         bodies = {
             round: self._format.to_body(round, self._arrays[f"message_{round}"])
@@ -132,17 +140,25 @@ class BaseAgent:
         if not self._observed:
             raise RuntimeError("each step takes observe before act")
         if self._waits:
-            self._observed = False
+            self._observed, self.status = False, "no_action"
             return None
         arrays = self._arrays
         if "exploration" in arrays:
             arrays["exploration"][...] = 0 if greedy else self._exploration()
         elif not greedy:
             raise ValueError("this policy ends in its algorithm's own heads, so it acts only with greedy=True")
-        self._run_through(self._passes)
+        if not self._is_spoilt:
+            self._run_through(self._passes)
+        # A finite reading may still be so large that the networks overflow.
+        results = [arrays["action"], *(arrays[f"next_{name}"] for name in self._memory)]
+        self._observed, self.status = False, "ok"
+        if self._is_spoilt or not all(np.isfinite(result).all() for result in results):
+            self.counts["bad_readings"] += 1
+            self.status = "bad_reading" if self.fallback is None else "fallback"
+            return self.fallback
         for name in self._memory:
             arrays[name][...] = arrays[f"next_{name}"]
-        self._observed, columns = False, arrays["action"].ravel().tolist()
+        columns = arrays["action"].ravel().tolist()
         action = build_action(self._kind["action_space"], iter(columns), iter(columns[len(self._choices) :]))
         return self.action_filter(self._observation, action) if self.action_filter and self._active else action
 
@@ -166,7 +182,8 @@ class BaseAgent:
         flags &= self._allies
         return flags
 
-    def _store_inputs(self, observation: Any, info: Mapping[str, Any], has_info: bool) -> None:
+    def _store_inputs(self, observation: Any, info: Mapping[str, Any], has_info: bool) -> bool:
+        """Returns False, and stores nothing, if the observation is not finite."""
         holder = observation if isinstance(observation, dict) and "action_mask" in observation else info
         if (source := self._kind.get("masks")) and "action_mask" not in holder and not (source == "infos" and has_info):
             raise ValueError(
@@ -178,12 +195,15 @@ class BaseAgent:
             allowed = None if mask is None else allowed_options(self._kind["action_space"], mask)
             if allowed is not None and len(allowed) != sum(self._choices):
                 raise ValueError(f"its action mask has {len(allowed)} entries, but needs {sum(self._choices)}")
+        except NotFinite:
+            return False
         except (ValueError, TypeError, LookupError) as error:
             reason = f"{error} is missing" if isinstance(error, KeyError) else error
             raise ValueError(f"the observation of {self.name} is wrong: {reason}") from None
         self._observation, self._arrays["observation"][...] = observation, flat
         if self._choices:
             self._arrays["action_mask"][...] = allowed or True
+        return True
 
     def _exploration(self) -> NDArray[np.float64]:
         options, size = sum(self._choices), self._arrays["exploration"].size

@@ -18,12 +18,16 @@ class Nearest:
         self.senders: dict[int, int] = {}  # each one's place
         self._trail = deque[tuple[float, ...]](maxlen=max_age + 1)  # the agent's own positions, by age
 
-    def begin_step(self, position: Any) -> None:
+    def begin_step(self, position: Any) -> bool:
+        """Returns whether the position is finite. If it is not, the last one stands for it."""
         numbers = np.asarray(position, float).ravel().tolist()
-        if not (0 < len(numbers) <= 3 and all(abs(number) < 1e38 for number in numbers)):
-            raise ValueError(f"it is {position!r}, but must be up to 3 finite numbers")
+        if position is None or not 0 < len(numbers) <= 3:
+            raise ValueError(f"it is {position!r}, but must be up to 3 numbers")
+        if not (is_finite := all(abs(number) < 1e38 for number in numbers)):
+            numbers = list(self._trail[0]) if self._trail else [0.0]
         self.position, self.senders = POSITION.pack(*[*numbers, 0, 0][:3]), {}
         self._trail.appendleft(POSITION.unpack(self.position))
+        return is_finite
 
     def choose(self, held: Iterable[tuple[int, Packet]]) -> list[tuple[int, int, Packet]]:
         """Each chosen packet's place and age. The newest come first, then the nearest, then the lowest slot."""

@@ -38,7 +38,7 @@ class PacketFormat:
         self._position_size = POSITION.size if "neighbors" in manifest else 0
         # For each sender, the classes that get a part of their own in an addressed round.
         self._addresses = [manifest["classes"][agent["class"]]["addresses"] for agent in manifest["agents"]]
-        self._sizes = [[_body_size(form, len(to)) for form in self.rounds] for to in self._addresses]
+        self._sizes = [[body_size(form, len(to)) for form in self.rounds] for to in self._addresses]
 
     def to_body(self, round: int, message: NDArray[Any]) -> bytes:
         if self.rounds[round]["binary"]:
@@ -93,6 +93,6 @@ def _checksum(header: bytes, body: bytes) -> int:
     return binascii.crc_hqx(header[:CHECKSUM_AT] + body, 0xFFFF)
 
 
-def _body_size(form: Mapping[str, Any], addresses: int) -> int:
+def body_size(form: Mapping[str, Any], addresses: int) -> int:
     count: int = form["width"] * (addresses if form["addressed"] else 1)
     return (count + 7) // 8 if form["binary"] else 4 * count

@@ -12,6 +12,10 @@ SpaceData = Mapping[str, Any]
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
+class NotFinite(ValueError):
+    """A reading that has the right form, but no value."""
+
+
 def _members(space: SpaceData) -> list[tuple[Any, SpaceData]] | None:
     """The keys and spaces inside a Dict or a Tuple."""
     if "spaces" not in space:
@@ -79,7 +83,7 @@ def flatten(space: SpaceData, value: Any) -> NDArray[Any]:
     if numbers.shape != shape and not numbers.size == math.prod(shape) == 1:
         raise ValueError(f"its shape is {numbers.shape}, but its space has {shape}")
     if not np.vdot(numbers, numbers) <= LARGEST_FLOAT**2:
-        raise ValueError("it holds NaN or infinity")
+        raise NotFinite("it holds NaN or infinity")
     if space["type"] in ("Box", "MultiBinary"):
         return numbers.ravel()
     indices = (numbers.reshape(shape) - space["start"]).ravel().astype(int)

@@ -59,13 +59,15 @@ class OpponentPool:
         side = torch.randint(len(self.sides), (num_envs,), device=self.device)
         return {earlier: has_opponent & (side == index) for index, earlier in enumerate(self.on_offer())}
 
-    def player(self, earlier: EarlierSelf) -> ActorPlayer:
-        actor, clock = self._actor, Clock(0, earlier.mark / self.config.pool_size)
+    def trained(self, mark: int) -> TrainedActor:
+        actor, clock = self._actor, Clock(0, mark / self.config.pool_size)
         scalars = actor.scalars.numbers | scalars_at(self.config, clock)  # as scheduled then
-        trained = TrainedActor(self.config, actor.team, self.weights[earlier.mark], actor.parts, scalars)
+        return TrainedActor(self.config, actor.team, self.weights[mark], actor.parts, scalars)
+
+    def player(self, earlier: EarlierSelf) -> ActorPlayer:
         side = self.team.only(self.team.sides[earlier.side])
         side = side.one_class_each() if self.config.own_weights else side
-        return ActorPlayer(self.team, side, trained, self.device)
+        return ActorPlayer(self.team, side, self.trained(earlier.mark), self.device)
 
     def state_dict(self) -> dict[str, Any]:
         return {"weights": self.weights, "steps_apart": self.config.total_steps / self.config.pool_size}

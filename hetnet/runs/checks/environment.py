@@ -11,10 +11,12 @@ from hetnet import ops
 from hetnet.algorithms.algorithm import Algorithm
 from hetnet.evaluation.opening import one_env_per_process, opened
 from hetnet.evaluation.random_play import score_random_play
+from hetnet.networks.heads import ActionHead
 from hetnet.networks.transfer import load_actor
 from hetnet.rollouts.environment import adapter_of, require_learners, wrapper_statistics
 from hetnet.rollouts.info_metrics import InfoMetrics, wanted_infos
 from hetnet.rollouts.lineup import Lineup, Scripts, given_scripts
+from hetnet.rollouts.partners import Partnered
 from hetnet.rollouts.scripts import Controller
 from hetnet.runs.assembly import assemble, find_plugins
 from hetnet.runs.checks.blame import blaming
@@ -112,6 +114,8 @@ def check_run(
                     )
         except EnvironmentFault as error:
             raise BadInputError(str(error)) from error
+        if config.partners:
+            _try_partners(Partnered(envs, config, torch.device("cpu"), lineup), algorithm)
         to_plain(envs.team.to_data(), "the team")
         to_plain(envs.state_dict(), "the environment's state_dict()")
         to_plain(algorithm.state_dict(), "the networks' state_dict()")
@@ -148,6 +152,12 @@ def _play(env: TeamEnv, algorithm: Algorithm, observation: Observation, steps: i
         _require_shapes(env, observation, step, transition)
         require_new_life_flags(transition)
         infos.add(transition)
+
+
+def _try_partners(env: Partnered, algorithm: Algorithm) -> None:
+    if algorithm.head is not ActionHead:
+        raise BadInputError(f"partners needs an algorithm such as ppo, but algo is {algorithm.settings.algo}")
+    env.check(algorithm.actor)
 
 
 def _try_controller(env: TeamEnv, controller: Controller) -> None:

@@ -35,9 +35,22 @@ class PredatorCapture(GridTeam[PredatorWorld]):
         finished = world.finished | (on_prey & (actions == ACT))
         finished[:, : self.perceivers] = cells[:, : self.perceivers] == world.prey
         solved = finished.all(1)
-        return PredatorWorld(cells, world.prey, finished), Outcome(
-            torch.where(finished, 0.0, STEP_PENALTY), solved, solved
+        reward, infos = torch.where(finished, 0.0, STEP_PENALTY), self._facts(world) if self.wants_infos else None
+        return PredatorWorld(cells, world.prey, finished), Outcome(reward, solved, solved, infos=infos)
+
+    def _facts(self, world: PredatorWorld) -> dict[str, Tensor | None]:
+        """How things stood as the agents acted, for `hetnet analyze` to relate their messages to."""
+        on_prey = (world.cells == world.prey).float()
+        (row, column), (prey_row, prey_column) = (
+            self.grid.positions[cells].unbind(-1) for cells in (world.cells, world.prey)
         )
+        return {
+            "on_prey": on_prey,
+            "prey_column": prey_column,
+            "prey_row": prey_row,
+            "own_column": column,
+            "own_row": row,
+        }
 
     def scene(self) -> Scene:
         row, column = self.grid.positions[self.world.prey[0, 0]].tolist()

@@ -1,0 +1,1 @@
+"""What a team's messages say, and what they do."""

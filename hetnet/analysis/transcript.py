@@ -1,0 +1,112 @@
+"""A transcript: every message of some episodes, beside all that it might be about."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from operator import itemgetter
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hetnet.communication.interventions import Messages
+from hetnet.evaluation.episodes import EvalResult, EvalSetup, EvalStep, play_episodes
+from hetnet.networks.critics.critic import has_small_state
+from hetnet.system.errors import BadInputError
+from hetnet_envs.interface import Transition
+from hetnet_envs.support.errors import EnvironmentFault
+from hetnet_envs.support.records import concatenate, map_tensors
+
+MOST_NUMBERS = 2**26  # that are kept; of long episodes, only every few steps are
+MOST_LABELS, TRIAL_STEPS = 12, 50
+
+
+class Transcript(NamedTuple):
+    """Tensors are `[rows, ...]`, with a row for each kept step of each episode."""
+
+    episode: Tensor
+    step: Tensor
+    present: Tensor
+    observations: list[Tensor]  # for each class
+    actions: list[Tensor]
+    state: Tensor | None
+    labels: dict[str, Tensor]  # [rows, agents], with NaN where the step's infos had none
+    contents: list[Tensor]  # for each round, as in `Messages`
+    sent: list[Tensor]
+
+
+def find_labels(setup: EvalSetup) -> list[str]:
+    """The names of the numbers in the environment's infos."""
+
+    def names_given(wanted: str) -> list[str]:
+        env, names = setup.env, dict[str, None]()
+        env.wants_infos = (wanted,)  # an adapter lists the names only once it is asked for one
+        observation, memory = env.reset(0), setup.actor.initial_memory(env.num_envs)
+        for _ in range(TRIAL_STEPS):
+            actions, memory = setup.actor.act(observation, memory)[:2]
+            transition = env.step(actions)
+            observation, names = transition.observation, names | dict.fromkeys(transition.infos or ())
+            if transition.done.any() or wanted in names:
+                break
+        return list(names)
+
+    found = []
+    for name in sorted(names_given("")):
+        with suppress(EnvironmentFault):  # it is not one number, like a mask or a position
+            found += [name] if name in names_given(name) else []
+    return found[:MOST_LABELS]
+
+
+def transcribe(
+    setup: EvalSetup, labels: Sequence[str], episodes: int, seed: int
+) -> tuple[Transcript, list[bool], EvalResult]:
+    """Also gives whether each round is binary, and the episodes' results."""
+    env, steps, rounds, stride = setup.env, list[Transcript](), dict[int, Messages](), 1
+
+    def listen(messages: Messages) -> None:
+        rounds[messages.round] = messages
+
+    def keep(now: EvalStep, result: Transition) -> None:
+        nonlocal steps, stride
+        if now.step % stride:
+            return
+        seen, numbers = now.observation, now.first_episode + torch.arange(env.num_envs, device=now.counted.device)
+        infos, nothing = result.infos or {}, torch.full_like(result.reward, torch.nan)
+        given = {
+            name: nothing
+            if (values := infos.get(name)) is None
+            else values.view(env.num_envs, -1).to(nothing).expand_as(nothing)
+            for name in labels
+        }
+        contents, sent = ([messages[part] for messages in rounds.values()] for part in (0, 1))
+        whole = Transcript(
+            numbers,
+            numbers * 0 + now.step,
+            seen.present(),
+            list(seen.features),
+            now.actions,
+            seen.state,
+            given,
+            contents,
+            sent,
+        )
+        steps.append(map_tensors(lambda rows: rows[now.counted].cpu(), whole))
+        width = sum(part[0].numel() for part in (*seen.features, *contents))
+        if len(steps) % 64 == 0 and width * sum(len(kept.step) for kept in steps) > MOST_NUMBERS:
+            stride *= 2
+            steps = [kept for kept in steps if int(kept.step[0]) % stride == 0]
+
+    env.wants_state = has_small_state(env.team)
+    reading = setup.config.replace(info_metrics=dict.fromkeys(labels, "last") | setup.config.reductions)
+    result = play_episodes(
+        setup._replace(config=reading, intervention=listen, watch_result=keep), episodes, seed, False
+    )
+    transcript = concatenate(steps)
+    for name, values in transcript.labels.items():
+        if values.isnan().all():
+            seen = ", ".join(sorted(result.info_names)) or "none"
+            raise BadInputError(f"labels names {name}, which has not appeared in the infos; the names seen are {seen}")
+    return (
+        map_tensors(itemgetter(transcript.step.argsort(stable=True)), transcript),
+        [said.binary for said in rounds.values()],
+        result,
+    )

@@ -1,0 +1,1 @@
+"""`export --target c`: the exported graphs as C99, beside a port of `onboard`."""
