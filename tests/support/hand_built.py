@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import torch
 from gymnasium.spaces import Discrete
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import pad
 
 import hetnet
 from hetnet.storage.checkpoints import find_checkpoint, write_checkpoint
 from hetnet_envs import AgentClass, Observation, Outcome, Task, Team
+from hetnet_envs.support.records import one_hot
 from processes import TINY
 
 SURE = 3.0  # the logit of the action that a listener picks; the others' are 0

@@ -81,7 +81,7 @@ def _require_portable(policy: SplitPolicy) -> None:
     config, normalizers = policy.config, [part for part in policy.actor.modules() if isinstance(part, Normalizer)]
     lacking = {
         "comm_neighbors or comm_offsets": config.sparse,
-        "an action filter, which is Python; apply it in your own C, and pass --action_filter none": config.action_filter,
+        "an action filter; write it in your own C, and pass --action_filter none": config.action_filter,
         "a run of format 1 or 2 whose agents are told who is in range": config.oracle_links,
         "an observation whose changes are too small for float32": any(
             (part.mean.abs() > WIDEST_RATIO * part.deviation).any() for part in normalizers
