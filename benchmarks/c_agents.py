@@ -29,6 +29,7 @@ from hetnet.settings.plugins import KINDS
 HERE = Path(__file__).parent
 BAD_RADIO = {"comm_delay": "1:2", "comm_drop": 0.3}
 CORTEX_M4 = ["-std=c99", "-Os", "-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
+EMULATOR = ["qemu-system-arm", "-M", "mps2-an386", "-nographic", "-nic", "none", "-semihosting", "-icount", "shift=0"]
 TIE = 1e-4
 
 
@@ -64,11 +65,8 @@ def play_beside(policy, library, episodes, max_steps=20):
             counts["steps"] += 1
             if any(first != second for first, second in actions):
                 differing = [pair[1] for pair, (first, second) in zip(twins, actions, strict=True) if first != second]
-                counts[
-                    "ties"
-                    if all(np.ptp(np.sort(agent.distribution)[-2:]) < TIE for agent in differing)
-                    else "differences"
-                ] += 1
+                is_tie = all(np.ptp(np.sort(agent.distribution)[-2:]) < TIE for agent in differing)
+                counts["ties" if is_tie else "differences"] += 1
                 break
             counts["other outputs"] += any(
                 not np.allclose(c.distribution, own.distribution, atol=1e-3) for c, own in twins
@@ -119,31 +117,11 @@ def emulate(folder):
             run(*gcc, "-Dmain=check", "-c", Path(folder, "check.c"), "-o", check)
             board = ["--specs=rdimon.specs", "-Wl,--section-start=.vectors=0", HERE / "cortex_m4.c"]
             run(*gcc, *board, check, *sources(folder), "-lm", "-o", program)
-            printed = run(
-                "qemu-system-arm",
-                "-M",
-                "mps2-an386",
-                "-nographic",
-                "-nic",
-                "none",
-                "-semihosting",
-                "-icount",
-                "shift=0",
-                "-kernel",
-                program,
-            )
+            printed = run(*EMULATOR, "-kernel", program)
             steps, instructions = map(int, re.findall(r"\d+", printed))
             # With no start-up code and no test vectors: the agent, and what it takes from the C library.
-            run(
-                *gcc,
-                "--specs=nano.specs",
-                "-nostartfiles",
-                "-Wl,-e,hetnet_act",
-                *sources(folder)[:-1],
-                "-lm",
-                "-o",
-                alone,
-            )
+            bare = ["--specs=nano.specs", "-nostartfiles", "-Wl,-e,hetnet_act"]
+            run(*gcc, *bare, *sources(folder)[:-1], "-lm", "-o", alone)
             text, data, *_ = map(int, run("arm-none-eabi-size", alone).splitlines()[1].split()[:3])
         lines.append(
             f"Class {kind}: {steps} test vectors passed, {instructions // steps:,} instructions a step, "

@@ -105,11 +105,9 @@ def make(
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         takes_device = "device" in parameters or takes_any
         options |= {"num_envs": num_envs} | ({"device": device} if takes_device else {})
-    opened, build, reset_options = (
-        OpenedEnvs(name, threaded),
-        partial(_build, name, source, options),
-        reset_options or {},
-    )
+    opened = OpenedEnvs(name, threaded)
+    build = partial(_build, name, source, options)
+    reset_options = reset_options or {}
     try:
         first = opened.open(build)
         if threaded and (is_vmas_scenario(type(first)) or isinstance(first, TeamEnv | VectorEnv)):

@@ -64,10 +64,8 @@ class Changes:
     def _within(self, channel: Channel, messages: Messages, content: Tensor, sent: Tensor) -> Messages:
         if channel.round in (None, messages.round):
             senders = channel.senders or slice(None)
-            messages.content[:, senders], messages.sent[:, senders] = (
-                content[:, senders].to(messages.content),
-                sent[:, senders],
-            )
+            messages.content[:, senders] = content[:, senders].to(messages.content)
+            messages.sent[:, senders] = sent[:, senders]
         return messages
 
 
@@ -81,10 +79,8 @@ class _Changed:
 
     def reset(self, num_envs: int) -> None:
         self.memory: Memory = self.actor.initial_memory(num_envs)
-        self.changes.step, self._counted = (
-            0,
-            torch.ones(num_envs, dtype=torch.bool, device=self.actor.rules.reach.device),
-        )
+        self.changes.step = 0
+        self._counted = torch.ones(num_envs, dtype=torch.bool, device=self.actor.rules.reach.device)
 
     def after_step(self, done: Tensor) -> None:
         self.changes.step, self._counted = self.changes.step + 1, self._counted & ~done
@@ -99,15 +95,13 @@ class _Changed:
             found = said.get(messages.round, messages)
             return found._replace(content=found.content.clone(), sent=found.sent.clone())
 
-        tries = {}
-        for sender, round in (
-            product(range(len(actor.team.classes)), range(actor.method.rounds)) if self.listening else ()
-        ):
-            replace = self.changes.shuffled(Channel(actor.team.slices[sender], round))
+        def with_one_replaced(channel: Channel) -> Intervention:
+            return lambda messages: self.changes.shuffled(channel)(as_played(messages))
+
+        tries, rounds = {}, actor.method.rounds if self.listening else 0
+        for (sender, members), round in product(enumerate(actor.team.slices), range(rounds)):
             with torch.random.fork_rng([device] if device.type == "cuda" else []):
-                tried = actor.act(
-                    observation, self.memory, intervention=lambda messages, then=replace: then(as_played(messages))
-                )  # type: ignore[misc]
+                tried = actor.act(observation, self.memory, intervention=with_one_replaced(Channel(members, round)))
             tries[sender, round] = tried.outputs.distributions
         decision = actor.act(observation, self.memory, intervention=as_played)
         counted = (observation.acting() & self._counted[:, None]).split(actor.team.counts, 1)

@@ -30,6 +30,13 @@ class Target(NamedTuple):
     numbers: Array  # [rows, columns], with NaN where it is not known
     is_choice: bool  # it is scored by accuracy, and not by R squared
 
+    @property
+    def known(self) -> Flags:
+        return np.asarray(~np.isnan(self.numbers).any(1))
+
+    def varies(self) -> bool:
+        return bool(self.known.any() and np.ptp(self.numbers[self.known], axis=0).any())
+
     def codes(self) -> tuple[Array, NDArray[np.intp]] | None:
         """Its distinct values, and each row's index among them. None if there are many."""
         values, indices = _distinct(np.nan_to_num(self.numbers, nan=-np.inf))
@@ -45,10 +52,8 @@ def _distinct(rows: Any) -> tuple[Any, NDArray[np.intp]]:
 
 def jackknife(statistic: Callable[[Flags], float], groups: NDArray[Any], unbiased: bool = False) -> Estimate:
     """`statistic` takes flags for the rows that count."""
-    whole, others = (
-        statistic(np.ones(len(groups), bool)),
-        np.array([statistic(groups != group) for group in np.unique(groups)]),
-    )
+    whole = statistic(np.ones(len(groups), bool))
+    others = np.array([statistic(groups != group) for group in np.unique(groups)])
     if (count := len(others)) < 2:
         return Estimate(whole)
     value = whole + (count - 1) * (whole - others.mean()) if unbiased else whole
@@ -97,7 +102,7 @@ class Probe:
 
     def score(self, target: Target) -> Estimate:
         """The accuracy for a choice, and otherwise R squared in the mean over the columns that vary."""
-        known = ~np.isnan(target.numbers).any(1)
+        known = target.known
         if target.is_choice and (codes := target.codes()):
             values, indices = codes
             errors = (self.predict(np.eye(len(values))[indices], known).argmax(1) != indices).astype(float)
@@ -148,7 +153,7 @@ def measure(transcript: Transcript, team: Team, class_index: int, round: int, is
     for name, values in transcript.labels.items():
         numbers = rows_of(values[:, members])
         targets[f"info/{name}"] = Target(numbers, bool((np.nan_to_num(numbers) % 1 == 0).all()))
-    targets = {name: target for name, target in targets.items() if _varies(target.numbers)}
+    targets = {name: target for name, target in targets.items() if target.varies()}
 
     versions = {"value": messages, "shuffled": random.permutation(messages)}
     probes = {key: Probe(version, groups) for key, version in versions.items()}
@@ -160,7 +165,7 @@ def measure(transcript: Transcript, team: Team, class_index: int, round: int, is
         kind = "accuracy" if target.is_choice and codes else "r_squared"
         signalling[name] = {kind: _beside({key: probe.score(target) for key, probe in probes.items()})}
         if is_countable and codes:
-            known = ~np.isnan(target.numbers).any(1)
+            known = target.known
             by_version = {
                 key: partial(information, indices[known], codes[1][known]) for key, (_, indices) in words.items()
             }
@@ -175,11 +180,6 @@ def measure(transcript: Transcript, team: Team, class_index: int, round: int, is
         "structure": structure,
     }
     return result | ({"vocabulary": _vocabulary(*words["value"], targets)} if is_binary else {})
-
-
-def _varies(numbers: Array) -> bool:
-    known = numbers[~np.isnan(numbers).any(1)]
-    return bool(len(known) and np.ptp(known, axis=0).any())
 
 
 def _beside(versions: dict[str, Estimate | None]) -> dict[str, Any] | None:

@@ -77,18 +77,9 @@ def transcribe(
             else values.view(env.num_envs, -1).to(nothing).expand_as(nothing)
             for name in labels
         }
-        contents, sent = ([messages[part] for messages in rounds.values()] for part in (0, 1))
-        whole = Transcript(
-            numbers,
-            numbers * 0 + now.step,
-            seen.present(),
-            list(seen.features),
-            now.actions,
-            seen.state,
-            given,
-            contents,
-            sent,
-        )
+        contents, sent = [said.content for said in rounds.values()], [said.sent for said in rounds.values()]
+        step, features = torch.full_like(numbers, now.step), list(seen.features)
+        whole = Transcript(numbers, step, seen.present(), features, now.actions, seen.state, given, contents, sent)
         steps.append(map_tensors(lambda rows: rows[now.counted].cpu(), whole))
         width = sum(part[0].numel() for part in (*seen.features, *contents))
         if len(steps) % 64 == 0 and width * sum(len(kept.step) for kept in steps) > MOST_NUMBERS:
@@ -105,8 +96,5 @@ def transcribe(
         if values.isnan().all():
             seen = ", ".join(sorted(result.info_names)) or "none"
             raise BadInputError(f"labels names {name}, which has not appeared in the infos; the names seen are {seen}")
-    return (
-        map_tensors(itemgetter(transcript.step.argsort(stable=True)), transcript),
-        [said.binary for said in rounds.values()],
-        result,
-    )
+    by_step = map_tensors(itemgetter(transcript.step.argsort(stable=True)), transcript)
+    return by_step, [said.binary for said in rounds.values()], result

@@ -65,9 +65,8 @@ def _changed(intervention: Intervention, given: Messages) -> tuple[Tensor, Tenso
     result = intervention(given)
     result = given if result is None else result if isinstance(result, Messages) else given._replace(content=result)
     try:
-        content, sent = (
-            torch.as_tensor(new).to(old).expand_as(old) for new, old in zip(result[:2], given, strict=False)
-        )
+        content = torch.as_tensor(result.content).to(given.content).expand_as(given.content)
+        sent = torch.as_tensor(result.sent).to(given.sent).expand_as(given.sent)
     except (TypeError, ValueError, RuntimeError):
         raise BadInputError(
             f"the intervention must return None, the Messages with content {list(given.content.shape)} and sent "

@@ -117,10 +117,8 @@ def read_sweep(sweep: str | Path | Mapping[str, Any]) -> tuple[list[Cell], Any]:
         raise BadInputError(f"cross is {cross!r}, but must be true or false")
     for name in [name for single in singles for name in single if cross and name in axes]:
         raise BadInputError(f"{name} is in both grid and trials, which cross combines; keep it in one")
-    combinations, cross = (
-        math.prod(map(len, axes.values())) if axes or not singles else 0,
-        bool(cross and axes and singles),
-    )
+    combinations = math.prod(map(len, axes.values())) if axes or not singles else 0
+    cross = bool(cross and axes and singles)
     if (count := (combinations * len(singles) if cross else combinations + len(singles)) * len(seeds)) > MAX_TRIALS:
         raise BadInputError(f"the sweep has {count:,} trials, but the limit is {MAX_TRIALS:,}")
     products = itertools.product(*axes.values()) if combinations else ()

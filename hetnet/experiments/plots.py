@@ -178,10 +178,8 @@ def draw_heat_map(
 
 def write_cross_play(matches: Sequence[dict[str, Any]], players: Sequence[str], path: Path) -> None:
     """`matches` go row by row."""
-    table, names = (
-        np.reshape([match["agent_return"] for match in matches], (len(players), -1)),
-        list(map(str, range(1, len(players) + 1))),
-    )
+    table = np.reshape([match["agent_return"] for match in matches], (len(players), -1))
+    names = list(map(str, range(1, len(players) + 1)))
     with matplotlib.rc_context(STYLE):
         figure = Figure((3.4 + 0.5 * len(players), 1.4 + 0.5 * len(players)), layout="constrained")
         axes = figure.subplots()

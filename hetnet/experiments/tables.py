@@ -133,10 +133,8 @@ def _unequal_budgets(groups: Sequence[Group]) -> Iterator[str]:
 
 def _task_table(comparison: Comparison) -> Table:
     metrics = [name for name in metrics_of(comparison) if name != "team_return"]
-    baselines, bounded = (
-        comparison.baselines(),
-        any(run.config.constraints for g in comparison.groups for run in g.runs),
-    )
+    baselines = comparison.baselines()
+    bounded = any(run.config.constraints for g in comparison.groups for run in g.runs)
     verdicts = {"Return over baseline": _over_baseline} if baselines else {}
     verdicts |= {"Seeds within bounds": _within_bounds} if bounded else {}
     budget = ["Tuning trials", "Training steps", "Parameters", "Rounds", "Episodes"]

@@ -110,10 +110,8 @@ def exchange(members: Sequence[tuple[Member, Tensor]], observation: Observation,
                     f"{_form(merged)} and the other {_form(messages)}"
                 )
             rows = own.view(*own.shape, *[1] * (merged.content.dim() - 2))
-            merged, sent = (
-                merged._replace(content=messages.content.where(rows, merged.content)),
-                sent | (own & messages.sent),
-            )
+            merged = merged._replace(content=messages.content.where(rows, merged.content))
+            sent = sent | (own & messages.sent)
         said.append(merged._replace(sent=sent))
     return said
 

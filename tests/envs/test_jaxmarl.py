@@ -24,10 +24,8 @@ def play_beside(name, options, steps, envs=3):
     step, split = jax.jit(jax.vmap(theirs.step)), jax.vmap(jax.random.split, out_axes=1)
     keys, first = split(np.stack([jax.random.PRNGKey(5 + index) for index in range(envs)]))
     (seen, state), observation = jax.vmap(theirs.reset)(first), ours.reset(5)
-    player, ask = (
-        RandomPlayer(team, team, torch.device("cpu")),
-        "get_legal_moves" if name == "hanabi" else "get_avail_actions",
-    )
+    player = RandomPlayer(team, team, torch.device("cpu"))
+    ask = "get_legal_moves" if name == "hanabi" else "get_avail_actions"
     masks_of = jax.jit(jax.vmap(getattr(theirs, ask))) if name.startswith(("hanabi", "smax")) else None
     for _ in range(steps):
         masks, actions = masks_of and masks_of(state), player.act(observation)

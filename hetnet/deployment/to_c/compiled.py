@@ -51,15 +51,13 @@ class CompiledAgent:
         slot = [agent["name"] for agent in manifest["agents"]].index(name)
         self._kind, self.rounds = manifest["classes"][manifest["agents"][slot]["class"]], manifest["sends"]
         self._sizes = {key: int(np.prod(self._kind["arrays"][key][1])) for key in ("action", "distribution")}
-        self.state, self._packet = (
-            ctypes.create_string_buffer(self.calls.hetnet_agent_size()),
-            ctypes.create_string_buffer(2**20),
-        )
+        self.state = ctypes.create_string_buffer(self.calls.hetnet_agent_size())
+        self._packet = ctypes.create_string_buffer(2**20)
         self.calls.hetnet_init(self.state, slot, seed, noisy)
 
     @property
     def counts(self) -> Counter[str]:
-        return +Counter(dict(zip(COUNTS, np.frombuffer(self.state, np.uint32, len(COUNTS)).tolist(), strict=True)))
+        return +Counter(dict(zip(COUNTS, np.frombuffer(self.state.raw, np.uint32, len(COUNTS)).tolist(), strict=True)))
 
     @property
     def distribution(self) -> Any:
