@@ -9,6 +9,7 @@ from hetnet.settings.yaml_files import parse_number
 from hetnet.storage.files import write_whole
 from hetnet.storage.folder import strict
 from hetnet.system.commands import make_out_folder, run_command
+from hetnet.system.errors import BadInputError
 
 PAGE, NUMBERS = "index.html", "analysis.json"
 
@@ -35,6 +36,8 @@ def main(words: Sequence[str]) -> int:
     torch.set_num_threads(1)
     run, out = given.pop("run"), given.pop("out")
     policy, folder = load_policy(run, **take_loading(given)), out.absolute()  # an environment may change the folder
+    if (folder / PAGE).exists() and not (folder / NUMBERS).exists():
+        raise BadInputError(f"{out / PAGE} is not an earlier analysis, and would be lost; name another --out")
     make_out_folder(folder)
     analysis = analyze_policy(policy, env=given.pop("env_name", None), **given)
     write_whole(folder / NUMBERS, json.dumps(strict(analysis), indent=1).encode())

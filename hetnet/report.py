@@ -115,7 +115,7 @@ def main(words: Sequence[str]) -> int:
     by_task = [
         columns or [Column(metric, -1 if is_lower else 1)] for metric, is_lower in zip(metrics, lower, strict=True)
     ]
-    write_paper_table(named, by_task, given.caption, given.label, given.out / "paper")
+    write_paper_table(named, by_task, given.caption, given.label, given.out / "methods_by_tasks")
     for index, (comparison, metric) in enumerate(zip(comparisons, metrics, strict=True)):
         plots.write_plots(comparison, metric, given.out, index + 1)
     if overall:

@@ -18,7 +18,7 @@ from hetnet.communication.methods.method import Context
 from hetnet.communication.noise import Noise, Tape
 from hetnet.networks.actor import Actor
 from hetnet_envs.interface import COORDINATES
-from hetnet_envs.spaces import ActionLayout, is_wide
+from hetnet_envs.spaces import ActionLayout, is_wide, leaves
 from hetnet_envs.support.records import map_tensors, tensors_of
 
 Read = Callable[[str, Tensor], Tensor]  # an input by its name; the tensor shows its shape and type
@@ -159,7 +159,11 @@ class AgentStep:
             sample = head.sample(distribution, greedy=True)
         if self.actor.last_action:
             outputs["next_memory_action"] = head.encode(sample)
-        return outputs | {"distribution": distribution, "action": head.to_env(sample).float()}
+        action, boxes = head.to_env(sample).float(), leaves(self.agent_class.action_space)
+        is_whole = [box.dtype.kind != "f" for box in boxes if isinstance(box, spaces.Box) for _ in box.low.flat]
+        if any(is_whole):
+            action = action.round().where(torch.tensor([True] * len(head.choices) + is_whole), action)
+        return outputs | {"distribution": distribution, "action": action}
 
 
 class Stage(nn.Module):

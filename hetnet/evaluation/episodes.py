@@ -80,7 +80,7 @@ class EvalSetup(NamedTuple):
     def with_baseline(self) -> "EvalSetup":
         if not (name := self.config.baseline):
             return self
-        if not self.lineup.trusts("baseline"):
+        if self.lineup.find(self.config.baseline, "baseline") is None:
             warn(f"the run's baseline is left out; to import it, pass --baseline {name} or --trust_code")
             return self
         script = self.lineup.script(name, "baseline")

@@ -18,7 +18,6 @@ from hetnet.communication.methods.method import Method
 from hetnet.evaluation.opening import opened
 from hetnet.networks.actor import Actor, Memory, can_record
 from hetnet.networks.encoders import Encoder
-from hetnet.rollouts.environment import make_filter
 from hetnet.rollouts.lineup import Lineup, given_scripts
 from hetnet.rollouts.scripts import ActionFilter, Controller, Script
 from hetnet.settings.config import Config, read_layer, still_decides
@@ -139,7 +138,7 @@ class Policy:
 
     def _filtered(self, observation: Observation, actions: list[Tensor]) -> list[Tensor]:
         if self._filter is None:  # only now, since the filter may yet be named again for an evaluation
-            self._filter = make_filter(self._packer.team, self.config, self._lineup)
+            self._filter = self._lineup.action_filter(self.config.action_filter, self._packer.team)
             assert self._filter is not None
             self._filter.reset(1)
         actions, _ = self._filter.apply(observation, actions)

@@ -5,12 +5,12 @@ from enum import IntEnum
 from typing import Any
 
 from hetnet.evaluation.intervals import Estimate, describe_bounds, episode_estimate, info_estimate
-from hetnet.settings.bounds import Bound
+from hetnet.settings.bounds import FEWEST_EPISODES, Bound
 
 
 class Standing(IntEnum):
     BROKEN = 0  # the mean is above the bound, or is not known
-    UNCLEAR = 1  # the mean is within the bound, but not its whole interval
+    UNCLEAR = 1  # the mean is within the bound, but not its whole interval, or the episodes are too few
     HOLDS = 2
 
 
@@ -22,7 +22,7 @@ def judge_bounds(metrics: Mapping[str, Any], bounds: Mapping[str, Bound]) -> dic
     verdicts = {}
     for name, bound in bounds.items():
         mean, low, high = info_estimate(metrics, name) or (None, None, None)
-        holds = high is not None and high <= bound.most
+        holds = high is not None and high <= bound.most and metrics["episodes"] >= FEWEST_EPISODES
         verdicts[name] = {"bound": bound.most, "mean": mean, "low": low, "high": high, "holds": holds}
     return verdicts
 

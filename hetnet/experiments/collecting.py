@@ -140,6 +140,7 @@ def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], LeftOut]:
     comparisons = []
     tasks = _partition(runs, lambda run: run.experiment.task)
     titles = [_title(members[0]) for members in tasks]
+    kinds = {(run.config.algo, run.config.use_binary) for run in runs}
     for title, members in zip(titles, tasks, strict=True):
         config, source = members[0].config, members[0].experiment.task["source"]
         task = title if titles.count(title) == 1 else f"{title}, source {source[:6] or 'unknown'}"
@@ -149,7 +150,7 @@ def compare(runs: Sequence[FinishedRun]) -> tuple[list[Comparison], LeftOut]:
             raise BadInputError(f"the runs on {task} reduce a metric in unlike ways ({listing}); report them apart")
         method = partial(_method, more=_varied_on_purpose(members))
         rows = _partition(members, method)
-        labels = _labels(rows, [method(seeds[0]) for seeds in rows], config.env_name)
+        labels = _labels(rows, [method(seeds[0]) for seeds in rows], config.env_name, kinds)
         groups = list(map(Group, labels, map(_one_for_each_seed, rows)))
         comparisons.append(Comparison(task, sorted(groups, key=lambda group: _order(group.runs[0].config))))
     kept = {run.folder for comparison in comparisons for group in comparison.groups for run in group.runs}
@@ -191,12 +192,19 @@ def _order(config: Config) -> tuple[Any, ...]:
     return built_in.index(config.model), config.model, config.use_binary, config.msg_dim
 
 
-def _labels(rows: list[list[FinishedRun]], every: list[Settings], env_name: str) -> list[str]:
-    """Each row's own label, or else its distinguishing settings. Tuned ones are shown only if labels would clash."""
+def _labels(
+    rows: list[list[FinishedRun]], every: list[Settings], env_name: str, kinds: set[tuple[str, bool]]
+) -> list[str]:
+    """Each row's own label, or else its distinguishing settings. Tuned ones are shown only if labels would clash.
+
+    Labels join rows across tasks, so they also tell apart the `kinds` of algorithm and message that any task has.
+    """
     tuned = {name.partition(".")[0] for runs in rows for name in (runs[0].tuning or {}).get("best", ())}
     untuned = [row | {name: every[0][name] for name in tuned - {"model"} if name in row} for row in every]
+    absent = kinds - {(row["algo"], row["use_binary"]) for row in every}
+    beside = untuned + [untuned[0] | {"algo": algo, "use_binary": use_binary} for algo, use_binary in absent]
     given = [next((run.label for run in runs if run.label), None) for runs in rows]
-    short = [label or _label(settings, untuned, env_name) for label, settings in zip(given, untuned, strict=True)]
+    short = [label or _label(settings, beside, env_name) for label, settings in zip(given, untuned, strict=True)]
     return [
         brief if short.count(brief) == 1 else (f"{label}: " if label else "") + _label(settings, every, env_name)
         for brief, label, settings in zip(short, given, every, strict=True)

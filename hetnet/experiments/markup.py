@@ -7,7 +7,11 @@ from tabulate import LATEX_ESCAPE_RULES
 LATEX = "latex:"
 # At the start of a row, [ and * would be read as part of the \\ before it.
 _SIGNS = {"±": r"$\pm$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}", "↑": r"$\uparrow$", "↓": r"$\downarrow$"}
-_ESCAPES = str.maketrans(LATEX_ESCAPE_RULES | _SIGNS)
+# pdflatex stops at these.
+_NAMES = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
+_NAMES += " Gamma Delta Theta Lambda Pi Sigma Phi Psi Omega leq geq approx neq infty"
+_MATH = {sign: f"$\\{name}$" for sign, name in zip("αβγδεζηθικλμνξπρστφχψωΓΔΘΛΠΣΦΨΩ≤≥≈≠∞", _NAMES.split(), strict=True)}
+_ESCAPES = str.maketrans(LATEX_ESCAPE_RULES | _SIGNS | _MATH)
 
 
 def as_text(text: str) -> str:

@@ -26,7 +26,6 @@ RATE, MAX_GRAD_NORM = 5e-3, 1.0
 PASSES, FEWEST_PASSES, FEWEST_UPDATES, USUAL_UPDATES = 50, 3, 300, 1200
 # A Gaussian's deviation has far to go, so it takes longer steps. It stops where enough is left to explore with.
 DEVIATION_PACE, LEAST_DEVIATION = 10.0, 0.025
-SMOOTHING = 0.02  # of the labels. A clone that is sure of every discrete choice could never try another
 HELD_OUT, CHECKS = 0.1, 20  # of recorded episodes, and how often the loss on them is taken
 # The observations' statistics count this many times over. If training moved them, it would change what the clone does.
 STEADINESS = 1000
@@ -45,9 +44,9 @@ def updates_for(steps: int) -> int:
 
 
 class Cloner:
-    def __init__(self, actor: Actor, config: Config, updates: int) -> None:
-        """The learning rate falls to 0 over `updates`."""
-        self.actor, self.updates, self.updates_made = actor, updates, 0
+    def __init__(self, actor: Actor, config: Config, updates: int, smoothing: float = 0.0) -> None:
+        """The learning rate falls to 0 over `updates`. `smoothing` is the share of a label that all options get."""
+        self.actor, self.updates, self.updates_made, self.smoothing = actor, updates, 0, smoothing
         self.steps = min(LONGEST_SEGMENT, max(SHORTEST_SEGMENT, config.rollout_steps))
         self.streams = BATCH // self.steps
         self.flat = FlatParameters(list(actor.parameters()))
@@ -111,7 +110,7 @@ class Cloner:
         by_class = zip(self.actor.heads, outputs.distributions, segment.wanted, strict=True)
         log_prob = join([head.score(distribution, wanted)[0] for head, distribution, wanted in by_class])
         any_allowed = join(list(map(_mean_log_prob, self.actor.heads, outputs.distributions)))
-        losses = sum(outputs.extras.losses.values(), -log_prob - SMOOTHING * any_allowed)
+        losses = sum(outputs.extras.losses.values(), -log_prob - self.smoothing * any_allowed)
         return (losses * segment.active).sum() / segment.active.sum().clamp(min=1), hidden
 
     def _segments(self, data: Demonstrations, episodes: Sequence[range]) -> Iterator[Segment]:

@@ -18,6 +18,7 @@ from hetnet_envs.support.records import map_tensors, where_rows
 NUM_ENVS = 16
 MOST_STEPS, SHARE_OF_RUN = 32_000, 0.1
 CONTROLLER_SHARES = (0.8, 0.5, 0.25, 0.1, 0, 0, 0, 0)  # in each round, of the steps at which its actions are taken
+SMOOTHING = 0.02  # a controller is sure of each discrete choice, and a clone as sure could never try another
 STEADY_ROUNDS = 3  # at the end, in which the observations' statistics stay as they are
 
 
@@ -27,7 +28,7 @@ def clone_controller(actor: Actor, controller: Controller, env: TeamEnv, config:
     round_steps = math.ceil(min(MOST_STEPS, SHARE_OF_RUN * config.total_steps) / rounds / env.num_envs)
     total = rounds * round_steps * env.num_envs
     round_updates = math.ceil(updates_for(total) / rounds)
-    cloner, labelled = Cloner(actor, config, rounds * round_updates), list[Demonstrations]()
+    cloner, labelled = Cloner(actor, config, rounds * round_updates, SMOOTHING), list[Demonstrations]()
     steps = _play(actor, controller, env, seed, round_steps)
     for round in range(rounds):
         labelled += islice(steps, round_steps)

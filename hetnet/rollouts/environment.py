@@ -12,7 +12,6 @@ from hetnet.rollouts.lineup import Lineup
 from hetnet.rollouts.opponents.opposed import Opposed
 from hetnet.rollouts.opponents.players import make_player
 from hetnet.rollouts.opponents.pool import OpponentPool
-from hetnet.rollouts.scripts import ActionFilter
 from hetnet.settings.best_metric import parse_best_metric
 from hetnet.settings.config import Config
 from hetnet.system.errors import BadInputError
@@ -60,7 +59,7 @@ def make_environment(
                 )
             env.team = replace(env.team, sides=config.sides)
         opposed = _opposed(env, config, device, lineup) if config.opponents else env
-        action_filter = make_filter(opposed.team, config, lineup)
+        action_filter = lineup.action_filter(config.action_filter, opposed.team)
         filtered = Filtered(opposed, action_filter) if action_filter else opposed
         regrouped = OneClassEach(filtered) if config.own_weights else filtered
         order = like and KeyOrder(regrouped.team, like)
@@ -69,12 +68,6 @@ def make_environment(
         with suppress(Exception):  # the first error is the one to tell
             env.close()
         raise
-
-
-def make_filter(team: Team, config: Config, lineup: Lineup) -> ActionFilter | None:
-    if not (name := config.action_filter):
-        return None
-    return ActionFilter(team, f"the action filter {name}", lineup.script(name, "action_filter"))
 
 
 def adapter_of(env: TeamEnv) -> Adapter | None:
@@ -95,7 +88,7 @@ def _opposed(env: TeamEnv, config: Config, device: torch.device, lineup: Lineup)
     fixed = config.fixed_opponents
     players = {side: make_player(name, env.team, side, config, device, lineup) for side, name in fixed.items()}
     pooled = [side for side in config.opponents if side not in fixed]
-    return Opposed(env, players, OpponentPool(env.team, pooled, config, device) if pooled else None, device)
+    return Opposed(env, players, OpponentPool(env.team, pooled, config, device, lineup) if pooled else None, device)
 
 
 def require_learners(env: TeamEnv, config: Config) -> None:

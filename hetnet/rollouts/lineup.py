@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hetnet.networks.actor import ActorParts
-from hetnet.rollouts.scripts import Script
+from hetnet.rollouts.scripts import ActionFilter, Script
 from hetnet.settings.scenario import SCRIPTED, is_script, player_name
 from hetnet.system.errors import BadInputError
 from hetnet_envs.support.importing import import_object
+from hetnet_envs.team import Team
 
-Scripts = Mapping[
-    tuple[str, str], Script | str
-]  # by setting and side; a partner has its name there, and a baseline nothing
+# By setting and side. A partner has its name in the place of a side, and the other settings have "".
+Scripts = Mapping[tuple[str, str], Script | str]
 NO_SCRIPTS: Scripts = {}
 
 
@@ -20,18 +20,27 @@ class Lineup(NamedTuple):
     scripts: Scripts  # those that the user has given, so they may be imported
     trust_code: bool = False
 
-    def trusts(self, setting: str, side: str = "") -> bool:
-        return self.trust_code or (setting, side) in self.scripts
+    def find(self, name: str, setting: str, side: str = "") -> Script | str | None:
+        """The script, if the user has given it for this setting or another, or trusts all."""
+        own = self.scripts.get((setting, side))
+        alike = [script for script in self.scripts.values() if player_name(script) == name]
+        objects = filter(callable, [own, *alike])  # they come first, since their names may not be importable
+        return next(objects, own or (name if alike or self.trust_code else None))
 
     def script(self, name: str, setting: str, side: str = "") -> Script:
-        if not self.trusts(setting, side):
+        if (script := self.find(name, setting, side)) is None:
+            role = "as an opponent" if setting == "opponents" else f"for {setting}"
             raise BadInputError(
-                f"the run names {name} {'as an opponent' if setting == 'opponents' else f'for {setting}'}, and "
-                "importing that runs its "
-                f"code; name it again with --{setting} ({setting}= in Python), or pass --trust_code"
+                f"the run names {name} {role}, and importing that runs its code; name it again with --{setting} "
+                f"({setting}= in Python), or pass --trust_code"
             )
-        script = self.scripts.get((setting, side), name)
         return import_object(script) if isinstance(script, str) else script
+
+    def action_filter(self, name: str | None, team: Team, whose: str = "") -> ActionFilter | None:
+        """`whose` is the path of the run that names it, if that is another than the one at hand."""
+        if not name:
+            return None
+        return ActionFilter(team, f"the action filter {name}", self.script(name, "action_filter", whose))
 
     def with_given(self, settings: Mapping[str, Any]) -> "Lineup":
         return self._replace(scripts={**self.scripts, **given_scripts(settings)})
@@ -42,7 +51,6 @@ def given_scripts(settings: Mapping[str, Any], importing: bool = True) -> Script
 
     Workers cannot import one from the user's program, so `importing` gives the object itself for such a name.
     """
-    settings = {"baseline": settings.get("imitate"), **settings}
     named = {("opponents", side): player for side, player in (settings.get("opponents") or {}).items()}
     partners = settings.get("partners") or []
     named |= {

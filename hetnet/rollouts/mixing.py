@@ -15,7 +15,7 @@ from hetnet.communication.interventions import Foreign, Messages
 from hetnet.networks.actor import Actor, Memory
 from hetnet.rollouts.lineup import Lineup
 from hetnet.rollouts.opponents.players import RandomPlayer
-from hetnet.rollouts.scripts import Controller
+from hetnet.rollouts.scripts import ActionFilter, Controller
 from hetnet.settings.config import Config
 from hetnet.settings.scenario import RANDOM, is_script
 from hetnet.storage.saved_actors import TrainedActor, read_actor
@@ -56,6 +56,7 @@ class Member:
 
 class ActorMember(Member):
     memory: Memory
+    action_filter: ActionFilter | None = None
 
     def __init__(self, name: str, actor: Actor, order: KeyOrder | None = None) -> None:
         self.name, self.actor, self.order, self.rounds = name, actor, order, actor.method.rounds
@@ -67,6 +68,8 @@ class ActorMember(Member):
 
     def reset(self, num_envs: int) -> None:
         self.memory = self.actor.initial_memory(num_envs)
+        if self.action_filter:
+            self.action_filter.reset(num_envs)
 
     def restart(self, which: Tensor) -> None:
         """The observation's `new_life` clears the memory."""
@@ -74,7 +77,10 @@ class ActorMember(Member):
     def act(self, observation: Observation, own: Tensor, said: Sequence[Messages], greedy: bool) -> list[Tensor]:
         seen = self.order.observation(observation) if self.order else observation
         actions, self.memory = self.actor.act(seen, self.memory, greedy, foreign=foreign(said[: self.rounds], own))[:2]
-        return self.order.actions(actions) if self.order else actions
+        actions = self.order.actions(actions) if self.order else actions
+        if self.action_filter:
+            return self.action_filter.apply(observation._replace(active=observation.present() & own), actions)[0]
+        return actions
 
     def emit(self, observation: Observation, own: Tensor, said: Sequence[Messages]) -> Messages:
         emitted: list[Messages] = []
@@ -142,4 +148,12 @@ def make_member(name: str, setting: str, team: Team, config: Config, device: tor
         return Member(name, Controller(team, f"the controller {name}", lineup.script(name, setting, name)))
     if not Path(name).exists():
         raise BadInputError(f"{setting} names {name}, but there is no such run")
-    return ActorMember.of(name, read_actor(name, config, lineup.parts, lineup.trust_code), team, device)
+    trained = read_actor(name, config, lineup.parts, lineup.trust_code)
+    if trained.has_scaled_observations:
+        raise BadInputError(
+            f"{name} cannot play in a mixed team, since its NormalizeObservation has its own statistics"
+        )
+    member = ActorMember.of(name, trained, team, device)
+    if trained.config.action_filter != config.action_filter:  # the environment applies that one to all
+        member.action_filter = lineup.action_filter(trained.config.action_filter, team, name)
+    return member

@@ -41,7 +41,7 @@ class Partnered(Wrapper):
             for name in names
             if name != SELF_PLAY
         }
-        self.pool = OpponentPool(self.team, [], config, device) if SELF_PLAY in names else None
+        self.pool = OpponentPool(self.team, [], config, device, lineup) if SELF_PLAY in names else None
         numbers = torch.arange(self.num_envs) + worker_info().share(config.num_envs).start  # among all workers'
         rows = [
             ((numbers % 2 == 0) & (numbers // 2 % len(names) == index)).nonzero().flatten().to(device)

@@ -2,7 +2,9 @@
 
 import inspect
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +18,7 @@ from hetnet_envs.spaces import ActionLayout
 from hetnet_envs.support.errors import EnvironmentFault
 from hetnet_envs.team import Team
 
-Script = Callable[..., Any]  # a function, or a class whose instances are called like one
+Script = Callable[..., Any]  # a function, or an object that is called like one, or its class
 
 
 class ScriptFault(EnvironmentFault):
@@ -58,7 +60,7 @@ def no_actions(team: Team, num_envs: int) -> list[Tensor]:
 
 
 class _Scripted:
-    """Calls a script. If it is a class, each environment has an instance, which is renewed for each episode."""
+    """Calls a script. If it is a class or an object, each user of it has an instance, renewed for each episode."""
 
     last_argument: str
 
@@ -66,9 +68,8 @@ class _Scripted:
         """`name` is for messages, as in "the controller module:function"."""
         self.team, self.name, self.script = team, name, script
         self.layouts = [ActionLayout(kind.action_space) for kind in team.classes]
-        self._is_class = isinstance(getattr(script, "func", script), type)  # it may be a `partial` of one
         try:
-            inspect.signature(self._new()).bind("agent", "observation", self.last_argument)
+            inspect.signature(self._renewed(None)).bind("agent", "observation", self.last_argument)
         except TypeError:
             raise BadInputError(
                 f"{name} must be a function of (agent, observation, {self.last_argument}), or a class that takes no "
@@ -77,7 +78,7 @@ class _Scripted:
 
     def reset(self, num_envs: int) -> None:
         """All environments start new episodes."""
-        self._functions, self._steps = [self._new() for _ in range(num_envs)], [0] * num_envs
+        self._instances, self._steps = dict[Hashable, Script](), [0] * num_envs
 
     def after_step(self, done: Tensor) -> None:
         self._steps = [step + 1 for step in self._steps]
@@ -87,19 +88,28 @@ class _Scripted:
         """The environments where `[envs]` is true start new episodes."""
         for env in which.nonzero().flatten().tolist():
             self._steps[env] = 0
-            if self._is_class and hasattr(self._functions[env], "reset"):
-                self._blaming(self._functions[env].reset, (), "in its reset")
-            else:
-                self._functions[env] = self._new()
 
-    def _new(self) -> Any:
-        return self._blaming(self.script, (), "as it was made") if self._is_class else self.script
+    def _instance(self, user: Hashable, renew: bool) -> Script:
+        if renew or user not in self._instances:
+            self._instances[user] = self._renewed(self._instances.get(user))
+        return self._instances[user]
 
-    def _columns(self, sight: Sight, last_argument: Any) -> list[float]:
+    def _renewed(self, earlier: Any) -> Any:
+        inner = getattr(self.script, "func", self.script)  # it may be a `partial`
+        if inspect.isroutine(inner):
+            return self.script
+        if hasattr(earlier, "reset"):
+            self._blaming(earlier.reset, (), "in its reset")
+            return earlier
+        return self._blaming(
+            self.script if isinstance(inner, type) else partial(deepcopy, self.script), (), "as it was made"
+        )
+
+    def _columns(self, function: Script, sight: Sight, last_argument: Any) -> list[float]:
         """The script's action for that agent, as in `ActionLayout`."""
         where, layout = f"at step {self._steps[sight.env]}", self.layouts[self.team.homes[sight.agent][0]]
         arguments = sight.agent, sight.observation, last_argument
-        action = self._blaming(self._functions[sight.env], arguments, f"for {sight.agent} {where}")
+        action = self._blaming(function, arguments, f"for {sight.agent} {where}")
         try:
             return layout.to_columns(action)
         except (ValueError, TypeError, LookupError):
@@ -117,21 +127,29 @@ class _Scripted:
 
 
 class Controller(_Scripted):
-    """`script(agent, observation, info)` gives each agent's action."""
+    """`script(agent, observation, info)` gives each agent's action. An environment's agents share one instance."""
 
     last_argument = "info"
+
+    def restart(self, which: Tensor) -> None:
+        super().restart(which)
+        for env in which.nonzero().flatten().tolist():
+            self._instance(env, renew=True)
 
     def act(self, observation: Observation) -> list[Tensor]:
         actions = no_actions(self.team, len(observation.new_life))
         arrays = [by_class.numpy() for by_class in actions]
         for sight in sights_of(self.team, observation, observation.acting()):
             index, place = self.team.homes[sight.agent]
-            arrays[index][sight.env, place] = self._columns(sight, sight.info)
+            arrays[index][sight.env, place] = self._columns(self._instance(sight.env, False), sight, sight.info)
         return [by_class.to(observation.new_life.device) for by_class in actions]
 
 
 class ActionFilter(_Scripted):
-    """`script(agent, observation, action)` gives the action that is really taken."""
+    """`script(agent, observation, action)` gives the action that is really taken.
+
+    Each agent has its own instance, as it will on its robot.
+    """
 
     last_argument = "action"
 
@@ -147,7 +165,8 @@ class ActionFilter(_Scripted):
             index, place = self.team.homes[sight.agent]
             action, row = members[index][sight.env * self.team.counts[index] + place], arrays[index][sight.env, place]
             row[:] = self.layouts[index].to_columns(action)  # as the environment would get it, whole numbers rounded
-            before, row[:] = row.copy(), self._columns(sight, action)
+            function = self._instance((sight.env, sight.agent), sight.info["new_life"])
+            before, row[:] = row.copy(), self._columns(function, sight, action)
             changed[sight.env, self.team.slices[index].start + place] = (row != before).any()
         device = observation.new_life.device
         return [torch.from_numpy(rows).to(device) for rows in arrays], torch.from_numpy(changed).to(device)

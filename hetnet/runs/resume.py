@@ -10,6 +10,7 @@ from torch import Tensor
 from hetnet.rollouts.lineup import Scripts
 from hetnet.runs.trainer import Start
 from hetnet.settings import groups, reference
+from hetnet.settings.bounds import FEWEST_EPISODES
 from hetnet.settings.config import Config, overlay, read_layer, with_own_task
 from hetnet.settings.defaults import CLASS_DEFAULTS, FROM_A_POLICY, REGULATED, tuned_names
 from hetnet.settings.plugins import KINDS, LISTED
@@ -93,6 +94,8 @@ def plan_new(config: Config) -> Plan:
     if "reference" in config.given():
         follows |= {*groups.LearningSettings.model_fields} & reference.learner_defaults(config.given()).keys()
     follows |= FROM_A_POLICY.keys() - loaded.config().typed_names()
+    if config.imitate and loaded.config().baseline in (None, loaded.config().imitate):
+        follows.add("baseline")
     if config.sides and "finite_horizon" not in loaded.config().typed_names():
         follows.add("finite_horizon")
     inherited = {name: loaded.settings[name] for name in (*names, *_OF_THE_WEIGHTS) if name not in follows}
@@ -126,10 +129,12 @@ def plan_resume(config: Config, run_dir: Path) -> Plan:
     if config.drew_seed:
         del given["seed"]
     before = resumed.config() if resumed else Config.from_saved(saved)
-    # Every saved setting is kept, except that closing_seconds follows a new eval_episodes, and that a new
-    # lrate or entr is followed exactly.
+    # Every saved setting is kept, except that closing_seconds follows a new eval_episodes, that constraints get
+    # enough episodes, and that a new lrate or entr is followed exactly.
     kept = {name: value for name, value in saved.items() if name != "closing_seconds" or name in before.given()}
     follows = {} if "eval_episodes" in given else {"closing_seconds": before.closing_seconds}
+    if given.get("constraints") and "eval_episodes" not in before.typed_names():
+        follows["eval_episodes"] = max(FEWEST_EPISODES, before.eval_episodes)
     for regulator, name in REGULATED.items():
         if given.get(name, saved.get(name)) != saved.get(name) and regulator not in before.typed_names():
             follows[regulator] = 0.0

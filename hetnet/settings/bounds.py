@@ -4,6 +4,7 @@ import math
 from typing import Any, Literal, NamedTuple, get_args
 
 Reduction = Literal["sum", "mean", "max", "last"]
+FEWEST_EPISODES = 64  # that can show a bound to hold, since fewer may well miss a rare breach
 
 
 class Bound(NamedTuple):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import PrivateAttr, ValidationError
 
 from hetnet.settings import groups, reference
+from hetnet.settings.bounds import FEWEST_EPISODES
 from hetnet.settings.defaults import CLASS_DEFAULTS, DEPENDENT, Tuning, class_tuning, tuned_defaults, tuning_of
 from hetnet.settings.plugins import KINDS, LISTED, find_plugin, name_of
 from hetnet.settings.scenario import SELF_PLAY, curriculum_at, is_script, stops_of
@@ -37,7 +38,6 @@ _BUILT_IN = {*TASK_OPTIONS, *(name for kind in KINDS.values() for name in kind.b
 _SET_BY = {"num_envs": "batch_size", "total_steps": "num_epochs"}
 
 
-CONSTRAINED_EPISODES = 64
 GIVEN = "given"  # in a saved run's settings, the names that its user gave
 _ONLY_IN_SAVED = {"trust_code", "keep_checkpoints", "average_every", "max_restarts"}  # for files with no `given`
 # Kept among the given settings, but no settings themselves. "saved" marks those of a saved run, which states them all.
@@ -329,8 +329,8 @@ def _defaults(given: Settings) -> Settings:
     defaults = tuned_defaults(given) | reference.defaults(given)
     if given.get("sides"):  # in a game, the clock is one of the rules
         defaults = defaults | {"finite_horizon": True}
-    if given.get("constraints"):  # fewer could not tell whether a bound holds
-        defaults = defaults | {"eval_episodes": max(CONSTRAINED_EPISODES, defaults.get("eval_episodes", 500))}
+    if given.get("constraints"):
+        defaults = defaults | {"eval_episodes": max(FEWEST_EPISODES, defaults.get("eval_episodes", 500))}
     if "eval_episodes" in given:
         defaults = defaults | {"closing_seconds": 0.0}
     masters_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))

@@ -167,7 +167,8 @@ def tuned_defaults(given: Mapping[str, Any]) -> Settings:
     is_lockstep = given.get("strategy", "sync") == "sync"  # stale gradients do worse at so high a rate
     if tuning.is_ppo and is_lockstep and not reference.learner_defaults(given):
         defaults = defaults | _ppo_defaults(name, of_algorithm | dict(given))
-    if given.get("load") or given.get("imitate") not in (None, NONE):
+    has_advantages = tuning.is_ppo or given.get("algo") == "a2c"
+    if has_advantages and (given.get("load") or given.get("imitate") not in (None, NONE)):
         defaults = defaults | FROM_A_POLICY
     return defaults | of_algorithm
 

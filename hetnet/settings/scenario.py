@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from hetnet_envs.support.importing import import_path
@@ -69,10 +71,15 @@ def is_script(player: str) -> bool:
     return re.fullmatch(r"[\w.<>]+:([\w.]+|[\w.]*<.*)", player, re.DOTALL) is not None
 
 
+def _script_path(script: object) -> str:
+    """An object is marked as one, since importing its class would lose its arguments."""
+    return import_path(script) + ("" if isinstance(script, type | FunctionType | partial) else "<instance>")
+
+
 def player_name(player: object) -> str:
     """How a run records who plays a side. A path is made absolute, since an environment may change the folder."""
     if callable(player):
-        return import_path(player)
+        return _script_path(player)
     if (type(player) not in (str, int) and not isinstance(player, Path)) or player == "":  # YAML reads 2026 as a number
         raise ValueError(f"must give each side {RANDOM}, {SELF_PLAY}, module:function, or a run folder")
     name = str(player)
@@ -84,7 +91,7 @@ def script_name(script: object) -> str | None:
     if script in (None, NONE):
         return None
     if callable(script):
-        return import_path(script)
+        return _script_path(script)
     if not is_script(str(script)):
         raise ValueError(f"must be module:function, module:Class or {NONE}")
     return str(script)

@@ -16,7 +16,7 @@ _READ_BY_THE_OPTIMIZER = ("lrate", "max_grad_norm")
 NOVELTY_SHARE = 0.4  # of the run; after that, only the task's own rewards are learned from
 SHAPING_SHARE = 0.5  # likewise, as in JaxMARL's Overcooked baselines
 ACTOR_LEARNS = "actor_learns"  # the scalar that is 0 during `warmup`, and 1 after it
-FIRST_ACTOR_RATE = 0.01
+FIRST_ACTOR_RATE, FEWEST_RISING_BATCHES = 0.01, 10
 
 
 class Clock(NamedTuple):
@@ -55,8 +55,9 @@ SCHEDULES: dict[str, Callable[[Clock], float]] = {
 
 def rate_factor(config: Config, progress: float, steering: Steering) -> float:
     """How far the learning rate is held below its schedule. As the actor joins in, it starts again from very low."""
-    is_rising = config.warmup <= progress < 2 * config.warmup
-    return steering.rate_factor * (FIRST_ACTOR_RATE ** (2 - progress / config.warmup) if is_rising else 1.0)
+    rise = max(config.warmup, FEWEST_RISING_BATCHES * config.num_envs * config.rollout_steps / config.total_steps)
+    risen = (progress - config.warmup) / rise
+    return steering.rate_factor * (FIRST_ACTOR_RATE ** (1 - risen) if config.warmup and 0 <= risen < 1 else 1.0)
 
 
 def scalars_at(config: Config, clock: Clock, steering: Steering = NO_STEERING) -> dict[str, float]:

@@ -22,6 +22,7 @@ class TrainedActor(NamedTuple):
     weights: Mapping[str, Tensor]  # an algorithm's
     parts: ActorParts
     scalars: Mapping[str, float]
+    has_scaled_observations: bool = False  # by a wrapper of its environment
 
     def actor_for(self, team: Team, device: torch.device) -> Actor:
         config = self.config
@@ -52,4 +53,5 @@ def read_actor(path: str, host: Config, parts: ActorParts, trust_code: bool) -> 
     known = {"model": parts.method, "encoder": parts.encoder}
     shared = {name: kind for name, kind in known.items() if getattr(host, name) == getattr(config, name)}
     parts = saved_parts(checkpoint, config, trust_code, **shared)
-    return TrainedActor(config, checkpoint.team, checkpoint.weights, parts, checkpoint.scalars)
+    is_scaled = any(sums.ndim > 1 for sums in checkpoint.wrapper_statistics)  # a reward's have no shape
+    return TrainedActor(config, checkpoint.team, checkpoint.weights, parts, checkpoint.scalars, is_scaled)

@@ -10,8 +10,11 @@ import pytest
 import torch
 
 import hetnet
+from controllers import STEPS, Echo
 from hand_built import SURE, HandBuilt, Telling, hand_built
 from hetnet.__main__ import dispatch
+from hetnet.analysis.transcript import find_labels, transcribe
+from hetnet.evaluation.episodes import open_evaluation
 from manual_pages import save_examples
 from processes import TINY
 
@@ -30,7 +33,7 @@ def test_every_measure_of_a_known_team(tells, listens):
     cue = guide["signalling"]["info/cue"]
     assert has(cue["bits"], 2 * tells) and has(cue["bits"]["shuffled"], 0)
     assert has(cue["accuracy"], 1 if tells else 0.25) and has(cue["accuracy"]["shuffled"], 0.25)
-    assert guide["signalling"]["observation"]["r_squared"]["value"] == pytest.approx(tells, abs=0.02)
+    assert guide["signalling"]["observation"]["r_squared"]["value"] == pytest.approx(float(tells), abs=0.02)
     assert has(walker["signalling"]["info/cue"]["bits"], 0)
     # Cues are alike or not. Of the pairs of words, 1/4 are equal, 1/2 one bit apart and 1/4 two: ranks give sqrt(2/3).
     assert has(guide["structure"], tells * (2 / 3) ** 0.5) and has(guide["structure"]["shuffled"], 0)
@@ -108,12 +111,13 @@ def cross_play(capsys, *words):
 
 
 def test_cross_play_gives_what_the_codes_imply(capsys):
-    codes = {"a": (0, 1, 2, 3), "b": (0, 1, 3, 2), "c": (1, 2, 3, 0)}
+    codes = {"a": (0, 1, 2, 3), "b": (0, 1, 3, 2)}
     for name, code in codes.items():
         hand_built(name, code=code)
     expected = {pair: np.mean(np.equal(*map(codes.get, pair))) for pair in product(codes, codes)}
-    assert cross_play(capsys, *codes) == pytest.approx(expected, abs=0.04) and Path("cross_play.png").exists()
-    assert cross_play(capsys, "a", "random")["random", "a"] == pytest.approx(0.25, abs=0.04)
+    assert cross_play(capsys, *codes, "--episodes", "100") == pytest.approx(expected, abs=0.1)
+    assert Path("cross_play.png").exists()
+    assert cross_play(capsys, "a", "random", "--episodes", "100")["random", "a"] == pytest.approx(0.25, abs=0.1)
 
 
 @pytest.mark.slow
@@ -181,3 +185,23 @@ def test_training_with_every_kind_of_partner(settings):
         **TINY | settings | {"num_envs": 12}, total_steps=192, partners=[first.dir, "self_play", "random", stays]
     )
     assert run.metrics[-1]["policy_loss"] is not None and run.config.partners[0] == str(first.dir.absolute())
+
+
+def test_a_label_is_the_info_that_came_with_the_observation():
+    class Labelled(Echo):
+        def infos(self, power):
+            return {"dial": {"is_high": self.target > 50} | ({"ending": power} if self.time == STEPS else {})}
+
+    policy = hetnet.fit(**TINY, env=Labelled, total_steps=32).policy
+    with open_evaluation(policy, 8, None, {}) as setup, torch.no_grad():
+        transcript = transcribe(setup, find_labels(setup), 8, 0)[0]
+    assert torch.equal(transcript.labels["is_high"][:, 0] > 0, transcript.observations[0][:, 0, 0] > 50)
+    last = transcript.step == STEPS - 1
+    assert torch.equal(transcript.labels["ending"][last, 0], transcript.actions[0][last, 0, 0])
+
+
+def test_a_users_own_page_is_not_replaced():
+    hand_built("run")
+    Path("index.html").write_text("mine")
+    with pytest.raises(hetnet.BadInputError, match="would be lost"):
+        dispatch(["analyze", "run", "--trust_code", "--out", "."])

@@ -43,6 +43,9 @@ def test_a_team_of_one_class_on_a_bad_radio():
     assert fuzz("team", 20_000).endswith(" 0 forbidden\n")
     assert_same_clock(policy, library)
     assert_survives_bad_readings(CompiledAgent(library, "perception_0"), policy)
+    state, calls = CompiledAgent(library, "perception_0").state, library.calls
+    statuses = calls.hetnet_init(state, 9, 0, True), calls.hetnet_observe(state, bytes(9999), None, 0)
+    assert {*statuses, calls.hetnet_act(state, bytes(4), True)} == {4}  # HETNET_MISUSE
 
 
 def assert_same_clock(policy, library):
@@ -123,7 +126,7 @@ def test_other_methods(settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("env", ["controllers:Echo", "turn_games:Relay", "Pendulum-v1"])
+@pytest.mark.parametrize("env", ["controllers:Echo", "controllers:WholeEcho", "turn_games:Relay", "Pendulum-v1"])
 def test_the_command_in_eight_bits(env, capsys):
     split_policy(env_name=env, hid_size=16)
     assert (

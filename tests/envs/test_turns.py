@@ -92,3 +92,15 @@ def test_self_play_and_cloning_take_turns_and_board_games_are_silent():
         hetnet.fit(**TINY | TICTACTOE, algo="iql")
     clone = hetnet.fit(**TINY, env=Relay, imitate=lambda *_: 1, total_steps=1, model="independent")
     assert hetnet.evaluate_policy(clone.policy, 4, greedy=True)["agent_return"] == 2
+
+
+@pytest.mark.parametrize("clears", [False, True])
+def test_an_info_counts_once_for_each_move(clears):
+    class Costly(Relay):
+        def step(self, action):
+            if action is not None:
+                self.infos = {agent: {} for agent in self.agents} if clears else self.infos
+                self.infos[self.agent_selection] = {"cost": 1}
+            super().step(action)
+
+    assert hetnet.evaluate_policy("random", 2, Costly, info_metrics={"cost": "sum"})["info"]["cost"] == (2 + 1) / 2

@@ -145,3 +145,54 @@ def test_random_play_and_a_controller_need_no_run(capsys):
     assert not result["constraints"]["power"]["holds"] and result["baseline"]["constraints"]["power"]["holds"]
     with pytest.raises(hetnet.BadInputError, match="name its environment"):
         dispatch(["evaluate", "controllers:constant"])
+
+
+POWER = {"info_metrics": {"power": "sum"}}
+
+
+def test_an_object_is_copied_for_each_agent_and_never_saved_as_its_class():
+    run = hetnet.fit(**SHORT | POWER, action_filter=controllers.Allowance(3))
+    assert run.metrics[-1]["info"]["power"] == run.metrics[-1]["eval"]["info"]["power"] == 30
+    with pytest.raises(hetnet.BadInputError, match=r"Allowance<instance> .*cannot be imported"):
+        hetnet.load_policy(run.dir, trust_code=True).act(*Echo().reset(0))
+
+
+def test_a_robots_filter_starts_afresh_with_each_life():
+    run = hetnet.fit(**SHORT, model="independent", action_filter=controllers.Allowance)
+    agent, powers = hetnet.load_agent(run.dir, "dial", trust_code=True), []
+    for step in range(4):
+        agent.observe({"seen": [50]}, {"new_life": step == 2})
+        powers += agent.act().tolist()
+    assert powers == [10, 0, 10, 0]
+
+
+def test_a_saved_run_keeps_its_filter_as_an_opponent_a_partner_and_an_earlier_self(capsys):
+    sides, limited = {"a": ["dial"], "b": ["switch"]}, {"action_filter": "controllers:Allowance"}
+    pooled = hetnet.fit(**SHORT | POWER | limited, sides=sides, opponents={"a": "self_play"}, run_dir="limited")
+    assert {line["sides"]["a"]["info"]["power"] for line in pooled.metrics if line["episodes"]} == {10}
+    free = hetnet.fit(**SHORT | POWER, sides=sides, run_dir="free")
+    with pytest.raises(hetnet.BadInputError, match="names controllers:Allowance"):
+        hetnet.evaluate_policy(free.policy, 4, opponents={"a": "limited"})
+    result = hetnet.evaluate_policy(hetnet.load_policy("free", trust_code=True), 4, opponents={"a": "limited"})
+    assert result["sides"]["a"]["info"]["power"] == 10
+    for name, more in {"one": {}, "two": limited}.items():
+        hetnet.fit(**SHORT | POWER | more, run_dir=name)
+    capsys.readouterr()
+    assert dispatch(["evaluate", "one", "two", "--trust_code", "--episodes", "4", "--json"]) == 0
+    matches = json.loads(capsys.readouterr().out)["matches"]
+    assert [match["info"]["power"] == 10 for match in matches] == [False, False, True, True]
+
+
+def test_a_teacher_is_the_baseline_only_if_no_other_was_named(monkeypatch):
+    monkeypatch.setattr("hetnet.imitation.cloning.FEWEST_UPDATES", 1)
+    for named in ({}, {"baseline": "controllers:TenOver"}):
+        first = hetnet.fit(**SHORT | POWER | named)
+        run = hetnet.fit(**SHORT, load=first.dir, imitate="controllers:constant", trust_code=True)
+        assert run.config.baseline == named.get("baseline", "controllers:constant")
+        assert (run.metrics[-1]["eval"]["baseline"]["info"]["power"] == 30 * STEPS) == (not named)
+
+
+def test_a_few_episodes_cannot_show_that_a_bound_holds():
+    for episodes, holds in [(8, False), (64, True)]:
+        result = hetnet.evaluate_policy(controllers.constant, episodes, Echo, constraints={"power": "max:31"})
+        assert result["constraints"]["power"]["holds"] == holds

@@ -78,7 +78,7 @@ def test_users_text_stays_text():
     for row in (r"| \*a\|b \& [1] |", "| 007 |"):
         assert row in Path("out/table.md").read_text()
     for row in (r"{*}a$|$b \& {[}1{]} ", "007 "):
-        assert f"\n {row}" in Path("out/table.tex").read_text()
+        assert f"\n{row}" in Path("out/table.tex").read_text()
     write_csv(Path("cells.csv"), [{"@a": "=1+1", "b": -1.5, "c": "-x", "d": None}])
     assert Path("cells.csv").read_text() == "'@a,b,c,d\n'=1+1,-1.5,'-x,\n"
 
@@ -173,7 +173,7 @@ def test_the_papers_table():
             file.writelines(json.dumps(line) + "\n" for line in lines)
     words = ["--columns", "episode_steps", "heat:min", "--tasks", "Small & easy", "latex:$6^2$", "--caption", "At 5%."]
     report.main(["runs", *words, "--label", "tab:ours", "--bounds", "predator_capture=80:5"])
-    latex = Path("report/paper.tex").read_text()
+    latex = Path("report/methods_by_tasks.tex").read_text()
     assert r"$\alpha$-Net & \textbf{11.00 $\pm$ 2.48} & -11.00" in latex
     assert (
         r"50\% \textbackslash{}of \$x\_1\$ & \textbf{12.00" in latex
@@ -181,7 +181,7 @@ def test_the_papers_table():
     )
     assert r"\multicolumn{2}{c}{Small \& easy} & \multicolumn{2}{c}{$6^2$}" in latex
     assert r"\caption{At 5\%. Mean" in latex and r"\label{tab:ours}" in latex
-    assert "**12.00 ± 2.48**" in Path("report/paper.md").read_text()
+    assert "**12.00 ± 2.48**" in Path("report/methods_by_tasks.md").read_text()
 
 
 def test_a_sweep_crosses_its_trials_with_its_grid():
@@ -194,3 +194,11 @@ def test_a_sweep_crosses_its_trials_with_its_grid():
     ]
     with pytest.raises(hetnet.BadInputError, match="dim is in both"):
         read_sweep(sweep | {"cross": True, "trials": [{"dim": 7}]})
+
+
+def test_unlike_methods_on_two_tasks_do_not_share_a_row():
+    made_up_run("real", 10, dim=5)
+    made_up_run("bits", 12, dim=6, use_binary=True)
+    report.main(["runs", "--bounds", "predator_capture=80:5", "--caption", "β ≤ 1"])
+    assert Path("report/methods_by_tasks.md").read_text().count("| hetnet") == 2
+    assert r"$\beta$ $\leq$ 1" in Path("report/methods_by_tasks.tex").read_text()

@@ -132,7 +132,7 @@ def test_the_pool_spans_the_run_with_two_workers_and_own_weights():
     assert len({float(weights["actor.heads.[red_0].linear.bias"][0]) for weights in pools[0].values()}) == 4
     assert 2 / 12 < run.metrics[-1]["link_share"] < 4 / 12  # an earlier self's links are not the policy's
 
-    longer = OpponentPool(run.policy.team, [], run.config.replace(total_steps=512), "cpu")
+    longer = OpponentPool(run.policy.team, [], run.config.replace(total_steps=512), "cpu", None)
     longer.load_state_dict(workers[0]["learner"]["pool"])
     torch.testing.assert_close(longer.weights, {0: pools[0][0], 1: pools[0][2]})
 

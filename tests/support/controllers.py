@@ -49,6 +49,11 @@ class Echo(ParallelEnv):
         return self.observe(), rewards, ends, dict.fromkeys(ends, False), self.infos(power)
 
 
+class WholeEcho(Echo):
+    def action_space(self, agent):
+        return Box(0, 100, (1,), np.int64) if agent == "dial" else Discrete(3)
+
+
 class Perfect:
     """It reads the sign once, so it is right only if it is new in each episode and each environment."""
 
@@ -120,3 +125,14 @@ class Alone(gymnasium.Env):
         reward, self.time = float(action == (self.seen[0] > 0)), self.time + 1
         self.seen = self.np_random.uniform(-1, 1, 1).astype(np.float32)
         return self.seen, reward, self.time == STEPS, False, {}
+
+
+class Allowance:
+    """An action filter with state and an argument: each agent gets its own way only so many times."""
+
+    def __init__(self, times=1):
+        self.times = times
+
+    def __call__(self, agent, observation, action):
+        self.times -= 1
+        return ([10.0] if self.times >= 0 else [0.0]) if agent == "dial" else action

@@ -1,6 +1,6 @@
 """Several instances of a PettingZoo parallel environment, as one batched environment."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -110,7 +110,7 @@ class PettingZooBatch(Adapter):
             results = list(map(self.late_rewards.follow, range(self.num_envs), before, results, self._observed()))
         else:
             results = self._play(chosen)
-        infos = self._metrics(results) if self.wants_infos else None
+        infos = self._metrics([(result.infos, result.living) for result in results]) if self.wants_infos else None
         final = None
         if any(result.truncated or (self.wants_final and result.terminated) for result in results):
             # Packed before any restart, since an environment may reuse its arrays.
@@ -158,17 +158,22 @@ class PettingZooBatch(Adapter):
     def _restart(self, seeds: Mapping[int, int | None]) -> None:
         self.opened.call_all({i: partial(self.envs[i].reset, seed, self.options) for i, seed in seeds.items()})
 
-    def _metrics(self, results: list[Result]) -> dict[str, Tensor | None]:
+    def observed_infos(self) -> dict[str, Tensor | None]:
+        """Like `Transition.infos`, but those that came with the present observation."""
+        return self._metrics([(observed.infos, observed.observations) for observed in self._observed()])
+
+    def _metrics(self, by_env: list[tuple[Mapping[Any, Any], Container[Any]]]) -> dict[str, Tensor | None]:
+        """From each environment's infos, and the agents whose own count."""
         if not self._info_names.issuperset(self.wants_infos):
-            for result in results:
-                for key, info in result.infos.items():
+            for infos, _ in by_env:
+                for key, info in infos.items():
                     is_agent_or_common = isinstance(info, Mapping) and (key == COMMON or str(key) in self.packer.slots)
                     self._info_names.update(names_in(info if is_agent_or_common else {key: info}))
         metrics: dict[str, Tensor | None] = dict.fromkeys(self._info_names)
         steps = [tracked.observed.step for tracked in self.envs]
         for name in self._info_names.intersection(self.wants_infos):
-            by_env = zip(results, steps, strict=True)
-            rows = [read_metric(result.infos, name, self.agents, result.living, step) for result, step in by_env]
+            stepped = zip(by_env, steps, strict=True)
+            rows = [read_metric(infos, name, self.agents, living, step) for (infos, living), step in stepped]
             metrics[name] = self._tensor(np.array(rows))
         return metrics
 

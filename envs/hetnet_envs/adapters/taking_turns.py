@@ -6,6 +6,8 @@ from typing import Any
 
 from hetnet_envs.support.errors import EnvironmentFault
 
+OF_THE_RADIO = ("position", "heard_by")  # the infos that still hold for an agent that waits
+
 
 class TakingTurns:
     """An agent joins at its first turn. While it waits, it keeps what it saw at its last, and its actions are dropped.
@@ -23,12 +25,14 @@ class TakingTurns:
         self.env.reset(seed=seed, options=options)
         self._seen: dict[Any, Any] = {}
         self._masks: dict[Any, Any] = {}
+        self._unread: dict[Any, Any] = {}  # each agent's info just after its last move
         self._pass_over_ended()
         return self._observe({})
 
     def step(self, actions: Mapping[Any, Any]) -> tuple[dict[Any, Any], ...]:
-        game = self.env
-        game.step(actions[game.agent_selection])
+        game, mover = self.env, self.env.agent_selection
+        game.step(actions[mover])
+        self._unread[mover] = dict(game.infos.get(mover, {}))
         rewards, terminations, truncations, infos = map(
             dict, (game.rewards, game.terminations, game.truncations, game.infos)
         )
@@ -53,7 +57,11 @@ class TakingTurns:
         if self.agents:
             self._seen[mover] = deepcopy(self.env.observe(mover))  # an environment may reuse its arrays
             self._masks[mover] = deepcopy(infos[mover].get("action_mask"))
+        # A game leaves an info in place until the agent's next turn or its end, so it counts only then.
+        for agent in self._unread.keys() - {waiting for waiting in self.agents if waiting != mover}:
+            infos[agent] = self._unread.pop(agent) | infos.get(agent, {})
         for agent in self.agents:
+            info = {key: value for key, value in infos[agent].items() if agent == mover or key in OF_THE_RADIO}
             added = {"turn": agent == mover, "action_mask": self._masks.get(agent)}
-            infos[agent] = {**infos[agent], **added} if agent in self._seen else {**infos[agent], "active": False}
+            infos[agent] = info | (added if agent in self._seen else {"active": False})
         return dict(self._seen), infos

@@ -70,8 +70,6 @@ class BaseAgent:
     def reset(self) -> None:
         """At the start of an episode."""
         self._mailbox.begin_episode()
-        if self.action_filter:
-            self.action_filter.reset()
         self._active, self._sends, self._observed = False, 0, False
 
     def observe(self, observation: Any, info: Mapping[str, Any] | None = None) -> None:
@@ -95,6 +93,8 @@ class BaseAgent:
                 ) from None
         starts_episode = bool(info.get("new_life")) or not (active and self._active)
         self._mailbox.begin_step(starts_episode)
+        if self.action_filter and starts_episode and active:
+            self.action_filter.reset()
         for name in self._memory if starts_episode else ():
             arrays[name].fill(0)
         for name in self._noise if self._noisy else ():
@@ -151,7 +151,7 @@ class BaseAgent:
             self._run_through(self._passes)
         # A finite reading may still be so large that the networks overflow.
         results = [arrays["action"], *(arrays[f"next_{name}"] for name in self._memory)]
-        self._observed, self.status = False, "ok"
+        self._observed, self.status = False, "ok" if self._active else "no_action"
         if self._is_spoilt or not all(np.isfinite(result).all() for result in results):
             self.counts["bad_readings"] += 1
             self.status = "bad_reading" if self.fallback is None else "fallback"

@@ -43,6 +43,6 @@ def load_filter(folder: Path, described: Mapping[str, Any]) -> Any:
     try:
         return reduce(getattr, attribute.split("."), importlib.import_module(module))
     finally:
-        sys.path.remove(home)
+        sys.path.append(sys.path.pop(sys.path.index(home)))  # the filter may import more when it is called
         take_modules()
         sys.modules.update(programs_own)

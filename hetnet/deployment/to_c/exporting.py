@@ -21,8 +21,8 @@ from hetnet.system.commands import make_out_folder
 from hetnet.system.errors import BadInputError, TrainingError
 
 FORMAT, HEADER = "hetnet-agents-c", "hetnet_agent.h"
-# Fitted to builds for a Cortex-M4 with gcc -Os: the agent with libm's functions, and each loop of the networks.
-FIXED_CODE, STATEMENT_CODE = 8000, 45
+# Rough bytes on a Cortex-M4 with gcc -Os, from `benchmarks/c_agents.py emulate`: the agent with libm, and each loop.
+FIXED_CODE, STATEMENT_CODE = 10_000, 45
 WIDEST_RATIO = 1e5  # of an observation's mean to its deviation, which float32 can still normalize
 
 

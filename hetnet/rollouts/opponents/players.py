@@ -11,7 +11,7 @@ from torch import Tensor
 from hetnet.networks.heads import ActionHead
 from hetnet.networks.transfer import fits
 from hetnet.rollouts.lineup import Lineup
-from hetnet.rollouts.scripts import Controller, Script
+from hetnet.rollouts.scripts import ActionFilter, Controller, Script
 from hetnet.settings.config import Config
 from hetnet.settings.scenario import RANDOM, is_script
 from hetnet.storage.saved_actors import TrainedActor, read_actor
@@ -64,17 +64,22 @@ class ScriptedPlayer(Player):
 
 
 class ActorPlayer(Player):
-    def __init__(self, whole: Team, side: Team, trained: TrainedActor, device: torch.device) -> None:
+    def __init__(
+        self, whole: Team, side: Team, trained: TrainedActor, device: torch.device, action_filter: ActionFilter | None
+    ) -> None:
         super().__init__(whole, side)
-        self.order = KeyOrder(side, trained.team)
+        self.order, self.action_filter = KeyOrder(side, trained.team), action_filter
         self.actor = trained.actor_for(self.order.team, device)
 
     def reset(self, num_envs: int) -> None:
         self.memory = self.actor.initial_memory(num_envs)
+        if self.action_filter:
+            self.action_filter.reset(num_envs)
 
     def act(self, observation: Observation) -> list[Tensor]:
         actions, self.memory = self.actor.act(self.order.observation(observation), self.memory)[:2]
-        return self.order.actions(actions)
+        actions = self.order.actions(actions)
+        return self.action_filter.apply(observation, actions)[0] if self.action_filter else actions
 
 
 class NotTrainedFor(BadInputError):
@@ -91,7 +96,10 @@ def make_player(name: str, team: Team, side: str, config: Config, device: torch.
         hint = suggest(Path(name).name, [RANDOM, "self_play"]) or "; give random, self_play, module:function or a run"
         raise BadInputError(f"the opponent for {side} is {name}, but there is no such run{hint}")
     trained = read_actor(name, config, lineup.parts, lineup.trust_code)
-    return ActorPlayer(team, _as_trained(members, trained, name), trained, device)
+    members = _as_trained(members, trained, name)
+    return ActorPlayer(
+        team, members, trained, device, lineup.action_filter(trained.config.action_filter, members, name)
+    )
 
 
 def _as_trained(side: Team, trained: TrainedActor, name: str) -> Team:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from hetnet.networks.actor import Actor
 from hetnet.networks.transfer import ACTOR
+from hetnet.rollouts.lineup import Lineup
 from hetnet.rollouts.opponents.players import ActorPlayer
 from hetnet.settings.config import Config
 from hetnet.settings.schedules import Clock, scalars_at
@@ -26,8 +27,8 @@ class EarlierSelf(NamedTuple):
 class OpponentPool:
     """Earlier weights of the policy, to play against. Each worker has its own pool."""
 
-    def __init__(self, team: Team, sides: list[str], config: Config, device: torch.device) -> None:
-        self.team, self.sides, self.config, self.device = team, sides, config, device
+    def __init__(self, team: Team, sides: list[str], config: Config, device: torch.device, lineup: Lineup) -> None:
+        self.team, self.sides, self.config, self.device, self.lineup = team, sides, config, device, lineup
         self.weights: dict[int, dict[str, Tensor]] = {}
         self._drawn: int | None = None
 
@@ -67,7 +68,8 @@ class OpponentPool:
     def player(self, earlier: EarlierSelf) -> ActorPlayer:
         side = self.team.only(self.team.sides[earlier.side])
         side = side.one_class_each() if self.config.own_weights else side
-        return ActorPlayer(self.team, side, self.trained(earlier.mark), self.device)
+        action_filter = self.lineup.action_filter(self.config.action_filter, side)
+        return ActorPlayer(self.team, side, self.trained(earlier.mark), self.device, action_filter)
 
     def state_dict(self) -> dict[str, Any]:
         return {"weights": self.weights, "steps_apart": self.config.total_steps / self.config.pool_size}

@@ -35,8 +35,9 @@ static float normal(hetnet_agent* agent) {
 size_t hetnet_agent_size(void) { return sizeof(hetnet_agent); }
 
 hetnet_status hetnet_init(hetnet_agent* agent, int slot, uint32_t seed, bool noisy) {
-  if (slot < 0 || slot >= HETNET_AGENTS || !hetnet_classes[hetnet_team[slot].kind]) return HETNET_MISUSE;
   memset(agent, 0, sizeof *agent);
+  if (slot < 0 || slot >= HETNET_AGENTS || !hetnet_classes[hetnet_team[slot].kind]) return HETNET_MISUSE;
+  agent->is_ready = true;
   agent->slot = slot;
   agent->kind = hetnet_team[slot].kind;
   agent->noisy = noisy;
@@ -49,8 +50,9 @@ hetnet_status hetnet_init(hetnet_agent* agent, int slot, uint32_t seed, bool noi
 }
 
 void hetnet_set_fallback(hetnet_agent* agent, const float* action) {
-  agent->has_fallback = action != NULL;
-  if (action) memcpy(agent->fallback, action, sizeof(float) * (size_t)hetnet_classes[agent->kind]->action.size);
+  agent->has_fallback = action && agent->is_ready;
+  if (!agent->has_fallback) return;
+  memcpy(agent->fallback, action, sizeof(float) * (size_t)hetnet_classes[agent->kind]->action.size);
 }
 
 void hetnet_reset(hetnet_agent* agent) {
@@ -62,7 +64,7 @@ void hetnet_reset(hetnet_agent* agent) {
 hetnet_status hetnet_observe(hetnet_agent* agent, const float* observation, const uint8_t* mask, unsigned flags) {
   const hetnet_class* kind = hetnet_classes[agent->kind];
   bool active = !(flags & HETNET_ABSENT), starts_life = (flags & HETNET_NEW_LIFE) || !(active && agent->active);
-  if (active && !observation && !(flags & HETNET_WAITING)) return HETNET_MISUSE;
+  if (!agent->is_ready || (active && !observation && !(flags & HETNET_WAITING))) return HETNET_MISUSE;
   agent->is_spoilt = active && observation && !all_finite(observation, kind->observation.size);
   if (active && observation && !agent->is_spoilt) {
     memcpy(at(agent, kind->observation), observation, sizeof(float) * (size_t)kind->observation.size);
@@ -114,6 +116,7 @@ size_t hetnet_send(hetnet_agent* agent, uint8_t packet[HETNET_MAX_PACKET]) {
 }
 
 hetnet_count hetnet_receive(hetnet_agent* agent, const uint8_t* data, size_t size) {
+  if (!agent->is_ready) return HETNET_FOREIGN;
   hetnet_packet packet;
   hetnet_count fate = hetnet_unpack(agent, data, size, &packet);
   int rounds_behind = !agent->observed ? HETNET_PASSES : agent->sends > 0 ? agent->sends - 1 : 0;
@@ -134,9 +137,9 @@ static void keep_within_mask(hetnet_agent* agent, float* action) {
 }
 
 hetnet_status hetnet_act(hetnet_agent* agent, float* action, bool greedy) {
+  if (!agent->observed) return HETNET_MISUSE;
   const hetnet_class* kind = hetnet_classes[agent->kind];
   size_t action_bytes = sizeof(float) * (size_t)kind->action.size;
-  if (!agent->observed) return HETNET_MISUSE;
   agent->observed = false;
   if (!agent->active || agent->waits) return HETNET_NO_ACTION;
   if (!agent->is_spoilt) {
@@ -161,5 +164,5 @@ hetnet_status hetnet_act(hetnet_agent* agent, float* action, bool greedy) {
 }
 
 const float* hetnet_distribution(const hetnet_agent* agent) {
-  return agent->arrays + hetnet_classes[agent->kind]->distribution.start;
+  return agent->is_ready ? agent->arrays + hetnet_classes[agent->kind]->distribution.start : NULL;
 }

@@ -67,7 +67,7 @@ typedef struct {
 typedef struct {
   uint32_t counts[HETNET_COUNTS];
   int slot, kind, sends, stages_run;
-  bool noisy, active, observed, waits, is_spoilt, has_fallback;
+  bool is_ready, noisy, active, observed, waits, is_spoilt, has_fallback;
   uint64_t random;
   uint16_t episode;
   int64_t step, now, began;
@@ -80,6 +80,7 @@ typedef struct {
 extern const char* const hetnet_names[HETNET_AGENTS];
 
 // With `noisy`, binary messages and gates are sampled, as in training. Without it, they are the likeliest.
+// If it fails, so does every hetnet_observe and hetnet_act.
 hetnet_status hetnet_init(hetnet_agent* agent, int slot, uint32_t seed, bool noisy);
 
 // The action to give when a reading is not finite; NULL for none.
