@@ -63,10 +63,10 @@ setup: .venv/compiled
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
-# JaxMARL asks for gymnax, which would hold Gymnasium back and which its environments never import. `dev` has the rest.
+# JaxMARL asks for gymnax, which would hold Gymnasium back, and Flax for dozens of packages. `dev` has all that is imported.
 .venv/installed: pyproject.toml constraints.txt setup.py $(wildcard $(CSRC)/*) | .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[dev]"
-	$(BIN)/pip install --quiet --no-compile -c constraints.txt --no-deps jaxmarl
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt --no-deps jaxmarl flax
 	touch $@
 
 .venv/tools/bin/clang-format: | .venv/installed

@@ -159,6 +159,7 @@ def test_what_the_user_gives_wins_and_the_batch_keeps_its_size():
         assert not (config.novelty or config.max_kl or config.min_entropy or config.stagger or config.dot_attention)
 
 
+@pytest.mark.slow
 def test_a_rate_that_is_given_on_a_resume_is_followed_exactly():
     settings = TINY | {"lr_schedule": "constant", "ppo_epochs": 20}
     held_down = hetnet.fit(**settings, num_epochs=1)

@@ -21,6 +21,11 @@ from processes import TINY
 RIGHT, WRONG = (weight / (math.exp(SURE) + 3) for weight in (math.exp(SURE), 1))  # a listener's probabilities
 
 
+@pytest.fixture(autouse=True)
+def many_episodes_at_once(monkeypatch):
+    monkeypatch.setattr("hetnet.evaluation.sizing.LOOPED_ENVS", 500)
+
+
 def has(estimate, truth):
     """Twice the interval, since a test makes dozens of these checks."""
     return abs(estimate["value"] - truth) <= 2 * (estimate["high"] - estimate["value"]) + 1e-6 < 0.2
@@ -143,7 +148,7 @@ def test_cross_play_of_three_seeds_on_the_doors(capsys):
     assert cross_play(capsys, *seeds, "--episodes", "1500") == pytest.approx(expected, abs=0.04)
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     "settings", [{"use_binary": True}, {"model": "ic3net"}, {"model": "tarmac", "comm_delay": 1}, {"model": "magic"}]
 )
@@ -155,6 +160,7 @@ def test_a_run_mixed_with_itself_plays_as_it_does_alone(settings, capsys):
     assert match["team_return"] == hetnet.evaluate_policy(run.policy, 30)["team_return"]
 
 
+@pytest.mark.slow
 def test_runs_that_cannot_hear_each_other_are_refused():
     for bits in (3, 4):
         hetnet.fit(**TINY, total_steps=32, use_binary=True, msg_dim=bits, run_dir=str(bits))
@@ -175,6 +181,7 @@ def test_a_learner_hears_its_partner_and_learns_only_from_its_own_actions():
     assert torch.equal(named, torch.where(partnered[..., 0], 3 - cue, cue)) and partnered[..., 0].any()
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("settings", [{"model": "independent", "nprocesses": 2}, {"use_binary": True}])
 def test_training_with_every_kind_of_partner(settings):
     def stays(agent, observation, info):

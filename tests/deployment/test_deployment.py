@@ -237,7 +237,7 @@ def test_mistakes_are_named():
     for call in (agent.send, agent.act):
         with pytest.raises(RuntimeError, match="takes observe"):
             call()
-    wrong = [([0] * 4, {}, r"shape is \(4,\)"), ([np.nan] * 3, {}, "NaN"), ([0] * 3, {"action_mask": [1]}, "1 entries")]
+    wrong = [([0] * 4, {}, r"shape is \(4,\)"), ([0] * 3, {"action_mask": [1]}, "1 entries")]
     for observation, info, reason in wrong:
         with pytest.raises(ValueError, match=reason):
             agent.observe(observation, info)

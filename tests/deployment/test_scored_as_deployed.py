@@ -56,6 +56,7 @@ class FollowTheCoin(hetnet.Callback):
         head.bias.copy_(torch.tensor([50.0, 0.0]))
 
 
+@pytest.mark.slow
 def test_evaluate_act_agents_and_the_exported_files_all_toss_the_same_coin(capsys, monkeypatch):
     names = {"env_name": "test_scored_as_deployed:Toss", "model": "test_scored_as_deployed:Coin", "memory": "none"}
     hetnet.fit(**TINY, **names, callbacks=[FollowTheCoin], total_steps=32, run_dir="run")

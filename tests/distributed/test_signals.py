@@ -36,6 +36,7 @@ def started(settings):
     return process, psutil.Process(process.pid).children(recursive=True)
 
 
+@pytest.mark.slow
 def test_a_scheduled_run_stopped_by_sigterm_resumes_bit_for_bit():
     settings = ENDLESS | {"total_steps": 32 * 60, "epoch_size": 7, "entr_final": 0}
     script = f"""

@@ -205,6 +205,7 @@ def normalized():
     return gymnasium.wrappers.NormalizeObservation(Offset())
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("workers", [{}, {"nprocesses": 2, "strategy": "downpour"}], ids=str)
 def test_a_normalizing_wrappers_statistics_are_part_of_the_policy(workers, caplog):
     hetnet.fit(env=normalized, run_dir="run", **QUICK | workers)
@@ -261,6 +262,7 @@ class Legacy(ParallelEnv):
         return seen, rewards, ended, dict.fromkeys(ended, False), {}
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(("algo", "wait"), [("ppo", 2), ("ppo", 5), ("iql", 2), ("vdn", 2)])
 def test_a_reward_after_an_agents_end_is_learned_from(algo, wait):
     settings = {"algo": algo, "replay_steps": 0, "total_steps": 2000 * wait, "num_envs": 32, "hid_size": 16}

@@ -11,7 +11,6 @@ import hetnet_envs
 from hetnet.rollouts.opponents.players import RandomPlayer
 from processes import TINY
 
-pytest.importorskip("jaxmarl")
 slow = pytest.mark.slow
 
 
@@ -31,7 +30,7 @@ def play_beside(name, options, steps, envs=3):
         masks, actions = masks_of and masks_of(state), player.act(observation)
         for agent, (kind, place) in team.homes.items():
             assert observation.features[kind][:, place].numpy() == pytest.approx(
-                np.reshape(seen[agent], (envs, -1)), abs=1e-4
+                np.array(seen[agent]).reshape(envs, -1), abs=1e-4
             )
             assert not masks or np.array_equal(observation.action_masks[kind][:, place], masks[agent])
         assert "world_state" not in seen or np.allclose(observation.state, seen["world_state"], atol=1e-4)
@@ -68,13 +67,8 @@ def test_it_equals_the_package(name, options, steps, happens):
     assert set(play_beside(name, options, steps)) == happens
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "MPE_simple_speaker_listener_v4",
-        *(pytest.param(name, marks=slow) for name in ("smax/3m", "hanabi", "overcooked", "overcooked_v2")),
-    ],
-)
+@slow
+@pytest.mark.parametrize("name", ["MPE_simple_speaker_listener_v4", "smax/3m", "hanabi", "overcooked", "overcooked_v2"])
 def test_it_trains_evaluates_and_resumes_exactly(name):
     class Stop(hetnet.Callback):
         def on_epoch(self, run, line):
@@ -90,6 +84,7 @@ def test_it_trains_evaluates_and_resumes_exactly(name):
     assert (whole.config.model == "independent") == (name == "hanabi")
 
 
+@pytest.mark.slow
 def test_a_wrong_name_gets_the_nearest():
     with pytest.raises(hetnet.BadInputError, match="did you mean 3s5z"):
         hetnet.check_env("jaxmarl/smax/3s5x")

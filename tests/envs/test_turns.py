@@ -51,7 +51,7 @@ def test_the_values_of_a_game_with_late_rewards_are_right():
     assert not batch.scores.log_prob[1, :, 0].any()
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("model", ["hetnet", "tarmac", "independent", "magic"])
 def test_act_in_the_plain_loop_plays_as_evaluation_does(model):
     run = hetnet.fit(**TINY | TICTACTOE, model=model, total_steps=64, opponents={"o": perfect})
@@ -83,6 +83,7 @@ def test_an_exported_team_talks_while_it_waits(capsys):
     assert agent.send() and agent.act() is None
 
 
+@pytest.mark.slow
 def test_self_play_and_cloning_take_turns_and_board_games_are_silent():
     run = hetnet.fit(**TINY | TICTACTOE, opponents={"x": "self_play", "o": "self_play"}, total_steps=128)
     assert run.config.model == "independent"

@@ -106,6 +106,7 @@ def test_a_baseline_that_fails_late_costs_no_evaluation(caplog):
     assert last["episodes"] == 8 and "baseline" not in last and "evaluating with no baseline" in caplog.text
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("more", [{"nprocesses": 2}, {"own_weights": True}])
 def test_a_filter_with_state_decides_in_training_in_evaluation_and_in_act(more):
     run = hetnet.fit(**SHORT | more, action_filter=controllers.Ramp, info_metrics={"power": "sum"})
@@ -116,6 +117,7 @@ def test_a_filter_with_state_decides_in_training_in_evaluation_and_in_act(more):
         assert [run.policy.act(*Echo().reset(0))["dial"][0] for _ in range(3)] == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_the_export_carries_the_filter(capsys, monkeypatch):
     Path("limit_values.py").write_text("MOST = 7\n")
     Path("own_limit.py").write_text(
@@ -166,6 +168,7 @@ def test_a_robots_filter_starts_afresh_with_each_life():
     assert powers == [10, 0, 10, 0]
 
 
+@pytest.mark.slow
 def test_a_saved_run_keeps_its_filter_as_an_opponent_a_partner_and_an_earlier_self(capsys):
     sides, limited = {"a": ["dial"], "b": ["switch"]}, {"action_filter": "controllers:Allowance"}
     pooled = hetnet.fit(**SHORT | POWER | limited, sides=sides, opponents={"a": "self_play"}, run_dir="limited")
@@ -183,6 +186,7 @@ def test_a_saved_run_keeps_its_filter_as_an_opponent_a_partner_and_an_earlier_se
     assert [match["info"]["power"] == 10 for match in matches] == [False, False, True, True]
 
 
+@pytest.mark.slow
 def test_a_teacher_is_the_baseline_only_if_no_other_was_named(monkeypatch):
     monkeypatch.setattr("hetnet.imitation.cloning.FEWEST_UPDATES", 1)
     for named in ({}, {"baseline": "controllers:TenOver"}):

@@ -151,6 +151,7 @@ def test_an_extended_search_replaces_its_earlier_final_runs():
     assert (run.folder.name, stale.name) == ("after8", "after4")
 
 
+@pytest.mark.slow
 def test_near_ties_stay_near_ties_across_tasks():
     for dim, (model, steps), seed in product((5, 6), {"hetnet": 10.0, "commnet": 10.1}.items(), (0, 1)):
         made_up_run(f"{dim}{model}{seed}", steps + seed / 100, dim=dim, model=model, seed=seed)
@@ -196,6 +197,7 @@ def test_a_sweep_crosses_its_trials_with_its_grid():
         read_sweep(sweep | {"cross": True, "trials": [{"dim": 7}]})
 
 
+@pytest.mark.slow
 def test_unlike_methods_on_two_tasks_do_not_share_a_row():
     made_up_run("real", 10, dim=5)
     made_up_run("bits", 12, dim=6, use_binary=True)

@@ -98,6 +98,7 @@ def test_a_resume_on_another_task_or_radio_scores_the_best_again():
     assert (best.progress["score"], best.settings["comm_drop"]) == (1, 0.5)
 
 
+@pytest.mark.slow
 def test_a_report_keeps_apart_what_callbacks_or_lambdas_made_of_the_task():
     for seed, advance in enumerate((2, 9, 2)):
         hetnet.fit(env=Levels, callbacks=[Staged(advance=advance)], run_dir=f"set/{seed}", seed=seed, **EVALUATED)

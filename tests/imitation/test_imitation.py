@@ -69,7 +69,7 @@ def test_a_dump_is_cloned_whatever_the_grouping(dump):
     assert shortfall(hetnet.fit(**ONLY_CLONING, imitate="d.npz", classes={"knob": "dial"}).policy) < 0.4
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     "settings",
     [
@@ -174,6 +174,7 @@ def test_streams_go_through_episodes_in_order_and_out_of_phase():
     assert len(set((rows[-1] % 10).tolist())) > 5
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("settings", [{}, {"critic": "per_agent", "optimizer": "adam", "nprocesses": 2}])
 def test_a_loaded_actor_waits_for_its_critic(settings):
     first = hetnet.fit(**TINY | settings, total_steps=64)

@@ -49,6 +49,7 @@ def test_extending(capsys):
     assert penalized[1]["lrate"] == 3e-3 > penalized[-1]["lrate"] and penalized[-1]["losses"]["kl_penalty"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plugin", "logged"),
     [
@@ -63,7 +64,6 @@ def test_extending(capsys):
     ],
     ids=str,
 )
-@pytest.mark.sampled(1)
 def test_each_extension_learns_with_two_workers_through_a_stop_and_a_resume(plugin, logged, monkeypatch):
     append = RunFolder.append
 

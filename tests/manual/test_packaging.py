@@ -14,7 +14,8 @@ def test_a_wheel_built_with_no_compiler_holds_the_rest_and_trains_a_preset_from_
     expected = {
         f"{home}/{path.relative_to(Path('source', folder))}"
         for folder, home in homes.items()
-        for path in Path("source", folder).rglob("*.*")
+        for path in Path("source", folder).rglob("*")
+        if path.is_file()
     }
     built = run(
         "-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", "source", env={"CC": "no-cc", "CXX": "no-cc"}

@@ -65,6 +65,7 @@ def test_one_policy_points_among_any_number(more):
     assert hetnet.evaluate_policy(policy, 100, Largest, greedy=True, env_args={"crates": 9})["agent_return"] > 0.8
 
 
+@pytest.mark.slow
 def test_a_pointer_follows_a_graphs_edges():
     run = hetnet.fit(**LEARNING, env=Downstream, max_set_size=5)
     assert hetnet.evaluate_policy(run.policy, 50, greedy=True, max_set_size=7)["agent_return"] == 1

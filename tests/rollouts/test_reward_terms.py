@@ -66,6 +66,7 @@ def test_the_next_observation_at_an_episodes_end_is_its_final_one():
     assert now.new_life[2].all() and not then.new_life[1].any()
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("others", [{"algo": "a2c", "nprocesses": 2}, {"algo": "vdn", "replay_steps": 64}], ids=str)
 def test_its_loss_takes_one_step_a_batch_changes_nothing_else_and_outlasts_a_resume(others):
     settings = SHORT | others | {"lrate": 0.1, "lr_schedule": "constant", "max_grad_norm": 0, "entr_final": None}

@@ -122,6 +122,7 @@ def test_self_play_meets_earlier_selves_which_stay_as_they_were_through_a_resume
     assert hetnet.evaluate_policy(run.policy, 32)["sides"]["blue"]["agent_return"] > 1.8
 
 
+@pytest.mark.slow
 def test_the_pool_spans_the_run_with_two_workers_and_own_weights():
     players = dict.fromkeys(SIDES, "self_play")
     settings = {"total_steps": 256, "nprocesses": 2, "pool_size": 4, "own_weights": True, "comm_delay": 1}

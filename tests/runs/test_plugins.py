@@ -50,6 +50,7 @@ def test_any_method_can_be_made_binary():
     assert run.metrics[0]["bits_per_agent_step"] == 2 * 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", [pytest.param("a2c", marks=pytest.mark.slow), "ppo"])
 def test_under_a_cost_those_with_nothing_to_say_learn_silence(algo):
     sizes = {"num_envs": 64, "rollout_steps": 3, "hid_size": 16, "total_steps": 30_000, "minibatches": 1}

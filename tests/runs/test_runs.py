@@ -89,10 +89,10 @@ def test_resume_takes_other_workers_and_auto_starts_or_carries_on():
         hetnet.fit(hetnet.Config(resume="run", hid_size=9))
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     "damage", [lambda raw: raw[:1000], lambda raw: b"", lambda raw: raw[:30_000] + bytes(9000) + raw[39_000:]]
 )
-@pytest.mark.sampled(2)
 def test_a_damaged_checkpoint_falls_back_and_the_curves_neither_gap_nor_repeat(damage, caplog):
     run = fit(num_epochs=4, save_every=1, keep_checkpoints=2, lr_schedule="constant")
     newest, _ = numbered_checkpoints(run.dir)

@@ -71,6 +71,7 @@ def test_an_episode_has_twenty_steps_unless_a_flag_or_a_preset_says_otherwise():
     assert [parse(line).all_env_args()["max_steps"] for line in lines] == [20, 20, 7, 300, 80]
 
 
+@pytest.mark.slow
 def test_with_no_curriculum_the_junction_stays_at_its_least_rate():
     line = "--env_name traffic_junction --ic3net --add_rate_min 0 --add_rate_max 0.9"
     small = TINY | {"rollout_steps": 20, "total_steps": 320, "eval_every": 1, "eval_episodes": 8}

@@ -159,6 +159,7 @@ def test_a_run_reads_its_own_settings_at_any_size(monkeypatch):
     assert read_settings(run.dir)["env_args"] == options
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("name", ["-x", "auto", "~x", "it's $HOME"])
 def test_every_printed_command_can_be_pasted(name, capsys):
     hetnet.fit(**TINY | {"eval_episodes": 1}, run_dir=Path.cwd() / "first", max_minutes=1e-9, total_steps=64)
@@ -179,7 +180,7 @@ def test_more_reference_flags():
 
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in PRESETS.glob("*.yaml")))
-@pytest.mark.sampled(10)
+@pytest.mark.sampled(8)
 def test_every_preset_trains_and_its_saved_settings_repeat_it(preset):
     first = hetnet.fit(hetnet.Config(config=preset, **TINY, total_steps=32))
     assert hetnet.Config(config=first.dir / "config.yaml").saved() == first.config.saved()

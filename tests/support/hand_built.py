@@ -61,7 +61,7 @@ class HandBuilt(hetnet.Method):
 
 def hand_built(run_dir, **model_args):
     """A saved run whose action heads pass the first four features on as logits."""
-    sizes = TINY | {"num_envs": 500, "total_steps": 32}  # evaluations play as many at once
+    sizes = TINY | {"num_envs": 500, "total_steps": 32}  # an evaluation plays no more at once
     run = hetnet.fit(**sizes, env=Telling, model=HandBuilt, model_args=model_args, run_dir=run_dir)
     [path] = (run.dir / "checkpoints").glob("step_*.pt")
     checkpoint = find_checkpoint(path)
