@@ -32,7 +32,7 @@ def make_parser() -> Parser:
     paper.add_argument(
         "--columns", nargs="+", metavar="NAME", help="its metrics, a method's own too, with any :min or :max"
     )
-    paper.add_argument("--tasks", nargs="+", metavar="TEXT", help="the tasks' names, in the report's order")
+    paper.add_argument("--tasks", nargs="+", metavar="TASK=TEXT", help="a task's heading, by its name or number")
     paper.add_argument("--caption", default="", metavar="TEXT", help="how its caption starts")
     paper.add_argument("--label", default="tab:results", metavar="NAME", help="its LaTeX label [tab:results]")
     return parser
@@ -57,11 +57,26 @@ def _column(text: str, comparisons: Sequence[Comparison]) -> Column:
     return Column(_known(name, comparisons), SIGNS.get(direction, 0))
 
 
+def _names(comparisons: Sequence[Comparison]) -> list[set[str]]:
+    """What a user may call each task."""
+    return [{str(n), task.task, task.groups[0].runs[0].config.env_name} for n, task in enumerate(comparisons, 1)]
+
+
+def _headed(words: Sequence[str], comparisons: Sequence[Comparison]) -> list[Comparison]:
+    names, headed = _names(comparisons), list(comparisons)
+    for word in words:
+        task, _, heading = word.partition("=")
+        places = [place for place, known in enumerate(names) if task in known]
+        if len(places) != 1 or not heading:
+            listing = "; ".join(f"{number} is {known.task}" for number, known in enumerate(comparisons, 1))
+            raise BadInputError(f"tasks has {word!r}, but takes TASK=TEXT, with one task's name or number: {listing}")
+        headed[places[0]] = comparisons[places[0]]._replace(task=heading)
+    return headed
+
+
 def _bounds(words: Sequence[str], comparisons: Sequence[Comparison]) -> list[list[float]]:
     """For each task."""
-    names = [
-        {str(number), task.task, task.groups[0].runs[0].config.env_name} for number, task in enumerate(comparisons, 1)
-    ]
+    names = _names(comparisons)
     stated: list[list[float]] = [[] for _ in comparisons]
     for word in words:
         task, _, text = word.rpartition("=")
@@ -87,11 +102,7 @@ def main(words: Sequence[str]) -> int:
     left_out = unfinished | repeats
     for folder, reason in left_out.items():
         warn(f"leaving out {folder}, which {reason}")
-    if given.tasks and len(given.tasks) != len(comparisons):
-        listing = "; ".join(comparison.task for comparison in comparisons)
-        raise BadInputError(
-            f"tasks has {len(given.tasks)} names, but the report has {len(comparisons)} tasks: {listing}"
-        )
+    headed = _headed(given.tasks or [], comparisons)
 
     from hetnet.experiments import plots  # only now, since Matplotlib is slow to load
 
@@ -107,15 +118,10 @@ def main(words: Sequence[str]) -> int:
     if len(comparisons) > 1:
         overall = across_tasks.overall(comparisons, metrics, list(map(scale_of, comparisons, metrics, lower, bounds)))
     text = tables.write_tables(comparisons, overall, left_out, given.out)
-    named = (
-        [task._replace(task=name) for task, name in zip(comparisons, given.tasks, strict=True)]
-        if given.tasks
-        else comparisons
-    )
     by_task = [
         columns or [Column(metric, -1 if is_lower else 1)] for metric, is_lower in zip(metrics, lower, strict=True)
     ]
-    write_paper_table(named, by_task, given.caption, given.label, given.out / "methods_by_tasks")
+    write_paper_table(headed, by_task, given.caption, given.label, given.out / "methods_by_tasks")
     for index, (comparison, metric) in enumerate(zip(comparisons, metrics, strict=True)):
         plots.write_plots(comparison, metric, given.out, index + 1)
     if overall:

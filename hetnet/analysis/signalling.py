@@ -120,9 +120,9 @@ def topographic_similarity(messages: Array, seen: Array, groups: NDArray[Any]) -
     """Spearman's correlation of the distances between two messages and between what their senders saw."""
     order = np.lexsort((np.random.default_rng(0).random(len(groups)), groups))[: len(groups) // 2 * 2]
     first, second = order.reshape(-1, 2).T  # random pairs within a group
-    said, saw = (
-        np.linalg.norm(rows[first] - rows[second], axis=1).round(6) for rows in (messages, _standardized(seen))
-    )
+    ranges = np.ptp(seen, axis=0)  # deviations would set one-hot values at unequal distances
+    scaled = seen[:, ranges > 0] / ranges[ranges > 0]
+    said, saw = (np.linalg.norm(rows[first] - rows[second], axis=1).round(6) for rows in (messages, scaled))
     if not (len(first) and np.ptp(said) and np.ptp(saw)):
         return None
     ranks = scipy.stats.rankdata([said, saw], axis=1)

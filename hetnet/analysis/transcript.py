@@ -13,6 +13,7 @@ from hetnet.evaluation.episodes import EvalResult, EvalSetup, EvalStep, play_epi
 from hetnet.networks.critics.critic import has_small_state
 from hetnet.system.errors import BadInputError, warn
 from hetnet_envs import Task
+from hetnet_envs.adapters.gymnasium_team import RESERVED_KEYS
 from hetnet_envs.adapters.pettingzoo_batch import PettingZooBatch
 from hetnet_envs.interface import TeamEnv, Transition
 from hetnet_envs.support.errors import EnvironmentFault
@@ -63,8 +64,8 @@ def find_labels(setup: EvalSetup) -> list[str]:
         return list(names)
 
     found = []
-    for name in sorted(names_given("")):
-        with suppress(EnvironmentFault):  # it is not one number, like a mask or a position
+    for name in sorted({*names_given("")} - {*RESERVED_KEYS, "turn"}):
+        with suppress(EnvironmentFault):  # it is not one number
             found += [name] if name in names_given(name) else []
     if left_out := found[MOST_LABELS:]:
         warn(f"leaving out the infos {', '.join(left_out)}; name those that you want in --labels")

@@ -70,7 +70,7 @@ def write_paper_table(
         " & ".join(row) + r" \\" for row in [["", *spans], ["Method", *map(as_latex, titles)], *rows]
     )
     lines = [r"% Needs \usepackage{booktabs,graphicx}.", r"\begin{table}", r"\centering"]
-    lines += [rf"\caption{{{' '.join(filter(None, map(as_latex, (caption, note))))}}}", rf"\label{{{label}}}"]
+    lines += [rf"\caption{{{' '.join(filter(None, map(as_latex, (caption, note))))}}}", rf"\label{{{label}}}\smallskip"]
     lines += [
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{l{'r' * len(titles)}}}",

@@ -12,7 +12,8 @@ import hetnet_envs
 from hetnet.__main__ import dispatch
 from hetnet.rollouts.opponents.players import RandomPlayer
 from processes import TINY
-from turn_games import Relay, perfect
+from tictactoe import perfect
+from turn_games import Relay
 
 TICTACTOE = {"env_name": "classic/tictactoe-v3", "sides": {"x": "player_1", "o": "player_2"}}
 
@@ -55,7 +56,7 @@ def test_the_values_of_a_game_with_late_rewards_are_right():
 @pytest.mark.parametrize("model", ["hetnet", "tarmac", "independent", "magic"])
 def test_act_in_the_plain_loop_plays_as_evaluation_does(model):
     run = hetnet.fit(**TINY | TICTACTOE, model=model, total_steps=64, opponents={"o": perfect})
-    words = ["--episodes", "1", "--greedy", "--dump", "d.npz", "--opponents", "o=turn_games:perfect"]
+    words = ["--episodes", "1", "--greedy", "--dump", "d.npz", "--opponents", "o=tictactoe:perfect"]
     assert dispatch(["evaluate", str(run.dir), *words]) == 0
     dump, game, outputs = np.load("d.npz"), pettingzoo.make("aec", "classic/tictactoe-v3"), []
     agent = hetnet.load_agent(run.dir, "player_1")

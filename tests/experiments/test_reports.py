@@ -172,7 +172,16 @@ def test_the_papers_table():
             lines = [json.loads(line) | {"figures": {"heat": -steps[model][seed]}} for line in file]
             file.seek(0)
             file.writelines(json.dumps(line) + "\n" for line in lines)
-    words = ["--columns", "episode_steps", "heat:min", "--tasks", "Small & easy", "latex:$6^2$", "--caption", "At 5%."]
+    words = [
+        "--columns",
+        "episode_steps",
+        "heat:min",
+        "--tasks",
+        "2=latex:$6^2$",
+        "1=Small & easy",
+        "--caption",
+        "At 5%.",
+    ]
     report.main(["runs", *words, "--label", "tab:ours", "--bounds", "predator_capture=80:5"])
     latex = Path("report/methods_by_tasks.tex").read_text()
     assert r"$\alpha$-Net & \textbf{11.00 $\pm$ 2.48} & -11.00" in latex

@@ -1,6 +1,4 @@
-"""Small turn-based games, and a perfect player of tic-tac-toe."""
-
-from functools import cache
+"""A small turn-based game."""
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -42,24 +40,3 @@ class Relay(AECEnv):
             self.terminations = dict.fromkeys(self.agents, True)
         self.agent_selection = self.possible_agents[len(self.moves) % 2]
         return self._accumulate_rewards()
-
-
-LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
-
-
-@cache
-def worth_of_moves(board):
-    """By minimax, for the player to move, whose marks are 1 where the other's are -1."""
-    worth = {}
-    for cell in (cell for cell in range(9) if not board[cell]):
-        after = (*board[:cell], 1, *board[cell + 1 :])
-        won = any(all(after[place] == 1 for place in line) for line in LINES)
-        worth[cell] = 1 if won else -max(worth_of_moves(tuple(-mark for mark in after)).values(), default=0)
-    return worth
-
-
-def perfect(agent, observation, info, random=np.random.default_rng(0)):  # noqa: B008
-    """Any of the best moves, in PettingZoo's tic-tac-toe."""
-    planes = observation["observation"].reshape(9, 2).astype(int)
-    worth = worth_of_moves(tuple((planes[:, 0] - planes[:, 1]).tolist()))
-    return random.choice([cell for cell in worth if worth[cell] == max(worth.values())])
