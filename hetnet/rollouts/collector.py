@@ -25,6 +25,7 @@ from hetnet_envs.tasks.task import Task
 INFO_NAMES = "info_names"  # the key under which a stat has the names that have appeared in the infos
 MEAN_REWARD_SIZE = "mean_reward_size"  # a metric that is 0 if the agents' rewards cancel
 COST_SPREAD = "cost_spread/"  # with a constraint's name: the deviation of its cost from step to step
+ROUNDING = 1e-5  # a cost that varies by less than this share of its size is constant
 
 
 class Counts(NamedTuple):
@@ -130,8 +131,9 @@ class Collector:
             rollout, added = self.terms(rollout)
         by_step = {"reward_per_step": reward, **sizes, **{f"reward_from_{name}": added[name] for name in added}}
         metrics |= {name: torch.stack([(values * active).sum(), active.sum()]) for name, values in by_step.items()}
-        for name, cost in zip(settings.constraints, () if costs is None else costs.unbind(-1), strict=True):
-            metrics[COST_SPREAD + name] = torch.stack([cost.std(correction=0), cost.new_ones(())])
+        for (name, bound), cost in zip(settings.bounds.items(), () if costs is None else costs.unbind(-1), strict=True):
+            spread, rounding = cost.std(correction=0), ROUNDING * (cost.abs().amax() + abs(bound.most))
+            metrics[COST_SPREAD + name] = torch.stack([spread * (spread > rounding), cost.new_ones(())])
         return rollout, Counts(torch.stack(ended), torch.cat(traffic).sum(0), metrics)
 
     def count(self, counts: Counts) -> Stat:

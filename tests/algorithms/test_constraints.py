@@ -106,3 +106,15 @@ def test_a_bound_as_people_write_it(written):
 def test_a_bound_that_cannot_be_kept_to_is_refused(settings, message):
     with pytest.raises(hetnet.BadInputError, match=message):
         hetnet.Config(**settings)
+
+
+@pytest.mark.parametrize("amount", [0.0, 0.003])
+def test_a_cost_that_never_varies_gets_no_price(amount):
+    class Steady(Selling):
+        def advance(self, world, actions):
+            after, outcome = super().advance(world, actions)
+            return after, outcome._replace(infos={"wear": torch.full_like(world.price, amount)})
+
+    sizes = {"num_envs": 32, "rollout_steps": 25, "total_steps": 2400}
+    run = hetnet.fit(**TINY | sizes, env=Steady, model="independent", constraints={"wear": "mean:0.01"})
+    assert run.metrics[-1]["scalars"]["multiplier_wear"] == 0
