@@ -1,4 +1,4 @@
-"""From a hand-written controller to a learned team that costs less and keeps its limits, and on to an export.
+"""From a hand-written controller to a learned team that keeps its limits, their comparison, and an export.
 
 A village shares one grid connection, with solar roofs, two batteries and a water tank that a heater keeps warm.
 
