@@ -61,12 +61,16 @@ def play_mixed(
         agents = agents if patterns else first_half(team)
         if not 0 < len(agents) < len(team.agents):
             raise BadInputError(f"rows must name some of the agents, but not all: {', '.join(team.agents)}")
+        # Each run is built twice, since on the diagonal it plays both halves, each with its own memory.
+        rows, columns = (
+            {
+                label: make_member(name, "partners", team, setup.config, setup.device, lineup)
+                for label, name in players.items()
+            }
+            for _ in range(2)
+        )
         for row, column in product(players, players):
-            pair = (
-                make_member(players[label], "partners", team, setup.config, setup.device, lineup)
-                for label in (row, column)
-            )
-            mixed = setup._replace(stand_in=MixedTeam(team, next(pair), next(pair), agents, greedy))
+            mixed = setup._replace(stand_in=MixedTeam(team, rows[row], columns[column], agents, greedy))
             summary = play_episodes(mixed, episodes, seed, greedy).summary
             del summary["bits_per_agent_step"], summary["link_share"]  # a stand-in's are not counted
             yield {"row": row, "column": column, "row_agents": agents} | summary

@@ -109,8 +109,10 @@ class Cloner:
         outputs, hidden = self.actor.unroll(segment.inputs, hidden)
         by_class = zip(self.actor.heads, outputs.distributions, segment.wanted, strict=True)
         log_prob = join([head.score(distribution, wanted)[0] for head, distribution, wanted in by_class])
-        any_allowed = join(list(map(_mean_log_prob, self.actor.heads, outputs.distributions)))
-        losses = sum(outputs.extras.losses.values(), -log_prob - self.smoothing * any_allowed)
+        if self.smoothing:
+            any_allowed = join(list(map(_mean_log_prob, self.actor.heads, outputs.distributions)))
+            log_prob = log_prob + self.smoothing * any_allowed
+        losses = sum(outputs.extras.losses.values(), -log_prob)
         return (losses * segment.active).sum() / segment.active.sum().clamp(min=1), hidden
 
     def _segments(self, data: Demonstrations, episodes: Sequence[range]) -> Iterator[Segment]:

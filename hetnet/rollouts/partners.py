@@ -51,7 +51,8 @@ class Partnered(Wrapper):
         self._members: dict[int, Member] = {index: made[names[index]] for index in self._rows if names[index] in made}
         self._of_pool, self._snapshots = [index for index in self._rows if index not in self._members], 0
         self._has_partner = (numbers % 2 == 0).to(device)[:, None]
-        self._first = torch.tensor([agent in first_half(self.team) for agent in self.team.agents], device=device)
+        half = first_half(self.team)
+        self._first = torch.tensor([agent in half for agent in self.team.agents], device=device)
         self._moves: dict[int, list[Tensor]] = {}  # the partners' for the present step
 
     def check(self, actor: Actor) -> None:

@@ -47,7 +47,7 @@ class Compiled:
         state_space = spaces.Box(-np.inf, np.inf, seen[STATE].shape, np.float32) if STATE in seen else None
         self.team = Team(find_classes(found, classes), state_space)
         self.begin, self.step = jax.jit(jax.vmap(self._begin)), jax.jit(self._step)
-        self.restart = jax.jit(self._restart)
+        self.where = jax.jit(_where)
 
     def _begin(self, key: Any) -> tuple[Any, View]:
         key, first = jax.random.split(key)
@@ -112,9 +112,6 @@ class Compiled:
         )
         return (keys, state), view, final, result
 
-    def _restart(self, carried: Any, begun: Any, which: Any) -> Any:
-        return _where(which, begun, carried)
-
 
 def _where(flags: Any, chosen: Any, others: Any) -> Any:
     return jax.tree.map(lambda new, old: jnp.where(flags.reshape(-1, *[1] * (old.ndim - 1)), new, old), chosen, others)
@@ -153,7 +150,7 @@ class JaxMarlBatch(TeamEnv):
 
     def drop_episodes(self, which: Tensor) -> Observation:
         begun, views = zip(*(self.compiled.begin(keys) for keys, _ in self.carried), strict=True)
-        self.carried = list(map(self.compiled.restart, self.carried, begun, self._blocks(which)))
+        self.carried = list(map(self.compiled.where, self._blocks(which), begun, self.carried))
         return self._observation(views)
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
