@@ -15,6 +15,10 @@ PART_BYTES = 2**18  # of a loop's largest tensor, so that a few of them fit in a
 ROW_ARGUMENTS = {
     "dense": (5, 9),
     "dense_backward": (5, 7, 8, 9),
+    "add_context": (3, 4, 5),
+    "add_context_backward": (3, 4, 5, 6),
+    "pool": (4, 5, 6, 7),
+    "pool_backward": (4, 5, 6, 7, 8, 9),
     "categorical_sample": (2, 3, 4),
     "categorical_score": (2, 3, 4, 5),
     "categorical_score_backward": (2, 3, 4, 5, 6),

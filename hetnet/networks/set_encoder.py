@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from hetnet.layers.by_class import Layers
 from hetnet.layers.normalizer import Measured, Normalizer, box_columns
-from hetnet.ops import Activation, Linear
+from hetnet.ops import Activation, Linear, add_context, pool
 from hetnet.settings.groups import ModelSettings
 from hetnet_envs.entities import Entities
 from hetnet_envs.sets import BoundedGraph, BoundedSequence
@@ -25,7 +25,6 @@ from hetnet_envs.spaces import Space
 
 HEADS, HEAD_SIZE = 4, 8
 SHARPNESS = 4.0  # lets the weights come close to one item within a short run
-ABSENT = -1e9  # finite, so that an empty set gives no NaN
 HOPS = 2  # how far along a graph's edges a node sees
 
 
@@ -101,7 +100,7 @@ class ItemEncoder(nn.Module):
         """Which items are there, `[..., limit, 1]`, and `[..., limit, width]`."""
         present, items = self.rows.read(flat)
         hidden = self.item(items.float() if self.normalizer is None else self.normalizer(items))
-        hidden = (hidden if self.context is None else hidden + self.context(context).unsqueeze(-2)).relu()
+        hidden = hidden.relu() if self.context is None else add_context(hidden, self.context(context))
         if self.rows.edges:
             linked, edges = self.rows.edges.read(flat[..., -self.rows.edges.size :])
             nodes = torch.arange(self.rows.limit, device=flat.device)
@@ -132,7 +131,5 @@ class SetEncoder(ItemEncoder):
 
     def forward(self, flat: Tensor, context: Tensor) -> Tensor:
         present, hidden = self.encode(flat, context)
-        features = self.hidden(hidden, Activation.relu) * present
-        weights = (SHARPNESS * self.score(hidden) + ABSENT * (1 - present)).softmax(-2)
-        attended = (weights.unsqueeze(-1) * torch.unflatten(features, -1, (HEADS, HEAD_SIZE))).sum(-3).flatten(-2)
-        return torch.cat([features.amax(-2), attended, present.sum(-2).log1p()], -1)
+        pooled = pool(self.hidden(hidden), SHARPNESS * self.score(hidden), present)
+        return torch.cat([pooled, present.sum(-2).log1p()], -1)

@@ -8,3 +8,4 @@ from hetnet.ops.dense import Activation, Linear, dense
 from hetnet.ops.distributions import draw, score_categorical, score_gaussian
 from hetnet.ops.library import OFF, loaded, serves, using
 from hetnet.ops.recurrent import gru, lstm
+from hetnet.ops.sets import add_context, pool

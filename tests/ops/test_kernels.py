@@ -106,6 +106,15 @@ def test_the_parts_of_dot_product_attention(build):
             agree(build, ops.masked_softmax, normal(graphs, receivers, senders, scale=30), mask)
 
 
+def test_sets(build):
+    for sets, limit, heads, size in [(1, 1, 1, 1), (9, 8, 4, 8), (5, 33, 19, 3), (70, 3, 2, 21)]:
+        agree(build, ops.add_context, normal(2, sets, limit, heads * size), normal(2, sets, heads * size))
+        features, present = torch.randn(2, sets, limit, heads * size), chance(0.6, 2, sets, limit, 1).float()
+        features[..., -1, :] = features[..., 0, :]  # they tie for the maximum
+        present[0, 0] = 0
+        agree(build, ops.pool, features.requires_grad_(), normal(2, sets, limit, heads, scale=10), present)
+
+
 def test_scores_of_actions(build):
     for rows, options in [(1, 1), (3, 2), (37, 5), (16, 70)]:
         choice = torch.randint(options, (2, rows))

@@ -8,3 +8,4 @@
 #include "learning.h"
 #include "pointwise.h"
 #include "recurrent.h"
+#include "sets.h"
