@@ -24,7 +24,7 @@ from hetnet_envs.support.records import concatenate, map_tensors
 BATCH, SHORTEST_SEGMENT, LONGEST_SEGMENT = 512, 16, 64  # steps
 RATE, MAX_GRAD_NORM = 5e-3, 1.0
 PASSES, FEWEST_PASSES, FEWEST_UPDATES, USUAL_UPDATES = 50, 3, 300, 1200
-# A Gaussian's deviation has far to go, so it takes longer steps. It stops where enough is left to explore with.
+# A Gaussian's deviation has far to go, so it takes longer steps. It stops before the loss grows steep.
 DEVIATION_PACE, LEAST_DEVIATION = 10.0, 0.025
 HELD_OUT, CHECKS = 0.1, 20  # of recorded episodes, and how often the loss on them is taken
 # The observations' statistics count this many times over. If training moved them, it would change what the clone does.

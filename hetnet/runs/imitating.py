@@ -5,6 +5,7 @@ import time
 import torch
 from torch import Tensor
 
+from hetnet.evaluation.episodes import EvalSetup
 from hetnet.evaluation.opening import one_env_per_process, opened
 from hetnet.imitation.cloning import clone_episodes
 from hetnet.imitation.dagger import NUM_ENVS, clone_controller
@@ -14,6 +15,7 @@ from hetnet.networks.transfer import ACTOR, load_actor
 from hetnet.rollouts.lineup import Lineup, Scripts
 from hetnet.rollouts.scripts import Controller
 from hetnet.runs.assembly import Plugins, assemble
+from hetnet.runs.exploring import widen_deviations
 from hetnet.runs.resume import Plan
 from hetnet.settings.scenario import is_script
 from hetnet.system.devices import worker_device
@@ -48,6 +50,7 @@ def make_clone(plan: Plan, env: Factory | str | None, scripts: Scripts, plugins:
                 else:
                     clone_episodes(actor, data := read_dataset(name, envs.team), config)
                     source = f"{len(data.episodes()):,} episodes of {len(data.step):,} steps in all"
+                widen_deviations(EvalSetup(envs, actor, torch.device("cpu"), config, lineup), for_envs)
         except EnvironmentFault as error:
             raise BadInputError(str(error)) from error
     print(f"Cloned in {time.monotonic() - began:.0f} s, from {source}", flush=True)

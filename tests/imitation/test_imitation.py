@@ -32,21 +32,8 @@ def quick(monkeypatch):
 
 @pytest.fixture
 def dump():
-    assert (
-        dispatch(
-            [
-                "evaluate",
-                "controllers:Perfect",
-                "--env_name",
-                "controllers:Echo",
-                "--episodes",
-                "200",
-                "--dump",
-                "d.npz",
-            ]
-        )
-        == 0
-    )
+    flags = ["--env_name", "controllers:Echo", "--episodes", "200", "--dump", "d.npz"]
+    assert dispatch(["evaluate", "controllers:Perfect", *flags]) == 0
     return dict(np.load("d.npz"))
 
 
@@ -63,6 +50,22 @@ def test_a_controller_with_memory_and_masks_is_cloned_and_becomes_the_baseline()
         eval_episodes=48,
     )
     assert 0 < -run.metrics[0]["eval"]["over_baseline"]["team_return"] < 0.4
+
+
+@pytest.mark.parametrize(
+    ("toll", "constraints", "deviation"),
+    [
+        (0.7, {}, 0.1),  # 2% of the toll is 0.014, which is between 0.1 and 0.14 squared
+        (100, {"jolt": "mean:0.02"}, 0.07),  # 0.4% of its steps jolt, and 4.6% at 0.1
+        pytest.param(100, {}, 0.2, marks=pytest.mark.slow),
+        pytest.param(0, {}, 0.025, marks=pytest.mark.slow),
+    ],
+)
+def test_a_clone_is_as_noisy_as_it_can_afford(toll, constraints, deviation):
+    task = {"env_name": "controllers:Steady", "env_args": {"toll": toll}, "constraints": constraints}
+    run = hetnet.fit(**ONLY_CLONING | task, imitate=lambda agent, observation, info: [0.0])
+    noise = [run.policy.act({"agent_0": np.zeros(1, np.float32)})["agent_0"] for _ in range(1000)]
+    assert np.std(noise) == pytest.approx(deviation, rel=0.1)
 
 
 def test_a_dump_is_cloned_whatever_the_grouping(dump):

@@ -54,6 +54,23 @@ class WholeEcho(Echo):
         return Box(0, 100, (1,), np.int64) if agent == "dial" else Discrete(3)
 
 
+class Steady(gymnasium.Env):
+    """A step costs `toll`, plus the action's square. So noise with a deviation of s costs s * s."""
+
+    observation_space = action_space = Box(-1, 1, (1,))
+
+    def __init__(self, toll):
+        self.toll = toll
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time, size = self.time + 1, abs(float(action[0]))
+        return np.zeros(1, np.float32), -self.toll - size**2, self.time == 50, False, {"jolt": float(size > 0.2)}
+
+
 class Perfect:
     """It reads the sign once, so it is right only if it is new in each episode and each environment."""
 
@@ -136,3 +153,6 @@ class Allowance:
     def __call__(self, agent, observation, action):
         self.times -= 1
         return ([10.0] if self.times >= 0 else [0.0]) if agent == "dial" else action
+
+
+ONCE = Allowance()
