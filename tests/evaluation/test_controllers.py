@@ -159,8 +159,9 @@ def test_an_object_is_copied_for_each_agent_and_never_saved_as_its_class():
         hetnet.load_policy(run.dir, trust_code=True).act(*Echo().reset(0))
 
 
-def test_a_robots_filter_starts_afresh_with_each_life():
-    run = hetnet.fit(**SHORT, model="independent", action_filter=controllers.Allowance)
+@pytest.mark.parametrize("name", ["Allowance", "ONCE"])
+def test_a_robots_filter_starts_afresh_with_each_life(name):
+    run = hetnet.fit(**SHORT, model="independent", action_filter=f"controllers:{name}")
     agent, powers = hetnet.load_agent(run.dir, "dial", trust_code=True), []
     for step in range(4):
         agent.observe({"seen": [50]}, {"new_life": step == 2})

@@ -1,8 +1,10 @@
 """The run's action filter, which has the last word on each action."""
 
 import importlib
+import inspect
 import sys
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -13,17 +15,16 @@ FILTER_FOLDER = "action_filter"
 
 
 class OnboardFilter:
-    """`script` is a function, or a class whose instance is renewed for each episode."""
+    """`script` is a function, or else a class or an object, of which each episode gets a fresh instance."""
 
     def __init__(self, script: Callable[..., Any], agent: str, space: SpaceData) -> None:
-        self._script, self._agent, self._space = script, agent, space
-        self._is_class, self._function = isinstance(getattr(script, "func", script), type), script
+        self._script, self._agent, self._space, self._function = script, agent, space, script
 
     def reset(self) -> None:
-        if self._is_class and self._function is not self._script and hasattr(self._function, "reset"):
+        if self._function is not self._script and hasattr(self._function, "reset"):
             self._function.reset()
-        elif self._is_class:
-            self._function = self._script()
+        elif not inspect.isroutine(inner := getattr(self._script, "func", self._script)):  # it may be a `partial`
+            self._function = self._script() if isinstance(inner, type) else deepcopy(self._script)
 
     def __call__(self, observation: Any, action: Any) -> Any:
         return within_bounds(self._space, self._function(self._agent, observation, action))
