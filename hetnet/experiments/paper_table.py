@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from hetnet.evaluation.intervals import CONFIDENCE
 from hetnet.experiments.collecting import Comparison
-from hetnet.experiments.markup import as_latex, as_markdown
+from hetnet.experiments.markup import PACKAGES, as_latex, as_markdown, latex_row, latex_table
 from hetnet.experiments.tables import describe_mean, title_of
 
 NOTE = (
@@ -66,27 +66,9 @@ def write_paper_table(
         [as_latex(method), *(rf"\textbf{{{as_latex(text)}}}" if bold else as_latex(text) for text, bold in row)]
         for method, row in cells.items()
     ]
-    head, subhead, *body = (
-        " & ".join(row) + r" \\" for row in [["", *spans], ["Method", *map(as_latex, titles)], *rows]
-    )
-    lines = [r"% Needs \usepackage{booktabs,graphicx}.", r"\begin{table}", r"\centering"]
-    lines += [rf"\caption{{{' '.join(filter(None, map(as_latex, (caption, note))))}}}", rf"\label{{{label}}}\smallskip"]
-    lines += [
-        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{l{'r' * len(titles)}}}",
-    ]
-    lines += [
-        r"\toprule",
-        head,
-        " ".join(rules),
-        subhead,
-        r"\midrule",
-        *body,
-        r"\bottomrule",
-        r"\end{tabular}}",
-        r"\end{table}",
-    ]
-    stem.with_suffix(".tex").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    above, captions = [latex_row(["", *spans]), " ".join(rules)], filter(None, map(as_latex, (caption, note)))
+    table = latex_table([["Method", *map(as_latex, titles)], *rows], " ".join(captions), label, above)
+    stem.with_suffix(".tex").write_text(f"{PACKAGES}\n{table}", encoding="utf-8")
 
     of_column = [task for task, count in tasks for _ in range(count)]
     header = [

@@ -19,7 +19,7 @@ from hetnet.evaluation.intervals import (
 )
 from hetnet.experiments.across_tasks import Overall, chance_of_beating, estimate
 from hetnet.experiments.collecting import Comparison, Group, LeftOut
-from hetnet.experiments.markup import as_latex, as_markdown, as_text
+from hetnet.experiments.markup import PACKAGES, as_latex, as_markdown, as_text, latex_table
 from hetnet.experiments.spreadsheets import write_csv
 
 TITLES = {
@@ -197,15 +197,11 @@ def _markdown(tables: Sequence[Table], left_out: LeftOut) -> str:
 
 
 def _latex(tables: Sequence[Table]) -> str:
-    lines = [r"% Needs \usepackage{booktabs}."]
+    blocks = [PACKAGES]
     for title, cells, notes in tables:
-        rows, alignment = [list(map(as_latex, row)) for row in cells], "l" + "r" * (len(cells[0]) - 1)
-        head, *others = (" & ".join(row) + r" \\" for row in rows)
-        ruled = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule", *others, r"\bottomrule"]
-        body = "\n".join([*ruled, r"\end{tabular}"])
         caption = " ".join(map(as_latex, [f"{title}.", *notes]))
-        lines += [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", body, r"\end{table}", ""]
-    return "\n".join(lines)
+        blocks.append(latex_table([list(map(as_latex, row)) for row in cells], caption))
+    return "\n".join(blocks)
 
 
 def _csv_rows(comparisons: Sequence[Comparison]) -> Iterator[dict[str, Any]]:
