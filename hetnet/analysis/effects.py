@@ -14,6 +14,7 @@ from hetnet.evaluation.episodes import EvalResult, EvalSetup, play_episodes
 from hetnet.evaluation.intervals import Estimate, mean_estimate
 from hetnet.networks.actor import Memory
 from hetnet.networks.heads import ActionHead
+from hetnet.system.randomness import rewinding
 from hetnet_envs.interface import Observation
 
 MOVED = 0.1  # a Box action counts as changed once it moves by this share of half its range
@@ -100,7 +101,7 @@ class _Changed:
 
         tries, rounds = {}, actor.method.rounds if self.listening else 0
         for (sender, members), round in product(enumerate(actor.team.slices), range(rounds)):
-            with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            with rewinding(device):
                 tried = actor.act(observation, self.memory, intervention=with_one_replaced(Channel(members, round)))
             tries[sender, round] = tried.outputs.distributions
         decision = actor.act(observation, self.memory, intervention=as_played)

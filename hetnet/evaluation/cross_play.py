@@ -14,6 +14,7 @@ from hetnet.evaluation.policy import Policy
 from hetnet.evaluation.tournament import Match, describe_match, refuse_one_runs_settings
 from hetnet.rollouts.mixing import Member, exchange, first_half, make_member, merge_actions
 from hetnet.system.errors import BadInputError
+from hetnet.system.randomness import rewinding
 from hetnet_envs.interface import Observation
 from hetnet_envs.team import Team
 
@@ -38,7 +39,7 @@ class MixedTeam:
         said = exchange(members, observation, max(member.rounds for member in self.members))
         # Each starts from the noise under which it spoke. The last moves the generator on.
         (early, early_own), (late, late_own) = sorted(members, key=lambda pair: pair[0].rounds)
-        with torch.random.fork_rng([of_first.device] if of_first.is_cuda else [], enabled=early.rounds > 0):
+        with rewinding(of_first.device, enabled=early.rounds > 0):
             chosen = early.act(observation, early_own, said, self.greedy)
         return merge_actions(self.team, early_own, chosen, late.act(observation, late_own, said, self.greedy))
 

@@ -26,6 +26,7 @@ from hetnet.settings.config import Config, read_layer
 from hetnet.settings.groups import ChannelSettings, PlaySettings
 from hetnet.system.errors import BadInputError, warn
 from hetnet.system.identity import derive_seeds
+from hetnet.system.randomness import rewinding
 from hetnet.system.watchdog import hurried
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.registry import Factory
@@ -188,7 +189,7 @@ def play_episodes(setup: EvalSetup, episodes: int, seed: int, greedy: bool, seco
         numbers = range(played, played + count)
         waves.append(_play_wave(setup, statistics, numbers, for_envs // 2, acting))
         if setup.baseline:
-            with torch.random.fork_rng(devices=[]):  # the policy's result must not depend on having a baseline
+            with rewinding(device):  # the policy's result must not depend on having a baseline
                 baseline_waves.append(_play_wave(as_baseline, statistics, numbers, for_envs // 2, acting))
         played += count
     if truncated := sum(wave.truncated for wave in waves):

@@ -20,6 +20,7 @@ from hetnet.settings.config import Config
 from hetnet.settings.scenario import RANDOM, is_script
 from hetnet.storage.saved_actors import TrainedActor, read_actor
 from hetnet.system.errors import BadInputError
+from hetnet.system.randomness import rewinding
 from hetnet_envs.interface import Observation
 from hetnet_envs.support.records import map_tensors
 from hetnet_envs.team import Team
@@ -90,8 +91,8 @@ class ActorMember(Member):
                 emitted.append(messages)
                 raise _Emitted
 
-        seen, device = self.order.observation(observation) if self.order else observation, own.device
-        with torch.random.fork_rng([device] if device.type == "cuda" else []), suppress(_Emitted):
+        seen = self.order.observation(observation) if self.order else observation
+        with rewinding(own.device), suppress(_Emitted):
             self.actor.act(seen, self.memory, foreign=foreign(said, own), intervention=stop_there)
         return emitted[0]
 

@@ -15,6 +15,7 @@ from hetnet.settings.config import Config
 from hetnet.settings.scenario import SELF_PLAY
 from hetnet.system.errors import BadInputError
 from hetnet.system.identity import worker_info
+from hetnet.system.randomness import rewinding
 from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.support.records import map_tensors, where_rows
 from hetnet_envs.wrappers.wrapper import Wrapper
@@ -108,7 +109,7 @@ class Partnered(Wrapper):
     def _choose(self, spoken: Sequence[Messages]) -> None:
         for index, member in self._members.items():
             seen, own, said = self._exchange(index, spoken, member.rounds)
-            with torch.random.fork_rng([own.device] if own.is_cuda else [], enabled=bool(spoken)):
+            with rewinding(own.device, enabled=bool(spoken)):
                 self._moves[index] = member.act(seen, own, said, False)
 
     def _exchange(

@@ -3,6 +3,7 @@
 import os
 import random
 import threading
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,11 @@ def set_random_state(state: dict[str, Any], device: torch.device) -> None:
         torch.cuda.set_rng_state(state["cuda"], device)
     np.random.set_state(state["numpy"])
     random.setstate(state["python"])
+
+
+def rewinding(device: torch.device, enabled: bool = True) -> AbstractContextManager[None]:
+    """What torch draws inside, on the CPU or on that device, it draws again afterwards."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [], enabled)
 
 
 class PrivateStreams:

@@ -124,9 +124,7 @@ class Reordered(Wrapper):
         return self._order.observation(observation)
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
-        result = self.inner.step(self._order.actions(actions))
-        final = None if result.final is None else self.view(result.final)
-        return result._replace(observation=self.view(result.observation), final=final)
+        return self.viewed(self.inner.step(self._order.actions(actions)))
 
     def joint_actions(self, actions: Sequence[Tensor]) -> list[Tensor]:
         return self._order.ordered_actions(super().joint_actions(self._order.actions(actions)))

@@ -58,9 +58,7 @@ class OneClassEach(Wrapper):
         return self._regrouping.observation(observation)
 
     def step(self, actions: Sequence[Tensor]) -> Transition:
-        result = self.inner.step(self._joined(actions))
-        final = None if result.final is None else self.view(result.final)
-        return result._replace(observation=self.view(result.observation), final=final)
+        return self.viewed(self.inner.step(self._joined(actions)))
 
     def joint_actions(self, actions: Sequence[Tensor]) -> list[Tensor]:
         return [own for by_class in super().joint_actions(self._joined(actions)) for own in by_class.split(1, 1)]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hetnet_envs.interface import Observation, TeamEnv
+from hetnet_envs.interface import Observation, TeamEnv, Transition
 from hetnet_envs.team import Team
 
 
@@ -30,6 +30,10 @@ class Wrapper(TeamEnv):
     def view(self, observation: Observation) -> Observation:
         """An observation of `inner`, as this one shows it."""
         return observation
+
+    def viewed(self, transition: Transition) -> Transition:
+        final = None if transition.final is None else self.view(transition.final)
+        return transition._replace(observation=self.view(transition.observation), final=final)
 
     def joint_actions(self, actions: Sequence[Tensor]) -> list[Tensor]:
         """What the next `step` would really play, given the policy's actions: opponents put in their own."""
