@@ -61,13 +61,14 @@ def page() -> str:
     for group in groups.GROUPS:
         lines += [f"## {group.__doc__}", "", *table(group)]
     lines += ["## Defaults for outside environments", "", "These override the tables above.", ""]
-    lines += side_by_side({"PettingZoo and Gymnasium": defaults.OUTSIDE_DEFAULTS, "VMAS": defaults.VMAS_DEFAULTS})
+    outside = {"PettingZoo and Gymnasium": defaults.OUTSIDE_DEFAULTS, "VMAS": defaults.VMAS_DEFAULTS}
+    lines += side_by_side(outside | {"JaxMARL": defaults.VMAS_DEFAULTS | defaults.JAXMARL_DEFAULTS})
     lines += ["", "## Defaults of PPO", "", PPO, ""]
     lines += side_by_side(
         {
             "Everywhere": defaults.PPO_DEFAULTS,
             "Built-in tasks": defaults.PPO_ON_BUILT_IN_TASKS,
-            "Outside environments, except VMAS": defaults.PPO_ON_COSTLY_STEPS,
+            "Outside environments, except VMAS and JaxMARL": defaults.PPO_ON_COSTLY_STEPS,
         }
     )
     lines += ["", "## Defaults of the algorithms", "", ALGORITHMS, ""]
