@@ -17,7 +17,7 @@ from hetnet.settings.config import Config
 from hetnet.settings.schedules import Steering
 
 INTEGRAL_GAIN, PROPORTIONAL_GAIN, DERIVATIVE_GAIN = 0.05, 0.3, 1.5
-ERROR_SMOOTHING, SIZE_SMOOTHING = 0.5, 0.05
+ERROR_SMOOTHING, SIZE_SMOOTHING = 0.2, 0.05
 WIDEST = math.log(1000)  # how far the integral may go either way, so that it comes back in time
 # Aimed at the bound itself, half of all runs would end above it. The margin is what this share of the reward buys.
 # It also keeps a multiplier from falling to nothing while the policy is still on its way towards the bound.
@@ -47,7 +47,9 @@ def regulate_multipliers(steering: Steering, stat: Stat, config: Config, progres
             control, cost = Control(*controls[key]), stat[f"total:info/{name}"] / episodes
             steps = 1 if bound.reduction == "mean" else stat["episode_steps"] / stat["episodes"]
             if math.isfinite(cost):
-                margin = REWARD_FOR_MARGIN * reward_size * steps / control.multiplier if bound.most else 0.0
+                # Not the multiplier itself: a low one would widen the margin, and so make the next one high.
+                price = control.scale * math.exp(control.integral)
+                margin = REWARD_FOR_MARGIN * reward_size * steps / price if bound.most else 0.0
                 excess = cost - bound.most + margin
                 controls[key] = list(_controlled(control, excess, 1 - progress))
     return steering._replace(controls=controls)

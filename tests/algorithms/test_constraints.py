@@ -1,5 +1,6 @@
 """`--constraints`: the costs, the multipliers, the verdicts and the best checkpoint."""
 
+import math
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,10 +8,13 @@ import pytest
 import torch
 
 import hetnet
+from hetnet.algorithms.multipliers import regulate_multipliers
 from hetnet.evaluation.verdicts import describe_constraints, judge_bounds
+from hetnet.rollouts.collector import COST_SPREAD
 from hetnet.rollouts.info_metrics import InfoMetrics
 from hetnet.runs.evaluating import Evaluator
 from hetnet.settings.bounds import Bound
+from hetnet.settings.schedules import Steering
 from hetnet.storage.checkpoints import find_checkpoint
 from limits import Selling
 from processes import TINY
@@ -118,3 +122,15 @@ def test_a_cost_that_never_varies_gets_no_price(amount):
     sizes = {"num_envs": 32, "rollout_steps": 25, "total_steps": 2400}
     run = hetnet.fit(**TINY | sizes, env=Steady, model="independent", constraints={"wear": "mean:0.01"})
     assert run.metrics[-1]["scalars"]["multiplier_wear"] == 0
+
+
+def test_noise_in_the_cost_does_not_make_the_multiplier_swing():
+    """On average the cost is the bound less the margin at a multiplier of 1, which is 1% of the reward."""
+    config, steering, found = hetnet.Config(constraints={"sold": "mean:0.3"}), Steering(), []
+    figures = {name: {"sum": 1.0, "count": 1} for name in ("reward_size", f"{COST_SPREAD}sold")}
+    for batch in range(200):
+        stat = {"figures": figures, "given:info/sold": 1, "total:info/sold": 0.29 + 0.01 * (-1) ** batch}
+        steering = regulate_multipliers(steering, stat, config, 0.5)
+        found.append(steering.controls["multiplier_sold"][0])
+    swing = math.exp((0.3 + 2 * 1.5) / 9)  # the smoothed error alternates between 1/9 and -1/9
+    assert found[-2:] == pytest.approx([swing, 1 / swing], rel=0.03)
