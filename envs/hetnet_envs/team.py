@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import accumulate, count
 from typing import Any, Literal
 
-from hetnet_envs.spaces import Space, require_supported, space_from_data, space_to_data
+from hetnet_envs.spaces import ActionLayout, Space, require_supported, space_from_data, space_to_data
 from hetnet_envs.support.errors import BadInputError
 
 
@@ -72,6 +72,10 @@ class Team:
         return {
             agent: (index, place) for index, kind in enumerate(self.classes) for place, agent in enumerate(kind.agents)
         }
+
+    @cached_property
+    def has_box_actions(self) -> bool:
+        return any(ActionLayout(kind.action_space).low for kind in self.classes)
 
     @cached_property
     def side_numbers(self) -> list[int]:

@@ -92,7 +92,7 @@ class ActorCritic(ReturnTracking):
         self.reads_state = self.critic.reads_state
         team = self.actor.team
         self.value_scale = ValueScale(team, shared=self.critic.value_of == "team" and len(team.sides) < 2)
-        self._has_gaussians = self.actor.parts.head is ActionHead and any(head.numbers for head in self.actor.heads)
+        self._has_gaussians = self.actor.parts.head is ActionHead and team.has_box_actions
 
     @classmethod
     def refusal(cls, team: Team, settings: Config) -> str | None:

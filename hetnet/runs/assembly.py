@@ -43,7 +43,7 @@ def assemble(team: Team, plugins: Plugins, config: Config) -> Algorithm:
         raise BadInputError(f"algo {config.algo} {reason}")
     if team.takes_turns and plugins.algo.head is not ActionHead:
         raise BadInputError(f"algo {config.algo} needs all agents to act at once, but these take turns; use ppo or a2c")
-    actor = Actor(team, plugins.parts, config, scalars_at(config, Clock(0, 0.0)))
+    actor = Actor(team, plugins.parts, config, scalars_at(config, team, Clock(0, 0.0)))
     actor.detach_gap = config.detach_gap
 
     def make_critic() -> Critic:

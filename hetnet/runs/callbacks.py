@@ -59,7 +59,7 @@ class RunControl:
     def scalars(self) -> dict[str, float]:
         """The named scalars as the next batch will get them."""
         job = self._strategy.job
-        return scalars_at(self.config, job.clock(), job.steering)
+        return scalars_at(self.config, self.trainer.actor.team, job.clock(), job.steering)
 
     def set(self, **scalars: SupportsFloat | None) -> None:
         """Give named scalars these values in every worker, from the next batch on. None goes back to the schedule."""

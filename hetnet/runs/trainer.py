@@ -310,7 +310,7 @@ class Trainer(Learner):
         self.rate_factor = rate_factor(self.config, clock.progress, shared_state.steering)
         self._moments.write(moments, partial(self._recordings.run, "moments"))
         self.reset_options = self.config.reset_options(clock.progress, options)
-        self.scalars.update(scalars_at(self.config, clock, shared_state.steering))
+        self.scalars.update(scalars_at(self.config, self.actor.team, clock, shared_state.steering))
         self.lrate = self.scalars.number("lrate") if "lrate" in {*scalars, *self.config.schedule} else None
         if trainable and tuple(trainable) != tuple(param.requires_grad for param in self.params):
             for param, flag in zip(self.params, trainable, strict=True):
@@ -321,7 +321,7 @@ class Trainer(Learner):
 
     def steer(self, steering: Steering, stat: Stat, progress: float) -> Steering:
         steering = regulate_multipliers(regulate_rate(steering, stat, self.config), stat, self.config, progress)
-        if any(head.numbers for head in self.actor.heads):  # a density's entropy has no natural zero
+        if self.actor.team.has_box_actions:  # a density's entropy has no natural zero
             return steering
         return regulate_entropy(steering, stat, self.config, progress)
 

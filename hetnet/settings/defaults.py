@@ -57,6 +57,7 @@ PPO_DEFAULTS: Settings = {
 }
 # A policy that starts out good is lost to advantages from an untrained critic, and to a bonus for going elsewhere.
 FROM_A_POLICY: Settings = {"warmup": 0.05, "novelty": 0.0}
+FROM_A_TEACHER: Settings = FROM_A_POLICY | {"gae_lambda": None}
 REGULATED = {"max_kl": "lrate", "min_entropy": "entr"}  # a value that the user gives is followed exactly
 PPO_ON_COSTLY_STEPS: Settings = {"num_envs": 32, "rollout_steps": 64, "epoch_size": 5, "total_steps": 1_000_000}
 PPO_ON_BUILT_IN_TASKS: Settings = {"num_envs": 128, "rollout_steps": 16, "total_steps": 500_000}
@@ -168,7 +169,9 @@ def tuned_defaults(given: Mapping[str, Any]) -> Settings:
     if tuning.is_ppo and is_lockstep and not reference.learner_defaults(given):
         defaults = defaults | _ppo_defaults(name, of_algorithm | dict(given))
     has_advantages = tuning.is_ppo or given.get("algo") == "a2c"
-    if has_advantages and (given.get("load") or given.get("imitate") not in (None, NONE)):
+    if has_advantages and given.get("imitate") not in (None, NONE):
+        defaults = defaults | FROM_A_TEACHER
+    elif has_advantages and given.get("load"):
         defaults = defaults | FROM_A_POLICY
     return defaults | of_algorithm
 
@@ -202,6 +205,6 @@ def tuned_names(algo: str) -> set[str]:
 
 
 # The settings whose default depends on others.
-DEPENDENT = frozenset({*VMAS_DEFAULTS, *PPO_NAMES, *FROM_A_POLICY, *PUBLISHED_QMIX, "age_input"}).union(
+DEPENDENT = frozenset({*VMAS_DEFAULTS, *PPO_NAMES, *FROM_A_TEACHER, *PUBLISHED_QMIX, "age_input"}).union(
     *map(Tuning.names, BY_ALGORITHM.values())
 )

@@ -276,7 +276,9 @@ class LearningSettings(Declared):
     finite_horizon: bool = setting(
         False, "treat a time limit as a termination, and give the critic the time; true by default with sides"
     )
-    gae_lambda: float = setting(0.9, "lambda of generalized advantage estimation", ge=0, le=1)
+    gae_lambda: float | None = setting(
+        0.9, "lambda of generalized advantage estimation; imitate unsets it, for 0.97 with Box actions", ge=0, le=1
+    )
     detach_gap: int | None = setting(
         None, "truncate backpropagation through time to this many steps; if unset, to the rollout", ge=1
     )

@@ -11,12 +11,15 @@ from hetnet.settings.plugins import users_own
 from hetnet.settings.scenario import curriculum_at, interpolate
 from hetnet.system.errors import BadInputError, warn
 from hetnet_envs.support.errors import suggest
+from hetnet_envs.team import Team
 
 _READ_BY_THE_OPTIMIZER = ("lrate", "max_grad_norm")
 NOVELTY_SHARE = 0.4  # of the run; after that, only the task's own rewards are learned from
 SHAPING_SHARE = 0.5  # likewise, as in JaxMARL's Overcooked baselines
 ACTOR_LEARNS = "actor_learns"  # the scalar that is 0 during `warmup`, and 1 after it
 FIRST_ACTOR_RATE, FEWEST_RISING_BATCHES = 0.01, 10
+# A clone's Box actions stray little, so its critic misjudges the states nearby, and a lower lambda leans on that.
+BOX_CLONE_LAMBDA = 0.97
 
 
 class Clock(NamedTuple):
@@ -33,9 +36,7 @@ class Steering(NamedTuple):
     rate_factor: float = 1.0  # how far `max_kl` holds the learning rate below its schedule
     entropy_factor: float = 1.0  # how far `min_entropy` holds `entr` above its own
     first_entropy: float = 0.0
-    controls: Mapping[
-        str, list[float]
-    ] = {}  # by scalar: a constraint's multiplier, then the rest of its regulator's state
+    controls: Mapping[str, list[float]] = {}  # by scalar: a constraint's multiplier, then its regulator's state
 
     @classmethod
     def of(cls, state: Mapping[str, Any]) -> "Steering":
@@ -60,9 +61,13 @@ def rate_factor(config: Config, progress: float, steering: Steering) -> float:
     return steering.rate_factor * (FIRST_ACTOR_RATE ** (1 - risen) if config.warmup and 0 <= risen < 1 else 1.0)
 
 
-def scalars_at(config: Config, clock: Clock, steering: Steering = NO_STEERING) -> dict[str, float]:
+def scalars_at(config: Config, team: Team, clock: Clock, steering: Steering = NO_STEERING) -> dict[str, float]:
     """Every scalar's value at that point of the run."""
     constants = {name: getattr(config, name) for name in TUNABLE}
+    if config.gae_lambda is None:
+        constants["gae_lambda"] = (
+            BOX_CLONE_LAMBDA if team.has_box_actions else Config.model_fields["gae_lambda"].default
+        )
     return constants | {"progress": clock.progress} | changing_scalars(config, clock, steering)
 
 

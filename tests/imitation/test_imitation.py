@@ -7,6 +7,7 @@ from gymnasium.spaces import Dict
 
 import controllers
 import hetnet
+import hetnet_envs
 from controllers import STEPS, Alone, Echo
 from hetnet.__main__ import dispatch
 from hetnet.imitation import cloning
@@ -66,6 +67,14 @@ def test_a_clone_is_as_noisy_as_it_can_afford(toll, constraints, deviation):
     run = hetnet.fit(**ONLY_CLONING | task, imitate=lambda agent, observation, info: [0.0])
     noise = [run.policy.act({"agent_0": np.zeros(1, np.float32)})["agent_0"] for _ in range(1000)]
     assert np.std(noise) == pytest.approx(deviation, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("env", "given", "expected"), [(Echo, {}, 0.97), (Echo, {"gae_lambda": 0.9}, 0.9), (Alone, {}, 0.9)]
+)
+def test_a_clone_with_box_actions_leans_less_on_its_critic(env, given, expected):
+    config = Config(imitate="controllers:constant", **given)
+    assert scalars_at(config, hetnet_envs.make(env).team, Clock(0, 0))["gae_lambda"] == expected
 
 
 def test_a_dump_is_cloned_whatever_the_grouping(dump):
@@ -198,5 +207,5 @@ def test_a_loaded_actor_waits_for_its_critic(settings):
 
 def test_the_rate_rises_again_as_the_actor_joins_in():
     config = Config(warmup=0.1, lr_schedule="constant", lrate=1)
-    rates = [scalars_at(config, Clock(0, progress))["lrate"] for progress in (0.05, 0.1, 0.15, 0.2)]
+    rates = [scalars_at(config, None, Clock(0, progress))["lrate"] for progress in (0.05, 0.1, 0.15, 0.2)]
     assert rates == pytest.approx([1, 0.01, 0.1, 1])

@@ -151,8 +151,8 @@ def test_a_callback_may_run_the_networks():
 
 def test_a_curriculum_is_a_scalar_but_never_changes_a_setting_of_its_name():
     config = hetnet.Config(env_name="CartPole-v1", gamma=0.5, curriculum={"gamma": "0:1", "wind": "0.0:8.0"})
-    assert [scalars_at(config, Clock(0, 0.25))[name] for name in ("gamma", "wind")] == [0.5, 2]
-    assert scalars_at(config, Clock(0, 0.25), Steering({"wind": 7}))["wind"] == 7
+    assert [scalars_at(config, None, Clock(0, 0.25))[name] for name in ("gamma", "wind")] == [0.5, 2]
+    assert scalars_at(config, None, Clock(0, 0.25), Steering({"wind": 7}))["wind"] == 7
 
 
 def test_a_callback_cannot_change_the_task_of_one_worker_alone():

@@ -62,7 +62,7 @@ class OpponentPool:
 
     def trained(self, mark: int) -> TrainedActor:
         actor, clock = self._actor, Clock(0, mark / self.config.pool_size)
-        scalars = actor.scalars.numbers | scalars_at(self.config, clock)  # as scheduled then
+        scalars = actor.scalars.numbers | scalars_at(self.config, actor.team, clock)  # as scheduled then
         return TrainedActor(self.config, actor.team, self.weights[mark], actor.parts, scalars)
 
     def player(self, earlier: EarlierSelf) -> ActorPlayer:
