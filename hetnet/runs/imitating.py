@@ -33,7 +33,7 @@ def make_clone(plan: Plan, env: Factory | str | None, scripts: Scripts, plugins:
     if plugins.algo.head is not ActionHead:
         raise BadInputError(f"imitate needs a policy that gives probabilities, as under ppo, but algo is {config.algo}")
     lineup, options = Lineup(plugins.parts, scripts, config.trust_code), config.reset_options(0, {})
-    count = min(NUM_ENVS, config.num_envs) if is_script(name) and not one_env_per_process(config) else 1
+    count = 1 if one_env_per_process(config) else min(NUM_ENVS, config.num_envs)
     device = worker_device("cpu" if config.env_name in TASKS else config.device)
     for_weights, for_envs = derive_seeds(config.seed, 0, 0, 0, 0, count=2)  # a key that no worker or evaluation has
     print(f"Cloning {name}", flush=True)

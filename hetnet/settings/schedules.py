@@ -65,9 +65,8 @@ def scalars_at(config: Config, team: Team, clock: Clock, steering: Steering = NO
     """Every scalar's value at that point of the run."""
     constants = {name: getattr(config, name) for name in TUNABLE}
     if config.gae_lambda is None:
-        constants["gae_lambda"] = (
-            BOX_CLONE_LAMBDA if team.has_box_actions else Config.model_fields["gae_lambda"].default
-        )
+        usual = Config.model_fields["gae_lambda"].default
+        constants["gae_lambda"] = BOX_CLONE_LAMBDA if team.has_box_actions else usual
     return constants | {"progress": clock.progress} | changing_scalars(config, clock, steering)
 
 

@@ -74,6 +74,22 @@ def test_drawn_programs_give_the_bits_that_they_give_as_recorded():
     assert loops > 20 and dropped > 200
 
 
+def test_sets_are_pooled_in_blocks_with_the_same_gradients():
+    def function(items, context, present):
+        leaves = items.detach().requires_grad_(), context.detach().requires_grad_()
+        hidden = ops.add_context(*leaves)
+        pooled = ops.pool(hidden, hidden.tanh(), present)
+        return [pooled.detach(), *torch.autograd.grad(pooled, leaves, pooled.detach())]
+
+    programs = compiler.Programs()
+    for _ in range(2):
+        inputs = torch.randn(ROWS, 3, WIDTH), torch.randn(ROWS, WIDTH), torch.rand(ROWS, 3, 1).round()
+        found = programs.run(0, function, *inputs)
+    torch.testing.assert_close(found, function(*inputs), atol=1e-4, rtol=1e-4)
+    looped = {inner.kernel for step in programs[0].program.planned if isinstance(step, Loop) for inner in step.steps}
+    assert {"add_context", "add_context_backward", "pool", "pool_backward"} <= looped
+
+
 def trained(settings, before_batch=lambda trainer, batch: None):
     config = hetnet.Config(**TINY | {"num_envs": 32, "total_steps": 1000} | settings)
     with hetnet.MultiProcessTrainer(config, lambda: hetnet.Trainer(config)) as strategy:
