@@ -21,6 +21,7 @@ SHARE_OF_RUN = 0.01  # of its steps, at most
 def score_random_play(env: TeamEnv, total_steps: int) -> dict[str, Any]:
     """The mean `reward_per_step`, and `agent_return` with its standard error if two episodes have ended in time.
 
+    If the environment reports success, it adds the number of `successes` among the `judged_episodes`.
     It seeds torch's generator, so call it within `opened`.
     """
     if not (steps := int(SHARE_OF_RUN * total_steps / env.num_envs)):
@@ -28,6 +29,7 @@ def score_random_play(env: TeamEnv, total_steps: int) -> dict[str, Any]:
     cpu = torch.device("cpu")
     player, episodes = RandomPlayer(env.team, env.team, cpu), EpisodeStatistics(env, cpu, {})
     returns, rewards, agent_steps = list[float](), 0.0, 0
+    verdicts = {"judged_episodes": 0, "successes": 0}
     torch.default_generator.manual_seed(0)  # so that all seeds of an experiment, and a resume, have one reference
     with suppress(Exception):  # a simulator that fails now and then is for the workers' supervision
         observation, deadline = env.reset(0), time.monotonic() + MOST_SECONDS
@@ -39,11 +41,15 @@ def score_random_play(env: TeamEnv, total_steps: int) -> dict[str, Any]:
             rewards, agent_steps = rewards + float(acted.sum()), agent_steps + acted.numel()
             rows, observation = episodes.add(transition), transition.observation
             if transition.done.any():
-                returns += episodes.named(rows[transition.done])["agent_return"].tolist()
+                ended = episodes.named(rows[transition.done])
+                returns += ended["agent_return"].tolist()
+                verdicts = {name: count + int(ended[name].sum()) for name, count in verdicts.items()}
             pulse()
     if not (agent_steps and math.isfinite(rewards + sum(returns))):
         return {}
     score = {"reward_per_step": rewards / agent_steps}
+    if verdicts["judged_episodes"]:
+        score |= verdicts
     if len(returns) < 2:
         return score
     error = statistics.stdev(returns) / len(returns) ** 0.5

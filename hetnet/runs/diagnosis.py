@@ -6,6 +6,7 @@ from itertools import pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
+from hetnet.evaluation.intervals import wilson
 from hetnet.evaluation.verdicts import Standing
 from hetnet.storage.folder import Line
 
@@ -45,7 +46,7 @@ def diagnose(lines: Sequence[Line], finished: bool, is_comparable: bool) -> str 
         )
     # Random play's score may rest on a few episodes, so a clear rise within the run counts as evidence too.
     margin = 0 if last - first > 2 * noise else 3 * math.hypot(curve.error, curve.random_error)
-    if curve.random is not None and last <= curve.random + margin:
+    if curve.random is not None and last <= curve.random + margin and not _succeeds_more_than_random(lines):
         spread = f" (+/- {2 * curve.random_error:.2g})" if curve.random_error else ""
         return (
             f"the {name} of {last:.4g} is no better than random play's {curve.random:.4g}{spread}. Check that the "
@@ -58,6 +59,15 @@ def diagnose(lines: Sequence[Line], finished: bool, is_comparable: bool) -> str 
             "Train again with more --total_steps"
         )
     return None
+
+
+def _succeeds_more_than_random(lines: Sequence[Line]) -> bool:
+    """Such a team has learned, whatever its return: a reward for each step's work may pay as much for never ending."""
+    random, curve = lines[-1].get("random_play", {}), _curve(lines, "success_rate")
+    if curve is None or not (episodes := random.get("judged_episodes")):
+        return False
+    _, most_by_chance = wilson(random["successes"] / episodes, episodes)
+    return curve.means[-1] - 2 * curve.error > most_by_chance
 
 
 def _curve(lines: Sequence[Line], key: str) -> Curve | None:

@@ -107,6 +107,15 @@ def test_a_vague_reference_does_not_hide_a_clear_gain():
         assert bool(diagnose(lines, finished=True, is_comparable=True)) == is_found
 
 
+@pytest.mark.parametrize(
+    ("success_rate", "successes", "episodes", "is_found"), [(1, 5, 32, False), (0.2, 5, 32, True), (0.5, 0, 2, True)]
+)
+def test_a_team_that_succeeds_more_than_random_play_has_learned(success_rate, successes, episodes, is_found):
+    reference = {"agent_return": 41, "agent_return_sem": 8, "successes": successes, "judged_episodes": episodes}
+    lines = [{"agent_return": 42, "success_rate": success_rate, "random_play": reference}] * 10
+    assert bool(diagnose(lines, finished=True, is_comparable=True)) == is_found
+
+
 def test_returns_under_a_curriculum_are_not_compared():
     lines = [{"agent_return": value} for value in (1, 9, 9, 9, 9, 9, 9, 9, 1, 1)]
     assert "fallen" in diagnose(lines, True, is_comparable=True) and not diagnose(lines, True, is_comparable=False)
@@ -128,6 +137,17 @@ def test_random_play_scores_what_it_should():
     run = hetnet.fit(**SMALL | {"total_steps": 10**6}, env=Guess, callbacks=[Stopping])
     expected = {"reward_per_step": 0.5, "agent_return": 5, "agent_return_sem": (10 / 4 / 32) ** 0.5}
     assert run.metrics[0]["random_play"] == pytest.approx(expected, rel=0.3)
+
+
+def test_random_play_counts_its_successes():
+    class Judged(Guess):
+        def step(self, action):
+            observation, reward, ended, *_ = super().step(action)
+            return observation, reward, ended, False, {"success": bool(reward)} if ended else {}
+
+    run = hetnet.fit(**SMALL | {"total_steps": 10**6}, env=Judged, callbacks=[Stopping])
+    reference = run.metrics[0]["random_play"]
+    assert reference["judged_episodes"] == 32 and 8 <= reference["successes"] <= 24  # 3 deviations of a fair coin
 
 
 def test_the_explained_variance_is_that_of_the_value_targets():
