@@ -17,6 +17,7 @@ from hetnet.communication.messages import Absorbed, Inbox, Message
 from hetnet.communication.methods.method import Context
 from hetnet.communication.noise import Noise, Tape
 from hetnet.networks.actor import Actor
+from hetnet.networks.heads import FORBIDDEN
 from hetnet_envs.interface import COORDINATES
 from hetnet_envs.spaces import ActionLayout, is_wide, leaves
 from hetnet_envs.support.records import map_tensors, tensors_of
@@ -153,6 +154,8 @@ class AgentStep:
         distribution = self.actor.distribution(
             self.kind, _finite(self.method.read_out(features)), observation.float(), mask
         )
+        if options:
+            distribution = _above_forbidden(distribution, options)
         if "sample_with" in vars(type(head)):
             sample = head.sample_with(distribution, read("exploration", torch.zeros(1, 1, head.size)))
         else:
@@ -179,6 +182,12 @@ class Stage(nn.Module):
 
 def _finite(values: Tensor) -> Tensor:
     return torch.where(values.abs() < torch.inf, values, 0)
+
+
+def _above_forbidden(distribution: Tensor, options: int) -> Tensor:
+    """An absurd message or reading can push every allowed logit below those that are masked. This lifts them back."""
+    is_box_number = torch.tensor([column >= options for column in range(distribution.shape[-1])])
+    return torch.where((distribution >= FORBIDDEN) | is_box_number, distribution, FORBIDDEN / 2)
 
 
 def _named(prefix: str, record: Any) -> Tensors:

@@ -1,6 +1,7 @@
 """Agents that pass only bytes, on torch. `test_export.py` has the same agents on ONNX Runtime."""
 
 import copy
+import math
 import struct
 
 import numpy as np
@@ -205,6 +206,17 @@ def test_mutated_packets_give_no_error_and_no_forbidden_action(settings):
     _, agents = team_of(make_team(2, 1, 1, 1), **settings)
     assert fuzz(agents, [3, 3, 4, 5, 6], [2, 2, 3, 4, 5], 1500) == 0
     assert agents[0].counts.keys() >= {"accepted", "damaged", "foreign", "repeated"}
+
+
+@pytest.mark.parametrize("algo", ["ppo", "iql"])
+@pytest.mark.parametrize("logit", [-1e13, -math.inf])
+def test_the_mask_holds_however_low_the_allowed_logits(algo, logit):
+    """Gated layers multiply messages, so a packet that is within bounds can bring such logits."""
+    split, agents = team_of(make_team(2, 1, 1, 1), algo=algo)
+    split.actor.heads[-1].linear.bias.data.fill_(logit)
+    for greedy in (True, False):
+        agents[-1].observe(seen_by(agents[-1], 0), {"action_mask": [0, 0, 0, 1, 0]})
+        assert agents[-1].act(greedy) == 3
 
 
 def test_sampled_actions_and_messages_follow_the_policy():

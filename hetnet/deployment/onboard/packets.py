@@ -16,7 +16,7 @@ EPISODES, STEPS = 2**16, 2**32  # both counters wrap
 MOST_ROUNDS = 16
 POSITION = struct.Struct("<3f")
 FLOAT = np.dtype("<f4")
-# The last byte of each float32 that is finite and under 2^21 in size. A larger one could outweigh an action mask.
+# The last byte of each float32 that is finite and under 2^21 in size. A larger one could overflow the networks.
 IN_BOUNDS = bytes(byte for byte in range(256) if byte & 0x7F < 0x4A)
 
 

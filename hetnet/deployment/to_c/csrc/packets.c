@@ -85,7 +85,7 @@ hetnet_count hetnet_unpack(const hetnet_agent* agent, const uint8_t* data, size_
     if (!(rounds >> round & 1)) continue;
     size_t end = start + body_size(round, hetnet_team[packet->sender].kind);
     if (end > size) return HETNET_DAMAGED;
-    // A float's last byte tells whether it is finite and under 2^21. A larger one could outweigh an action mask.
+    // A float's last byte tells whether it is finite and under 2^21. A larger one could overflow the networks.
     for (size_t last = start + 3; last < end && !hetnet_forms[round].binary; last += 4) {
       is_bounded &= (data[last] & 0x7F) < 0x4A;
     }
